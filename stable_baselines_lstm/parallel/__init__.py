@@ -1,0 +1,1 @@
+"""Internal. The group of processes, and Adam across it."""

@@ -1,0 +1,1 @@
+"""Internal. Acting: environment adapters, the collector, advantages, and cutting into sequences."""

@@ -1,0 +1,1 @@
+"""Internal. Our files and upstream's, as JSON and arrays."""

@@ -1,0 +1,1 @@
+"""Internal. The model that all algorithms share: its loop, reporting, checkpoints and pretraining."""
