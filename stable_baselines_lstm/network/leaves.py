@@ -1,0 +1,104 @@
+"""Nested observations as a flat mapping of named arrays."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+PLAIN_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """One array of an observation. `path` leads to it through Dicts and Tuples, and is empty in a plain space."""
+
+    path: tuple[Any, ...]
+    space: Any
+
+    @property
+    def name(self) -> str:
+        return "/".join(["observation", *map(str, self.path)])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.space.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """How it is stored: bytes stay bytes, so that images stay small."""
+        if not isinstance(self.space, spaces.Box):
+            return np.dtype(np.int32)
+        return np.dtype(np.uint8 if self.space.dtype == np.uint8 else np.float32)
+
+    def pick(self, observation: Any) -> Any:
+        for key in self.path:
+            try:
+                observation = observation[key]
+            except (KeyError, IndexError, TypeError):
+                raise ValueError(f"{self.name} is missing: {type(observation).__name__} has no {key!r}") from None
+        return observation
+
+
+def leaves_of(space: Any, path: tuple[Any, ...] = ()) -> list[Leaf]:
+    """Dict keys are sorted, because two Dicts that differ only in their order are equal."""
+    if isinstance(space, spaces.Dict):
+        return [leaf for key in sorted(space.keys(), key=str) for leaf in leaves_of(space[key], (*path, key))]
+    if isinstance(space, spaces.Tuple):
+        return [leaf for index, part in enumerate(space) for leaf in leaves_of(part, (*path, index))]
+    if not isinstance(space, PLAIN_SPACES):
+        raise TypeError(
+            f"{Leaf(path, space).name} has the space {space}; expected Box, Discrete, MultiDiscrete or MultiBinary, "
+            "or a Dict or Tuple of them"
+        )
+    return [Leaf(path, space)]
+
+
+def flatten(leaves: Sequence[Leaf], observation: Any) -> dict[str, Any]:
+    return {leaf.name: leaf.pick(observation) for leaf in leaves}
+
+
+def unflatten(space: Any, arrays: Mapping[str, Any], path: tuple[Any, ...] = ()) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: unflatten(part, arrays, (*path, key)) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(unflatten(part, arrays, (*path, index)) for index, part in enumerate(space))
+    return arrays[Leaf(path, space).name]
+
+
+def stack(space: Any, observations: Sequence[Any]) -> Any:
+    """A batch with the nesting of `space`, from single observations."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        columns = {leaf.name: np.array([leaf.pick(one) for one in observations]) for leaf in leaves_of(space)}
+        return unflatten(space, columns)
+    return np.array(observations)
+
+
+def as_rows(leaves: Sequence[Leaf], observation: Any) -> tuple[dict[str, np.ndarray], bool]:
+    """A checked batch from a user's observation, and whether it came as a batch."""
+    arrays, sizes = {}, set()
+    for leaf in leaves:
+        array = np.asarray(leaf.pick(observation))
+        batched = array.shape != leaf.shape
+        if array.dtype.kind not in "biuf":
+            raise ValueError(f"{leaf.name} holds {array.dtype}; expected numbers of shape {leaf.shape}")
+        if batched and (array.ndim == 0 or array.shape[1:] != leaf.shape):
+            batch = str(("n", *leaf.shape)).replace("'", "")
+            raise ValueError(f"{leaf.name} has shape {array.shape}; expected {leaf.shape}, or {batch} for a batch")
+        check_range(leaf, array)
+        sizes.add(len(array) if batched else None)
+        arrays[leaf.name] = (array if batched else array[None]).astype(leaf.dtype, copy=False)
+    if len(sizes) > 1:
+        shapes = {leaf.name: np.shape(leaf.pick(observation)) for leaf in leaves}
+        raise ValueError(f"the observation's parts have shapes {shapes}; expected the same batch size in all")
+    return arrays, sizes != {None}
+
+
+def check_range(leaf: Leaf, array: np.ndarray) -> None:
+    """A category outside its space would silently be encoded as no category at all."""
+    if isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = leaf.space.n if isinstance(leaf.space, spaces.Discrete) else leaf.space.nvec
+        outside = ~((array >= leaf.space.start) & (array < leaf.space.start + sizes))
+        if outside.any():
+            raise ValueError(f"{leaf.name} holds {array[outside].flat[0]}; expected a value in {leaf.space}")

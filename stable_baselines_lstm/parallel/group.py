@@ -1,0 +1,70 @@
+"""The processes that train one model. A lone process is a group of one, and needs no MPI library."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .launcher import is_one_of_several_ranks, launcher_size
+
+T = TypeVar("T")
+
+
+def import_mpi() -> Any:
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise RuntimeError(
+            f"this job has {launcher_size()} ranks, but mpi4py found no MPI library; load your cluster's MPI, "
+            'or in a clone of stable_baselines_lstm run: pip install ".[mpich]"'
+        ) from error
+    return MPI
+
+
+class Group:
+    """Every method is collective: all ranks call it, in the same order."""
+
+    def __init__(self, comm: Any = None) -> None:
+        self.rank: int = 0 if comm is None else comm.Get_rank()
+        self.size: int = 1 if comm is None else comm.Get_size()
+        self.comm = comm if self.size > 1 else None
+        self._in_place = None if self.comm is None else import_mpi().IN_PLACE
+
+    def sum(self, array: np.ndarray) -> np.ndarray:
+        """Replace `array` by its sum over the ranks."""
+        if self.comm is not None:
+            self.comm.Allreduce(self._in_place, array)
+        return array
+
+    def broadcast(self, value: T) -> T:
+        """Rank 0's value."""
+        return value if self.comm is None else self.comm.bcast(value, root=0)
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, on every rank."""
+        return [value] if self.comm is None else self.comm.allgather(value)
+
+    def gather_on_first(self, value: T) -> list[T]:
+        """Every rank's value on rank 0, and nothing elsewhere."""
+        return [value] if self.comm is None else self.comm.gather(value, root=0) or []
+
+    def scatter(self, values: list[T] | None) -> T:
+        """This rank's item of rank 0's list."""
+        if self.comm is not None:
+            return self.comm.scatter(values, root=0)
+        assert values is not None
+        return values[0]
+
+
+def join(comm: Any = None) -> Group:
+    """The ranks of an mpi4py communicator; by default all that the launcher started."""
+    if comm is not None or not is_one_of_several_ranks():
+        return Group(comm)
+    mpi = import_mpi()
+    if mpi.COMM_WORLD.Get_size() != launcher_size():
+        library = mpi.Get_library_version().splitlines()[0].strip("\0 ")
+        raise RuntimeError(
+            f"the launcher started {launcher_size()} ranks, but the MPI library ({' '.join(library.split())}) sees "
+            f"{mpi.COMM_WORLD.Get_size()}, so separate jobs would run; use the mpirun that belongs to that library, "
+            "or pass comm=MPI.COMM_SELF if you want separate jobs"
+        )
+    return Group(mpi.COMM_WORLD)

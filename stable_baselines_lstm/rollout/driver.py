@@ -1,0 +1,138 @@
+"""One environment of any API, behind one interface, with an episode that survives a restart."""
+
+import inspect
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from ..network.leaves import flatten, leaves_of
+from .gym_compat import convert_space, layers, split_reset, split_step
+
+# Keeps memory flat in an episode that never ends. A longer episode is restarted on resume, not replayed.
+_LONGEST_REPLAY = 50_000
+
+
+class Driver:
+    """Speaks gymnasium's `reset` and `step` for whatever it is given.
+
+    Environments cannot be saved in general. So a checkpoint holds the random state from which the current episode
+    began and the actions taken since, and resuming plays them again.
+    """
+
+    def __init__(self, env: Any) -> None:
+        missing = [name for name in ("observation_space", "action_space", "reset", "step") if not hasattr(env, name)]
+        if missing:
+            raise TypeError(f"got {env!r}, which has no {', '.join(missing)}; expected an environment or its id")
+        self.env = env
+        self.observation_space = convert_space(env.observation_space)
+        self.action_space = convert_space(env.action_space)
+        self._layers = list(layers(env))
+        self._base = self._layers[-1]
+        self._mask_source = next((layer for layer in self._layers if hasattr(layer, "action_masks")), None)
+        self._next_seed: int | None = None
+        self._opening: dict[str, Any] = {}
+        self._actions: list[Any] | None = None
+        self._observation: Any = None
+        self._info: dict[str, Any] = {}
+
+    def seed(self, seed: int | None) -> None:
+        """Takes effect by the next `reset`."""
+        if seed is None:
+            return
+        seed = int(seed)
+        has_old_method = callable(getattr(self._base, "seed", None))
+        if all(_takes_seed(layer, by_name=has_old_method and layer is self._base) for layer in self._layers):
+            self._next_seed = seed
+        elif has_old_method:
+            next(layer for layer in self._layers if callable(getattr(layer, "seed", None))).seed(seed)
+        elif isinstance(self._base, gymnasium.Env):
+            self._base.np_random = np.random.default_rng(seed)
+
+    def reset(self) -> tuple[Any, dict[str, Any]]:
+        seed, self._next_seed = self._next_seed, None
+        self._opening = {"seed": seed, "random": self._random_state()}
+        self._actions = []
+        result = self.env.reset() if seed is None else self.env.reset(seed=seed)
+        self._observation, self._info = split_reset(result, self.observation_space)
+        return self._observation, self._info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        taken = self._actions
+        if taken is not None:
+            taken.append(action.copy() if type(action) is np.ndarray else action)
+            if len(taken) > _LONGEST_REPLAY:
+                self._actions = None
+        result = self.env.step(action)
+        if len(result) != 5:
+            result = split_step(result)
+        self._observation, self._info = result[0], result[4]
+        return result
+
+    def action_masks(self) -> Any:
+        """What is legal after the latest `reset` or `step`; None if the environment does not say."""
+        if self._mask_source is None:
+            return self._info.get("action_mask")
+        masks = self._mask_source.action_masks
+        return masks() if callable(masks) else masks
+
+    def state_dict(self) -> dict[str, Any]:
+        episode = None
+        if self._actions is not None and getattr(self.env, "metadata", {}).get("replay_on_resume", True):
+            episode = {**self._opening, "actions": np.array(self._actions), "observation": self._observed()}
+        own = [layer.state_dict() for layer in self._stateful_layers()]
+        return {"episode": episode, "random": self._random_state(), "layers": own}
+
+    def load_state_dict(self, state: dict[str, Any] | None) -> bool:
+        """True if the episode that was under way is under way again. If not, the caller resets."""
+        for layer in self._layers:
+            if hasattr(type(layer), "continue_log"):
+                layer.continue_log()
+        if state is None:
+            return False
+        restored = state["episode"] is not None and self._replay(state["episode"])
+        self._set_random_state(state["random"])
+        stateful = self._stateful_layers()
+        if len(stateful) == len(state["layers"]):
+            for layer, own in zip(stateful, state["layers"], strict=True):
+                layer.load_state_dict(own)
+        return restored
+
+    def _replay(self, episode: dict[str, Any]) -> bool:
+        self._set_random_state(episode["random"])
+        self._next_seed = episode["seed"]
+        self.reset()
+        for action in episode["actions"]:
+            masks = self.action_masks()
+            if masks is not None and np.ndim(action) == 0 and not np.ravel(masks)[action - self._first_action()]:
+                return False  # the episode has gone another way, and an illegal action is never taken
+            if any(self.step(action)[2:4]):
+                return False
+        return all(map(np.array_equal, self._observed(), episode["observation"]))
+
+    def _first_action(self) -> int:
+        return int(getattr(self.action_space, "start", 0))
+
+    def _observed(self) -> list[np.ndarray]:
+        return [np.array(part) for part in flatten(leaves_of(self.observation_space), self._observation).values()]
+
+    def _stateful_layers(self) -> list[Any]:
+        return [layer for layer in self._layers if hasattr(type(layer), "load_state_dict")]
+
+    def _random_state(self) -> Any:
+        generator = getattr(self._base, "np_random", None)
+        if isinstance(generator, np.random.Generator):
+            return generator.bit_generator.state
+        return generator.get_state(legacy=False) if isinstance(generator, np.random.RandomState) else None
+
+    def _set_random_state(self, state: Any) -> None:
+        generator = getattr(self._base, "np_random", None)
+        if state is not None and isinstance(generator, np.random.Generator):
+            generator.bit_generator.state = state
+        elif state is not None and isinstance(generator, np.random.RandomState):
+            generator.set_state(state)
+
+
+def _takes_seed(layer: Any, by_name: bool) -> bool:
+    parameters = inspect.signature(layer.reset).parameters
+    return "seed" in parameters or (not by_name and any(p.kind is p.VAR_KEYWORD for p in parameters.values()))

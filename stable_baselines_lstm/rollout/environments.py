@@ -1,0 +1,258 @@
+"""Whatever a user calls an environment, as one batch that resets itself."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from ..network.leaves import flatten, leaves_of, stack, unflatten
+from .driver import Driver
+from .gym_compat import convert_space, make_env
+
+
+class Transition(NamedTuple):
+    """One step of N environments. Where an episode ended, `observations` opens the next one, unless a dummy follows."""
+
+    observations: Any  # [N, ...], nested like the space
+    rewards: np.ndarray  # [N]
+    terminated: np.ndarray  # [N]
+    truncated: np.ndarray  # [N]
+    infos: Sequence[dict[str, Any]]
+    idle: np.ndarray | None  # [N]: dummy steps of next-step autoreset, after which an episode opens
+    finals: dict[int, Any]  # for each environment that ended: its last observation as a batch of one, if known
+
+
+class Batch(Protocol):
+    size: int
+    observation_space: gymnasium.Space
+    action_space: gymnasium.Space
+
+    def seed(self, seeds: Sequence[int]) -> None: ...
+    def reset(self) -> Any: ...
+    def step(self, actions: np.ndarray) -> Transition: ...
+    def action_masks(self) -> list[Any] | None: ...
+    def state_dict(self) -> Any: ...
+    def load_state_dict(self, state: Any) -> bool: ...
+
+
+def as_batch(env: Any) -> Batch:
+    """From an environment, an id, a list of those or of factories, a VecEnv, or a gymnasium vector environment."""
+    if isinstance(env, VectorEnv):
+        return _GymnasiumVector(env)
+    if is_vec_env(env):
+        return _UpstreamVector(env)
+    return _Singles([instantiate(one) for one in (env if isinstance(env, list | tuple) else [env])])
+
+
+def is_vec_env(env: Any) -> bool:
+    return hasattr(env, "num_envs") and hasattr(env, "step_wait") and not isinstance(env, VectorEnv)
+
+
+def instantiate(env: Any) -> Any:
+    if isinstance(env, str):
+        return make_env(env)
+    return env() if isinstance(env, type) or (callable(env) and not hasattr(env, "step")) else env
+
+
+def _if_any(masks: list[Any]) -> list[Any] | None:
+    for mask in masks:
+        if mask is not None:
+            return masks
+    return None
+
+
+class _Singles:
+    def __init__(self, envs: Sequence[Any]) -> None:
+        if not envs:
+            raise ValueError("got an empty list of environments; expected at least one")
+        if len({id(env) for env in envs}) < len(envs):
+            raise ValueError("the same environment object is in the list twice; make a new one for each place")
+        self._drivers = [Driver(env) for env in envs]
+        self.size = len(envs)
+        self.observation_space = self._drivers[0].observation_space
+        self.action_space = self._drivers[0].action_space
+        for index, driver in enumerate(self._drivers):
+            if (driver.observation_space, driver.action_space) != (self.observation_space, self.action_space):
+                raise ValueError(
+                    f"environment {index} has the spaces {driver.observation_space} and {driver.action_space}; "
+                    f"expected those of environment 0, {self.observation_space} and {self.action_space}"
+                )
+        nested = leaves_of(self.observation_space)[0].path != ()
+        self._stack: Any = partial(stack, self.observation_space) if nested else np.array
+        self._none = np.zeros(self.size, bool)
+        self._none.flags.writeable = False
+
+    def seed(self, seeds: Sequence[int]) -> None:
+        for driver, seed in zip(self._drivers, seeds, strict=True):
+            driver.seed(seed)
+
+    def reset(self) -> Any:
+        return self._stack([driver.reset()[0] for driver in self._drivers])
+
+    def step(self, actions: np.ndarray) -> Transition:
+        observations, rewards, infos, finals = [], [], [], {}
+        terminated = truncated = self._none
+        for index, driver in enumerate(self._drivers):
+            observation, reward, ended, cut_short, info = driver.step(actions[index])
+            if ended or cut_short:
+                terminated, truncated = terminated.copy(), truncated.copy()
+                terminated[index], truncated[index] = ended, cut_short and not ended
+                finals[index] = self._stack([observation])
+                observation = driver.reset()[0]
+            observations.append(observation)
+            rewards.append(reward)
+            infos.append(info)
+        return Transition(self._stack(observations), _as_rewards(rewards), terminated, truncated, infos, None, finals)
+
+    def action_masks(self) -> list[Any] | None:
+        return _if_any([driver.action_masks() for driver in self._drivers])
+
+    def state_dict(self) -> Any:
+        return [driver.state_dict() for driver in self._drivers]
+
+    def load_state_dict(self, state: Any) -> bool:
+        states = state if isinstance(state, list) and len(state) == self.size else [None] * self.size
+        restored = [driver.load_state_dict(own) for driver, own in zip(self._drivers, states, strict=True)]
+        return all(restored)
+
+
+def _as_rewards(rewards: list[Any]) -> np.ndarray:
+    """Old environments often return a reward as an array of one element, and only on some steps."""
+    try:
+        array = np.array(rewards, np.float64)
+        if array.ndim == 1:
+            return array
+    except (TypeError, ValueError):
+        pass
+    if any(np.size(reward) != 1 for reward in rewards):
+        raise ValueError(f'got the rewards {rewards}; expected one number each (others go in info["rewards"])')
+    return np.array([np.ravel(reward)[0] for reward in rewards], np.float64)
+
+
+class _UpstreamVector:
+    """A VecEnv. One written for upstream lacks the methods for masks and checkpoints."""
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        self.size = env.num_envs
+        self.observation_space = convert_space(env.observation_space)
+        self.action_space = convert_space(env.action_space)
+
+    def seed(self, seeds: Sequence[int]) -> None:
+        self._env.seed(seeds[0])
+
+    def reset(self) -> Any:
+        return self._env.reset()
+
+    def step(self, actions: np.ndarray) -> Transition:
+        observations, rewards, dones, infos = self._env.step(actions)
+        dones = np.asarray(dones, bool)
+        truncated, finals = np.zeros(self.size, bool), {}
+        for index in dones.nonzero()[0].tolist():
+            truncated[index] = infos[index].get("TimeLimit.truncated", False)
+            final = infos[index].get("terminal_observation")
+            finals[index] = None if final is None else stack(self.observation_space, [final])
+        rewards = np.asarray(rewards, np.float64).reshape(self.size)
+        return Transition(observations, rewards, dones ^ truncated, truncated, infos, None, finals)
+
+    def action_masks(self) -> list[Any] | None:
+        return _if_any(list(self._env.action_masks())) if hasattr(self._env, "action_masks") else None
+
+    def state_dict(self) -> Any:
+        return self._env.state_dict() if hasattr(self._env, "state_dict") else None
+
+    def load_state_dict(self, state: Any) -> bool:
+        return hasattr(self._env, "load_state_dict") and self._env.load_state_dict(state)
+
+
+class _GymnasiumVector:
+    def __init__(self, env: VectorEnv) -> None:
+        self._env: Any = env
+        self.size = env.num_envs
+        self.observation_space = env.single_observation_space
+        self.action_space = env.single_action_space
+        self._leaves = leaves_of(self.observation_space)
+        mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._mode = AutoresetMode(mode)
+        if self._mode is AutoresetMode.DISABLED:
+            raise ValueError("the vector environment has autoreset disabled; expected NEXT_STEP or SAME_STEP")
+        self._has_members = hasattr(env.unwrapped, "call")
+        self._has_mask_method = self._has_members and all(self._base.call("has_wrapper_attr", "action_masks"))
+        self._seed: int | None = None
+        self._ended = np.zeros(self.size, bool)
+        self._latest: list[dict[str, Any]] = []
+
+    @property
+    def _base(self) -> Any:
+        return self._env.unwrapped
+
+    def seed(self, seeds: Sequence[int]) -> None:
+        self._seed = seeds[0]
+
+    def reset(self) -> Any:
+        observations, info = self._env.reset(seed=self._seed)
+        self._seed, self._ended, self._latest = None, np.zeros(self.size, bool), _split_info(info, self.size)
+        return observations
+
+    def step(self, actions: np.ndarray) -> Transition:
+        observations, rewards, terminated, truncated, info = self._env.step(actions)
+        self._latest = infos = _split_info(info, self.size)
+        ended = terminated | truncated
+        indices = ended.nonzero()[0].tolist()
+        idle = None
+        if self._mode is AutoresetMode.SAME_STEP:
+            finals = {index: stack(self.observation_space, [infos[index]["final_obs"]]) for index in indices}
+            infos = [one.get("final_info", one) if ended[index] else one for index, one in enumerate(infos)]
+        else:
+            finals = {index: self._row(observations, index) for index in indices}
+            idle, self._ended = self._ended if self._ended.any() else None, ended
+        rewards = np.asarray(rewards, np.float64)
+        return Transition(observations, rewards, terminated, truncated & ~terminated, infos, idle, finals)
+
+    def _row(self, observations: Any, index: int) -> Any:
+        arrays = flatten(self._leaves, observations)
+        return unflatten(self.observation_space, {name: array[[index]] for name, array in arrays.items()})
+
+    def action_masks(self) -> list[Any] | None:
+        if self._has_mask_method:
+            masks = self._base.call("action_masks")
+        else:
+            masks = [info.get("action_mask") for info in self._latest]
+        # A finished game may have no legal move, and the dummy step's action is ignored anyway.
+        return _if_any([None if ended else mask for mask, ended in zip(masks, self._ended, strict=True)])
+
+    def state_dict(self) -> Any:
+        generators = self._base.get_attr("np_random") if self._has_members else [self._base.np_random]
+        return {"random": [generator.bit_generator.state for generator in generators]}
+
+    def load_state_dict(self, state: Any) -> bool:
+        """Only the random streams go on: the members' episodes cannot be replayed one by one."""
+        if self._has_members and all(self._base.call("has_wrapper_attr", "continue_log")):
+            self._base.call("continue_log")
+        if isinstance(state, dict) and "random" in state:
+            generators = [np.random.default_rng() for _ in state["random"]]
+            for generator, saved in zip(generators, state["random"], strict=True):
+                generator.bit_generator.state = saved
+            if self._has_members:
+                self._base.set_attr("np_random", generators)
+            else:
+                self._base.np_random = generators[0]
+            self._seed = None
+        return False
+
+
+def _split_info(info: Any, size: int) -> list[dict[str, Any]]:
+    """One dict per environment from gymnasium's dict of columns, where `_key` tells which rows of `key` are set."""
+    if isinstance(info, list | tuple):
+        return list(info)
+    rows: list[dict[str, Any]] = [{} for _ in range(size)]
+    for key, column in info.items():
+        if isinstance(key, str) and key.startswith("_") and key[1:] in info:
+            continue
+        values = _split_info(column, size) if isinstance(column, dict) else column
+        for index in np.flatnonzero(info.get(f"_{key}", np.ones(size))):
+            rows[index][key] = values[index] if isinstance(values, list | tuple | np.ndarray) else values
+    return rows

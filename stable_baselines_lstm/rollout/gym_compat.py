@@ -1,0 +1,86 @@
+"""Old gym, gymnasium and duck-typed environments, seen through gymnasium's conventions."""
+
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
+
+
+def convert_space(space: Any) -> spaces.Space:
+    """gymnasium's equal of one of gym's spaces, or of a class that only looks like one."""
+    if isinstance(space, spaces.Space):
+        return space
+    kinds = {kind.__name__ for kind in type(space).__mro__}
+    if isinstance(getattr(space, "spaces", None), Mapping):
+        return spaces.Dict([(key, convert_space(part)) for key, part in space.spaces.items()])
+    if isinstance(getattr(space, "spaces", None), tuple | list):
+        return spaces.Tuple([convert_space(part) for part in space.spaces])
+    if hasattr(space, "nvec"):
+        return spaces.MultiDiscrete(np.asarray(space.nvec), start=getattr(space, "start", None))
+    if "MultiBinary" in kinds:
+        return spaces.MultiBinary(space.n)
+    if hasattr(space, "low") and hasattr(space, "high"):
+        dtype: Any = np.dtype(getattr(space, "dtype", np.float32))
+        shape = getattr(space, "shape", np.shape(space.low))
+        low, high = (np.broadcast_to(bound, shape).astype(dtype) for bound in (space.low, space.high))
+        return spaces.Box(low, high, dtype=dtype)
+    if hasattr(space, "n"):
+        return spaces.Discrete(int(space.n), start=int(getattr(space, "start", 0)))
+    raise TypeError(f"got the space {space!r}; expected a Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple")
+
+
+def make_env(env_id: str, **kwargs: Any) -> Any:
+    """Make a registered environment. A retired id gives its successor, with a warning."""
+    if ":" in env_id or env_id in gymnasium.registry:
+        return gymnasium.make(env_id, **kwargs)
+    namespace, name, version = parse_env_id(env_id)
+    newest = find_highest_version(namespace, name)
+    if version is not None and newest is not None and version < newest:
+        successor = get_env_id(namespace, name, newest)
+        warnings.warn(f"{env_id} is retired; using {successor}, whose scores may differ", stacklevel=2)
+        return gymnasium.make(successor, **kwargs)
+    old_gym: Any = sys.modules.get("gym")
+    if newest is None and old_gym is not None and env_id in getattr(old_gym.envs, "registry", ()):
+        # Its checker uses names that NumPy 2 removed.
+        return old_gym.make(env_id, disable_env_checker=True, **kwargs)
+    return gymnasium.make(env_id, **kwargs)
+
+
+def is_reset_pair(result: Any, space: spaces.Space) -> bool:
+    """Whether `result` is `(observation, info)`, and not an observation that happens to be a pair."""
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        return False
+    if isinstance(space, spaces.Tuple) and len(space) == 2 and isinstance(space[1], spaces.Dict):
+        return set(result[1]) != set(space[1].keys())
+    return True
+
+
+def split_reset(result: Any, space: spaces.Space) -> tuple[Any, dict[str, Any]]:
+    return result if is_reset_pair(result, space) else (result, {})
+
+
+def split_step(result: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    """`(observation, reward, terminated, truncated, info)` from either form of `step`."""
+    if len(result) == 5:
+        return result
+    if len(result) != 4:
+        raise ValueError(f"the environment's step returned {len(result)} values; expected 5, or old gym's 4")
+    observation, reward, done, info = result
+    info = {} if info is None else info
+    truncated = bool(done and info.get("TimeLimit.truncated", False))
+    return observation, reward, bool(done) and not truncated, truncated, info
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """An environment's wrappers, outermost first, and then the environment itself."""
+    seen = set()
+    while hasattr(env, "reset") and id(env) not in seen:
+        yield env
+        seen.add(id(env))
+        attributes = getattr(env, "__dict__", {})
+        env = attributes.get("venv", attributes.get("env"))

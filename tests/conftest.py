@@ -1,0 +1,9 @@
+import os
+
+from tests.support.mpi import ROOT
+from tests.support.upstream import upstream_python  # noqa: F401
+
+# Scripts that the tests launch import `tests.support` too.
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
