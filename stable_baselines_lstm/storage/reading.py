@@ -91,7 +91,7 @@ def foreign(file: IO[bytes], expected: str) -> ContentError:
 
 
 class _ShortReads:
-    """A file that refuses a long read, since `zipfile` reads and parses a whole directory before anyone can count it."""
+    """A file that refuses a long read, as `zipfile` parses its whole directory before anyone can count it."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file

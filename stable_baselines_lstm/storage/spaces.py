@@ -29,7 +29,7 @@ def space_to_tree(space: spaces.Space) -> dict[str, Any]:
         case spaces.Tuple():
             return {"type": "Tuple", "spaces": [space_to_tree(part) for part in space.spaces]}
     raise TypeError(
-        f"cannot save the space {space!r}; expected gymnasium's Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple"
+        f"cannot save {space!r}; expected gymnasium's Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple"
     )
 
 
