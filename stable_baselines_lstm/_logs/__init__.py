@@ -1,0 +1,1 @@
+"""The file formats behind `logger`, `bench.Monitor` and `tensorboard_log`. Internal."""
