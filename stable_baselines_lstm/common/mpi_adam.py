@@ -1,0 +1,111 @@
+"""Adam across MPI ranks, for training loops of one's own."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from stable_baselines_lstm.common.math_util import flatten_arrays, unflatten_vector
+from stable_baselines_lstm.parallel.adam import Adam
+from stable_baselines_lstm.parallel.errors import NonFiniteError, RankMismatchError
+from stable_baselines_lstm.parallel.group import join
+
+__all__ = ["MpiAdam"]
+
+_CHECK_EVERY = 100
+
+
+class MpiAdam:
+    """Updates `var_list`, of `tf.Variable`s or float arrays, in place and in float32.
+
+    The ranks' gradients are averaged, or summed without `scale_grad_by_procs`. All ranks of `comm` must call
+    `update`, `sync` and `check_synced` together.
+    """
+
+    def __init__(
+        self,
+        var_list: Iterable[Any],
+        *,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        scale_grad_by_procs: bool = True,
+        comm: Any = None,
+        sess: Any = None,
+    ) -> None:
+        if sess is not None:
+            raise TypeError("TensorFlow 2 has no sessions; leave out sess, and pass tf.Variables or NumPy arrays")
+        self.var_list = list(var_list)
+        if not self.var_list or not all(map(_is_variable, self.var_list)):
+            raise TypeError(f"expected a list of tf.Variables or writable float arrays, but got {self.var_list!r}")
+        self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
+        self.scale_grad_by_procs = scale_grad_by_procs
+        self._group = join(comm)
+        self.comm = self._group.comm if comm is None else comm
+        self._adam = Adam(self.getflat().size)
+
+    @property
+    def step(self) -> int:
+        """How many updates have been made."""
+        return self._adam.steps
+
+    @property
+    def exp_avg(self) -> np.ndarray:
+        """The running mean of the gradient."""
+        return self._adam.mean
+
+    @property
+    def exp_avg_sq(self) -> np.ndarray:
+        """The running mean of its square."""
+        return self._adam.square
+
+    def getflat(self) -> np.ndarray:
+        """All variables, as one new vector."""
+        return flatten_arrays(self.var_list).astype(np.float32, copy=False)
+
+    def setfromflat(self, theta: ArrayLike) -> None:
+        """Set all variables from one vector."""
+        values = unflatten_vector(self._as_flat(theta), [tuple(variable.shape) for variable in self.var_list])
+        for variable, value in zip(self.var_list, values, strict=True):
+            if isinstance(variable, np.ndarray):
+                variable[...] = value
+            else:
+                variable.assign(value)
+
+    def update(self, local_grad: ArrayLike, learning_rate: float) -> None:
+        """Take one step against the ranks' gradients, each a vector in the order of `getflat`."""
+        if self.step % _CHECK_EVERY == 0:
+            self.check_synced()
+        gradient = self._group.sum(self._as_flat(local_grad))
+        if not np.isfinite(gradient).all():
+            raise NonFiniteError(f"the gradient of update {self.step + 1} is not finite; no variable was changed")
+        if self.scale_grad_by_procs:
+            gradient /= self._group.size
+        parameters = self.getflat()
+        self._adam.beta1, self._adam.beta2, self._adam.epsilon = self.beta1, self.beta2, self.epsilon
+        self._adam.step(parameters, gradient, learning_rate)
+        self.setfromflat(parameters)
+
+    def sync(self) -> None:
+        """Give every rank the variables of rank 0."""
+        self.setfromflat(self._group.broadcast(self.getflat()))
+
+    def check_synced(self) -> None:
+        """Raise on every rank if any rank's variables differ from rank 0's."""
+        digests = self._group.gather(hashlib.sha256(self.getflat().tobytes()).digest())
+        if strays := [rank for rank, digest in enumerate(digests) if digest != digests[0]]:
+            raise RankMismatchError(f"the variables of rank(s) {strays} differ from rank 0's; call sync() first")
+
+    def _as_flat(self, values: ArrayLike) -> np.ndarray:
+        vector = np.array(values, np.float32)
+        if vector.shape != self.exp_avg.shape:
+            raise ValueError(f"got an array of shape {vector.shape}; expected one vector, {self.exp_avg.shape}")
+        return vector
+
+
+def _is_variable(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind == "f" and value.flags.writeable
+    return hasattr(value, "assign")

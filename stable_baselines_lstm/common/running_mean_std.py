@@ -1,0 +1,22 @@
+"""A running mean and variance."""
+
+from typing import Any
+
+from stable_baselines_lstm.network.moments import Moments
+
+__all__ = ["RunningMeanStd"]
+
+
+class RunningMeanStd(Moments):
+    """The `mean`, `var` and `count` of all rows seen, after a prior of mean 0 and variance 1 that weighs `epsilon`."""
+
+    def __init__(self, epsilon: float = 1e-4, shape: tuple[int, ...] = ()) -> None:
+        super().__init__(shape, epsilon)
+
+    def update(self, arr: Any) -> None:
+        """Take in a batch of rows."""
+        super().update(arr)
+
+    def update_from_moments(self, batch_mean: Any, batch_var: Any, batch_count: float) -> None:
+        """Take in a batch of which only the statistics are known."""
+        self.merge(batch_mean, batch_var, batch_count)

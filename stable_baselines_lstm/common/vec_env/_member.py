@@ -1,0 +1,87 @@
+"""One environment of a VecEnv. The same class serves in the parent process and in a worker."""
+
+from typing import Any
+
+import numpy as np
+
+from stable_baselines_lstm.common.vec_env._nest import detached, pick, stack
+from stable_baselines_lstm.common.vec_env._rendering import metadata_of, render
+from stable_baselines_lstm.rollout.driver import Driver
+from stable_baselines_lstm.rollout.gym_compat import layers
+
+Transition = tuple[Any, float, bool, dict[str, Any]]
+
+
+class Member:
+    """Adds the automatic reset to a `Driver`, and reaches attributes through the environment's wrappers."""
+
+    def __init__(self, env: Any) -> None:
+        if hasattr(env, "num_envs") and hasattr(env, "step_wait"):
+            raise TypeError(f"expected a single environment, but got a {type(env).__name__}; use that VecEnv as it is")
+        self._env = env
+        self._driver = Driver(env)
+
+    def describe(self) -> tuple[Any, Any, dict[str, Any]]:
+        return self._driver.observation_space, self._driver.action_space, metadata_of(self._env)
+
+    def seed(self, seed: int) -> None:
+        self._driver.seed(seed)
+
+    def reset(self) -> Any:
+        return self._driver.reset()[0]
+
+    def step(self, action: Any) -> Transition:
+        observation, reward, terminated, truncated, info = self._driver.step(action)
+        if type(reward) is not float:
+            reward = _as_number(reward)
+        info = detached(info) if info else {}
+        if not (terminated or truncated):
+            return observation, reward, False, info
+        info["terminal_observation"] = pick(stack(self._driver.observation_space, [observation]), 0)
+        info["TimeLimit.truncated"] = not terminated
+        return self.reset(), reward, True, info
+
+    def action_masks(self) -> np.ndarray | None:
+        mask = self._driver.action_masks()
+        return None if mask is None else detached(mask)
+
+    def state_dict(self) -> Any:
+        return self._driver.state_dict()
+
+    def load_state_dict(self, state: Any) -> bool:
+        return self._driver.load_state_dict(state)
+
+    def render(self, mode: str) -> Any:
+        return render(self._env, mode)
+
+    def get_attr(self, name: str) -> Any:
+        # gymnasium's wrappers do not pass attributes on, as old gym's did.
+        return getattr(self._owner(name), name)
+
+    def set_attr(self, name: str, value: Any) -> None:
+        setattr(self._owner(name, writable=True), name, value)
+
+    def env_method(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.get_attr(name)(*args, **kwargs)
+
+    def close(self) -> None:
+        if hasattr(owner := self._owner("close"), "close"):
+            owner.close()
+
+    def _owner(self, name: str, writable: bool = False) -> Any:
+        """The outermost layer that itself defines `name`, or else the outermost of all."""
+        for layer in layers(self._env):
+            declared = getattr(type(layer), name, None)
+            if writable and isinstance(declared, property) and declared.fset is None:
+                continue
+            if hasattr(type(layer), name) or name in getattr(layer, "__dict__", ()):
+                return layer
+        return self._env
+
+
+def _as_number(reward: Any) -> float:
+    """Old environments often return a reward as an array of one element."""
+    try:
+        return float(reward.item() if isinstance(reward, np.ndarray) else reward)
+    except (TypeError, ValueError):
+        raise ValueError(f'got the reward {reward!r}; expected one number (others go in info["rewards"])') from None

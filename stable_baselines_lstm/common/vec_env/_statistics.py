@@ -1,0 +1,64 @@
+"""VecNormalize's running statistics: how they grow, and their saved form.
+
+They are nested like the observation, with a `RunningMeanStd` for each Box and None for any other part. Saved, they are
+flat: `{name of the leaf: {"mean", "var", "count"}}`.
+"""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from stable_baselines_lstm.common.running_mean_std import RunningMeanStd
+from stable_baselines_lstm.common.vec_env._nest import map_leaves, named_leaves
+
+# Beyond this a square could overflow, and the variance would be lost for good.
+_LARGEST = 1e150
+
+
+def new_statistics(space: Any) -> Any:
+    return map_leaves(lambda leaf: RunningMeanStd(shape=leaf.shape) if isinstance(leaf, spaces.Box) else None, space)
+
+
+def usable(values: np.ndarray) -> np.ndarray:
+    """Where a float64 array is finite, and small enough to be squared."""
+    return np.abs(values) < _LARGEST
+
+
+def take_in(total: RunningMeanStd | None, recent: RunningMeanStd, batch: Any) -> None:
+    """Add the batch's usable rows to both statistics."""
+    if total is None:
+        return
+    rows = np.asarray(batch, np.float64)
+    if not (fine := usable(rows)).all():
+        rows = rows[fine.reshape(len(rows), -1).all(axis=1)]
+    if count := len(rows):
+        mean = rows.sum(axis=0) / count
+        var = np.square(rows - mean).sum(axis=0) / count
+        total.update_from_moments(mean, var, count)
+        recent.update_from_moments(mean, var, count)
+
+
+def by_name(statistics: Any, name: str) -> dict[str, RunningMeanStd]:
+    return {path: leaf for path, leaf in named_leaves(statistics, name) if leaf is not None}
+
+
+def to_tree(named: dict[str, RunningMeanStd]) -> dict[str, Any]:
+    return {
+        name: {"mean": np.array(leaf.mean), "var": np.array(leaf.var), "count": float(leaf.count)}
+        for name, leaf in named.items()
+    }
+
+
+def restore(named: dict[str, RunningMeanStd], tree: dict[str, Any]) -> None:
+    """Overwrite statistics in place, all or none."""
+    expected = {name: np.shape(leaf.mean) for name, leaf in named.items()}
+    found = {name: np.shape(saved["mean"]) for name, saved in tree.items()}
+    if found != expected:
+        raise ValueError(
+            f"the statistics have the shapes {found}, but this environment needs {expected}; "
+            "wrap it as the one that they were gathered on was wrapped"
+        )
+    for name, leaf in named.items():
+        saved = tree[name]
+        leaf.mean, leaf.var, leaf.count = np.array(saved["mean"]), np.array(saved["var"]), saved["count"]

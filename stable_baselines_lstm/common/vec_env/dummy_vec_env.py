@@ -1,0 +1,66 @@
+"""Environments that take turns in this process."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from stable_baselines_lstm.common.vec_env._member import Member
+from stable_baselines_lstm.common.vec_env._member_vec_env import Calls, EnvFactory, MemberVecEnv, checked_factories
+from stable_baselines_lstm.common.vec_env.base_vec_env import NotSteppingError, StepResult
+
+__all__ = ["DummyVecEnv"]
+
+
+class DummyVecEnv(MemberVecEnv):
+    """Steps the environments that `env_fns` make one after another. The fastest choice when a step is cheap.
+
+    `envs` lists the environments. `buf_rews`, `buf_dones` and `buf_infos` hold the latest step's results.
+    """
+
+    def __init__(self, env_fns: Iterable[EnvFactory]) -> None:
+        self.envs = [make() for make in checked_factories(env_fns)]
+        if len(set(map(id, self.envs))) < len(self.envs):
+            warnings.warn(
+                "several of env_fns returned the same object, so their episodes will be mixed up; "
+                "make a new environment inside each function",
+                stacklevel=2,
+            )
+        self._driven = list(self.envs)
+        self._members = [Member(env) for env in self.envs]
+        super().__init__(len(self.envs))
+        self.actions: Any = None
+        self.buf_rews: np.ndarray = np.zeros(self.num_envs, np.float32)
+        self.buf_dones: np.ndarray = np.zeros(self.num_envs, bool)
+        self.buf_infos: list[dict[str, Any]] = [{} for _ in self.envs]
+
+    def step_async(self, actions: Any) -> None:
+        self._check_actions(actions)
+        self.actions = actions
+
+    def step_wait(self) -> StepResult:
+        actions = self.actions
+        if actions is None:
+            raise NotSteppingError
+        result = self._batch([member.step(actions[index]) for index, member in enumerate(self._current_members())])
+        _, self.buf_rews, self.buf_dones, self.buf_infos = result
+        return result
+
+    def action_masks(self) -> list[np.ndarray | None]:
+        return [member.action_masks() for member in self._current_members()]
+
+    def close(self) -> None:
+        self._call_each("close")
+
+    def _call(self, method: str, calls: Calls) -> list[Any]:
+        members = self._current_members()
+        return [getattr(members[index], method)(*arguments) for index, arguments in calls]
+
+    def _current_members(self) -> list[Member]:
+        """The members, after any assignment to `envs[i]`."""
+        if self.envs != self._driven:
+            for index, env in enumerate(self.envs):
+                if env is not self._driven[index]:
+                    self._driven[index], self._members[index] = env, Member(env)
+        return self._members

@@ -1,0 +1,101 @@
+"""Environments that step at the same time, each in a process of its own."""
+
+import multiprocessing
+import os
+from collections.abc import Iterable
+from multiprocessing.util import Finalize
+from typing import Any
+
+import numpy as np
+
+from stable_baselines_lstm.common.vec_env._member_vec_env import Calls, EnvFactory, MemberVecEnv, checked_factories
+from stable_baselines_lstm.common.vec_env._worker import Worker, stop
+from stable_baselines_lstm.common.vec_env.base_vec_env import AlreadySteppingError, NotSteppingError, StepResult
+from stable_baselines_lstm.parallel.launcher import outside_launcher
+
+__all__ = ["SubprocVecEnv"]
+
+
+class SubprocVecEnv(MemberVecEnv):
+    """Runs each environment that `env_fns` make in a worker process. It pays when a step is slow.
+
+    `start_method` is one of multiprocessing's; the default is the variable DEFAULT_START_METHOD, or else "spawn".
+    Except with "fork", workers import the main script, which must keep its work under `if __name__ == "__main__":`.
+
+    An exception in a worker is raised here, with the worker's traceback as its cause. A worker's death is a
+    RuntimeError. Workers ignore SIGINT and SIGTERM, and end with their parent.
+    """
+
+    def __init__(self, env_fns: Iterable[EnvFactory], start_method: str | None = None) -> None:
+        factories = checked_factories(env_fns)
+        context = multiprocessing.get_context(start_method or os.environ.get("DEFAULT_START_METHOD") or "spawn")
+        self.waiting = False
+        self.closed = False
+        self._masks: list[np.ndarray | None] | None = None
+        self._workers: list[Worker] = []
+        # At exit multiprocessing sends SIGTERM and waits, which would be for ever. This runs before it does.
+        self._stop = Finalize(self, stop, (self._workers,), exitpriority=10)
+        try:
+            with outside_launcher():
+                self._workers.extend(Worker(context, index, make) for index, make in enumerate(factories))
+            for worker in self._workers:
+                worker.make_env()
+            self._receive(self._workers)
+            super().__init__(len(factories))
+        except BaseException:
+            self._stop()
+            raise
+        self.processes = [worker.process for worker in self._workers]
+
+    def reset(self) -> Any:
+        self.waiting = False
+        return super().reset()
+
+    def step_async(self, actions: Any) -> None:
+        self._check_actions(actions)
+        self._begin()
+        for index, worker in enumerate(self._workers):
+            worker.send("step", (actions[index],))
+        self.waiting = True
+
+    def step_wait(self) -> StepResult:
+        if not self.waiting:
+            raise NotSteppingError
+        self.waiting = False
+        transitions, masks = zip(*self._receive(self._workers), strict=True)
+        self._masks = list(masks)
+        return self._batch(transitions)
+
+    def action_masks(self) -> list[np.ndarray | None]:
+        return super().action_masks() if self._masks is None else list(self._masks)
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.waiting = False
+        try:
+            # These may take their time. A busy worker may be stuck, and gets only a moment.
+            self._call("close", [(index, ()) for index, worker in enumerate(self._workers) if worker.ready])
+        finally:
+            self.closed = True
+            self._stop()
+
+    def _call(self, method: str, calls: Calls) -> list[Any]:
+        self._begin()
+        workers = [self._workers[index] for index, _ in calls]
+        if len(set(workers)) < len(workers):  # a worker takes one request at a time
+            return [self._call(method, [call])[0] for call in calls]
+        for worker, (_, arguments) in zip(workers, calls, strict=True):
+            worker.send(method, arguments)
+        return self._receive(workers)
+
+    def _begin(self) -> None:
+        if self.closed:
+            raise RuntimeError("this SubprocVecEnv has been closed; make a new one")
+        if self.waiting:
+            raise AlreadySteppingError
+        self._masks = None  # any request may change them
+
+    @staticmethod
+    def _receive(workers: list[Worker]) -> list[Any]:
+        return [worker.receive(workers) for worker in workers]

@@ -1,0 +1,285 @@
+"""Observations and rewards on a common scale."""
+
+import copy
+import math
+import os
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from stable_baselines_lstm.common.running_mean_std import RunningMeanStd
+from stable_baselines_lstm.common.vec_env._nest import detached, map_leaves, map_space
+from stable_baselines_lstm.common.vec_env._statistics import by_name, new_statistics, restore, take_in, to_tree, usable
+from stable_baselines_lstm.common.vec_env.base_vec_env import State, StepResult, VecEnv, VecEnvWrapper
+from stable_baselines_lstm.parallel.group import Group
+from stable_baselines_lstm.storage.archive import is_archive, read_archive, write_archive
+from stable_baselines_lstm.storage.errors import UnreadableFileError
+from stable_baselines_lstm.storage.reading import PathOrFile, name_of
+from stable_baselines_lstm.storage.upstream import read_upstream_moments, read_upstream_vec_normalize
+
+__all__ = ["VecNormalize", "sync_envs_normalization", "unwrap_vec_normalize"]
+
+_SETTINGS = ("training", "norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon")
+_STATISTICS = ("obs_rms", "ret_rms")
+
+
+@dataclass(frozen=True)
+class Standardizer:
+    """Internal. Maps x to (x − mean) / std, clipped to ±clip."""
+
+    mean: np.ndarray
+    std: np.ndarray
+    clip: float
+
+
+class VecNormalize(VecEnvWrapper):
+    """Standardises observations, and divides rewards by the spread of the return discounted by `gamma`.
+
+    The running statistics `obs_rms` and `ret_rms` change only while `training`, and never from a NaN or an infinity,
+    which pass through unclipped. In a Dict or Tuple observation each Box is standardised, and `obs_rms` is nested
+    alike. Under MPI, `learn` pools the statistics of all ranks after each rollout.
+    """
+
+    def __init__(
+        self,
+        venv: VecEnv,
+        training: bool = True,
+        norm_obs: bool = True,
+        norm_reward: bool = True,
+        clip_obs: float = 10.0,
+        clip_reward: float = 10.0,
+        gamma: float = 0.99,
+        epsilon: float = 1e-8,
+    ) -> None:
+        self.training = training
+        self.norm_obs = norm_obs
+        self.norm_reward = norm_reward
+        self.clip_obs = clip_obs
+        self.clip_reward = clip_reward
+        self.gamma = gamma
+        self.epsilon = epsilon
+        self._wrap(venv)
+
+    def _wrap(self, venv: VecEnv) -> None:
+        VecEnvWrapper.__init__(self, venv)
+        self.obs_rms: Any = new_statistics(self.observation_space)
+        self.ret_rms = RunningMeanStd()
+        self._forget_recent()
+        self.ret = np.zeros(self.num_envs)
+        self.old_obs: Any = None
+        self.old_rews: Any = None
+        if self.norm_obs:
+            self.observation_space = map_space(self._standardized_space, self.observation_space)
+
+    def _standardized_space(self, space: spaces.Space) -> spaces.Space:
+        """Models store what an integer space yields as integers. Other spaces stay, as saved models expect them."""
+        if isinstance(space, spaces.Box) and not np.issubdtype(space.dtype, np.floating):
+            return spaces.Box(-self.clip_obs, self.clip_obs, space.shape, np.float32)
+        return space
+
+    def reset(self) -> Any:
+        self.old_obs = self.venv.reset()
+        self.ret = np.zeros(self.num_envs)
+        if self.training:
+            take_in(self.ret_rms, self._recent_returns, self.ret)
+        return self.normalize_obs(self.old_obs)
+
+    def step_wait(self) -> StepResult:
+        self.old_obs, self.old_rews, dones, infos = self.venv.step_wait()
+        if self.training:
+            map_leaves(take_in, self.obs_rms, self._recent_observations, self.old_obs)
+            returns = self.ret * self.gamma + self.old_rews
+            take_in(self.ret_rms, self._recent_returns, returns)
+            self.ret = np.where(usable(returns), returns, 0.0)
+        for index, done in enumerate(dones):
+            if done:
+                self.ret[index] = 0
+                if "terminal_observation" in (info := infos[index]):
+                    info["terminal_observation"] = self.normalize_obs(info["terminal_observation"])
+        return self.normalize_obs(self.old_obs), self.normalize_reward(self.old_rews), dones, infos
+
+    def normalize_obs(self, obs: Any) -> Any:
+        """Standardise an observation, or a batch, by the present statistics, which do not change."""
+        return map_leaves(self._standardized, self.obs_rms, obs) if self.norm_obs else obs
+
+    def normalize_reward(self, reward: np.ndarray) -> np.ndarray:
+        """Scale rewards by the present statistics, which do not change."""
+        if not self.norm_reward:
+            return reward
+        return _clipped(np.divide(reward, math.sqrt(self.ret_rms.var + self.epsilon)), self.clip_reward)
+
+    def _standardized(self, moments: RunningMeanStd | None, values: Any) -> Any:
+        if moments is None:
+            return values
+        return _clipped((values - moments.mean) / np.sqrt(moments.var + self.epsilon), self.clip_obs)
+
+    def get_original_obs(self) -> Any:
+        """The latest observations, as the environments gave them."""
+        if self.old_obs is None:
+            raise RuntimeError("there are no observations yet; call reset() first")
+        return detached(self.old_obs)
+
+    def get_original_reward(self) -> np.ndarray:
+        """The latest rewards, as the environments gave them."""
+        if self.old_rews is None:
+            raise RuntimeError("there are no rewards yet; call step() first")
+        return np.array(self.old_rews)
+
+    # Files
+
+    def save(self, save_path: PathOrFile) -> None:
+        """Write the settings and statistics, atomically, for `load`. The file is not a pickle."""
+        settings = {name: getattr(self, name) for name in _SETTINGS}
+        write_archive(save_path, "vec_normalize", {"settings": settings, "statistics": self.statistics_state()})
+
+    @staticmethod
+    def load(load_path: PathOrFile, venv: VecEnv) -> "VecNormalize":
+        """Wrap `venv` as in a file that `save` wrote, here or in Stable Baselines. No code in the file runs."""
+        if is_archive(load_path):
+            saved = read_archive(load_path, "vec_normalize")
+            settings, statistics = saved.get("settings"), _checked(saved.get("statistics"), load_path)
+            if not isinstance(settings, dict) or set(settings) != set(_SETTINGS):
+                raise UnreadableFileError(f"cannot read {name_of(load_path)}: it lacks the settings {_SETTINGS}")
+        else:
+            saved = read_upstream_vec_normalize(load_path)
+            settings, statistics = ({name: saved[name] for name in names} for names in (_SETTINGS, _STATISTICS))
+        normalizer = VecNormalize(venv, **settings)
+        normalizer.load_statistics_state(statistics)
+        return normalizer
+
+    def save_running_average(self, path: str | os.PathLike[str]) -> None:
+        """Write the statistics alone, as obs_rms.pkl and ret_rms.pkl in the folder `path`. Prefer `save`."""
+        for name in _STATISTICS:
+            statistics = to_tree(by_name(getattr(self, name), name))
+            write_archive(os.path.join(path, f"{name}.pkl"), "running_average", statistics)
+
+    def load_running_average(self, path: str | os.PathLike[str]) -> None:
+        """Read the folder that `save_running_average` wrote, here or in Stable Baselines."""
+        statistics: State = {}
+        for name in _STATISTICS:
+            file = os.path.join(path, f"{name}.pkl")
+            if is_archive(file):
+                statistics |= _checked(read_archive(file, "running_average"), file)
+            else:
+                statistics[name] = read_upstream_moments(file)
+        self.load_statistics_state(statistics)
+
+    def __getstate__(self) -> State:
+        """A pickle leaves out the environments; `set_venv` supplies new ones."""
+        return {name: value for name, value in vars(self).items() if name not in ("venv", "ret", "metadata")}
+
+    def __setstate__(self, state: State) -> None:
+        vars(self).update(state, venv=None)
+
+    def set_venv(self, venv: VecEnv) -> None:
+        """Give an unpickled VecNormalize the environments to wrap."""
+        if self.venv is not None:
+            raise ValueError("this VecNormalize already wraps a VecEnv; set_venv is for one that was just unpickled")
+        before, statistics = dict(vars(self)), self.statistics_state()
+        try:
+            self._wrap(venv)
+            self.load_statistics_state(statistics)
+        except ValueError:
+            vars(self).update(before)
+            raise
+
+    # Hooks of the training loop
+
+    def statistics_state(self) -> State:
+        """Internal. A copy of the statistics."""
+        return to_tree(_named(self.obs_rms, self.ret_rms))
+
+    def load_statistics_state(self, tree: State) -> None:
+        """Internal. Replace the statistics, and forget what was waiting to be pooled."""
+        if self.obs_rms is None:  # Stable Baselines kept statistics even of Discrete observations
+            tree = {name: saved for name, saved in tree.items() if name != "obs_rms"}
+        restore(_named(self.obs_rms, self.ret_rms), tree)
+        self._forget_recent()
+
+    def pool(self, group: Group) -> None:
+        """Internal, and collective. All ranks get rank 0's statistics plus what the others added since last time."""
+        if group.size > 1:
+            recent = _named(self._recent_observations, self._recent_returns)
+            first, *others = group.gather(to_tree(recent) if group.rank else self.statistics_state())
+            self.load_statistics_state(first)
+            for name, moments in _named(self.obs_rms, self.ret_rms).items():
+                for added in others:
+                    moments.merge(**added[name])
+
+    def observation_transform(self) -> Any:
+        """Internal. None if observations pass unchanged; otherwise a `Standardizer` or None for each of their parts."""
+
+        def freeze(moments: RunningMeanStd | None) -> Standardizer | None:
+            if moments is None:
+                return None
+            return Standardizer(np.array(moments.mean), np.sqrt(moments.var + self.epsilon), self.clip_obs)
+
+        return map_leaves(freeze, self.obs_rms) if self.norm_obs else None
+
+    def state_dict(self) -> State:
+        own = {"statistics": self.statistics_state(), "returns": self.ret.copy()}
+        return {"vec_normalize": own, "venv": self.venv.state_dict()}
+
+    def load_state_dict(self, state: State | None) -> bool:
+        state = state or {}
+        restored = self.venv.load_state_dict(state.get("venv"))
+        if (own := state.get("vec_normalize")) is None:
+            return False
+        self.load_statistics_state(own["statistics"])
+        if own["returns"].shape != self.ret.shape:
+            return False
+        self.ret = own["returns"].copy()
+        return restored
+
+    def _forget_recent(self) -> None:
+        self._recent_observations = map_leaves(
+            lambda moments: moments and RunningMeanStd(0, np.shape(moments.mean)), self.obs_rms
+        )
+        self._recent_returns = RunningMeanStd(0)
+
+
+def _named(observations: Any, returns: RunningMeanStd) -> dict[str, RunningMeanStd]:
+    return {**by_name(observations, "obs_rms"), "ret_rms": returns}
+
+
+def _clipped(values: np.ndarray, limit: float) -> np.ndarray:
+    """An infinity stays, so that training reports it instead of learning from the limit."""
+    return np.where(np.isinf(values), values, np.minimum(np.maximum(values, -limit), limit))
+
+
+def _checked(statistics: Any, source: PathOrFile) -> State:
+    def is_moments(saved: Any) -> bool:
+        match saved:
+            case {"mean": np.ndarray() as mean, "var": np.ndarray() as var, "count": float()}:
+                return mean.shape == var.shape and mean.dtype.kind == var.dtype.kind == "f"
+        return False
+
+    if not (isinstance(statistics, dict) and all(map(is_moments, statistics.values()))):
+        raise UnreadableFileError(f"cannot read {name_of(source)}: its statistics lack a mean, a variance or a count")
+    return statistics
+
+
+def _normalizers(env: Any) -> Iterator[VecNormalize]:
+    while isinstance(env, VecEnvWrapper):
+        if isinstance(env, VecNormalize):
+            yield env
+        env = env.venv
+
+
+def unwrap_vec_normalize(env: Any) -> VecNormalize | None:
+    """The outermost VecNormalize among the wrappers of `env`, if there is one."""
+    return next(_normalizers(env), None)
+
+
+def sync_envs_normalization(env: Any, eval_env: Any) -> None:
+    """Copy the statistics of each VecNormalize around `env` to its counterpart around `eval_env`."""
+    sources, targets = list(_normalizers(env)), list(_normalizers(eval_env))
+    if len(targets) < len(sources):
+        warnings.warn("env is wrapped in a VecNormalize that eval_env lacks; wrap both alike", stacklevel=2)
+    for source, target in zip(sources, targets, strict=False):
+        if target is not source:
+            target.obs_rms, target.ret_rms = copy.deepcopy((source.obs_rms, source.ret_rms))
