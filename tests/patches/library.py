@@ -1,0 +1,47 @@
+"""Copies of the real library to patch, and scripts run against them."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from tests.support.mpi import ROOT
+
+PATCHES = ROOT / "patches"
+SCRIPTS = Path(__file__).parent / "upstream_scripts"
+
+
+def copy_library(python, folder):
+    """Copy the installed package into `folder`, which can then stand in for site-packages."""
+    (installed,) = Path(python).parents[1].glob("lib/python3.7/site-packages/stable_baselines")
+    shutil.copytree(installed, Path(folder) / installed.name, ignore=shutil.ignore_patterns("__pycache__"))
+    return folder
+
+
+def run_python(python, library, *args, ranks=None, timeout=500):
+    """Run upstream's Python with the copy in `library` in front of the installed package."""
+    launcher = [] if ranks is None else [Path(python).with_name("mpirun"), "-np", ranks]
+    # One BLAS thread, so that a seed gives the same weights whatever the number of cores.
+    environment = {**os.environ, "PYTHONPATH": str(library), "OPENBLAS_NUM_THREADS": "1"}
+    return subprocess.run(
+        [*map(str, [*launcher, python, "-B", *args])],
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+
+
+def patched_copy(python, folder):
+    result = run_python(python, copy_library(python, folder), PATCHES / "apply.py", "apply", folder)
+    assert result.returncode == 0, result.stderr
+    return folder
+
+
+def run_script(python, library, name, *args, **options):
+    """Run one of `upstream_scripts`, and return the JSON that it prints last."""
+    result = run_python(python, library, SCRIPTS / name, *args, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return json.loads(result.stdout.splitlines()[-1])
