@@ -22,9 +22,14 @@ def encode_array(array: np.ndarray) -> tuple[bytes, memoryview]:
 
 def decode_array(content: bytearray) -> np.ndarray:
     """The array in a file's content, whose memory it shares."""
+    return array_over(*split_array_file(content))
+
+
+def split_array_file(content: bytearray) -> tuple[memoryview, np.dtype, tuple[int, ...], bool]:
+    """The data, and the dtype, shape and Fortran order that the header claims for it."""
     header = io.BytesIO(content[:_MAX_HEADER_BYTES])
     shape, fortran, dtype = _HEADER_READERS[npy_format.read_magic(header)](header, max_header_size=_MAX_HEADER_BYTES)
-    return array_over(memoryview(content)[header.tell() :], dtype, shape, fortran)
+    return memoryview(content)[header.tell() :], dtype, shape, fortran
 
 
 def array_over(data: bytearray | memoryview, dtype: np.dtype, shape: tuple[int, ...], fortran: bool) -> np.ndarray:

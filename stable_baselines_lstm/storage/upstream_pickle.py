@@ -50,15 +50,16 @@ _FILLERS = {"_class_setstate", "_function_setstate", "_rehydrate_skeleton_class"
 class PickleParser:
     """Parses the pickles of one file, which share one limit."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_steps: int) -> None:
         self._steps = 0
+        self._max_steps = max_steps
 
     def parse(self, content: bytes) -> Any:
         """Numbers, text, bytes, lists and tuples as themselves, and all else as `Name` or `Call`."""
         machine = _Machine()
         for opcode, argument, _ in pickletools.genops(content):
             self._steps += 1
-            limits.check_limit("number of pickle steps", self._steps, limits.MAX_PICKLE_STEPS)
+            limits.check_limit("number of pickle steps", self._steps, self._max_steps)
             machine.run(opcode.name, argument)
         if len(machine.stack) != 1 or machine.outer_stacks:
             raise ValueError("the pickle does not end with one value")

@@ -34,8 +34,10 @@ def class_stand_in(call: Call, rebuild: Callable[[Any], Any]) -> StandIn | None:
         case _:
             return None
     attributes = call.state[0] if isinstance(call.state, tuple) else call.state
-    module = _text(fields_of(options) | fields_of(attributes), "__module__")
-    return StandIn(module, name, tuple(base for base in rebuild(parents) if isinstance(base, StandIn)), by_value=True)
+    bases = tuple(base for base in rebuild(parents) if isinstance(base, StandIn))
+    # cloudpickle leaves out what a class shares with its bases, even the name of its module.
+    module = _text(fields_of(options) | fields_of(attributes), "__module__") or (bases[0].module if bases else "")
+    return StandIn(module, name, bases, by_value=True)
 
 
 def function_stand_in(call: Call) -> StandIn | None:

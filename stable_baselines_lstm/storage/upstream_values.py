@@ -24,8 +24,9 @@ _MAX_REPEATED_BYTES = 2**28
 class Rebuilder:
     """Rebuilds the values of one file. A value counts against the limits as often as it is used."""
 
-    def __init__(self) -> None:
-        self._parser = PickleParser()
+    def __init__(self, max_steps: int = limits.MAX_PICKLE_STEPS) -> None:
+        self._parser = PickleParser(max_steps)
+        self._max_steps = max_steps
         self._values = 0
         self._surplus_bytes = 0
 
@@ -36,7 +37,7 @@ class Rebuilder:
     def value(self, node: Any, depth: int = 0) -> Any:
         """The value of a parsed pickle, or of upstream's JSON with pickles in it."""
         self._values += 1
-        limits.check_limit("number of values", self._values, limits.MAX_PICKLE_STEPS)
+        limits.check_limit("number of values", self._values, self._max_steps)
         limits.check_limit("nesting", depth, limits.MAX_DEPTH)
         match node:
             case list() | tuple():

@@ -1,0 +1,1 @@
+"""Recording an expert, and reading the recording."""
