@@ -84,7 +84,7 @@ def test_files_that_real_upstream_saves_give_what_it_held(upstream_python, tmp_p
     odd = read_upstream_model(tmp_path / "odd.zip").data
     parts = [spaces.Box(0, 255, (2, 2), np.uint8), spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(2)]
     assert list(odd["space"].items()) == [("z", spaces.Tuple(parts)), ("a", spaces.Discrete(3))]
-    assert [odd[key].name for key in ("method", "partial", "tanh")] == ["value", "partial", "tanh"]
+    assert [odd[key].name for key in ("method", "partial", "tanh")] == ["LinearSchedule.value", "partial", "tanh"]
     assert [odd[key].by_value for key in ("method", "partial", "tanh")] == [True, True, False]
     assert_same(odd["scalar"], np.float32(0.5))
 
