@@ -24,6 +24,7 @@ from stable_baselines_lstm._logs.formats import (
     make_output_format,
 )
 from stable_baselines_lstm._logs.readers import read_csv, read_json, read_tb
+from stable_baselines_lstm._logs.tensorboard import summary_val, valid_float_value
 from stable_baselines_lstm.parallel.launcher import launcher_rank
 
 __all__ = [
@@ -62,6 +63,8 @@ __all__ = [
     "record_tabular",
     "reset",
     "set_level",
+    "summary_val",
+    "valid_float_value",
     "warn",
 ]
 

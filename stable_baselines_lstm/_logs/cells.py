@@ -12,8 +12,9 @@ import numpy as np
 
 INTEGER = re.compile(r"[+-]?[0-9]+")
 NUMBER = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)", re.IGNORECASE)
-# What a spreadsheet may make of a number: a decimal comma, grouped digits, a typographic minus, a percentage.
-STYLED_NUMBER = re.compile(r"[+\-−]?[0-9]+(?:[ \xa0\u202f'’.,][0-9]+)*(?:e[+-]?[0-9]+)?[ \xa0]?%?", re.IGNORECASE)
+# What a spreadsheet may make of a number: grouped digits, a decimal comma, another kind of minus, a percentage.
+_DIGITS = r"(?:[0-9]{1,3}(?:[ \xa0\u202f'’.,][0-9]{3})+|[0-9]+)(?:[.,][0-9]+)?(?:e[+-]?[0-9]+)?"
+STYLED_NUMBER = re.compile(rf"[+\-−]?{_DIGITS}(?:[ \xa0]?%|-)?|\({_DIGITS}\)", re.IGNORECASE)
 BOOLEANS = {"true": True, "false": False}
 
 

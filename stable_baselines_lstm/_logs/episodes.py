@@ -1,14 +1,16 @@
 """Monitor's file: a comment with the start time, then a table with one row per episode."""
 
+import io
 import json
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from stable_baselines_lstm._extras import require
 from stable_baselines_lstm._logs.cells import NUMBER
 from stable_baselines_lstm._logs.files import CsvLog, parse_interrupted
-from stable_baselines_lstm._logs.table import Table, read_table
+from stable_baselines_lstm._logs.table import Table, parse_table, read_table
 from stable_baselines_lstm.parallel.launcher import launcher_rank, launcher_size
 
 SUFFIX = "monitor.csv"
@@ -57,12 +59,15 @@ class EpisodeLog(CsvLog):
         return "#" + json.dumps(self._header)
 
 
-def read_episodes(path: Path) -> tuple[float, Table]:
-    """The start time and the checked table of a monitor file."""
-    table = read_table(path)
+def read_episodes(path: Path) -> tuple[float, Any]:
+    """The start time and the data frame of a monitor file."""
+    content = path.read_bytes()
+    if plain := _read_plain(content, path):
+        return plain
+    table = parse_table(content, path)
     t_start = _start_time(table, path)
     if not table.columns:
-        return t_start, Table(table.comments, list(COLUMNS), {})
+        return t_start, Table(table.comments, list(COLUMNS), {}).to_frame()
     if not set(COLUMNS) <= set(table.columns):
         raise ValueError(f"{path} has the columns {table.columns}; a monitor file needs r, l and t")
     for name in COLUMNS:
@@ -70,7 +75,29 @@ def read_episodes(path: Path) -> tuple[float, Table]:
         for number, row in table.rows.items():
             if not NUMBER.fullmatch(row[index].strip()):
                 raise ValueError(f"{path}, line {number}: expected a number in the column {name}, found {row[index]!r}")
-    return t_start, table
+    return t_start, table.to_frame()
+
+
+def _read_plain(content: bytes, path: Path) -> tuple[float, Any] | None:
+    """A shortcut for a file of nothing but numbers, as Monitor wrote it: callbacks reload these all through a run."""
+    pandas = require("pandas", extra="plot")
+    heading = re.match(rb"#[^\r\n]*\r?\nr,l,t[^\r\n]*\r?\n", content)
+    if heading is None or b"\0" in content:
+        return None
+    table = parse_table(heading[0], path)
+    try:
+        body = io.BytesIO(content[heading.end() :])
+        frame = pandas.read_csv(body, header=None, na_filter=False, low_memory=False)
+    except ValueError:
+        return None
+    kinds = "".join(dtype.kind for dtype in frame.dtypes)
+    if (
+        tuple(table.columns[:3]) != COLUMNS
+        or len(kinds) != len(table.columns)
+        or not re.fullmatch("[if]{3}[ifb]*", kinds)
+    ):
+        return None
+    return _start_time(table, path), frame.set_axis(table.columns, axis="columns")
 
 
 def _start_time(table: Table, path: Path) -> float:

@@ -21,14 +21,18 @@ def run_folder(tensorboard_log: str | os.PathLike[str], name: str, new: bool) ->
     return stem.with_name(f"{stem.name}{latest + 1 if new else latest}")
 
 
-def as_scalar(value: Any) -> float | None:
-    """`value` as a float if it is one number, else None."""
-    if isinstance(value, str | bytes):
-        return None
+def summary_val(key: str, value: float) -> Any:
+    """One entry of a Summary protocol buffer."""
+    return _tensorboard("compat.proto.summary_pb2").Summary.Value(tag=key, simple_value=float(np.asarray(value).item()))
+
+
+def valid_float_value(value: Any) -> bool:
+    """Whether `value` is one number, which TensorBoard can show as a scalar."""
     try:
-        return float(np.asarray(value).item())
+        float(np.asarray(value).item())
     except (TypeError, ValueError):
-        return None
+        return False
+    return not isinstance(value, str | bytes)
 
 
 class EventWriter:
@@ -47,11 +51,8 @@ class EventWriter:
 
     def add_scalars(self, mapping: Mapping[str, Any], step: int) -> None:
         """Record the values of `mapping` that are single numbers."""
-        summary = self._summary()
-        for tag, value in mapping.items():
-            if (scalar := as_scalar(value)) is not None:
-                summary.value.add(tag=str(tag), simple_value=scalar)
-        self._write(summary=summary, step=int(step))
+        values = [summary_val(str(tag), value) for tag, value in mapping.items() if valid_float_value(value)]
+        self._write(summary=self._summary(value=values), step=int(step))
 
     def add_summary(self, summary: Any, global_step: int | None = None) -> None:
         """Record a Summary protocol buffer, TensorFlow's or TensorBoard's, or its bytes."""

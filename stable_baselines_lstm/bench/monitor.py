@@ -236,8 +236,7 @@ def _files_ending(folder: str | os.PathLike[str], suffix: str) -> list[Path]:
 
 def _read_monitor_file(path: Path) -> tuple[float, Any]:
     if path.suffix == ".csv":
-        t_start, table = read_episodes(path)
-        return t_start, table.to_frame()
+        return read_episodes(path)
     header, *episodes = json_lines(path) or [{}]
     if "t_start" not in header or not all(set(COLUMNS) <= episode.keys() for episode in episodes):
         raise ValueError(f"{path} is not a monitor file; expected t_start on its first line, then r, l and t on each")
