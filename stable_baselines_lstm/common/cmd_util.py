@@ -46,7 +46,7 @@ def make_vec_env(
     """`n_envs` monitored environments, made from an id, a class or a function, with `env_kwargs`.
 
     They are numbered from `start_index`. Number i gets the seed `seed + i + 10000 · rank`, and writes
-    `i.monitor.csv` (`i-rank001.monitor.csv` on rank 1) if there is a `monitor_dir`. `wrapper_class` goes around each
+    `i.monitor.csv` (`i.rank001.monitor.csv` on rank 1) if there is a `monitor_dir`. `wrapper_class` goes around each
     Monitor. `vec_env_cls`, by default DummyVecEnv, is called with `vec_env_kwargs`.
     """
     if not (isinstance(env_id, str) or callable(env_id)):
@@ -138,7 +138,7 @@ def _monitor_file(folder: _Folder, index: int) -> str | None:
         return None
     os.makedirs(folder, exist_ok=True)
     rank = launcher_rank()
-    return os.path.join(folder, f"{index}-rank{rank:03d}.{Monitor.EXT}" if rank else f"{index}.{Monitor.EXT}")
+    return os.path.join(folder, f"{index}.rank{rank:03d}.{Monitor.EXT}" if rank else f"{index}.{Monitor.EXT}")
 
 
 def arg_parser() -> argparse.ArgumentParser:

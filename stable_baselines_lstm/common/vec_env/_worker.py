@@ -1,5 +1,6 @@
 """A child process that serves one environment, and the parent's handle on it."""
 
+import io
 import os
 import pickle
 import signal
@@ -7,10 +8,12 @@ import sys
 import threading
 import time
 import traceback
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing import parent_process
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import cloudpickle
@@ -38,7 +41,12 @@ class _Factory:
         self.pickled: bytes | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self.pickled = cloudpickle.dumps(self.make_env)
+        class Pickler(cloudpickle.Pickler):
+            # multiprocessing's own reducers know how to hand over pipes and shared memory.
+            dispatch_table = ChainMap(cloudpickle.Pickler.dispatch_table, ForkingPickler(io.BytesIO()).dispatch_table)
+
+        Pickler(file := io.BytesIO()).dump(self.make_env)
+        self.pickled = file.getvalue()
         return _Factory, (None,)
 
 
@@ -137,8 +145,10 @@ class Worker:
         while self._alive() and time.monotonic() < deadline:
             time.sleep(0.02)
         if self._alive():
-            with suppress(OSError):
-                os.kill(self.process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+            if sys.platform != "win32":
+                with suppress(OSError):  # its group, which it may not have made yet, holds any simulator it started
+                    os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.kill()
             self.process.join()
 
 
