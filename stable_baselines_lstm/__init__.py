@@ -1,0 +1,31 @@
+"""Stable Baselines 2's PPO1, TRPO and PPO2, with LSTM policies that learn, alone or under MPI."""
+
+from . import logger, tasks
+from ._alias import install_as_stable_baselines
+from ._unsupported import missing_names as _missing_names
+from ._version import __version__
+from .parallel import guard as _guard
+from .parallel.errors import CheckpointError, NonFiniteError, RankMismatchError
+from .ppo1 import PPO1
+from .ppo2 import PPO2
+from .rollout.streams import RewardStream
+from .storage.errors import UnreadableFileError
+from .trpo_mpi import TRPO
+
+__all__ = [
+    "PPO1",
+    "PPO2",
+    "TRPO",
+    "CheckpointError",
+    "NonFiniteError",
+    "RankMismatchError",
+    "RewardStream",
+    "UnreadableFileError",
+    "__version__",
+    "install_as_stable_baselines",
+    "logger",
+    "tasks",
+]
+
+__getattr__ = _missing_names(__name__)
+_guard.install()

@@ -111,7 +111,7 @@ def _legal_action(env: Any, info: dict[str, Any], space: Any) -> Any:
     for index, branch in enumerate(np.split(flat, np.cumsum(sizes)[:-1])):
         _expect(branch.any(), f"the action mask allows nothing in branch {index}; expected at least one legal action")
         choices.append(space.np_random.choice(np.flatnonzero(branch)))
-    return np.reshape(choices, space.shape) + space.start
+    return np.reshape(choices, np.shape(space.start)) + space.start
 
 
 def _check_observation(value: Any, space: Any, name: str) -> None:

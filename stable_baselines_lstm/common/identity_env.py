@@ -24,6 +24,10 @@ class IdentityEnv:
         self.num_resets = self.current_step = 0
         self._choose_next_state()
 
+    @property
+    def np_random(self) -> np.random.Generator:
+        return self.observation_space.np_random
+
     def seed(self, seed: int | None = None) -> list[int | None]:
         self.observation_space.seed(seed)
         return [seed]

@@ -1,15 +1,19 @@
 """Values that change as training goes on."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from numbers import Real
 from typing import Any
+
+from stable_baselines_lstm import _checks
 
 __all__ = [
     "SCHEDULES",
     "ConstantSchedule",
     "LinearSchedule",
     "PiecewiseSchedule",
+    "PolynomialDecay",
     "Schedule",
     "Scheduler",
     "constant",
@@ -80,6 +84,26 @@ class LinearSchedule(Schedule):
 
     def value(self, step: float) -> float:
         return linear_interpolation(self.initial_p, self.final_p, min(1.0, step / self.schedule_timesteps))
+
+
+@dataclass(frozen=True)
+class PolynomialDecay:
+    """final + (initial - final)·remaining^power, where `remaining` falls from 1 to 0 over a call of `learn`.
+
+    It serves as a step size, a clip range or an entropy coefficient, and is saved with a model without a pickle.
+    """
+
+    initial: float
+    final: float = 0.0
+    power: float = 1.0
+
+    def __post_init__(self) -> None:
+        _checks.number("the initial value of a PolynomialDecay", self.initial, -float("inf"))
+        _checks.number("the final value of a PolynomialDecay", self.final, -float("inf"))
+        _checks.number("the power of a PolynomialDecay", self.power, above=True)
+
+    def __call__(self, remaining: float) -> float:
+        return self.final + (self.initial - self.final) * min(max(remaining, 0.0), 1.0) ** self.power
 
 
 def constfn(val: float) -> Callable[[float], float]:

@@ -23,12 +23,12 @@ class Adam:
         self._scratch = np.empty(min(size, _BLOCK), np.float32)
 
     def step(self, parameters: np.ndarray, gradient: np.ndarray, stepsize: float, scale: float = 1.0) -> None:
-        """Move `parameters`, in place, against `scale · gradient`."""
+        """Move `parameters`, in place, against `scale · gradient`. The gradient's surplus length is ignored."""
         self.steps += 1
         rate = float(stepsize) * math.sqrt(1 - self.beta2**self.steps) / (1 - self.beta1**self.steps)
         to_mean, to_root = (1 - self.beta1) * scale, math.sqrt(1 - self.beta2) * scale
         for start in range(0, len(parameters), _BLOCK):
-            block = slice(start, start + _BLOCK)
+            block = slice(start, min(start + _BLOCK, len(parameters)))
             mean, square, part = self.mean[block], self.square[block], gradient[block]
             scratch = self._scratch[: len(mean)]
             mean *= self.beta1

@@ -26,7 +26,7 @@ class Group:
     def __init__(self, comm: Any = None) -> None:
         self.rank: int = 0 if comm is None else comm.Get_rank()
         self.size: int = 1 if comm is None else comm.Get_size()
-        self.comm = comm if self.size > 1 else None
+        self.comm: Any = comm if self.size > 1 else None
         self._in_place = None if self.comm is None else import_mpi().IN_PLACE
 
     def sum(self, array: np.ndarray) -> np.ndarray:
@@ -34,6 +34,14 @@ class Group:
         if self.comm is not None:
             self.comm.Allreduce(self._in_place, array)
         return array
+
+    def total(self, array: np.ndarray) -> np.ndarray:
+        """The sum over the ranks of an array that may be read-only."""
+        if self.comm is None:
+            return array
+        result = np.empty_like(array)
+        self.comm.Allreduce(array, result)
+        return result
 
     def broadcast(self, value: T) -> T:
         """Rank 0's value."""

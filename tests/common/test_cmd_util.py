@@ -133,3 +133,10 @@ def test_frames_are_scaled_and_stacked_and_rewards_keep_their_sign():
     assert (after[..., 3] != opening[..., 3]).any()
     assert [env.env.reward(reward) for reward in (-7, 0, 0.5)] == [-1, 0, 1]
     check_env(env, warn=False)
+
+
+def test_a_registered_id_keeps_its_time_limit():
+    venv = make_vec_env("Pendulum-v1")
+    venv.reset()
+    infos = [venv.step(np.zeros((1, 1)))[3][0] for _ in range(200)]
+    assert infos[-1]["TimeLimit.truncated"] and infos[-1]["episode"]["l"] == 200

@@ -10,7 +10,8 @@ _CONTAINER_SPACES = (spaces.Dict, spaces.Tuple)
 
 
 def _branches(node: Any) -> Any:
-    return node.spaces if isinstance(node, _CONTAINER_SPACES) else node
+    # Testing against the spaces' abstract classes is slow, and most nodes have no such attribute.
+    return node.spaces if hasattr(node, "spaces") and isinstance(node, _CONTAINER_SPACES) else node
 
 
 def map_leaves(function: Callable[..., Any], structure: Any, *others: Any) -> Any:

@@ -30,13 +30,15 @@ def take_in(total: RunningMeanStd | None, recent: RunningMeanStd, batch: Any) ->
     if total is None:
         return
     rows = np.asarray(batch, np.float64)
-    if not (fine := usable(rows)).all():
+    if np.count_nonzero(fine := usable(rows)) < rows.size:
         rows = rows[fine.reshape(len(rows), -1).all(axis=1)]
-    if count := len(rows):
-        mean = rows.sum(axis=0) / count
-        var = np.square(rows - mean).sum(axis=0) / count
-        total.update_from_moments(mean, var, count)
-        recent.update_from_moments(mean, var, count)
+    if (count := len(rows)) == 0:
+        return
+    # This runs on every step, where np.mean and np.var would cost more than a small policy does.
+    mean = rows[0] if count == 1 else np.add.reduce(rows) / count
+    var = 0.0 if count == 1 else np.add.reduce(np.square(rows - mean)) / count
+    total.merge(mean, var, count)
+    recent.merge(mean, var, count)
 
 
 def by_name(statistics: Any, name: str) -> dict[str, RunningMeanStd]:

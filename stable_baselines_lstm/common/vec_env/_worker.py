@@ -41,9 +41,11 @@ class _Factory:
         self.pickled: bytes | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
+        # multiprocessing's own reducers know how to hand over pipes and shared memory.
+        reducers = ChainMap(cloudpickle.Pickler.dispatch_table, ForkingPickler(io.BytesIO()).dispatch_table)
+
         class Pickler(cloudpickle.Pickler):
-            # multiprocessing's own reducers know how to hand over pipes and shared memory.
-            dispatch_table = ChainMap(cloudpickle.Pickler.dispatch_table, ForkingPickler(io.BytesIO()).dispatch_table)
+            dispatch_table = reducers
 
         Pickler(file := io.BytesIO()).dump(self.make_env)
         self.pickled = file.getvalue()

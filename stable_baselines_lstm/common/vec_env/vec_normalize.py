@@ -35,6 +35,9 @@ class Standardizer:
     std: np.ndarray
     clip: float
 
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        return _clipped((values - self.mean) / self.std, self.clip)
+
 
 class VecNormalize(VecEnvWrapper):
     """Standardises observations, and divides rewards by the spread of the return discounted by `gamma`.

@@ -1,0 +1,29 @@
+"""Let `import stable_baselines` mean this package."""
+
+import importlib
+import sys
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+_THEIRS, _OURS = "stable_baselines", "stable_baselines_lstm"
+
+
+class _Alias(MetaPathFinder, Loader):
+    """Gives the very same modules, and no second copy whose classes would be other classes."""
+
+    def find_spec(self, fullname: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        return ModuleSpec(fullname, self) if fullname.partition(".")[0] == _THEIRS else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = importlib.import_module(_OURS + module.__name__.removeprefix(_THEIRS))
+
+
+def install_as_stable_baselines() -> None:
+    """From now on, in this process, `import stable_baselines` and all its submodules give this package."""
+    present = sys.modules.get(_THEIRS)
+    if present is not None and present.__name__ != _OURS:
+        raise RuntimeError(f"{present!r} is already imported; call install_as_stable_baselines() before that import")
+    if not any(isinstance(finder, _Alias) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _Alias())

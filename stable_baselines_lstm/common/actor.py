@@ -1,0 +1,49 @@
+"""Playing a trained model, with no state to thread."""
+
+from typing import Any
+
+import numpy as np
+
+from .vec_env._nest import map_leaves
+
+__all__ = ["Actor"]
+
+
+class Actor:
+    """From `model.actor()`. Call it with one observation, or with a batch that has one row per environment.
+
+    Attributes:
+        state: The memory, [rows, size]; None before the first call, and for a feed-forward policy.
+    """
+
+    def __init__(self, model: Any, deterministic: bool, transform: Any) -> None:
+        self._model, self._transform = model, transform
+        self.deterministic = deterministic
+        self.state: np.ndarray | None = None
+
+    def __call__(self, observation: Any, episode_start: Any = None, action_masks: Any = None) -> Any:
+        """The action. `episode_start` clears the memory of the rows in which it is True, as `reset` would."""
+        batch, rows, batched = self._model._as_batch(observation)
+        if self.state is not None and len(self.state) != rows:
+            raise ValueError(
+                f"got {rows} observations, but the actor holds the memory of {len(self.state)}; "
+                "call reset() first, or make one actor for each group of environments"
+            )
+        if self._transform is not None:
+            batch = map_leaves(
+                lambda standardize, x: x if standardize is None else standardize(x), self._transform, batch
+            )
+        state = self._model.policy_pi.initial_state_for(rows) if self.state is None else self.state
+        options = {} if action_masks is None else {"action_masks": action_masks}
+        actions, self.state = self._model.predict(batch, state, episode_start, self.deterministic, **options)
+        return actions if batched else actions[0]
+
+    def reset(self, dones: Any = None) -> None:
+        """Forget everything, or only the episodes of the rows in which `dones` is True."""
+        if dones is None or self.state is None:
+            self.state = None
+            return
+        ended = np.asarray(dones)
+        if ended.size != len(self.state) or not np.isin(ended, (0, 1)).all():
+            raise ValueError(f"dones is {dones!r}; expected one boolean for each of {len(self.state)} environments")
+        self.state = np.where(ended.reshape(-1, 1), np.float32(0), self.state)

@@ -1,0 +1,246 @@
+"""What every model can do without learning: hold an environment, act, and give out its parameters."""
+
+import warnings
+from collections import OrderedDict
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import VectorEnv
+
+from .. import _checks
+from .._unsupported import GRAPH_ADVICE, unsupported_attribute
+from ..network import numpy_ops
+from ..network.agent import Agent
+from ..network.distributions import clipped, distribution_for
+from ..network.leaves import as_rows, leaves_of, unflatten
+from ..parallel.launcher import launcher_rank
+from ..rollout.environments import Batch, as_batch, instantiate, is_vec_env
+from ..rollout.gym_compat import is_reset_pair
+from .actor import Actor
+from .policies import ActorCriticPolicy, get_policy_from_name
+from .vec_env import DummyVecEnv, VecNormalize, unwrap_vec_normalize
+
+__all__ = ["ActorCriticRLModel", "BaseRLModel"]
+
+_STATELESS_CALLS_BEFORE_WARNING = 5
+
+
+class BaseRLModel:
+    """A model's environment and spaces.
+
+    Attributes:
+        n_envs: How many environments this rank steps.
+        num_timesteps: Steps taken, over all environments and ranks.
+    """
+
+    sess = unsupported_attribute("sess", GRAPH_ADVICE)
+    graph = unsupported_attribute("graph", GRAPH_ADVICE)
+    _requires_vec_env = False
+
+    def __init__(self, env: Any, verbose: int, comm: Any) -> None:
+        if comm is not None and not hasattr(comm, "Allreduce"):
+            raise TypeError(f"comm is {comm!r}; expected an mpi4py communicator, or None for all ranks")
+        self.verbose, self.comm = verbose, comm
+        self.observation_space: Any = None
+        self.action_space: Any = None
+        self.n_envs = 1
+        self.num_timesteps = 0
+        self._env: Any = None
+        self._batch: Batch | None = None
+        self.set_env(env)
+
+    @property
+    def rank(self) -> int:
+        """This process's rank among those that train the model. Asking never waits for another rank."""
+        return launcher_rank() if self.comm is None else int(self.comm.Get_rank())
+
+    @property
+    def env(self) -> Any:
+        return self._env
+
+    @env.setter
+    def env(self, env: Any) -> None:
+        self.set_env(env)
+
+    def get_env(self) -> Any:
+        """The environment. An id, a function or a list has become a DummyVecEnv, as has PPO2's single environment."""
+        return self._env
+
+    def get_vec_normalize_env(self) -> VecNormalize | None:
+        return unwrap_vec_normalize(self._env)
+
+    def set_env(self, env: Any) -> None:
+        """Train on `env` from now on. It must have the model's spaces; the number of environments may differ."""
+        if env is None:
+            self._env = self._batch = None
+            return
+        is_list = isinstance(env, list | tuple)
+        made = [instantiate(one) for one in env] if is_list else instantiate(env)
+        batch = as_batch(made)
+        leaves_of(batch.observation_space)
+        distribution_for(batch.action_space)
+        if self.observation_space is None:
+            self.observation_space, self.action_space = batch.observation_space, batch.action_space
+        for name in ("observation_space", "action_space"):
+            if not _same_space(getattr(batch, name), getattr(self, name)):
+                raise ValueError(
+                    f"the environment's {name} is {getattr(batch, name)}; expected the model's, {getattr(self, name)}"
+                )
+        is_vector = is_vec_env(made) or isinstance(made, VectorEnv)
+        if not is_vector and (made is not env or self._requires_vec_env):
+            made = DummyVecEnv([partial(instantiate, one) for one in (made if is_list else [made])])
+            batch = as_batch(made)
+        self._env, self._batch, self.n_envs = made, batch, batch.size
+
+
+def _same_space(given: Any, own: Any) -> bool:
+    """Old files say 3.4e38 where gymnasium now says infinity, and float32 where an environment may say float64."""
+    if isinstance(given, spaces.Box) and isinstance(own, spaces.Box):
+        bounds = [np.clip([box.low.astype(float), box.high.astype(float)], -1e30, 1e30) for box in (given, own)]
+        return given.shape == own.shape and given.dtype.kind == own.dtype.kind and np.allclose(*bounds)
+    if isinstance(given, spaces.Dict) and isinstance(own, spaces.Dict):
+        return set(given) == set(own) and all(_same_space(given[key], own[key]) for key in own)
+    if isinstance(given, spaces.Tuple) and isinstance(own, spaces.Tuple):
+        return len(given) == len(own) and all(map(_same_space, given, own))
+    return bool(given == own)
+
+
+class ActorCriticRLModel(BaseRLModel):
+    """A model with a policy.
+
+    Attributes:
+        policy: The policy's class.
+        policy_pi: The policy itself, with `step`, `proba_step` and `value`. PPO2 calls it `act_model`.
+    """
+
+    policy_pi: ActorCriticPolicy
+
+    def __init__(self, policy: Any, env: Any, verbose: int, policy_kwargs: Mapping[str, Any] | None, comm: Any) -> None:
+        policy = get_policy_from_name(ActorCriticPolicy, policy) if isinstance(policy, str) else policy
+        if not (isinstance(policy, type) and issubclass(policy, ActorCriticPolicy)):
+            raise TypeError(f"policy is {policy!r}; expected a name such as 'MlpLstmPolicy', or a policy's class")
+        if not isinstance(policy_kwargs, Mapping | None):
+            raise TypeError(f"policy_kwargs is {policy_kwargs!r}; expected a dict, such as dict(n_lstm=64)")
+        self.policy, self.policy_kwargs = policy, dict(policy_kwargs or {})
+        self._stateless_calls = 0
+        super().__init__(env, verbose, comm)
+
+    @property
+    def initial_state(self) -> np.ndarray | None:
+        """Empty memory for the model's environments; None for a feed-forward policy."""
+        return self._policy.initial_state_for(self.n_envs)
+
+    def step(self, obs: Any, state: Any = None, mask: Any = None, deterministic: bool = False, **options: Any) -> Any:
+        """The policy's `step`: unclipped actions, values, the next state, and negative log-probabilities."""
+        return self._policy.step(obs, state, mask, deterministic=deterministic, **options)
+
+    def proba_step(self, obs: Any, state: Any = None, mask: Any = None, **options: Any) -> Any:
+        return self._policy.proba_step(obs, state, mask, **options)
+
+    def value(self, obs: Any, state: Any = None, mask: Any = None) -> np.ndarray:
+        return self._policy.value(obs, state, mask)
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        mask: Any = None,
+        deterministic: bool = False,
+        *,
+        action_masks: Any = None,
+    ) -> tuple[Any, np.ndarray | None]:
+        """The action for one observation, or the actions for a batch of any size, and the next state.
+
+        Args:
+            state: What the previous call returned; None for empty memory.
+            mask: True where the observation opens an episode, which clears that row's memory.
+            action_masks: True for each action that may be chosen.
+        """
+        self._note_state(state, mask)
+        batch, rows, batched = self._as_batch(observation)
+        options = {} if action_masks is None else {"action_masks": action_masks}
+        actions, _, state, _ = self.step(batch, *self._policy._memory(state, mask, rows), deterministic, **options)
+        actions = clipped(self.action_space, np.asarray(actions))
+        return actions if batched else actions[0], state
+
+    def action_probability(
+        self,
+        observation: Any,
+        state: Any = None,
+        mask: Any = None,
+        actions: Any = None,
+        logp: bool = False,
+        *,
+        action_masks: Any = None,
+    ) -> Any:
+        """The distribution, as `proba_step` gives it; with `actions`, their probability or density, [n, 1].
+
+        `logp` gives the logarithm of the latter.
+        """
+        batch, rows, batched = self._as_batch(observation)
+        arguments = (batch, *self._policy._memory(state, mask, rows))
+        if actions is None:
+            result = self.proba_step(*arguments, **({} if action_masks is None else {"action_masks": action_masks}))
+            if batched:
+                return result
+            return [part[0] for part in result] if isinstance(result, list) else result[0]
+        distribution = self._agent.network.distribution
+        taken, head = distribution.from_space(actions), self._policy._decide(*arguments, action_masks).head
+        if len(taken) not in (1, rows):
+            raise ValueError(f"got {len(taken)} actions; expected one for each of the {rows} observations")
+        result = distribution.log_probability(numpy_ops, head, taken)[:, None]
+        result = result if logp else np.exp(result)
+        return result if batched else result[0]
+
+    def actor(self, deterministic: bool = True, *, normalize: bool = True) -> Actor:
+        """A callable from observations to actions that keeps its own memory.
+
+        With `normalize` it takes raw observations, and applies the VecNormalize that the model was trained with.
+        """
+        return Actor(self, _checks.flag("deterministic", deterministic), self._transform() if normalize else None)
+
+    def get_parameters(self) -> "OrderedDict[str, np.ndarray]":
+        """Copies of all weights and running statistics, under upstream's names."""
+        return OrderedDict((name, self._agent.weights[name].copy()) for name in self.get_parameter_list())
+
+    def get_parameter_list(self) -> list[str]:
+        """The parameters' names."""
+        return [entry.name for entry in self._agent.network.layout.entries]
+
+    @property
+    def _policy(self) -> ActorCriticPolicy:
+        if "policy_pi" not in vars(self):
+            raise RuntimeError("the model has no network yet; give it an environment, and call setup_model()")
+        return self.policy_pi
+
+    @property
+    def _agent(self) -> Agent:
+        return self._policy._agent
+
+    def _transform(self) -> Any:
+        """What the observations went through before the model saw them."""
+        raise NotImplementedError
+
+    def _as_batch(self, observation: Any) -> tuple[Any, int, bool]:
+        """The observation as a batch, its size, and whether it came as one."""
+        if is_reset_pair(observation, self.observation_space):
+            raise ValueError(
+                "got the pair (observation, info) that reset() returns; expected the observation alone: "
+                "observation, info = env.reset()"
+            )
+        arrays, batched = as_rows(self._agent.network.leaves, observation)
+        return unflatten(self.observation_space, arrays), len(next(iter(arrays.values()))), batched
+
+    def _note_state(self, state: Any, mask: Any) -> None:
+        if not self.policy.recurrent or self._stateless_calls >= _STATELESS_CALLS_BEFORE_WARNING:
+            return
+        self._stateless_calls = self._stateless_calls + 1 if state is None and not np.all(mask) else 0
+        if self._stateless_calls == _STATELESS_CALLS_BEFORE_WARNING:
+            warnings.warn(
+                "predict is being called again and again with no state, so this recurrent policy has no memory; "
+                "write action, state = model.predict(obs, state, mask=[done]), or use model.actor()",
+                stacklevel=3,
+            )

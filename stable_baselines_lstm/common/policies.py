@@ -1,0 +1,374 @@
+"""Upstream's policies. A policy describes a network and acts with it; it holds no TensorFlow graph."""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+from gymnasium import spaces
+
+from .. import _checks
+from .._unsupported import POLICY_ADVICE, unsupported_attribute
+from ..network import encoders, numpy_ops
+from ..network.action_masks import legal_rows
+from ..network.agent import Agent
+from ..network.architecture import Architecture, describe
+from ..network.definition import Decision, Network
+from ..network.leaves import as_rows
+from ..network.scope import current
+from ..rollout.gym_compat import convert_space
+
+__all__ = [
+    "ActorCriticPolicy",
+    "BasePolicy",
+    "CnnLnLstmPolicy",
+    "CnnLstmPolicy",
+    "CnnPolicy",
+    "FeedForwardPolicy",
+    "LstmPolicy",
+    "MlpLnLstmPolicy",
+    "MlpLstmPolicy",
+    "MlpPolicy",
+    "RecurrentActorCriticPolicy",
+    "get_policy_from_name",
+    "mlp_extractor",
+    "nature_cnn",
+    "register_policy",
+]
+
+_CONV_OPTIONS = ("pad", "data_format", "one_dim_bias")
+
+
+def nature_cnn(scaled_images: Any, **kwargs: Any) -> Any:
+    """The default `cnn_extractor`, which a custom one may call too."""
+    return encoders.nature(current(), scaled_images, **kwargs)
+
+
+def mlp_extractor(*_args: Any, **_kwargs: Any) -> NoReturn:
+    """Does not carry over: pass `net_arch` to the policy."""
+    raise NotImplementedError(POLICY_ADVICE)
+
+
+class BasePolicy:
+    """The spaces and sizes of a policy. `sess` is accepted, for upstream's subclasses, and is always None."""
+
+    recurrent = False
+
+    def __init__(
+        self,
+        sess: Any,
+        ob_space: Any,
+        ac_space: Any,
+        n_env: int,
+        n_steps: int,
+        n_batch: int | None,
+        reuse: bool = False,
+        scale: bool = False,
+    ) -> None:
+        self.sess, self.reuse = sess, reuse
+        self.ob_space, self.ac_space = convert_space(ob_space), convert_space(ac_space)
+        self.n_env, self.n_steps, self.n_batch = n_env, n_steps, n_batch
+
+    @property
+    def is_discrete(self) -> bool:
+        return isinstance(self.ac_space, spaces.Discrete)
+
+
+for _name in (
+    *("obs_ph", "processed_obs", "action_ph", "dones_ph", "states_ph", "pdtype", "policy", "proba_distribution"),
+    *("value_fn", "value_flat", "action", "deterministic_action", "neglogp", "policy_proba", "_setup_init"),
+):
+    setattr(BasePolicy, _name, unsupported_attribute(_name, POLICY_ADVICE))
+
+
+class ActorCriticPolicy(BasePolicy):
+    """Acting, for any batch size. Subclass `FeedForwardPolicy` or `LstmPolicy`, which say what the network is.
+
+    In every method `state` is the memory before this step (zeros if None), and `mask` is True for the rows whose
+    episode opens with this observation.
+    """
+
+    _architecture: Architecture | None = None
+    _separate_critic: bool | None = None
+    _built: Agent | None = None
+    _rng: np.random.Generator
+
+    @property
+    def initial_state(self) -> np.ndarray | None:
+        """Empty memory for `n_env` environments; None for a feed-forward policy."""
+        return self.initial_state_for(self.n_env)
+
+    def initial_state_for(self, rows: int) -> np.ndarray | None:
+        """Empty memory for any number of environments."""
+        return self._agent.initial_state(rows)
+
+    def step(
+        self, obs: Any, state: Any = None, mask: Any = None, deterministic: bool = False, *, action_masks: Any = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, np.ndarray]:
+        """Unclipped actions, values, the next state, and the actions' negative log-probabilities."""
+        decision = self._decide(obs, state, mask, action_masks, sample=not deterministic)
+        distribution = self._agent.network.distribution
+        neglogp = -distribution.log_probability(numpy_ops, decision.head, decision.actions)
+        return distribution.to_space(decision.actions), self._combined(decision.values), decision.state, neglogp
+
+    def proba_step(self, obs: Any, state: Any = None, mask: Any = None, *, action_masks: Any = None) -> Any:
+        """Probabilities; a list of them for MultiDiscrete; `[mean, std]` for a Box."""
+        return self._agent.network.distribution.probabilities(self._decide(obs, state, mask, action_masks).head)
+
+    def value(self, obs: Any, state: Any = None, mask: Any = None) -> np.ndarray:
+        """The expected return in the reward's own units; with several reward streams, their weighted sum."""
+        return self._combined(self._decide(obs, state, mask).values)
+
+    @property
+    def _agent(self) -> Agent:
+        if self._built is None:  # a policy that was made without a model
+            self._rng = np.random.default_rng(np.random.randint(2**31))
+            self._build(separate_critic=bool(self._separate_critic)).initialize(self._rng)
+        assert self._built is not None
+        return self._built
+
+    def _build(self, **model_options: Any) -> Agent:
+        if self._architecture is None:
+            raise NotImplementedError(f"{type(self).__name__} describes no network: {POLICY_ADVICE}")
+        self._built = Agent(Network(replace(self._architecture, **model_options)))
+        return self._built
+
+    def _describe(self, cnn_extractor: Any, separate_critic: bool | None, extra: dict[str, Any], **rest: Any) -> None:
+        extractor = None if cnn_extractor is nature_cnn else cnn_extractor
+        self._architecture = describe(
+            self.ob_space, self.ac_space, cnn_extractor=extractor, encoder_options=extra, **rest
+        )
+        accepted = _options_of_encoders(self._architecture.encoders)
+        for name in extra:
+            if accepted is not None and name not in accepted:
+                base = LstmPolicy if self.recurrent else FeedForwardPolicy
+                known = list(inspect.signature(base).parameters)[6:-1]
+                raise _checks.unknown(f"option of {type(self).__name__}", name, [*known, *accepted])
+        if separate_critic is not None:
+            self._separate_critic = _checks.flag("separate_critic", separate_critic)
+
+    def _decide(self, obs: Any, state: Any, mask: Any, action_masks: Any = None, sample: bool = False) -> Decision:
+        agent = self._agent
+        network = agent.network
+        observations, _ = as_rows(network.leaves, obs)
+        rows = len(next(iter(observations.values())))
+        legal = legal_rows(network.distribution, action_masks, rows)
+        state, mask = self._memory(state, mask, rows)
+        noise = network.distribution.noise(self._rng, (rows,)) if sample else None
+        return agent.decide(agent.inputs(observations, mask, state, legal), noise)
+
+    def _memory(self, state: Any, mask: Any, rows: int) -> tuple[Any, Any]:
+        """A user's `state` and `mask`, checked, with one row for each observation."""
+        if not self.recurrent:
+            return state, mask
+        return _checked_state(state, (rows, self._agent.network.state_size)), _checked_starts(mask, rows)
+
+    def _combined(self, values: np.ndarray) -> np.ndarray:
+        return values @ np.array(self._agent.network.architecture.value_weights, np.float32)
+
+
+def _options_of_encoders(chosen: Sequence[Any]) -> Sequence[str] | None:
+    """The extra policy arguments that the encoders take; None if they take any."""
+    for encoder in chosen:
+        if callable(encoder) and not hasattr(encoder, "stateless_call"):
+            parameters = list(inspect.signature(encoder).parameters.values())[1:]
+            return None if any(p.kind is p.VAR_KEYWORD for p in parameters) else [p.name for p in parameters]
+    return _CONV_OPTIONS if {"nature", "small"} & set(chosen) and "impala" not in chosen else ()
+
+
+def _checked_state(state: Any, shape: tuple[int, int]) -> np.ndarray:
+    if state is None:
+        return np.zeros(shape, np.float32)
+    state = np.asarray(state, np.float32)
+    if state.shape != shape and (1, *state.shape) != shape:
+        raise ValueError(
+            f"state has shape {state.shape}; expected {shape}, one row for each observation. "
+            "Pass the state that the previous call returned, or None at first"
+        )
+    return state.reshape(shape)
+
+
+def _checked_starts(mask: Any, rows: int) -> np.ndarray:
+    starts = np.asarray(False if mask is None else mask, bool)
+    if starts.ndim and starts.size != rows:
+        raise ValueError(f"mask has shape {starts.shape}; expected ({rows},), True where an episode opens")
+    return starts.reshape(rows) if starts.ndim else np.full(rows, starts)
+
+
+class RecurrentActorCriticPolicy(ActorCriticPolicy):
+    """The base of policies with memory."""
+
+    recurrent = True
+
+    def __init__(
+        self,
+        sess: Any,
+        ob_space: Any,
+        ac_space: Any,
+        n_env: int,
+        n_steps: int,
+        n_batch: int | None,
+        state_shape: tuple[int, ...] = (),
+        reuse: bool = False,
+        scale: bool = False,
+    ) -> None:
+        super().__init__(sess, ob_space, ac_space, n_env, n_steps, n_batch, reuse)
+
+
+class LstmPolicy(RecurrentActorCriticPolicy):
+    """An encoder, an LSTM, and the two heads.
+
+    Args:
+        n_lstm: The LSTM's width.
+        layers: Widths of the dense layers that vectors pass before the LSTM; [64, 64] by default.
+        net_arch: In place of `layers`, and after any CNN: widths, one "lstm", then `dict(pi=[…], vf=[…])`.
+        act_fun: A name such as "relu" or "swish", or a TensorFlow function.
+        cnn_extractor: "nature", "small", "impala", or a function written with `common.tf_layers`.
+        layer_norm: Normalise inside the LSTM.
+        feature_extraction: "cnn", "mlp", or "auto", which gives a CNN to images that are large enough for it.
+        separate_critic: Give the value function an encoder and an LSTM of its own. The algorithm chooses if None.
+        previous_action: Feed the last action to the LSTM.
+        features_extractor: A Keras layer for the whole observation, or a mapping from its parts' names to a Keras
+            layer, an image encoder's name, or "flat".
+        kwargs: For the `cnn_extractor`.
+    """
+
+    def __init__(
+        self,
+        sess: Any,
+        ob_space: Any,
+        ac_space: Any,
+        n_env: int,
+        n_steps: int,
+        n_batch: int | None,
+        n_lstm: int = 256,
+        reuse: bool = False,
+        layers: Sequence[int] | None = None,
+        net_arch: Sequence[Any] | None = None,
+        act_fun: Any = "tanh",
+        cnn_extractor: Any = nature_cnn,
+        layer_norm: bool = False,
+        feature_extraction: str = "auto",
+        *,
+        separate_critic: bool | None = None,
+        previous_action: bool = False,
+        features_extractor: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(sess, ob_space, ac_space, n_env, n_steps, n_batch, reuse=reuse)
+        self._describe(
+            cnn_extractor,
+            separate_critic,
+            kwargs,
+            n_lstm=_checks.count("n_lstm", n_lstm),
+            layers=layers,
+            net_arch=net_arch,
+            act_fun=act_fun,
+            layer_norm=layer_norm,
+            feature_extraction=feature_extraction,
+            previous_action=previous_action,
+            features_extractor=features_extractor,
+        )
+
+
+class FeedForwardPolicy(ActorCriticPolicy):
+    """A policy without memory. The arguments are `LstmPolicy`'s; `layers` gives each head a tower of its own."""
+
+    def __init__(
+        self,
+        sess: Any,
+        ob_space: Any,
+        ac_space: Any,
+        n_env: int,
+        n_steps: int,
+        n_batch: int | None,
+        reuse: bool = False,
+        layers: Sequence[int] | None = None,
+        net_arch: Sequence[Any] | None = None,
+        act_fun: Any = "tanh",
+        cnn_extractor: Any = nature_cnn,
+        feature_extraction: str = "auto",
+        *,
+        separate_critic: bool | None = None,
+        features_extractor: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(sess, ob_space, ac_space, n_env, n_steps, n_batch, reuse)
+        self._describe(
+            cnn_extractor,
+            separate_critic,
+            kwargs,
+            n_lstm=None,
+            layers=layers,
+            net_arch=net_arch,
+            act_fun=act_fun,
+            feature_extraction=feature_extraction,
+            features_extractor=features_extractor,
+        )
+
+
+class MlpPolicy(FeedForwardPolicy):
+    """Two towers of two layers of 64."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{"feature_extraction": "mlp", **kwargs})
+
+
+class CnnPolicy(FeedForwardPolicy):
+    """A CNN that both heads share."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{"feature_extraction": "cnn", **kwargs})
+
+
+class MlpLstmPolicy(LstmPolicy):
+    """Two layers of 64, then an LSTM."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{"feature_extraction": "mlp", **kwargs})
+
+
+class MlpLnLstmPolicy(LstmPolicy):
+    """Two layers of 64, then an LSTM with layer norm."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{"feature_extraction": "mlp", "layer_norm": True, **kwargs})
+
+
+class CnnLstmPolicy(LstmPolicy):
+    """A CNN, then an LSTM."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{"feature_extraction": "cnn", **kwargs})
+
+
+class CnnLnLstmPolicy(LstmPolicy):
+    """A CNN, then an LSTM with layer norm."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{"feature_extraction": "cnn", "layer_norm": True, **kwargs})
+
+
+_registry: dict[str, type[ActorCriticPolicy]] = {
+    policy.__name__: policy
+    for policy in (
+        *(MlpPolicy, MlpLstmPolicy, MlpLnLstmPolicy, CnnPolicy, CnnLstmPolicy, CnnLnLstmPolicy),
+        *(LstmPolicy, FeedForwardPolicy),
+    )
+}
+
+
+def get_policy_from_name(base_policy_type: type, name: str) -> type[ActorCriticPolicy]:
+    known = {key: policy for key, policy in _registry.items() if issubclass(policy, base_policy_type)}
+    if name not in known:
+        raise _checks.unknown("policy", name, known)
+    return known[name]
+
+
+def register_policy(name: str, policy: type[ActorCriticPolicy]) -> None:
+    """Let `name` stand for `policy` in constructors and in saved models, which then load with no pickle."""
+    if not (isinstance(policy, type) and issubclass(policy, ActorCriticPolicy)):
+        raise ValueError(f"got {policy!r} to register; expected a subclass of LstmPolicy or FeedForwardPolicy")
+    if _registry.setdefault(name, policy) is not policy:
+        raise ValueError(f"the name {name!r} already stands for {_registry[name].__name__}; choose another")

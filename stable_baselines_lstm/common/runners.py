@@ -1,0 +1,94 @@
+"""Upstream's face of the collector."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._unsupported import ALGORITHMS
+from ..network.distributions import distribution_for
+from ..network.leaves import unflatten
+from ..parallel.errors import NonFiniteError
+from ..rollout.collector import Collector, Plan
+from ..rollout.environments import as_batch
+from ..rollout.players import StepPlayer
+from ..rollout.segment import Segment
+from ..rollout.streams import Streams
+from ._step_locals import generator_locals
+
+__all__ = ["traj_segment_generator"]
+
+
+def traj_segment_generator(
+    policy: Any, env: Any, horizon: int, reward_giver: Any = None, gail: bool = False, callback: Any = None
+) -> Iterator[dict[str, Any]]:
+    """Rollouts of `horizon` steps, without end, through `policy.step(obs, state, mask)`.
+
+    Each is a dict of new arrays, [horizon, ...] for one environment and [horizon, n, ...] for several. Beside
+    upstream's keys it has `states` (the memory before each step; None without memory), `masks` (the same as
+    `episode_starts`), `valid`, `truncated`, and `final_vpred` (the value of the last observation where `truncated`).
+    """
+    if gail or reward_giver is not None:
+        raise NotImplementedError(f"GAIL is not part of stable_baselines_lstm: {ALGORITHMS['GAIL']}")
+    batch = as_batch(env)
+    state = policy.initial_state
+    if state is not None and len(state) != batch.size:
+        state = np.repeat(state[:1], batch.size, axis=0)
+    player = StepPlayer(policy, state, batch.observation_space, distribution_for(batch.action_space))
+    plan = Plan(_checks.count("horizon", horizon), sequence_length=1, streams=Streams(None, gamma=1.0))
+    return _segments(Collector(env, batch, player, plan), policy, callback)
+
+
+def _segments(collector: Collector, policy: Any, callback: Any) -> Iterator[dict[str, Any]]:
+    going_on = True
+
+    def on_step(*step: Any) -> bool:
+        nonlocal going_on
+        if callback is not None:
+            callback.update_locals({"policy": policy, **generator_locals(collector, *step)})
+            going_on = callback.on_step() is not False
+        return going_on
+
+    while going_on:
+        if callback is not None:
+            callback.on_rollout_start()
+        segment = collector.collect(on_step)
+        if collector.fault is not None:
+            source, value, step, environment = collector.fault
+            raise NonFiniteError(f"{source} is {value} {collector.describe_step(step or 0, environment or 0)}")
+        if callback is not None and going_on:
+            callback.on_rollout_end()
+        yield {**_as_upstream_segment(collector, segment), "continue_training": going_on}
+
+
+def _as_upstream_segment(collector: Collector, segment: Segment) -> dict[str, Any]:
+    batch, steps = collector.batch, collector.plan.horizon
+
+    def squeezed(array: Any) -> Any:
+        return array[:, 0] if batch.size == 1 and array is not None else array
+
+    actions = collector.distribution.to_space(segment.actions.reshape(steps * batch.size, -1))
+    per_step = {
+        "actions": actions.reshape(steps, batch.size, *actions.shape[1:]),
+        "rewards": segment.rewards[..., 0],
+        "true_rewards": segment.rewards[..., 0].copy(),
+        "vpred": segment.values[:-1, :, 0],
+        "dones": segment.terminated | segment.truncated,
+        "episode_starts": segment.starts[:-1],
+        "masks": segment.starts[:-1],
+        "states": segment.states,
+        "valid": segment.valid,
+        "truncated": segment.truncated,
+        "final_vpred": segment.final_values[..., 0],
+    }
+    returns = [episode.reward for episode in segment.episodes]
+    return {
+        **{key: squeezed(array) for key, array in per_step.items()},
+        "observations": unflatten(batch.observation_space, {k: squeezed(v) for k, v in segment.observations.items()}),
+        "nextvpred": squeezed(segment.values[-1:, :, 0] * ~segment.starts[-1:])[0],
+        "ep_rets": returns,
+        "ep_true_rets": list(returns),
+        "ep_lens": [episode.length for episode in segment.episodes],
+        "total_timestep": collector.steps_taken * batch.size,
+    }

@@ -1,0 +1,205 @@
+"""The TRPO update (Schulman et al. 2015): a natural-gradient step within a KL bound, then a fit of the critic."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..network import tensorflow_ops as ops
+from ..network.agent import Agent
+from ..network.definition import Network
+from ..network.parameters import Role, aligned
+from ..network.tensorflow_runtime import Tensor, tf
+from ..parallel.adam import Adam
+from ..parallel.group import Group
+from ..rollout.sequences import Sequences
+from . import losses
+from .minibatch import gradient_of, masked_sum, packed, run, select, trained
+from .settings import TrustRegionSettings
+from .summation import Summation, advantage_sums, mean_and_deviation, shuffled, width_for, width_for_all
+
+KL_TOLERANCE = 1.5
+_FISHER_STRIDE = 5
+_BACKTRACKS = 10
+_VALUE_BATCH_STEPS = 128
+
+
+class Outcome(NamedTuple):
+    surrogate: float
+    entropy: float
+    kl: float
+    step_fraction: float = 0.0  # of the full natural-gradient step
+    skipped: str | None = None  # why the policy was left as it was
+    value_loss: float = math.nan
+
+
+def gain_sums(network: Network, flat: Tensor, data: Sequences, rows: Tensor, numbers: Tensor) -> Tensor:
+    """Masked sums of the gradient of surrogate + c·entropy, then of the surrogate, the entropy and the KL."""
+    advantage_mean, advantage_deviation, entropy_coefficient = tf.unstack(numbers)
+    distribution, batch = network.distribution, select(data, rows)
+    weights, sources = trained(network, flat, Role.POLICY)
+    old_log_probability = distribution.log_probability(ops, batch.heads, batch.actions)
+    with tf.GradientTape() as tape:
+        tape.watch(sources)
+        head = run(network, weights, batch, Role.POLICY).head
+        ratio = tf.exp(losses.bounded(distribution.log_probability(ops, head, batch.actions) - old_log_probability))
+        surrogate = masked_sum(batch.valid, ratio * (batch.advantages - advantage_mean) / advantage_deviation)
+        entropy = masked_sum(batch.valid, distribution.entropy(ops, head))
+        gain = surrogate + entropy_coefficient * entropy
+    kl = masked_sum(batch.valid, distribution.kl(ops, batch.heads, head))
+    return packed(gradient_of(tape, gain, sources), batch.valid, [surrogate, entropy, kl])
+
+
+def fisher_sums(network: Network, flat: Tensor, data: Sequences, rows: Tensor, vector: Tensor) -> Tensor:
+    """The masked sum of Jᵀ·M·J·v, where J is the head's Jacobian and M the distribution's own Fisher matrix."""
+    batch = select(data, rows)
+    weights, sources = trained(network, flat, Role.POLICY)
+    parts = tf.split(vector, [source.shape.num_elements() for source in sources])
+    tangents = [tf.reshape(part, source.shape) for part, source in zip(parts, sources, strict=True)]
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(sources)
+        head = run(network, weights, batch, Role.POLICY).head
+    # The backward pass is linear in its cotangent, so its derivative by that cotangent is J·v.
+    cotangent = tf.zeros_like(head)
+    with tf.GradientTape() as outer:
+        outer.watch(cotangent)
+        pulled = gradient_of(tape, head, sources, cotangent)
+    along = outer.gradient(pulled, cotangent, tangents)
+    weighted = tf.where(batch.valid[:, None], network.distribution.metric(ops, head, along), 0.0)
+    return packed(gradient_of(tape, head, sources, weighted), batch.valid)
+
+
+def value_sums(network: Network, flat: Tensor, data: Sequences, rows: Tensor) -> Tensor:
+    """Masked sums of the value error and of its gradient, by those parameters alone that the policy does not use."""
+    batch = select(data, rows)
+    weights, sources = trained(network, flat, Role.VALUE)
+    with tf.GradientTape() as tape:
+        tape.watch(sources)
+        error = masked_sum(
+            batch.valid, losses.value_error(run(network, weights, batch, Role.VALUE).values, batch.returns)
+        )
+    return packed(gradient_of(tape, error, sources), batch.valid, [error])
+
+
+def kl_sums(network: Network, flat: Tensor, data: Sequences, rows: Tensor, earlier: Tensor) -> Tensor:
+    """The masked sum of KL(earlier ‖ present)."""
+    batch = select(data, rows)
+    heads = [run(network, network.layout.unpack(ops, one), batch, Role.POLICY).head for one in (earlier, flat)]
+    return packed([], batch.valid, [masked_sum(batch.valid, network.distribution.kl(ops, *heads))])
+
+
+def kl_from(earlier: np.ndarray, agent: Agent, data: Sequences, group: Group) -> float:
+    """The mean KL from the policy with the `earlier` parameters to the agent's."""
+    rows = np.arange(data.valid.shape[1])
+    kl, count = Summation(kl_sums, agent, data, width_for_all(agent, data, len(rows)), group, earlier)(rows).tolist()
+    return kl / count if count else math.nan
+
+
+def update(
+    agent: Agent,
+    adam: Adam,
+    data: Sequences,
+    settings: TrustRegionSettings,
+    group: Group,
+    rng: np.random.Generator,
+    size: int,
+) -> Outcome:
+    """Update on the sequences of `size` environments."""
+    outcome = _step_policy(agent, data, settings, group, rng, size)
+    return outcome._replace(value_loss=_fit_values(agent, adam, data, settings, group, rng, size))
+
+
+def conjugate_gradient(product: Callable[[np.ndarray], np.ndarray], target: np.ndarray, iterations: int) -> np.ndarray:
+    """Approach the x with `product(x) = target`, stopping where the curvature is not positive."""
+    solution, residual, direction = np.zeros_like(target), target.copy(), target.copy()
+    squared = float(residual @ residual)
+    for _ in range(iterations):
+        image = product(direction)
+        curvature = float(direction @ image)
+        if not 0 < curvature < math.inf:
+            break
+        solution += squared / curvature * direction
+        residual -= squared / curvature * image
+        previous, squared = squared, float(residual @ residual)
+        if squared < 1e-10:
+            break
+        direction = residual + squared / previous * direction
+    return solution
+
+
+def _step_policy(
+    agent: Agent, data: Sequences, settings: TrustRegionSettings, group: Group, rng: np.random.Generator, size: int
+) -> Outcome:
+    parameters = agent.flat[agent.network.layout.policy]
+    end, everything = len(parameters), np.arange(data.valid.shape[1])
+    standard = mean_and_deviation(group.sum(advantage_sums(data).sum(0)))
+    numbers = np.array([*standard, settings.entropy_coefficient], np.float32)
+    gains = Summation(gain_sums, agent, data, width_for_all(agent, data, len(everything)), group, numbers)
+    sums = gains(everything)
+    count = float(sums[-1])
+    if count == 0:
+        return Outcome(math.nan, math.nan, math.nan, skipped="no step counts")
+    gains.squared_norm(sums, end, everything, size)
+    gradient, before = sums[:end] / count, Outcome(*(sums[end:-1] / count).tolist())
+    if np.abs(gradient).max() <= 1e-8:
+        return before._replace(skipped="the gradient is zero")
+    product = _damped_fisher(agent, data, settings.cg_damping, group, rng, size)
+    direction = conjugate_gradient(product, gradient, settings.cg_iterations)
+    curvature = float(direction @ product(direction))
+    if not 0 < curvature < math.inf:
+        return before._replace(skipped=f"the curvature is {curvature:g}")
+    opening, step = parameters.copy(), direction * math.sqrt(2 * settings.max_kl / curvature)
+    for fraction in (0.5**halvings for halvings in range(_BACKTRACKS)):
+        parameters[:] = opening + fraction * step
+        after = Outcome(*(gains(everything)[end:-1] / count).tolist())._replace(step_fraction=fraction)
+        gain = after.surrogate - before.surrogate + settings.entropy_coefficient * (after.entropy - before.entropy)
+        if 0 <= gain < math.inf and after.kl <= KL_TOLERANCE * settings.max_kl:
+            return after
+    parameters[:] = opening
+    return before._replace(skipped="the line search found no better policy within the KL bound")
+
+
+def _damped_fisher(
+    agent: Agent, data: Sequences, damping: float, group: Group, rng: np.random.Generator, size: int
+) -> Callable[[np.ndarray], np.ndarray]:
+    """The product on a fifth of the sequences; without memory, on every fifth step of each environment."""
+    count = data.valid.shape[1]
+    if agent.network.recurrent or not data.valid.all():
+        # Steps that count may recur with any period, which a fixed stride could miss entirely.
+        order = rng.permutation(count)
+        rows = order[np.argsort(~data.valid.any(0)[order], kind="stable")][: -(-count // _FISHER_STRIDE)]
+    else:
+        rows = np.arange(count).reshape(-1, size)[::_FISHER_STRIDE].ravel()
+    vector = aligned((agent.network.layout.policy.stop,))
+    fisher = Summation(fisher_sums, agent, data, width_for_all(agent, data, len(rows)), group, vector)
+
+    def product(direction: np.ndarray) -> np.ndarray:
+        vector[:] = direction
+        sums = fisher(rows)
+        return sums[:-1] / sums[-1] + damping * direction
+
+    return product
+
+
+def _fit_values(
+    agent: Agent,
+    adam: Adam,
+    data: Sequences,
+    settings: TrustRegionSettings,
+    group: Group,
+    rng: np.random.Generator,
+    size: int,
+) -> float:
+    """Returns the last epoch's mean error."""
+    parameters, width = agent.flat[agent.network.layout.value], width_for(_VALUE_BATCH_STEPS, data)
+    errors, totals = Summation(value_sums, agent, data, width, group), np.zeros(2)
+    for _ in range(settings.value_epochs):
+        totals = np.zeros(2)
+        for rows in shuffled(data, width, rng):
+            sums = errors(rows)
+            if sums[-1]:
+                errors.squared_norm(sums, len(parameters), rows, size)
+                adam.step(parameters, sums, settings.value_stepsize, scale=1 / float(sums[-1]))
+                totals += sums[-2:]
+    return float(totals[0] / totals[1]) if totals[1] else math.nan

@@ -1,0 +1,79 @@
+"""All of a network's numbers as one float32 vector, which Adam, MPI, TensorFlow and the actor share."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+Initializer = Callable[[np.random.Generator, tuple[int, ...]], Any]
+_ALIGNMENT = 64  # bytes; TensorFlow shares only memory that is aligned so
+
+
+def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
+    """Zeros that TensorFlow can read in place."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def is_aligned(array: np.ndarray) -> bool:
+    return array.flags.c_contiguous and array.flags.writeable and array.ctypes.data % _ALIGNMENT == 0
+
+
+def constant(value: Any) -> Initializer:
+    return lambda _rng, _shape: value
+
+
+def orthogonal(gain: float) -> Initializer:
+    """Saxe et al. 2014, over all axes but the last."""
+
+    def draw(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        rows, columns = math.prod(shape[:-1]), shape[-1]
+        q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
+        q *= np.sign(np.diag(r))
+        return gain * (q if rows >= columns else q.T).reshape(shape)
+
+    return draw
+
+
+class Role(IntEnum):
+    """Also the order in the flat vector, so that each role is one slice."""
+
+    POLICY = 0  # anything that the action distribution depends on
+    VALUE = 1
+    STATISTIC = 2
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    shape: tuple[int, ...]
+    role: Role
+    initializer: Initializer = field(compare=False, repr=False)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Layout:
+    """Where each named array lies in the flat vector."""
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self.entries = tuple(entries)  # in upstream's order
+        self.stored = tuple(sorted(self.entries, key=lambda entry: entry.role))
+        policy, value, statistics = (sum(e.size for e in self.entries if e.role is role) for role in Role)
+        self.size = policy + value + statistics
+        self.policy, self.value = slice(0, policy), slice(policy, policy + value)
+        self.trainable = slice(0, policy + value)
+
+    def unpack(self, ops: Any, flat: Any) -> dict[str, Any]:
+        parts = ops.split(flat, [entry.size for entry in self.stored])
+        return {entry.name: ops.reshape(part, entry.shape) for entry, part in zip(self.stored, parts, strict=True)}
+
+    def names(self, *roles: Role) -> list[str]:
+        return [entry.name for entry in self.stored if entry.role in roles]

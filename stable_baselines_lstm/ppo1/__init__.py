@@ -1,0 +1,3 @@
+from .pposgd_simple import PPO1
+
+__all__ = ["PPO1"]

@@ -1,0 +1,3 @@
+from .ppo2 import PPO2
+
+__all__ = ["PPO2"]

@@ -1,0 +1,32 @@
+"""Random streams that depend only on a seed and a place, so that a checkpoint need not hold them."""
+
+import random
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+
+class Purpose(IntEnum):
+    WEIGHTS = 0
+    ENVIRONMENTS = 1
+    ACTIONS = 2
+    MINIBATCHES = 3
+    PREDICTIONS = 4
+    PRETRAINING = 5
+
+
+def stream(seed: int, purpose: Purpose, rank: int = 0, iteration: int = 0) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, rank, iteration)))
+
+
+def global_state() -> dict[str, Any]:
+    """Of Python's and NumPy's global generators, which many environments and callbacks draw from."""
+    version, words, spare = random.getstate()
+    return {"python": (version, np.array(words, np.uint32), spare), "numpy": np.random.get_state(legacy=False)}
+
+
+def load_global_state(state: dict[str, Any]) -> None:
+    version, words, spare = state["python"]
+    random.setstate((version, tuple(words.tolist()), spare))
+    np.random.set_state(state["numpy"])

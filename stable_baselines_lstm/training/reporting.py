@@ -1,0 +1,147 @@
+"""How far training has come, and its log, TensorBoard events and progress bar."""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import logger
+from .._logs.formats import is_console
+from .._logs.tensorboard import EventWriter, run_folder
+from ..parallel.group import Group
+from ..rollout.segment import Episode
+from ..rollout.streams import Streams
+from .actors import Prepared
+
+# TensorBoard shows these under upstream's tags as well.
+_UPSTREAM_TAGS = {
+    "loss/policy_gradient_loss": ("loss_pol_surr", "policy_loss", "optimgain"),
+    "loss/value_function_loss": ("loss_vf_loss", "value_loss"),
+    "loss/entropy_loss": ("loss_pol_entpen", "policy_entropy", "entropy"),
+    "loss/approximate_kullback-leibler": ("loss_kl", "approxkl", "meankl"),
+    "loss/clip_factor": ("clipfrac",),
+    "input_info/learning_rate": ("stepsize",),
+}
+
+
+class Progress:
+    """One call of `learn`, over all ranks."""
+
+    def __init__(self, total: float, window: int) -> None:
+        self.total = total
+        self.steps = self.iterations = self.episodes = self.latest_steps = 0
+        self.latest_episodes: Sequence[Episode] = ()
+        self.returns: deque[float] = deque(maxlen=window)
+        self.lengths: deque[int] = deque(maxlen=window)
+        self.latest_seconds = 0.0
+        self._began = self._ticked = time.monotonic()
+
+    @property
+    def remaining(self) -> float:
+        return max(1 - self.steps / self.total, 0.0)
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def advance(self, steps: int, episodes: Sequence[Episode]) -> None:
+        now = time.monotonic()
+        self.latest_steps, self.latest_episodes, self.latest_seconds = steps, episodes, now - self._ticked
+        self._ticked = now
+        self.steps += steps
+        self.iterations += 1
+        self.episodes += len(episodes)
+        self.returns.extend(episode.reward for episode in episodes)
+        self.lengths.extend(episode.length for episode in episodes)
+
+    def episode_row(self, num_timesteps: int) -> dict[str, float]:
+        """The keys that PPO1 and TRPO share."""
+        means = {"EpLenMean": mean(self.lengths), "EpRewMean": mean(self.returns)} if self.returns else {}
+        return {
+            **means,
+            "EpThisIter": len(self.latest_episodes),
+            "EpisodesSoFar": self.episodes,
+            "TimestepsSoFar": num_timesteps,
+            "TimeElapsed": self.seconds,
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        counters = {name: getattr(self, name) for name in ("steps", "iterations", "episodes", "seconds")}
+        return {**counters, "returns": list(self.returns), "lengths": list(self.lengths)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.steps, self.iterations, self.episodes = state["steps"], state["iterations"], state["episodes"]
+        self._began = time.monotonic() - state["seconds"]
+        self.returns.extend(state["returns"])
+        self.lengths.extend(state["lengths"])
+
+
+def mean(values: Sequence[float]) -> float:
+    return sum(values) / len(values) if values else float("nan")
+
+
+def critic_row(prepared: Prepared, streams: Streams, group: Group) -> tuple[float, dict[str, float]]:
+    """Collective. The variance of the combined return that the critic explained, and each named stream's figures."""
+    segment = prepared.segment
+    returns, values = prepared.returns[segment.valid], segment.values[:-1][segment.valid]
+    returns, values = (np.column_stack([array, array @ streams.weights]) for array in (returns, values))
+    rewards, errors = np.pad(segment.rewards[segment.valid], [(0, 0), (0, 1)]), returns - values
+    columns = (np.ones_like(returns), rewards, values, returns, returns**2, errors, errors**2)
+    sums = group.sum(np.array([column.sum(0) for column in columns]))
+    with np.errstate(all="ignore"):
+        _, reward, value, target, target_square, error, error_square = sums / sums[0]
+        variance = target_square - target**2
+        explained = np.where(variance > 0, 1 - (error_square - error**2) / variance, np.nan)
+    figures = {"reward": reward, "value": value, "explained_variance": explained}
+    names = enumerate(streams.by_name if streams.named else ())
+    row = {f"{name}/{key}": float(figure[index]) for index, name in names for key, figure in figures.items()}
+    return float(explained[-1]), row
+
+
+class Reporter:
+    """Rank 0 prints and writes events. The others write only to log files that were configured for them."""
+
+    def __init__(self, progress: Progress, verbose: int, is_first: bool) -> None:
+        self._progress, self._is_first, self._prints = progress, is_first, verbose >= 1 and is_first
+        self.writer: EventWriter | None = None
+        self._bar: Any = None
+
+    def open(self, tensorboard_log: Any, name: str, new_run: bool, progress_bar: bool) -> None:
+        if tensorboard_log is not None and self._is_first:
+            self.writer = EventWriter(run_folder(tensorboard_log, name, new_run))
+        if progress_bar and self._is_first:
+            from tqdm.auto import tqdm
+
+            total = int(self._progress.total) if self._progress.total < 1e15 else None
+            self._bar = tqdm(total=total, initial=self._progress.steps, unit=" steps", unit_scale=True, smoothing=0.05)
+
+    @property
+    def is_listened_to(self) -> bool:
+        """If not, figures that only the log needs are not worked out."""
+        has_files = any(not is_console(output) for output in logger._current().output_formats)
+        return self._prints or has_files or self.writer is not None
+
+    def record(self, row: dict[str, float], num_timesteps: int, to_log: bool) -> None:
+        if self.writer is not None:
+            aliases = {tag: row[key] for tag, keys in _UPSTREAM_TAGS.items() for key in keys if key in row}
+            if self._progress.latest_episodes:
+                aliases["episode_reward"] = mean([episode.reward for episode in self._progress.latest_episodes])
+            self.writer.add_scalars({**row, **aliases}, num_timesteps)
+        if to_log:
+            logger.logkvs(row)
+            if self._prints and self._bar is not None:
+                self._bar.clear()
+            logger.dumpkvs() if self._prints else logger.dump_to_files()
+
+    def tick(self) -> None:
+        if self._bar is not None:
+            if self._progress.returns:
+                self._bar.set_postfix_str(f"return {mean(self._progress.returns):.4g}", refresh=False)
+            self._bar.update(min(self._progress.steps, self._bar.total or self._progress.steps) - self._bar.n)
+
+    def close(self) -> None:
+        for output in (self.writer, self._bar):
+            if output is not None:
+                output.close()

@@ -1,0 +1,123 @@
+"""Settings as trees that a file can hold. Only a user's own classes and functions are pickled."""
+
+import os
+import pickle
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import cloudpickle
+import numpy as np
+
+from ..common import policies
+from ..common.schedules import PolynomialDecay
+from ..network.architecture import activation_name
+from ..rollout.streams import RewardStream
+
+_OBJECT = "$object"
+
+
+@dataclass(frozen=True)
+class Missing:
+    """A user's code that a file names and that was not run. It is kept, so that saving again loses nothing."""
+
+    name: str
+    pickled: bytes | None = None
+    key: str = ""  # in `custom_objects`
+
+    def __call__(self, *_args: Any) -> NoReturn:
+        raise ValueError(self.advice)
+
+    @property
+    def advice(self) -> str:
+        how = "policy=TheClass" if self.key == "policy" else f"custom_objects={{{self.key!r}: ...}}"
+        trust = ", or allow_pickle=True if you trust the file" if self.pickled else ""
+        return f"the saved {self.key} is code of your own ({self.name}), which load does not run; pass it {how}{trust}"
+
+
+def encode(value: Any, key: str = "") -> Any:
+    if key == "policy" and (name := _registered_name(value)) is not None:
+        return name if value.__module__ == policies.__name__ else {**_pickled(value), "registered": name}
+    if key == "act_fun" and not isinstance(value, Missing) and (name := activation_name(value)) is not None:
+        return name
+    if value is policies.nature_cnn:
+        return {_OBJECT: "nature_cnn"}
+    if type(value) is PolynomialDecay:
+        return {_OBJECT: "PolynomialDecay", **vars(value)}
+    if isinstance(value, RewardStream):
+        return encode(vars(value))
+    if isinstance(value, Missing):
+        return {_OBJECT: "code", "name": value.name, "pickle": value.pickled}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping) and all(isinstance(name, str) and name != _OBJECT for name in value):
+        return {name: encode(item, name) for name, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(encode, value))
+    is_numeric = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
+    return value if is_numeric or value is None or type(value) in (bool, int, float, str, bytes) else _pickled(value)
+
+
+def decode(node: Any, key: str, replacements: Mapping[str, Any], allow_pickle: bool) -> Any:
+    """Code that is neither among `replacements` nor allowed to run becomes `Missing`."""
+    if isinstance(node, list | tuple):
+        return type(node)(decode(item, key, replacements, allow_pickle) for item in node)
+    if not isinstance(node, dict):
+        return node
+    match node.get(_OBJECT):
+        case None:
+            return {name: decode(item, name, replacements, allow_pickle) for name, item in node.items()}
+        case "nature_cnn":
+            return policies.nature_cnn
+        case "PolynomialDecay":
+            return PolynomialDecay(node["initial"], node["final"], node["power"])
+    if key in replacements:
+        return replacements[key]
+    if node.get("registered") in policies._registry:
+        return policies._registry[node["registered"]]
+    missing = Missing(node["name"], node["pickle"], key)
+    if not allow_pickle or missing.pickled is None:
+        return missing
+    try:
+        return pickle.loads(missing.pickled)
+    except Exception as error:
+        raise ValueError(f"unpickling failed ({error!r}): {Missing(missing.name, None, key).advice}") from error
+
+
+def lacking(name: str) -> dict[str, Any]:
+    """The tree of code that is known only by its name."""
+    return {_OBJECT: "code", "name": name, "pickle": None}
+
+
+def missing_in(value: Any) -> Iterator[Missing]:
+    if isinstance(value, Missing):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from missing_in(item)
+
+
+def refuse_missing(value: Any) -> None:
+    for missing in missing_in(value):
+        missing()
+
+
+def scheduled(name: str, value: Any, remaining: float, check: Callable[[str, Any], float]) -> float:
+    """A number, or a schedule's value. Code that was not loaded stops only `learn`, which looks for it itself."""
+    if isinstance(value, Missing):
+        return 0.0
+    return check(name, value(remaining) if callable(value) else value)
+
+
+def _registered_name(policy: Any) -> str | None:
+    return next((name for name, known in policies._registry.items() if known is policy), None)
+
+
+def _pickled(value: Any) -> dict[str, Any]:
+    name = getattr(value, "__qualname__", type(value).__qualname__)
+    try:
+        return {**lacking(name), "pickle": cloudpickle.dumps(value)}
+    except Exception as error:  # the weights matter more
+        warnings.warn(f"{name} cannot be pickled ({error}), so load will ask for it", stacklevel=2)
+        return lacking(name)

@@ -1,0 +1,3 @@
+from .trpo_mpi import TRPO
+
+__all__ = ["TRPO"]
