@@ -54,3 +54,18 @@ class HiddenVelocities(gym.ObservationWrapper):
 
     def observation(self, observation):
         return observation * [1, 0, 1, 0]
+
+
+class Clock(gym.Env):
+    """Shows the time, pays 1 at every step, and never ends."""
+
+    observation_space = spaces.Box(0, np.inf, (1,))
+    action_space = spaces.Discrete(2)
+
+    def reset(self):
+        self.time = 0
+        return np.zeros(1, np.float32)
+
+    def step(self, action):
+        self.time += 1
+        return np.full(1, self.time, np.float32), 1.0, False, {}
