@@ -1,0 +1,96 @@
+"""Environments and models from settings."""
+
+import importlib
+import os
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial, reduce
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from ..common.cmd_util import make_vec_env
+from ..common.schedules import PolynomialDecay
+from ..common.vec_env import SubprocVecEnv, VecEnv, VecNormalize
+from ..rollout import gym_compat
+from ..training.model import OnPolicyModel
+from . import catalogue
+from .mistakes import Mistake, checking, suggestion
+from .settings import Settings
+
+
+def make_env(settings: Settings, monitor_dir: Path | None = None) -> VecEnv:
+    """This rank's environments for training. Their episodes go to files only if there is a `monitor_dir`."""
+    vectorize = SubprocVecEnv if settings.subprocesses else None
+    env = make_raw_env(settings, n_envs=settings.envs, monitor_dir=monitor_dir, vec_env_cls=vectorize)
+    if not settings.normalize:
+        return env
+    default = catalogue.algorithm_parameters(settings.algorithm)["gamma"].default
+    return VecNormalize(env, gamma=settings.arguments.get("gamma", default))
+
+
+def make_raw_env(settings: Settings, **options: Any) -> VecEnv:
+    """Environments with no normalisation; one, unless the `options` of `make_vec_env` say otherwise."""
+    with checking(settings.env):
+        return make_vec_env(partial(_make_one, settings.env, settings.env_kwargs), seed=settings.seed, **options)
+
+
+def make_model(settings: Settings, env: VecEnv | None = None) -> OnPolicyModel:
+    """An untrained model, by default on `make_env(settings)`. It writes nothing."""
+    with checking():
+        arguments = {name: _scheduled(name, value) for name, value in settings.arguments.items()}
+        arguments |= {"policy": settings.policy, "policy_kwargs": settings.policy_kwargs, "seed": settings.seed}
+        arguments |= {"reward_streams": settings.reward_streams or None, **users_code(settings)}
+        return catalogue.ALGORITHMS[settings.algorithm](env=make_env(settings) if env is None else env, **arguments)
+
+
+def users_code(settings: Settings) -> dict[str, Any]:
+    """Those of the constructor's arguments that hold a `module:name`, with what it names in its place."""
+    given = {name: getattr(settings, name) for name in ("policy", "policy_kwargs", "reward_streams")}
+    return {name: imported for name, value in given.items() if (imported := _imported(value)) != value}
+
+
+def _make_one(name: str, arguments: Mapping[str, Any]) -> Any:
+    """Takes a name, not an object, so that a worker process can import the module for itself."""
+    module, _, env_id = name.rpartition(":")
+    if module:
+        _import(module)
+        if env_id not in gymnasium.registry and "-" not in env_id and "/" not in env_id:
+            return _named(name)(**arguments)
+    return gym_compat.make_env(env_id, **arguments)
+
+
+def _scheduled(name: str, value: Any) -> Any:
+    with checking(name):
+        return PolynomialDecay(**value) if isinstance(value, Mapping) else value
+
+
+def _imported(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _imported(item) for key, item in value.items()}
+    return _named(value) if isinstance(value, str) and ":" in value else value
+
+
+def _named(reference: str) -> Callable[..., Any]:
+    module_name, _, name = reference.rpartition(":")
+    module = _import(module_name)
+    found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
+    if not callable(found):
+        hint = suggestion(name, [*(other for other in dir(module) if other != name), *gymnasium.registry])
+        raise Mistake(f"{reference}: {module_name} has no class or function {name!r}{hint}")
+    return found
+
+
+def _import(name: str) -> Any:
+    """A console script, unlike `python -m`, does not look in the working directory."""
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    module = ".".join(Path(name.removesuffix(".py")).parts)
+    try:
+        if all(module.split(".")) and not Path(name).is_absolute():
+            return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise
+    raise Mistake(f"there is no module {name!r}; install it, or run the command in the folder that holds it")

@@ -1,0 +1,55 @@
+"""Which settings the algorithms and the policies take, read from their constructors."""
+
+import inspect
+from collections.abc import Callable
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
+
+from .. import _checks
+from ..common.policies import LstmPolicy
+from ..ppo1 import PPO1
+from ..ppo2 import PPO2
+from ..trpo_mpi import TRPO
+
+ALGORITHMS: dict[str, Any] = {"PPO1": PPO1, "PPO2": PPO2, "TRPO": TRPO}
+# What the algorithms call the same thing.
+SYNONYMS = (
+    ("timesteps_per_actorbatch", "timesteps_per_batch", "n_steps"),
+    ("optim_stepsize", "learning_rate", "lr"),
+    ("optim_epochs", "noptepochs", "n_epochs", "epochs"),
+    ("optim_batchsize", "batch_size"),
+    ("entcoeff", "ent_coef"),
+    ("clip_param", "cliprange", "clip_range"),
+    ("lam", "gae_lambda"),
+    ("steps", "total_timesteps", "num_timesteps", "n_timesteps", "timesteps"),
+    ("envs", "n_envs", "num_envs"),
+)
+# These have a meaning of their own here, or no form that a file can hold, or no effect.
+_LEFT_OUT = ("seed", "policy_kwargs", "full_tensorboard_log", "divcoeff", "sepcoeff", "reuse")
+
+
+def algorithm_named(name: Any) -> str:
+    if str(name).strip().upper() not in ALGORITHMS:
+        raise _checks.unknown("algorithm", name, ALGORITHMS)
+    return name.strip().upper()
+
+
+def algorithm_parameters(algorithm: str) -> dict[str, inspect.Parameter]:
+    kind = ALGORITHMS[algorithm]
+    return {name: one for name, one in _optional(kind).items() if name in kind._setting_names()}
+
+
+def policy_parameters() -> dict[str, inspect.Parameter]:
+    return _optional(LstmPolicy)
+
+
+def kinds(parameter: inspect.Parameter) -> set[Any]:
+    """The classes that an annotation allows, such as {int, NoneType}."""
+    annotation = parameter.annotation
+    members = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+    return {get_origin(member) or member for member in members}
+
+
+def _optional(constructor: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(constructor).parameters
+    return {name: one for name, one in parameters.items() if one.default is not one.empty and name not in _LEFT_OUT}

@@ -1,0 +1,24 @@
+"""Write an agent as ONNX, TFLite or a SavedModel.
+
+The file holds one step, (observation, state, episode start) -> (action, state), with the normalisation inside.
+"""
+
+import argparse
+from pathlib import Path
+
+from . import loading
+from .mistakes import checking
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    loading.add_arguments(parser)
+    parser.add_argument("path", type=Path, metavar="PATH", help="NAME.onnx, NAME.tflite, or a SavedModel's folder")
+    parser.add_argument("--format", help="onnx, tflite or saved_model (what the suffix says)")
+    parser.add_argument("--action-masks", action="store_true", help="give the step an input for action masks")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    model, source, _ = loading.load(arguments.source, arguments.vec_normalize, arguments.allow_pickle)
+    with checking():
+        path = model.export(arguments.path, arguments.format, action_masks=arguments.action_masks)
+    print(f"Exported {source} to {path}")

@@ -1,0 +1,87 @@
+"""Options, and among them settings: any --name VALUE that a command has not declared."""
+
+import argparse
+import inspect
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import _checks
+from . import catalogue
+from .mistakes import Mistake, suggestion
+from .settings import own_parameters
+from .values import literal, name_of
+
+
+def parse(parser: argparse.ArgumentParser, words: Sequence[str]) -> argparse.Namespace:
+    """If the parser has a default for `overrides`, that gets the settings, with a dotted name as a nested table."""
+    declared = parser._option_string_actions
+    overrides: dict[str, Any] = {}
+    waiting, rest = deque(words), []
+    while waiting:
+        word = waiting.popleft()
+        if not word.startswith("--") or word == "--":
+            rest.append(word)
+            continue
+        flag, has_value, value = word.partition("=")
+        option = "--" + name_of(flag[2:]).replace("_", "-")
+        if option in declared:
+            rest.append(option + has_value + value)
+        elif parser.get_default("overrides") is None or _is_misspelt_option(option, list(declared)):
+            parser.error(f"unknown option {flag}{suggestion(option, declared)}")
+        else:
+            _take_setting(flag, value if has_value else None, waiting, overrides)
+    arguments = parser.parse_intermixed_args(rest)
+    arguments.overrides = overrides
+    return arguments
+
+
+def count(least: int) -> Callable[[str], int]:
+    """An option's type: a whole number, also as 1e5 or 100k."""
+
+    def convert(text: str) -> int:
+        try:
+            return _checks.count("the value", literal(text), least)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+def _take_setting(flag: str, text: str | None, waiting: deque[str], overrides: dict[str, Any]) -> None:
+    first, *keys = flag[2:].split(".")
+    name, parameters = name_of(first), _parameters()
+    if name.startswith("no_") and text is None and bool in _kinds(parameters.get(name[3:])):
+        name, text = name[3:], "false"
+    kinds = _kinds(None if keys else parameters.get(name))
+    if text is None and bool in kinds:
+        text = waiting.popleft() if waiting and not isinstance(literal(waiting[0]), str) else "true"
+    elif text is None and waiting and not waiting[0].startswith("--"):
+        text = waiting.popleft()
+        while Sequence in kinds and waiting and (waiting[0].isdigit() or waiting[0] == "lstm"):
+            text += f" {waiting.popleft()}"
+    elif text is None and (keys or name in parameters):
+        raise Mistake(f"{flag} has no value; expected {flag} VALUE")
+    *tables, last = [name, *keys]
+    for key in tables:
+        overrides = overrides.setdefault(key, {})
+        if not isinstance(overrides, dict):
+            raise Mistake(f"{flag} is a part of {key}, which is also given whole; keep one of them")
+    # A setting that the catalogue knows is read by its type, later.
+    overrides[last] = text if text is None or (name in parameters and not keys) else literal(text)
+
+
+def _is_misspelt_option(option: str, declared: list[str]) -> bool:
+    settings = [f"--{name}".replace("_", "-") for name in _parameters()]
+    return bool(hint := suggestion(option, declared)) and hint == suggestion(option, [*declared, *settings])
+
+
+def _parameters() -> dict[str, inspect.Parameter]:
+    parameters = own_parameters() | catalogue.policy_parameters()
+    for algorithm in catalogue.ALGORITHMS:
+        parameters |= catalogue.algorithm_parameters(algorithm)
+    return parameters
+
+
+def _kinds(parameter: inspect.Parameter | None) -> set[Any]:
+    return set() if parameter is None else catalogue.kinds(parameter)

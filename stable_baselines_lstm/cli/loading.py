@@ -1,0 +1,61 @@
+"""The model that a command's RUN_OR_MODEL names."""
+
+import argparse
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium
+
+from ..common.vec_env import DummyVecEnv, VecNormalize
+from ..training import model_files
+from . import building, catalogue
+from .mistakes import Mistake, checking
+from .runs import Run
+from .settings import Settings
+
+
+class Loaded(NamedTuple):
+    model: Any
+    path: Path
+    settings: Settings | None  # of the run that the file lies in
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "source",
+        type=Path,
+        metavar="RUN_OR_MODEL",
+        help="a run's folder, for its best model; or a model's file, also one of Stable Baselines 2",
+    )
+    parser.add_argument(
+        "--vec-normalize", type=Path, metavar="FILE", help="the VecNormalize of a Stable Baselines 2 model"
+    )
+    parser.add_argument(
+        "--allow-pickle", action="store_true", help="run the pickled code in a model's file, if you trust it"
+    )
+
+
+def load(source: Path, vec_normalize: Path | None = None, allow_pickle: bool = False) -> Loaded:
+    with checking():
+        if not source.exists() and not source.suffix and not any(source.parent.glob(f"{source.name}.*")):
+            raise Mistake(f"there is no run or model {source}")
+        path = Run(source).model_file() if source.is_dir() else source
+        saved_by = model_files.read(path).algorithm
+        folder = path.absolute().parent
+        run = Run(folder.parent if folder.name == "checkpoints" else folder)
+        settings = run.settings() if run.exists else None
+        code = {} if settings is None else building.users_code(settings)
+        # Upstream's other on-policy algorithms, such as A2C, have the same policies.
+        algorithm = catalogue.ALGORITHMS.get(saved_by or "", catalogue.ALGORITHMS["PPO2"])
+        model = algorithm.load(path, allow_pickle=allow_pickle, **code)
+        if vec_normalize is not None:
+            normalizer = VecNormalize.load(vec_normalize, DummyVecEnv([lambda: _Spaces(model)]))
+            model._trained_through = normalizer.observation_transform()
+    return Loaded(model, path, settings)
+
+
+class _Spaces(gymnasium.Env[Any, Any]):
+    """All that a VecNormalize needs of an environment to read its file."""
+
+    def __init__(self, model: Any) -> None:
+        self.observation_space, self.action_space = model.observation_space, model.action_space

@@ -1,0 +1,71 @@
+"""Telling a mistake, which gets one line, from a bug, which keeps its traceback."""
+
+import difflib
+import sys
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import gymnasium
+
+from ..parallel.group import Group
+
+PROGRAM = "sb-lstm"
+_REFUSALS = (ValueError, TypeError, OSError, ImportError, gymnasium.error.Error)
+_LIBRARIES = {"stable_baselines_lstm", "gymnasium", "numpy", "pandas", "matplotlib", "PIL", "tomli", "tomli_w"}
+
+
+class Failure(Exception):
+    """The command could not finish, and one line says all there is to say."""
+
+    status = 1
+
+
+class Mistake(Failure):
+    """The command, or a file that it names, is wrong."""
+
+    status = 2
+
+
+@contextmanager
+def checking(subject: object = None) -> Iterator[None]:
+    """Here an error means that the library refuses what it was given, unless it comes out of the user's own code."""
+    try:
+        yield
+    except (Mistake, *_REFUSALS) as error:
+        if not isinstance(error, Mistake) and _involves_users_code(error):
+            raise
+        message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+        raise Mistake(message if subject is None or str(subject) in message else f"{subject}: {message}") from error
+
+
+@contextmanager
+def on_all_ranks(group: Group) -> Iterator[None]:
+    """Collective. If the block fails on any rank, it fails on all, and is reported once."""
+    own = None
+    try:
+        yield
+    except Exception as error:
+        own = error
+    reports = group.gather(own and (own if isinstance(own, Failure) else Failure("see the traceback")))
+    for rank, report in enumerate(reports):
+        if report is None:
+            continue
+        if own is not None and rank == group.rank:
+            raise own
+        raise type(report)(f"on rank {rank}: {report}")
+
+
+def suggestion(received: str, known: Iterable[str]) -> str:
+    """The end of a message about a name that is one of too many to list."""
+    nearest = difflib.get_close_matches(received, list(known), n=1)
+    return f" (did you mean {nearest[0]!r}?)" if nearest else ""
+
+
+def _involves_users_code(error: BaseException | None) -> bool:
+    while error is not None:
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+        if {module.partition(".")[0] for module in modules} - _LIBRARIES - sys.stdlib_module_names:
+            return True
+        error = error.__cause__ or error.__context__  # gymnasium.make raises a constructor's error anew
+    return False

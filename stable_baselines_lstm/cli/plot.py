@@ -1,0 +1,114 @@
+"""Draw learning curves, with a band across seeds.
+
+Runs that differ only in their seed share a line, their mean, in a band from the lowest to the highest.
+Each environment gets a panel.
+"""
+
+import argparse
+import math
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from .._extras import require
+from ..storage.atomic import atomic_write
+from . import curves
+from .curves import Curve
+from .mistakes import Mistake, checking
+
+_PANELS_IN_A_ROW = 3
+_LINE_STYLES = ("-", "--", ":", "-.")
+_MARKED_BELOW_POINTS = 3
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("runs", nargs="+", type=Path, metavar="RUNS", help="runs' folders, folders of runs, or of monitor files")
+    add("--out", type=Path, default=Path("curves.png"), metavar="FILE", help="a .png, .svg or .pdf (curves.png)")
+    add("--x", choices=("steps", "seconds"), default="steps", help="the horizontal axis (steps)")
+    add("--evaluations", action="store_true", help="draw the evaluations' returns, and not those of training")
+    add("--separate", action="store_true", help="give every run a line of its own")
+    add("--title", help="a title above the panels")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.evaluations and arguments.x != "steps":
+        raise Mistake("evaluations are recorded by step, not by time; leave out --x")
+    with checking():
+        figure = draw(_read(arguments), arguments)
+        kind = arguments.out.suffix[1:].lower()
+        if kind not in figure.canvas.get_supported_filetypes():
+            raise Mistake(f"--out is {arguments.out}; expected a name that ends in .png, .svg or .pdf")
+        with atomic_write(arguments.out) as file:
+            figure.savefig(file, format=kind, dpi=150)
+    print(f"Wrote {arguments.out}")
+
+
+def draw(found: Sequence[Curve], arguments: argparse.Namespace) -> Any:
+    panels: dict[str, list[Curve]] = {}
+    for curve in found:
+        panels.setdefault("" if curve.settings is None else curve.settings.env, []).append(curve)
+    if len(panels) == 2 and "" in panels:  # monitor files, to be compared with runs on one environment
+        panels = {max(panels): list(found)}
+    rows = math.ceil(len(panels) / _PANELS_IN_A_ROW)
+    columns = math.ceil(len(panels) / rows)
+    size = (7, 4.2) if len(panels) == 1 else (5 * columns, 3.8 * rows)
+    # Not pyplot, which would look for a display.
+    figure = require("matplotlib.figure", extra="plot").Figure(figsize=size, layout="constrained")
+    styles: dict[str, int] = {}  # so that an experiment has one colour in all panels
+    for index, (env, members) in enumerate(panels.items(), start=1):
+        axes = figure.add_subplot(rows, columns, index)
+        lines = [(str(one.folder), [one]) for one in members] if arguments.separate else curves.experiments(members)
+        for name, group in lines:
+            _draw_experiment(axes, name, group, styles.setdefault(name, len(styles)))
+        _label(axes, env, arguments)
+    if arguments.title:
+        figure.suptitle(arguments.title, parse_math=False)
+    return figure
+
+
+def _read(arguments: argparse.Namespace) -> list[Curve]:
+    require("pandas", extra="plot")
+    found = []
+    for folder in curves.find(arguments.runs):
+        with checking(folder):
+            found.append(curves.read(folder, arguments.x, arguments.evaluations))
+    lack = "no evaluation" if arguments.evaluations else "no finished episode"
+    if not any(len(curve.x) for curve in found):
+        raise Mistake(f"there is {lack} in {', '.join(map(str, arguments.runs))}; train for longer")
+    for curve in found:
+        if not len(curve.x):
+            warnings.warn(f"{curve.folder} has {lack}, and is left out", stacklevel=1)
+    return [curve for curve in found if len(curve.x)]
+
+
+def _draw_experiment(axes: Any, name: str, group: Sequence[Curve], number: int) -> None:
+    style = {"color": f"C{number % 10}", "linestyle": _LINE_STYLES[number // 10 % len(_LINE_STYLES)]}
+    x, y = group[0].x, group[0].y
+    if len(group) > 1:
+        x, values = curves.band(group)
+        y, name = values.mean(axis=0), f"{name} ({len(group)} runs)"
+        axes.fill_between(x, values.min(axis=0), values.max(axis=0), color=style["color"], alpha=0.2, linewidth=0)
+        # Where some runs have stopped, a mean of the rest would jump. They go on as thin lines.
+        for curve in group:
+            beyond = curve.x >= (x[-1] if len(x) else 0)
+            axes.plot(curve.x[beyond], curve.y[beyond], linewidth=0.6, **style)
+    axes.plot(x, y, label=name, linewidth=1.8, marker="o" if len(x) < _MARKED_BELOW_POINTS else None, **style)
+
+
+def _label(axes: Any, env: str, arguments: argparse.Namespace) -> None:
+    axes.set_title(env, parse_math=False)
+    axes.set(
+        xlabel=arguments.x.capitalize(), ylabel="Evaluation return" if arguments.evaluations else "Training return"
+    )
+    axes.set_xlim(left=0)
+    if arguments.x == "steps":
+        axes.xaxis.set_major_formatter(require("matplotlib.ticker", extra="plot").EngFormatter(sep=""))
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    # Given explicitly, or a folder whose name begins with _ would be left out.
+    named = [line for line in axes.lines if not line.get_label().startswith("_child")]
+    legend = axes.legend(named, [line.get_label() for line in named], fontsize="small", edgecolor="none")
+    for text in legend.get_texts():
+        text.set_parse_math(False)

@@ -1,0 +1,120 @@
+"""Playing a saved model: its score, and a video."""
+
+import math
+import shutil
+import tempfile
+import warnings
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from .. import logger
+from ..common.evaluation import _play_episodes
+from ..common.misc_util import set_global_seeds
+from ..common.vec_env import VecEnv, VecVideoRecorder
+from ..rollout.gym_compat import split_step
+from ..storage.atomic import atomic_write
+from .building import make_raw_env
+from .settings import Settings
+
+# A deterministic agent can walk into a wall for ever.
+_LENGTH_WITHOUT_A_TIME_LIMIT = 10_000
+
+
+@dataclass(frozen=True)
+class Score:
+    returns: list[float]
+    lengths: list[int]
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.returns))
+
+    @property
+    def std(self) -> float:
+        return float(np.std(self.returns))
+
+    def __str__(self) -> str:
+        return f"{_rounded(self.mean)} +/- {_rounded(self.std)}"
+
+    def as_json(self) -> dict[str, Any]:
+        finite = [value if math.isfinite(value) else None for value in (self.mean, self.std, *self.returns)]
+        summary = {"mean": finite[0], "std": finite[1], "mean_length": float(np.mean(self.lengths))}
+        return {**summary, "returns": finite[2:], "lengths": self.lengths}
+
+
+def make_evaluation_env(settings: Settings) -> VecEnv:
+    """One environment, with raw observations and rewards, whose episodes end."""
+    return make_raw_env(settings, wrapper_class=partial(_Ending, limit=settings.eval_max_length))
+
+
+def score(model: Any, env: VecEnv, settings: Settings, wipe_memory: bool = False) -> Score:
+    """The same settings give the same episodes, so that two scores differ only by what the agents did."""
+    return _play(model, env, settings, settings.eval_episodes, wipe_memory)
+
+
+def can_be_filmed(env: VecEnv) -> bool:
+    return "rgb_array" in (env.metadata.get("render_modes") or env.metadata.get("render.modes") or ())
+
+
+def film(model: Any, env: VecEnv, settings: Settings, path: Path) -> None:
+    """The first of the episodes that `score` plays."""
+    with atomic_write(path) as file, tempfile.TemporaryDirectory() as folder, logger.ScopedConfigure(folder, []):
+        # The picture after the last step is already of the next episode.
+        length = _play(model, env, settings, 1).lengths[0] - 1
+        recorder = VecVideoRecorder(env, folder, lambda _step: False, video_length=length)
+        _play(model, recorder, settings, 1)
+        recorder.close_video_recorder()
+        with next(Path(folder).glob("*.mp4")).open("rb") as video:
+            shutil.copyfileobj(video, file)
+
+
+def _play(model: Any, env: VecEnv, settings: Settings, episodes: int, wipe_memory: bool = False) -> Score:
+    model.set_random_seed(settings.seed)
+    set_global_seeds(settings.seed)
+    env.seed(settings.seed)
+    options = {"deterministic": settings.eval_deterministic, "wipe_memory": wipe_memory}
+    return Score(*_play_episodes(_OnRawObservations(model), env, episodes, **options))  # type: ignore[arg-type]
+
+
+def _rounded(value: float) -> str:
+    return f"{value:.2f}" if abs(value) >= 1 or value == 0 else f"{value:#.3g}"
+
+
+class _OnRawObservations:
+    """A model whose `predict` is its actor, which applies the normalisation that it was trained with."""
+
+    def __init__(self, model: Any) -> None:
+        self.initial_state, self.policy_pi, self._actor = model.initial_state, model.policy_pi, model.actor()
+
+    def predict(self, observations: Any, state: Any, deterministic: bool, mask: Any = None, **options: Any) -> Any:
+        self._actor.state, self._actor.deterministic = state, deterministic
+        return self._actor(observations, mask, **options), self._actor.state
+
+
+class _Ending(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Unlike gymnasium's TimeLimit, this takes old gym's steps too, and warns of a cut that nobody asked for."""
+
+    def __init__(self, env: Any, limit: int | None) -> None:
+        super().__init__(env)
+        self._is_asked_for, self._length = limit is not None, 0
+        has_own = getattr(env.spec, "max_episode_steps", None) is not None
+        self._limit = limit or (math.inf if has_own else _LENGTH_WITHOUT_A_TIME_LIMIT)
+
+    def reset(self, **kwargs: Any) -> Any:
+        self._length = 0
+        return self.env.reset(**kwargs)
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = split_step(self.env.step(action))
+        self._length += 1
+        if self._length >= self._limit and not (terminated or truncated):
+            truncated = True
+            if not self._is_asked_for:
+                self._is_asked_for = True
+                warnings.warn(f"evaluation cuts episodes at {self._limit:,} steps; see eval_max_length", stacklevel=1)
+        return observation, reward, terminated, truncated, info

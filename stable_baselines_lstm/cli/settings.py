@@ -1,0 +1,226 @@
+"""What a run is: read from a TOML file and from flags, checked, and written back."""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from types import NoneType
+from typing import Any
+
+import tomli_w
+
+from .. import _checks
+from ..common.schedules import PolynomialDecay
+from ..rollout.streams import RewardStream
+from . import catalogue
+from .mistakes import PROGRAM, Mistake, checking, suggestion
+from .values import NONE, literal, name_of, read_toml, whole
+
+TABLES = ("policy_kwargs", "env_kwargs", "reward_streams")
+_KINDS_IN_WORDS: dict[Any, str] = {
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    str: "text",
+    Sequence: "a list",
+    Callable: "a schedule",
+    NoneType: f'"{NONE}"',
+}
+
+
+def _setting(default: Any, meaning: str, least: int | None = None) -> Any:
+    return field(default=default, metadata={"meaning": meaning, "least": least})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Plain values only. `building` turns them into objects."""
+
+    algorithm: str = "PPO1"
+    env: str = ""
+    policy: str = _setting("LstmPolicy", "a policy's name, such as MlpPolicy, or module:Class")
+    steps: int = _setting(100_000, "steps to train for, over all environments and ranks", least=1)
+    envs: int = _setting(1, "environments on each rank", least=1)
+    seed: int = _setting(0, "the random seed", least=0)
+    normalize: bool = _setting(False, "scale observations and rewards with VecNormalize")
+    subprocesses: bool = _setting(False, "step each environment in a process of its own")
+    eval_every: int | None = _setting(None, "steps between evaluations; 0 for none (a tenth of the run)", least=0)
+    eval_episodes: int = _setting(10, "episodes in an evaluation", least=1)
+    eval_deterministic: bool = _setting(True, "evaluate with the likeliest actions")
+    eval_max_length: int | None = _setting(None, "cut evaluation episodes here (the time limit, or 10000)", least=1)
+    checkpoint_interval: float = _setting(60, "seconds between checkpoints")
+    arguments: dict[str, Any] = field(default_factory=dict)  # of the algorithm's constructor
+    policy_kwargs: dict[str, Any] = field(default_factory=dict)
+    env_kwargs: dict[str, Any] = field(default_factory=dict)
+    reward_streams: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def as_table(self) -> dict[str, Any]:
+        """In the layout of the file."""
+        own = {name: value for name in own_parameters() if (value := getattr(self, name)) is not None}
+        return {**own, **self.arguments, **{name: table for name in TABLES if (table := getattr(self, name))}}
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(_without_none(self.as_table()))
+
+
+def read(path: str | os.PathLike[str] | None = None, /, **overrides: Any) -> Settings:
+    """The settings in the file `path`, if there is one, under `overrides`, which have the same names.
+
+    Raises:
+        Mistake: with one line for the user.
+    """
+    with checking(path):
+        in_file = _arranged({} if path is None else read_toml(Path(path)))
+    with checking():
+        given = _arranged(overrides)
+        algorithm = catalogue.algorithm_named(given.get("algorithm") or in_file.get("algorithm", Settings.algorithm))
+    with checking(path):
+        in_file = _checked(in_file, algorithm)
+    with checking():
+        table = {**_merged(in_file, _checked(given, algorithm)), "algorithm": algorithm}
+        own = {name: table.pop(name) for name in (*own_parameters(), *TABLES) if name in table}
+        if not own.get("env"):
+            raise Mistake(f"no environment is given; name one, as in `{PROGRAM} train {algorithm} Cue-v0`")
+        for name, value in table.items():
+            if isinstance(value, dict) and "initial" not in value:
+                raise Mistake(f"the schedule of {name} lacks `initial`; expected {{initial=…, final=…, power=…}}")
+        return Settings(**own, arguments=table)
+
+
+def own_parameters() -> dict[str, inspect.Parameter]:
+    """The settings that belong to the run, and not to a constructor."""
+    parameters = inspect.signature(Settings).parameters
+    return {name: one for name, one in parameters.items() if name not in ("arguments", *TABLES)}
+
+
+def differences(before: Settings, after: Settings) -> dict[str, tuple[Any, Any]]:
+    """The old and the new value of each setting that has changed. Naming a default changes nothing."""
+    old, new = (_in_full(settings) for settings in (before, after))
+    return {name: (old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)}
+
+
+def env_arguments(table: Any) -> dict[str, Any]:
+    """An environment's arguments keep their case and their types, which only the environment knows."""
+    arguments = _renamed(_table("env_kwargs", table), lambda key: key.replace("-", "_"))
+    if arguments.get("max_episode_steps") is not None:
+        arguments["max_episode_steps"] = whole(arguments["max_episode_steps"])
+    return {name: None if isinstance(value, str) and value == NONE else value for name, value in arguments.items()}
+
+
+def _in_full(settings: Settings) -> dict[str, Any]:
+    parameters = catalogue.algorithm_parameters(settings.algorithm) | catalogue.policy_parameters()
+    table = {name: one.default for name, one in parameters.items()} | settings.as_table()
+    nested = {f"{name}.{key}": value for name in TABLES[1:] for key, value in (table.pop(name, None) or {}).items()}
+    policy_kwargs = table.pop("policy_kwargs", {})
+    return table | policy_kwargs | nested
+
+
+def _arranged(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Each name in its one spelling, and the policy's arguments in their table."""
+    table = _renamed(given)
+    tables = {name: _table(name, table.pop(name, None)) for name in TABLES}
+    policy_kwargs = _renamed(tables["policy_kwargs"])
+    for name in [name for name in table if name in catalogue.policy_parameters()]:
+        if name in policy_kwargs:
+            raise Mistake(f"{name} is given both in policy_kwargs and outside it; keep one")
+        policy_kwargs[name] = table.pop(name)
+    return {**table, **tables, "policy_kwargs": policy_kwargs}
+
+
+def _checked(table: dict[str, Any], algorithm: str) -> dict[str, Any]:
+    parameters = own_parameters() | catalogue.algorithm_parameters(algorithm)
+    for name in table:
+        if name not in parameters and name not in TABLES:
+            raise _unknown(name, algorithm, [*parameters, *TABLES, *catalogue.policy_parameters()])
+    checked = {name: _typed(value, parameters[name]) for name, value in table.items() if name not in TABLES}
+    for setting in fields(Settings):
+        if checked.get(setting.name) is not None and setting.metadata.get("least") is not None:
+            _checks.count(setting.name, checked[setting.name], setting.metadata["least"])
+    policy_parameters, policy_kwargs = catalogue.policy_parameters(), table["policy_kwargs"]
+    for name in policy_kwargs:
+        if name in parameters:
+            raise Mistake(f"{name} is in policy_kwargs, but is not the policy's; move it above the first [table]")
+    streams = table["reward_streams"]
+    return checked | {
+        # The policy refuses those that neither it nor its encoder takes.
+        "policy_kwargs": {name: _typed(value, policy_parameters.get(name)) for name, value in policy_kwargs.items()},
+        "env_kwargs": env_arguments(table["env_kwargs"]),
+        "reward_streams": {name: _fields(f"reward_streams.{name}", streams[name], RewardStream) for name in streams},
+    }
+
+
+def _unknown(name: str, algorithm: str, known: list[str]) -> Mistake:
+    same = [other for names in catalogue.SYNONYMS if name in names for other in names if other in known]
+    owners = [other for other in catalogue.ALGORITHMS if name in catalogue.algorithm_parameters(other)]
+    hint = suggestion(name, known)
+    if same:
+        hint = f" (did you mean {same[0]!r}?)"
+    elif owners:
+        hint = f", which belongs to {' and '.join(owners)}"
+    return Mistake(f"{algorithm} has no setting {name!r}{hint}; `{PROGRAM} train --help` lists them")
+
+
+def _typed(value: Any, parameter: inspect.Parameter | None) -> Any:
+    """`value` in a form that the parameter's annotation allows. Its range is for the constructor to check."""
+    if parameter is None:
+        return value
+    name, kinds, typed = parameter.name, catalogue.kinds(parameter), value
+    if Sequence in kinds and isinstance(value, str) and not value.lstrip().startswith(("[", "(")):
+        typed = [literal(item) for item in value.replace(",", " ").split()]
+        typed = None if typed == [None] else typed
+    elif isinstance(value, str) and (str not in kinds or (NoneType in kinds and literal(value) is None)):
+        typed = literal(value)
+    if Any in kinds or (typed is None and NoneType in kinds) or (Callable in kinds and callable(typed)):
+        return typed
+    if Callable in kinds and isinstance(typed, Mapping):
+        return _fields(f"the schedule of {name}", typed, PolynomialDecay)
+    if Sequence in kinds and isinstance(typed, list | tuple):
+        return whole(typed)
+    if (str in kinds and isinstance(typed, str)) or (bool in kinds and isinstance(typed, bool)):
+        return typed
+    if type(typed) in (int, float) and float in kinds:
+        return typed
+    if type(whole(typed)) is int and (int in kinds or (bool in kinds and typed in (0, 1))):
+        return int(typed) if int in kinds else bool(typed)
+    expected = " or ".join(words for kind, words in _KINDS_IN_WORDS.items() if kind in kinds)
+    raise Mistake(f"{name} is {value!r}; expected {expected}")
+
+
+def _fields(subject: str, given: Any, kind: type) -> dict[str, Any]:
+    """A table of a dataclass's fields."""
+    table, parameters = _renamed(_table(subject, given)), inspect.signature(kind).parameters
+    for name in table:
+        if name not in parameters:
+            raise _checks.unknown(f"part of {subject}:", name, parameters)
+    # A reward is a function, which a file gives by name.
+    return {name: value if name == "reward" else _typed(value, parameters[name]) for name, value in table.items()}
+
+
+def _table(name: str, value: Any) -> Mapping[str, Any]:
+    table = literal(value) if isinstance(value, str) else value
+    if not isinstance(table, Mapping | None):
+        raise Mistake(f"{name} is {value!r}; expected a table, such as {{name = 1}}")
+    return table or {}
+
+
+def _renamed(table: Mapping[str, Any], spell: Callable[[str], str] = name_of) -> dict[str, Any]:
+    keys: dict[str, str] = {}
+    for key in table:
+        if (other := keys.setdefault(spell(str(key)), key)) != key:
+            raise Mistake(f"{other} and {key} are the same setting; keep one")
+    return {name: table[key] for name, key in keys.items()}
+
+
+def _merged(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(below)
+    for name, value in above.items():
+        both_tables = isinstance(value, dict) and isinstance(below.get(name), dict)
+        merged[name] = _merged(below[name], value) if both_tables else value
+    return merged
+
+
+def _without_none(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _without_none(item) for key, item in value.items()}
+    return NONE if value is None else value
