@@ -18,7 +18,7 @@ class CheckpointError(SharedError, ValueError):
 
 
 class Interrupted(SharedError, KeyboardInterrupt):
-    """Ctrl-C, once all ranks have finished their iteration."""
+    """Ctrl-C, once all ranks have left their rollout."""
 
 
 class Terminated(SharedError, SystemExit):

@@ -1,5 +1,6 @@
 """The processes that train one model. A lone process is a group of one, and needs no MPI library."""
 
+import sys
 from typing import Any, TypeVar
 
 import numpy as np
@@ -65,8 +66,14 @@ class Group:
 
 def join(comm: Any = None) -> Group:
     """The ranks of an mpi4py communicator; by default all that the launcher started."""
-    if comm is not None or not is_one_of_several_ranks():
+    if comm is not None:
+        if not hasattr(comm, "Allreduce") or not comm:
+            given = "MPI.COMM_NULL, or was freed" if hasattr(comm, "Allreduce") else repr(comm)
+            raise ValueError(f"comm is {given}; expected an mpi4py communicator that holds this rank, or None")
         return Group(comm)
+    if not is_one_of_several_ranks():
+        _refuse_unknown_launcher()
+        return Group()
     mpi = import_mpi()
     if mpi.COMM_WORLD.Get_size() != launcher_size():
         library = mpi.Get_library_version().splitlines()[0].strip("\0 ")
@@ -76,3 +83,14 @@ def join(comm: Any = None) -> Group:
             "or pass comm=MPI.COMM_SELF if you want separate jobs"
         )
     return Group(mpi.COMM_WORLD)
+
+
+def _refuse_unknown_launcher() -> None:
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi is None or launcher_size() > 1 or not mpi.Is_initialized() or mpi.Is_finalized():
+        return
+    if (size := mpi.COMM_WORLD.Get_size()) > 1:
+        raise RuntimeError(
+            f"the MPI library sees {size} ranks, but the launcher has set neither PMI_SIZE nor OMPI_COMM_WORLD_SIZE; "
+            "pass comm=MPI.COMM_WORLD to train one model, or comm=MPI.COMM_SELF for separate jobs"
+        )

@@ -38,7 +38,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     draft = target.with_name(f".sb-lstm-{os.urandom(8).hex()}.tmp")
     try:
         with open(draft, "xb") as file:
-            _lock(file)
+            try_lock(file.fileno())
             if mode is not None:
                 with suppress(OSError):  # Some file systems have no permissions.
                     draft.chmod(stat.S_IMODE(mode))
@@ -62,16 +62,25 @@ def _existing_mode(path: str | os.PathLike[str]) -> int | None:
         return None
 
 
-def _lock(file: BinaryIO) -> bool:
-    """Mark a draft as in use until it is closed. False if another writer has done so."""
+def try_lock(descriptor: int) -> bool:
+    """Mark a file or folder as in use until it is closed. False if another writer has done so."""
     if sys.platform != "win32":  # There an open file cannot be deleted anyway.
         import fcntl
 
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
             return not isinstance(error, BlockingIOError)
     return True
+
+
+def unlock(descriptor: int) -> None:
+    """Closing is not enough while a forked child holds a copy of the descriptor."""
+    if sys.platform != "win32":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
 def _sweep(folder: Path) -> None:
@@ -84,7 +93,7 @@ def _sweep(folder: Path) -> None:
         with suppress(OSError):  # Another rank may be sweeping too.
             if _DRAFT_NAME.fullmatch(draft.name) and now - draft.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
                 with open(draft, "r+b") as file:
-                    abandoned = _lock(file)
+                    abandoned = try_lock(file.fileno())
                 if abandoned:
                     draft.unlink()
 

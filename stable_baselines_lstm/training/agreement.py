@@ -2,8 +2,10 @@
 
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict, fields
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from ..network.agent import Agent
 from ..network.leaves import leaves_of
@@ -14,6 +16,14 @@ if TYPE_CHECKING:
     from .model import OnPolicyModel
 
 _MAY_DIFFER = ("seed", "verbose", "tensorboard_log", "full_tensorboard_log", "n_cpu_tf_sess", "policy_kwargs")
+_BITS = np.arange(32, dtype=np.int64)
+
+
+def synchronize(model: "OnPolicyModel", group: Group, **also: Any) -> None:
+    """Collective. Check that the ranks agree, and give them all rank 0's state."""
+    if group.size > 1:
+        insist_on(group, {**identity(model), **hyperparameters(model), **also})
+        model._load_state_dict(group.broadcast(model._state_dict() if group.rank == 0 else {}))
 
 
 def identity(model: "OnPolicyModel") -> dict[str, str]:
@@ -46,9 +56,12 @@ def first_difference(one: Mapping[str, Any], other: Mapping[str, Any]) -> str | 
 
 def insist_on(group: Group, description: Mapping[str, Any]) -> None:
     """Collective."""
-    if group.size == 1 or len(set(group.gather(zlib.crc32(repr(description).encode())))) == 1:
+    if group.size == 1 or _is_unanimous(group, repr(description).encode()):
         return
-    first, *others = group.gather(description)
+    descriptions = group.gather(description)
+    # Names differ when, say, one rank is in `learn` and another in `pretrain`.
+    unset = {name: "not given" for one in descriptions for name in one}
+    first, *others = (unset | dict(one) for one in descriptions)
     for rank, other in enumerate(others, start=1):
         if (name := first_difference(first, other)) is not None:
             raise RankMismatchError(
@@ -57,15 +70,17 @@ def insist_on(group: Group, description: Mapping[str, Any]) -> None:
             )
 
 
-def insist_on_settings(group: Group, settings: Any) -> None:
+def insist_on_settings(model: "OnPolicyModel", group: Group, settings: Any, collected: int) -> None:
     """Collective. A callback may have changed a hyperparameter on one rank alone."""
     if group.size > 1:
-        insist_on(group, asdict(settings))
+        sizes = {"steps collected": collected, "steps in a rollout": model._horizon, "environments": model.n_envs}
+        returns = {"gamma": model.gamma, "lam": model.lam, "sequence_length": model._sequence_length}
+        insist_on(group, {**sizes, **returns, **vars(settings)})
 
 
 def insist_on_weights(group: Group, agent: Agent) -> None:
     """Collective."""
-    if group.size == 1 or len(set(group.gather(zlib.crc32(agent.flat.data)))) == 1:
+    if group.size == 1 or _is_unanimous(group, agent.flat.data):
         return
     first, *others = group.gather({name: zlib.crc32(array.tobytes()) for name, array in agent.weights.items()})
     rank, name = next((rank, name) for rank, own in enumerate(others, 1) if (name := first_difference(first, own)))
@@ -73,6 +88,12 @@ def insist_on_weights(group: Group, agent: Agent) -> None:
         f"the weights of rank {rank} have drifted from those of rank 0, first in {name}; "
         "change parameters on all ranks alike, and run all ranks on the same kind of CPU and the same NumPy"
     )
+
+
+def _is_unanimous(group: Group, content: Any) -> bool:
+    """A reduction, whose size does not grow with the ranks: each bit of a checksum is set on all of them or on none."""
+    votes = group.sum((zlib.crc32(content) >> _BITS) & 1)
+    return not (votes % group.size).any()
 
 
 def _in_words(value: Any) -> str:

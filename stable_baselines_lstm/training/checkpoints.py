@@ -1,8 +1,10 @@
-"""A folder of checkpoints. Each is a model's file with one more key, "run". Only rank 0 touches the folder."""
+"""Writing and reading checkpoints. Each is a model's file with one more key, "run". Only rank 0 touches the folder."""
 
+import io
 import os
 import time
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,14 +15,16 @@ from ..parallel.errors import CheckpointError
 from ..parallel.group import Group
 from ..rollout.environments import is_vec_env
 from ..storage.archive import read_archive, write_archive
-from ..storage.errors import NewerFormatError, UnreadableFileError
+from ..storage.errors import UnreadableFileError
 from . import agreement, model_files
+from .checkpoint_folder import CheckpointFolder, Entry
 
 if TYPE_CHECKING:
     from .model import OnPolicyModel
 
-_PATTERN = "checkpoint-" + "[0-9]" * 9 + ".zip"
-_KEPT = 2
+_RANK_KIND = "rank"
+# Over all ranks. Within what one MPI message and one archive can hold, with room for the model.
+_MAX_OWN_BYTES = 2**30
 
 
 @dataclass(frozen=True)
@@ -30,142 +34,176 @@ class Snapshot:
     model: dict[str, Any]
     progress: dict[str, Any] = field(default_factory=dict)
     own: dict[str, Any] = field(default_factory=dict)  # what differs between ranks
-    call: int = 0  # how many calls of `learn` on this folder had returned before
 
 
 class Checkpoints:
-    """All methods but `is_due` are collective. Rank 0's folder decides; with none, they do nothing."""
+    """Those of one call of `learn`. Rank 0's folder decides; with none, the collective methods do nothing."""
 
     def __init__(self, model: "OnPolicyModel", folder: str | os.PathLike[str] | None, interval: float, group: Group):
         self._model, self._interval, self._group = model, interval, group
-        self._folder = group.broadcast(None if folder is None else Path(folder).absolute())
-        self.enabled = self._folder is not None
-        self.call = group.broadcast(model._finished_calls.get(self._folder, 0)) if self._folder else 0
+        path = None if folder is None else Path(os.path.realpath(folder))
+        self._path, self._call = group.broadcast((path, 0 if path is None else model._finished_calls.get(path, 0)))
+        self._folder = CheckpointFolder(self._path or Path(), self._call)
+        self.enabled = self._path is not None
+        self.call_has_finished = False  # in an earlier run of the script
         self.latest: Path | None = None  # on rank 0
         self._written = time.monotonic()
-        self._identity = self._describe_model() if self.enabled else {}
+        self._identity: dict[str, str] = {}
+        self._parts: list[bytes] | None = None
 
     def is_due(self) -> bool:
         return self.enabled and time.monotonic() - self._written >= self._interval
 
-    def newest(self) -> Snapshot | None:
-        """What this call resumes from, if anything."""
-        if not self.enabled:
+    def open(self) -> Snapshot | None:
+        """Collective. What this call resumes from, if anything."""
+        shared = self._on_first_rank(self._read, "cannot use the checkpoint_dir") if self.enabled else None
+        if shared is None:
             return None
-        group, parts = self._group, None
-        if group.rank == 0:
-            try:
-                parts = self._share_out(self._read_newest())
-            except (CheckpointError, OSError) as error:
-                parts = [CheckpointError(str(error))] * group.size
-        part = group.scatter(parts)
-        if isinstance(part, CheckpointError):
-            raise part
-        if part is None:
-            return None
-        own, shared = part, group.broadcast(self._shared if group.rank == 0 else {})
-        return Snapshot(shared["model"], shared["progress"], own, shared["call"])
+        model, progress, self.call_has_finished = shared
+        own, self._parts = _unpacked(self._group.scatter(self._parts)), None
+        return Snapshot(model, progress, own)
 
     def write(self, snapshot: Snapshot, must_succeed: bool = False) -> None:
-        """Unless it `must_succeed`, a failure only warns: stopping would lose more than it does."""
+        """Collective. Unless it `must_succeed`, a failure only warns: stopping would lose more than it does."""
         if not self.enabled:
             return
-        ranks, failure = self._group.gather_on_first(snapshot.own), None
-        if self._group.rank == 0:
-            try:
-                self._write(snapshot, ranks)
-            except (OSError, TypeError, UnreadableFileError) as error:
-                failure = f"cannot write a checkpoint in {self._folder}: {error}"
+        ranks = self._group.gather_on_first(self._packed_to_fit(snapshot.own))
+        try:
+            self._on_first_rank(lambda: self._write(snapshot, ranks), "cannot write a checkpoint in")
+        except CheckpointError as error:
+            if must_succeed:
+                raise
+            self._warn(f"{error}; the earlier ones are kept")
         self._written = time.monotonic()
-        failure = self._group.broadcast(failure)  # no rank exits before the file is whole
-        if failure and must_succeed:
-            raise CheckpointError(failure)
-        if failure and self._group.rank == 0:
-            warnings.warn(f"{failure}; the earlier ones are kept", stacklevel=2)
 
     def finish_call(self) -> None:
-        if self._folder is not None:
-            self._model._finished_calls[self._folder] = self.call + 1
+        if self._path is not None:
+            self._model._finished_calls[self._path] = self._call + 1
 
-    def _write(self, snapshot: Snapshot, ranks: list[dict[str, Any]]) -> None:
-        assert self._folder is not None
+    def close(self) -> None:
+        self._folder.release()
+
+    def _on_first_rank(self, work: Callable[[], Any], failure: str) -> Any:
+        """Every rank waits for its result or its error, so that none exits before a file is whole."""
+        outcome = cause = None
+        if self._group.rank == 0:
+            try:
+                outcome = work()
+            except CheckpointError as error:
+                outcome = error
+            except Exception as error:
+                outcome, cause = CheckpointError(f"{failure} {self._path}: {error}"), error
+        if isinstance(outcome := self._group.broadcast(outcome), CheckpointError):
+            raise outcome from cause
+        return outcome
+
+    def _packed_to_fit(self, own: dict[str, Any]) -> bytes:
+        """Collective. The environments' state is left out sooner than the weights go unsaved."""
+        packed, problem = b"", None
+        try:
+            packed = _packed(own)
+        except (TypeError, UnreadableFileError) as error:
+            problem = f"on rank {self._group.rank}, {error}"
+        sizes, problems = zip(*self._group.gather((len(packed), problem)), strict=True)
+        problem = next(filter(None, problems), None)
+        if problem is None and sum(sizes) > _MAX_OWN_BYTES:
+            problem = f"it has {sum(sizes):,} bytes, beyond the limit of {_MAX_OWN_BYTES:,}"
+        if problem is None:
+            return packed
+        self._warn(f"the checkpoint leaves out the environments' state, so a resumed run opens new episodes: {problem}")
+        return _packed({**own, "actors": None})
+
+    def _write(self, snapshot: Snapshot, ranks: list[bytes]) -> None:
         run = {
             "identity": self._identity,
             "hyperparameters": agreement.hyperparameters(self._model),
-            "call": snapshot.call,
             "progress": snapshot.progress,
             "entropy": snapshot.model["entropy"],
             "vec_normalize": snapshot.model["vec_normalize"],
-            "ranks": model_files.packed(ranks),
+            "ranks": ranks,
         }
-        path = self._folder / f"checkpoint-{snapshot.model['iterations']:09d}.zip"
+        path = self._folder.path_for(snapshot.model["iterations"])
         write_archive(path, model_files.KIND, {**model_files.to_tree(self._model, snapshot.model), "run": run})
         self.latest = path
-        for old in [file for file in self._files() if file != path][_KEPT - 1 :]:
-            old.unlink(missing_ok=True)
+        self._folder.prune()
 
-    def _files(self) -> list[Path]:
-        """The newest first."""
-        assert self._folder is not None
-        return sorted(self._folder.glob(_PATTERN), reverse=True)
-
-    def _read_newest(self) -> dict[str, Any] | None:
-        damaged: dict[Path, Exception] = {}
-        for path in self._files():
-            try:
-                tree = read_archive(path, model_files.KIND)
-            except NewerFormatError as error:
-                raise CheckpointError(str(error)) from None
-            except UnreadableFileError as error:
-                damaged[path] = error
-                continue
-            self._refuse_another_model(tree, path)
-            for bad, cause in damaged.items():
-                bad.replace(bad.with_suffix(".damaged"))
-                warnings.warn(f"{cause}; it is renamed to .damaged, and {path.name} is used", stacklevel=2)
-            self.latest = path
-            return tree
-        if damaged:
-            raise CheckpointError(
-                f"every checkpoint in {self._folder} is damaged ({next(iter(damaged.values()))}); "
-                "restore one, or choose an empty folder to start again"
-            )
-        return None
-
-    def _refuse_another_model(self, tree: dict[str, Any], path: Path) -> None:
-        if "run" not in tree:
-            raise CheckpointError(f"{path} is a saved model, not a checkpoint; choose another checkpoint_dir")
-        saved = tree["run"]["identity"]
-        if (name := agreement.first_difference(self._identity, saved)) is not None:
-            raise CheckpointError(
-                f"{self._folder} belongs to another model: its {name} is {saved[name]}, and this one's is "
-                f"{self._identity[name]}. Nothing was changed; choose another checkpoint_dir"
-            )
-        before, now = tree["run"]["hyperparameters"], agreement.hyperparameters(self._model)
-        changes = [
-            f"{name} from {before[name]} to {now[name]}" for name in now if before.get(name, now[name]) != now[name]
-        ]
-        if changes and tree["run"]["call"] == self.call:
-            warnings.warn(f"resuming from {path} with changed settings: {', '.join(changes)}", stacklevel=2)
-
-    def _share_out(self, tree: dict[str, Any] | None) -> list[Any]:
-        """Each rank's own part. A rank that the saved job lacked gets only rank 0's callbacks' progress."""
-        if tree is None or tree["run"]["call"] < self.call:
-            return [None] * self._group.size
-        run, layout = tree["run"], self._model._agent.network.layout
-        flat = np.concatenate([tree["parameters"][entry.name].ravel() for entry in layout.stored])
+    def _read(self) -> tuple[dict[str, Any], dict[str, Any], bool] | None:
+        self._identity = _describe(self._model)
+        self._folder.claim()
+        if (found := self._folder.read_newest(self._read_checked)) is None:
+            return None
+        entry, tree = found
+        run, size, self.latest = tree["run"], self._group.size, entry.path
+        finished = self._folder.has_later_call()
+        if not finished:
+            self._warn_of_changes(run["hyperparameters"])
+        # A rank that the saved job lacked gets only the progress of rank 0's callbacks.
+        missing = size - len(run["ranks"])
+        newcomers = [_packed({"callbacks": _unpacked(run["ranks"][0])["callbacks"]})] * missing if missing > 0 else []
+        self._parts = [*run["ranks"][:size], *newcomers]
+        stored = self._model._agent.network.layout.stored
+        flat = np.concatenate([tree["parameters"][entry.name].ravel() for entry in stored])
         model = {**tree["training"], "flat": flat, "entropy": run["entropy"], "vec_normalize": run["vec_normalize"]}
-        self._shared: Any = {"model": model, "progress": run["progress"], "call": run["call"]}
-        ranks = model_files.unpacked(run["ranks"])
-        newcomer = {"callbacks": ranks[0]["callbacks"]}
-        return [ranks[rank] if rank < len(ranks) else newcomer for rank in range(self._group.size)]
+        return model, run["progress"], finished
 
-    def _describe_model(self) -> dict[str, str]:
-        env = self._model.env
-        try:
-            spec = env.get_attr("spec", 0)[0] if is_vec_env(env) else getattr(env, "spec", None)
-        except AttributeError:
-            spec = None
-        # An environment with no id says nothing either way.
-        named = {} if (env_id := getattr(spec, "id", None)) is None else {"environment": str(env_id)}
-        return {**agreement.identity(self._model), **named, "seed": str(self._model.seed)}
+    def _read_checked(self, entry: Entry) -> dict[str, Any]:
+        tree = read_archive(entry.path, model_files.KIND)
+        match tree:
+            case {
+                "parameters": dict(),
+                "training": {"num_timesteps": int(), "iterations": int(), "adam": dict()},
+                "run": {
+                    "identity": dict(saved),
+                    "hyperparameters": dict(),
+                    "progress": dict(),
+                    "entropy": int(),
+                    "vec_normalize": None | dict(),
+                    "ranks": [bytes(), *_],
+                },
+            }:
+                pass
+            case {"run": _}:
+                raise UnreadableFileError(f"cannot read '{entry.path}': it lacks parts of a checkpoint")
+            case _:
+                raise CheckpointError(f"{entry.path} is a saved model, not a checkpoint; choose another checkpoint_dir")
+        # By a later call, the script may have set another environment or seed.
+        ours = self._identity if entry.call == self._call else agreement.identity(self._model)
+        if (name := agreement.first_difference(ours, saved)) is not None:
+            raise CheckpointError(
+                f"{self._path} belongs to another model: its {name} is {saved[name]}, and this one's is "
+                f"{ours[name]}. Nothing was changed; choose another checkpoint_dir"
+            )
+        return tree
+
+    def _warn_of_changes(self, before: dict[str, str]) -> None:
+        now = agreement.hyperparameters(self._model)
+        changed = [name for name in now if before.get(name, now[name]) != now[name]]
+        if changed:
+            changes = ", ".join(f"{name} from {before[name]} to {now[name]}" for name in changed)
+            self._warn(f"resuming from {self.latest} with changed settings: {changes}")
+
+    def _warn(self, message: str) -> None:
+        if self._group.rank == 0:
+            warnings.warn(message, stacklevel=2)
+
+
+def _describe(model: "OnPolicyModel") -> dict[str, str]:
+    env = model.env
+    try:
+        spec = env.get_attr("spec", 0)[0] if is_vec_env(env) else getattr(env, "spec", None)
+    except (AttributeError, NotImplementedError):
+        spec = None
+    # An environment with no id says nothing either way.
+    named = {} if (env_id := getattr(spec, "id", None)) is None else {"environment": str(env_id)}
+    return {**agreement.identity(model), **named, "seed": str(model.seed)}
+
+
+def _packed(own: dict[str, Any]) -> bytes:
+    """An archive of its own, so that the limit on members does not limit the number of ranks."""
+    file = io.BytesIO()
+    write_archive(file, _RANK_KIND, own)
+    return file.getvalue()
+
+
+def _unpacked(packed: bytes) -> dict[str, Any]:
+    return read_archive(io.BytesIO(packed), _RANK_KIND)

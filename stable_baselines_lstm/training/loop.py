@@ -2,27 +2,28 @@
 
 import math
 import os
-import signal
-import sys
 import time
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
-from .. import _checks, logger
-from ..common.callbacks import BaseCallback
-from ..parallel.errors import NonFiniteError
+import numpy as np
+
+from .. import _checks
+from ..parallel.errors import SharedError
 from ..parallel.group import Group
 from ..parallel.guard import collectively
 from ..rollout.segment import Episode, Fault, Segment, UpdateFault
-from . import agreement, randomness, statistics
+from . import statistics
 from .actors import Actors, Prepared
-from .checkpoints import Checkpoints, Snapshot
+from .agreement import insist_on_settings, insist_on_weights, synchronize
+from .checkpoints import Checkpoints
 from .hooks import Hooks
 from .randomness import Purpose, stream
+from .recovery import Recovery
 from .reporting import Progress, Reporter, critic_row
-from .signals import Signals, error_for
+from .signals import Signals
 from .threads import limited_threads
 
 if TYPE_CHECKING:
@@ -48,6 +49,8 @@ class Request:
     def of(cls, arguments: dict[str, Any]) -> "Request":
         _checks.number("total_timesteps", arguments["total_timesteps"])
         _checks.number("checkpoint_interval", arguments["checkpoint_interval"])
+        if not isinstance(folder := arguments["checkpoint_dir"], str | os.PathLike | None) or folder == "":
+            raise ValueError(f"checkpoint_dir is {folder!r}; expected the path of a folder, or None")
         interval = _checks.count("log_interval", arguments["log_interval"] or 1)
         return replace(cls(**{field.name: arguments[field.name] for field in fields(cls)}), log_interval=interval)
 
@@ -64,102 +67,82 @@ class _Status(NamedTuple):
 
 
 def train(model: "OnPolicyModel", request: Request) -> None:
-    with collectively(model.comm) as group, limited_threads(model):
-        _Run(model, request, group).run()
-
-
-def synchronize(model: "OnPolicyModel", group: Group, **also: Any) -> None:
-    """Collective. Check that the ranks agree, and give them all rank 0's state."""
-    if group.size > 1:
-        agreement.insist_on(group, {**agreement.identity(model), **agreement.hyperparameters(model), **also})
-        state = group.broadcast(model._state_dict() if group.rank == 0 else {})
-        model._load_state_dict(state)
+    with collectively(model.comm) as group:
+        sizes = {"number of environments": model.n_envs, "number of peers": len(model._peers())}
+        synchronize(model, group, total_timesteps=float(request.total_timesteps), **sizes)
+        if group.broadcast(request.reset_num_timesteps):
+            model.num_timesteps = 0
+        model._trained_through = model.get_vec_normalize_env()
+        with limited_threads(model):
+            _Run(model, request, group).run()
 
 
 class _Run:
     def __init__(self, model: "OnPolicyModel", request: Request, group: Group) -> None:
         self._model, self._request, self._group = model, request, group
+        self._checkpoints = Checkpoints(model, request.checkpoint_dir, request.checkpoint_interval, group)
+        self._signals, self._checkpoint_due = Signals(), False
         self._progress = Progress(request.total_timesteps, model._episode_window)
         self._hooks = Hooks(model, request.callback, self._progress)
         self._reporter = Reporter(self._progress, model.verbose, group.rank == 0)
-        self._signals = Signals()
-        if model._actors is None or not model._continues_episodes:
-            model._actors = self._new_actors()
-        self._actors = model._actors
+        self._recovery = Recovery(model, self._progress, self._hooks.callback, self._checkpoints, self._signals)
+        if not model._continues_episodes:
+            model._actors = None
+        self._actors = self._current_actors()
 
     def run(self) -> None:
-        model, request, group = self._model, self._request, self._group
-        sizes = {"total_timesteps": float(request.total_timesteps), "number of environments": model.n_envs}
-        synchronize(model, group, **sizes, **{"number of peers": len(model._peers())})
-        if group.broadcast(request.reset_num_timesteps):
-            model.num_timesteps = 0
-        model._trained_through = model.get_vec_normalize_env()
-        self._checkpoints = Checkpoints(model, request.checkpoint_dir, request.checkpoint_interval, group)
-        with self._signals.watching(self._checkpoints.enabled, group.size > 1), closing(self._reporter):
-            try:
-                self._open()
-                while not self._is_over() and self._iterate():
-                    pass
-            except BaseException:
-                self._actors.collector.abandon_episodes()
-                raise
-            self._close()
+        with closing(self._reporter):
+            with closing(self._checkpoints), self._signals.watching(self._checkpoints.enabled, self._group.size > 1):
+                try:
+                    self._open()
+                    stopped = False
+                    while not stopped and not self._is_over():
+                        stopped = not self._iterate()
+                    self._close(stopped)
+                except BaseException:
+                    self._actors.collector.abandon_episodes()
+                    raise
+            self._hooks.callback.on_training_end()
 
     def _open(self) -> None:
         model, request = self._model, self._request
-        resumed = self._checkpoints.newest()
         self._hooks.callback.init_callback(model)
-        self._was_finished = resumed is not None and resumed.call > self._checkpoints.call
-        if resumed is not None:
-            self._resume(resumed)
-        self._checkpoint_due, self._is_claimed = resumed is None, resumed is not None
-        new_run = resumed is None and model.num_timesteps == 0
+        new_run = not self._recovery.resume(self._actors) and model.num_timesteps == 0
         self._reporter.open(model.tensorboard_log, request.tb_log_name, new_run, request.progress_bar)
         batch_steps = self._stride * model._horizon
         whole_updates = int(request.total_timesteps // batch_steps) if request.total_timesteps < math.inf else math.inf
         times = dict.fromkeys(("t_start", "t_first_start"), time.time())
         more = {"writer": self._reporter.writer, "new_tb_log": new_run, "n_updates": whole_updates}
         self._hooks.start({**vars(request), **times, **more, "policy": model.policy_pi})
+        self._recovery.resume_global_random()
 
     def _is_over(self) -> bool:
-        return self._was_finished or self._model._has_finished(self._progress, self._stride * self._model._horizon)
+        batch_steps = self._stride * self._model._horizon
+        return self._checkpoints.call_has_finished or self._model._has_finished(self._progress, batch_steps)
 
     def _iterate(self) -> bool:
         """False if a callback has stopped the training."""
-        model, group = self._model, self._group
-        opening = self._snapshot()
-        if self._checkpoint_due:
-            self._checkpoints.write(opening, must_succeed=not self._is_claimed)
-            self._is_claimed = True
-        segment, status = self._roll_out(opening)
-        statuses = group.gather(status)
-        self._checkpoint_due = statuses[0].checkpoint_due
-        for rank, other in enumerate(statuses):
-            if other.fault is not None:
-                self._fail(opening, other.fault, rank)
-        self._obey_signals([other.signal for other in statuses], opening)
-        if (normalizer := model.get_vec_normalize_env()) is not None:
-            normalizer.pool(group)
-        stopping = any(other.stop_requested for other in statuses)
-        assert segment is not None
-        if not stopping or model._ends_a_stopped_rollout:
-            self._hooks.end_rollout(self._actors.collector)
-        if stopping:
-            self._checkpoints.write(opening)
-            return False
-        self._learn_from(segment, statuses, opening)
+        self._actors = self._current_actors()
+        self._recovery.open_iteration(self._actors, self._checkpoint_due)
+        try:
+            segment, status = self._roll_out()
+            statuses = self._group.gather(status)
+            if not self._goes_on(statuses):
+                return False
+            assert segment is not None
+            self._learn_from(segment, statuses)
+        except BaseException as error:
+            # With several ranks, the others may not be there to take part in a checkpoint.
+            if self._group.size == 1 and not isinstance(error, SharedError):
+                self._recovery.save_opening()
+            raise
         return True
 
-    def _roll_out(self, opening: Snapshot) -> tuple[Segment | None, _Status]:
+    def _roll_out(self) -> tuple[Segment | None, _Status]:
         model, hooks, signals, rank = self._model, self._hooks, self._signals, self._group.rank
-        if model._actors is not self._actors:  # a callback has set another environment, or seed
-            model._actors = self._actors = self._new_actors()
         collector, stride, alone, plan = self._actors.collector, self._stride, self._group.size == 1, model._plan()
-        collector.describe_step = lambda t, index: self._describe(opening, rank, t, index)
-        if model._seeds_pending and model.seed is not None:
-            rng = stream(model._drawn_entropy(), Purpose.ENVIRONMENTS, rank, model._iterations)
-            collector.batch.seed(rng.integers(2**30, size=model.n_envs).tolist())
-        model._seeds_pending = False
+        collector.describe_step = lambda t, index: self._describe(rank, t, index)
+        collector.fault, collector.steps_taken = None, 0
         # A policy whose `step` is overridden draws from the second generator what ours would draw from the first.
         rng, model.policy_pi._rng = (self._stream(Purpose.ACTIONS) for _ in range(2))
 
@@ -169,41 +152,56 @@ class _Run:
             return signals.received is None and not (alone and hooks.stop_requested)
 
         segment = None
-        try:
+        with signals.excusing_errors():
+            if model._seeds_pending and model.seed is not None:
+                collector.batch.seed(self._stream(Purpose.ENVIRONMENTS).integers(2**30, size=model.n_envs).tolist())
+            model._seeds_pending = False
             hooks.callback.on_rollout_start()
             segment = self._actors.collect(plan, rng, on_step)
-        except Exception:
-            # A signal to the whole process group also ends whatever processes the environments have.
-            if signals.received is None:
-                if alone:
-                    self._checkpoints.write(opening)
-                raise
         # Other ranks' callbacks may be waiting for ours in a collective of their own.
         for _ in range(0 if alone else plan.horizon - collector.steps_taken):
             model.num_timesteps += stride
-            hooks.idle_step()
+            with signals.excusing_errors():
+                hooks.idle_step()
         episodes = [] if segment is None else segment.episodes
         flags = (hooks.stop_requested, self._checkpoints.is_due(), self._reporter.is_listened_to)
         return segment, _Status(collector.fault, signals.received, *flags, episodes)
 
-    def _learn_from(self, segment: Segment, statuses: list[_Status], opening: Snapshot) -> None:
+    def _goes_on(self, statuses: list[_Status]) -> bool:
+        """Closes the rollout. Raises if any rank has met a signal or a bad number."""
+        self._checkpoint_due = statuses[0].checkpoint_due
+        self._recovery.obey((status.signal for status in statuses), in_rollout=True)
+        for rank, status in enumerate(statuses):
+            if status.fault is not None:
+                self._fail(status.fault, rank)
+        if (normalizer := self._model.get_vec_normalize_env()) is not None:
+            normalizer.pool(self._group)
+        stopping = any(status.stop_requested for status in statuses)
+        if not stopping or self._model._ends_a_stopped_rollout:
+            self._hooks.end_rollout(self._actors.collector)
+        if stopping:
+            self._recovery.save_opening()
+        return not stopping
+
+    def _learn_from(self, segment: Segment, statuses: list[_Status]) -> None:
         model, group, progress = self._model, self._group, self._progress
-        reporting = any(status.is_listened_to for status in statuses)
-        settings = model._settings(model._remaining(progress, self._stride * len(segment.valid)))
-        agreement.insist_on_settings(group, settings)
+        reporting, steps = any(status.is_listened_to for status in statuses), segment.valid.size * group.size
+        settings = model._settings(model._remaining(progress, steps))
+        insist_on_settings(model, group, settings, segment.valid.size)
         try:
             prepared = self._actors.prepare(segment, model.lam, [peer._agent for peer in model._peers()], group)
             row = model._update(prepared.sequences, settings, group, self._stream(Purpose.MINIBATCHES))
             row |= self._count_observations(prepared, reporting)
+            _refuse_bad_weights(model._agent.flat)
         except UpdateFault as error:
-            self._fail(opening, error.fault, error.rank)
+            self._fail(error.fault, error.rank)
         except BaseException:
-            model._load_state_dict(opening.model)  # Ctrl-C must not leave half a line search behind
+            self._recovery.roll_back()  # Ctrl-C must not leave half a line search behind
             raise
         model._iterations += 1
-        progress.advance(self._stride * len(segment.valid), list(chain.from_iterable(s.episodes for s in statuses)))
+        progress.advance(steps, list(chain.from_iterable(status.episodes for status in statuses)))
         if progress.iterations % _ITERATIONS_BETWEEN_DRIFT_CHECKS == 0:
-            agreement.insist_on_weights(group, model._agent)
+            insist_on_weights(group, model._agent)
         if reporting:
             explained_variance, streams_row = critic_row(prepared, self._actors.collector.plan.streams, group)
             row = {**row, **model._progress_row(progress, explained_variance), **streams_row}
@@ -222,72 +220,39 @@ class _Run:
             statistics.add_observations(agent, prepared.segment.observations, prepared.segment.valid, self._group)
         return {} if before is None else self._model._statistics_row(prepared.sequences, before, self._group)
 
-    def _close(self) -> None:
-        agreement.insist_on_weights(self._group, self._model._agent)
-        stopped = any(self._group.gather(self._hooks.stop_requested))
-        if self._checkpoints.enabled and not stopped and not self._was_finished:
-            self._checkpoints.write(self._snapshot())
-        self._obey_signals(self._group.gather(self._signals.received), None)
+    def _close(self, stopped: bool) -> None:
+        insist_on_weights(self._group, self._model._agent)
+        if not stopped:
+            self._recovery.finish(self._current_actors())
+        self._recovery.obey(self._group.gather(self._signals.received), in_rollout=False)
         self._checkpoints.finish_call()
-        self._hooks.callback.on_training_end()
 
-    def _obey_signals(self, received: list[int | None], opening: Snapshot | None) -> None:
-        number = next(filter(None, received), None)
-        if number is None:
-            return
-        if opening is not None:
-            self._model._load_state_dict(opening.model)
-            self._checkpoints.write(opening)
-        if self._checkpoints.latest is not None:
-            print(
-                f"Stopped by {signal.Signals(number).name}. Run again to resume from {self._checkpoints.latest}",
-                file=sys.stderr,
-            )
-        raise error_for(number)
+    def _fail(self, fault: Fault, rank: int) -> NoReturn:
+        self._recovery.fail(fault, self._describe(rank, fault.step, fault.environment))
 
-    def _fail(self, opening: Snapshot, fault: Fault, rank: int) -> NoReturn:
-        self._model._load_state_dict(opening.model)
-        self._checkpoints.write(opening)
-        where = self._describe(opening, rank, fault.step, fault.environment)
-        raise NonFiniteError(f"{fault.source} is {fault.value} {where}; no weights were changed") from None
-
-    def _describe(self, opening: Snapshot, rank: int, t: int | None, environment: int | None) -> str:
-        step = opening.model["num_timesteps"] + self._stride * (self._model._horizon if t is None else t + 1)
+    def _describe(self, rank: int, t: int | None, environment: int | None) -> str:
+        step = self._recovery.opening_step + self._stride * (self._model._horizon if t is None else t + 1)
         place = f"rank {rank}" + ("" if environment is None else f", environment {environment}")
         return f"{'in the update at' if t is None else 'at'} step {step:,} ({place})"
-
-    def _snapshot(self) -> Snapshot:
-        model = self._model
-        if not self._checkpoints.enabled:
-            return Snapshot(model._state_dict())
-        own = {
-            "actors": self._actors.state_dict(),
-            "callbacks": BaseCallback._progress(self._hooks.callback),
-            "global_random": randomness.global_state(),
-            "seeds_pending": model._seeds_pending,
-        }
-        return Snapshot(model._state_dict(), self._progress.state_dict(), own, self._checkpoints.call)
-
-    def _resume(self, saved: Snapshot) -> None:
-        model, own = self._model, saved.own
-        self._progress.load_state_dict(saved.progress)
-        logger.continue_logs()
-        self._actors.load_state_dict(own.get("actors"))
-        model._load_state_dict(saved.model)
-        model._seeds_pending = own.get("seeds_pending", True)
-        BaseCallback._resume(self._hooks.callback, own["callbacks"])
-        if "global_random" in own:
-            randomness.load_global_state(own["global_random"])
 
     @property
     def _stride(self) -> int:
         """How many steps all environments of all ranks take together."""
         return self._model.n_envs * self._group.size
 
-    def _stream(self, purpose: Purpose) -> Any:
+    def _stream(self, purpose: Purpose) -> np.random.Generator:
         return stream(self._model._drawn_entropy(), purpose, self._group.rank, self._model._iterations)
 
-    def _new_actors(self) -> Actors:
+    def _current_actors(self) -> Actors:
+        """New ones if a callback has set another environment, or seed."""
         model = self._model
-        assert model._batch is not None
-        return Actors(model.env, model._batch, model._policy, model._plan())
+        if model._actors is None:
+            assert model._batch is not None
+            model._actors = Actors(model.env, model._batch, model._policy, model._plan())
+        return model._actors
+
+
+def _refuse_bad_weights(flat: np.ndarray) -> None:
+    """No loss is computed after an update's last step. All ranks hold the same weights, so all raise."""
+    if not math.isfinite(np.vdot(flat, flat)) and (bad := flat[~np.isfinite(flat)]).size:
+        raise UpdateFault(Fault("a weight", float(bad[0])), rank=0)

@@ -1,12 +1,19 @@
 """Turn the first SIGTERM or Ctrl-C into a flag, so that the loop can stop at a point of its own choosing."""
 
+import math
+import os
 import signal
+import socket
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from ..parallel.errors import Interrupted, SharedError, Terminated
+
+# One signal often comes twice: from a scheduler or `timeout` to every process, and again as a launcher relays it.
+_ECHO_SECONDS = 0.25
 
 
 class Signals:
@@ -15,26 +22,86 @@ class Signals:
 
     @contextmanager
     def watching(self, checkpointing: bool, several_ranks: bool) -> Iterator[None]:
-        numbers = []
-        if checkpointing:
-            numbers = [signal.SIGINT, signal.SIGTERM]
-        elif several_ranks and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-            numbers = [signal.SIGINT]  # so that all ranks raise together, and a script can catch it and save
-        if threading.current_thread() is not threading.main_thread():
-            numbers = []
+        """A block that ends normally has not obeyed its signal, which then goes to the script's own handler."""
+        numbers = _worth_watching(checkpointing, several_ranks)
+        if not numbers:
+            yield
+            return
+        with ExitStack() as restorations, _exiting_on_repeat(numbers):
+            for number in numbers:
+                previous = signal.signal(number, self._note)
+                restorations.callback(signal.signal, number, signal.SIG_DFL if previous is None else previous)
+            _to_undo_in_children.append(restorations)
+            try:
+                yield
+            finally:
+                _to_undo_in_children.remove(restorations)
+        if self.received is not None:
+            signal.raise_signal(self.received)
 
-        def note(number: int, _frame: Any) -> None:
-            self.received = number
-            for watched in numbers:  # the system's own handling ends the process even where Python is stuck
-                signal.signal(watched, signal.SIG_DFL)
-
-        previous = {number: signal.signal(number, note) for number in numbers}
+    @contextmanager
+    def excusing_errors(self) -> Iterator[None]:
+        """A signal to the whole process group also ends whatever processes the environments have."""
         try:
             yield
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        except Exception:
+            if self.received is None:
+                raise
+
+    def _note(self, number: int, _frame: Any) -> None:
+        self.received = self.received or number
 
 
 def error_for(number: int) -> SharedError:
     return Interrupted() if number == signal.SIGINT else Terminated(128 + number)
+
+
+def _worth_watching(checkpointing: bool, several_ranks: bool) -> list[int]:
+    if threading.current_thread() is not threading.main_thread():
+        return []
+    if checkpointing:
+        return [signal.SIGINT, signal.SIGTERM]
+    # So that all ranks raise together, and a script can catch it and save.
+    return [signal.SIGINT] if several_ranks and signal.getsignal(signal.SIGINT) is signal.default_int_handler else []
+
+
+@contextmanager
+def _exiting_on_repeat(numbers: list[int]) -> Iterator[None]:
+    """A thread hears of each signal, since handlers wait for as long as the main thread is stuck in native code."""
+    ours, theirs = socket.socketpair()
+    theirs.setblocking(False)
+    previous = signal.set_wakeup_fd(theirs.fileno())
+
+    def listen() -> None:
+        first = math.inf
+        while (heard := ours.recv(1)) != b"\0":
+            if heard[0] in numbers:
+                first = min(first, time.monotonic())
+                if time.monotonic() - first > _ECHO_SECONDS:
+                    os._exit(128 + heard[0])
+            elif previous != -1:  # an event loop's own signal
+                with suppress(OSError):
+                    os.write(previous, heard)
+
+    listener, process = threading.Thread(target=listen, daemon=True), os.getpid()
+    listener.start()
+    with ours, theirs:
+        try:
+            yield
+        finally:
+            if os.getpid() == process:
+                signal.set_wakeup_fd(previous)
+                theirs.send(b"\0")
+                listener.join()
+
+
+def _undo_in_child() -> None:
+    """A process that a callback forks must end on SIGTERM, or a `multiprocessing.Pool` would wait for it for ever."""
+    for restorations in reversed(_to_undo_in_children):
+        signal.set_wakeup_fd(-1)
+        restorations.close()
+
+
+_to_undo_in_children: list[ExitStack] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_undo_in_child)
