@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .._extras import require
 from ..storage.atomic import atomic_write
 from . import curves
@@ -92,8 +94,8 @@ def _draw_experiment(axes: Any, name: str, group: Sequence[Curve], number: int) 
         axes.fill_between(x, values.min(axis=0), values.max(axis=0), color=style["color"], alpha=0.2, linewidth=0)
         # Where some runs have stopped, a mean of the rest would jump. They go on as thin lines.
         for curve in group:
-            beyond = curve.x >= (x[-1] if len(x) else 0)
-            axes.plot(curve.x[beyond], curve.y[beyond], linewidth=0.6, **style)
+            beyond = np.append(x[-1:], curve.x[curve.x > x.max(initial=-1)])
+            axes.plot(beyond, np.interp(beyond, curve.x, curve.y), linewidth=0.6, **style)
     axes.plot(x, y, label=name, linewidth=1.8, marker="o" if len(x) < _MARKED_BELOW_POINTS else None, **style)
 
 

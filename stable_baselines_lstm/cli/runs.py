@@ -33,8 +33,8 @@ class Run:
     @classmethod
     def for_settings(cls, settings: Settings) -> "Run":
         """The run under runs/ that has these settings, or else a new one."""
-        env = re.sub(r"[^\w.-]+", "-", settings.env).strip("-")
-        stem = f"{settings.algorithm}-{env}-seed{settings.seed}"
+        policy = "" if settings.policy == Settings.policy else settings.policy
+        stem = re.sub(r"[^\w.]+", "-", f"{settings.algorithm}-{policy}-{settings.env}-seed{settings.seed}")
         taken = (cls(folder) for folder in sorted(Path("runs").glob(f"{stem}*")))
         for run in taken:
             with suppress(Mistake):

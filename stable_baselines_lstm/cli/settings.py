@@ -72,9 +72,10 @@ def read(path: str | os.PathLike[str] | None = None, /, **overrides: Any) -> Set
     """
     with checking(path):
         in_file = _arranged({} if path is None else read_toml(Path(path)))
+        algorithm = catalogue.algorithm_named(in_file.get("algorithm", Settings.algorithm))
     with checking():
         given = _arranged(overrides)
-        algorithm = catalogue.algorithm_named(given.get("algorithm") or in_file.get("algorithm", Settings.algorithm))
+        algorithm = catalogue.algorithm_named(given.get("algorithm", algorithm))
     with checking(path):
         in_file = _checked(in_file, algorithm)
     with checking():

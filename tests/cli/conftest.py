@@ -1,0 +1,57 @@
+import shlex
+import sys
+from typing import NamedTuple
+
+import pytest
+
+from stable_baselines_lstm.cli import building, main, settings
+from stable_baselines_lstm.cli.runs import Run
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture(autouse=True)
+def working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.fixture
+def command(capsys):
+    def run(line):
+        capsys.readouterr()
+        return Result(main(shlex.split(line)), *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def refusal(command):
+    """The one line that a mistaken command prints."""
+
+    def run(line):
+        status, out, err = command(line)
+        assert (status, out) == (2, "")
+        (message,) = err.splitlines()
+        assert message.startswith("sb-lstm: error: ")
+        return message
+
+    return run
+
+
+@pytest.fixture
+def untrained_run(tmp_path):
+    """Makes a run's folder without TensorFlow."""
+
+    def make(name="run", **overrides):
+        chosen, run = settings.read(**{"env": "Cue-v0", **overrides}), Run(tmp_path / name)
+        with run.claimed(ranks=1):
+            run.write_settings(chosen)
+            building.make_model(chosen).save(run.best_model)
+        return run
+
+    return make

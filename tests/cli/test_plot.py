@@ -1,0 +1,76 @@
+import argparse
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from stable_baselines_lstm.cli import curves, plot
+
+
+@pytest.fixture
+def logged_run(untrained_run):
+    def make(name, points, **settings):
+        run = untrained_run(name, **{"n_lstm": 4, **settings})
+        run.logs.mkdir()
+        rows = "".join(f"{steps},{value},{steps / 10}\n" for steps, value in points)
+        (run.logs / "progress.csv").write_text("TimestepsSoFar,EpRewMean,TimeElapsed\n" + rows)
+
+    return make
+
+
+def panels(separate=False):
+    found = [curves.read(folder, "steps", evaluations=False) for folder in curves.find([Path()])]
+    return plot.draw(found, argparse.Namespace(separate=separate, title=None, x="steps", evaluations=False)).axes
+
+
+def names(axes):
+    return [text.get_text() for text in axes.get_legend().get_texts()]
+
+
+def test_seeds_share_a_mean_and_a_band_as_far_as_all_of_them_go(logged_run):
+    logged_run("a", [(10, 0), (30, 2)], seed=0)
+    logged_run("b", [(10, 4), (20, 6), (50, 12)], seed=1, steps=50)
+    (axes,) = panels()
+    assert names(axes) == ["PPO1 (2 runs)"]
+    assert axes.lines[-1].get_xydata()[[0, -1]].tolist() == [[10, 2], [30, 5]]
+    assert axes.collections[0].get_paths()[0].get_extents().get_points().tolist() == [[10, 0], [30, 8]]
+    assert axes.lines[1].get_xydata().tolist() == [[30, 8], [50, 12]]
+    assert names(panels(separate=True)[0]) == ["a", "b"]
+
+
+def test_experiments_are_named_by_what_differs_and_environments_get_panels(logged_run):
+    logged_run("a", [(1, 1)])
+    logged_run("b", [(1, 1)], gamma=0.5)
+    logged_run("c", [(1, 1)], algorithm="TRPO")
+    logged_run("d", [(1, 1)], algorithm="TRPO", env="CartPole-v1")
+    assert {axes.get_title(): names(axes) for axes in panels()} == {
+        "Cue-v0": ["PPO1, gamma=0.99", "PPO1, gamma=0.5", "TRPO"],
+        "CartPole-v1": ["TRPO"],
+    }
+
+
+def test_rows_that_a_killed_run_repeated_count_once(logged_run):
+    logged_run("run", [(10, ""), (20, 1), (30, 9), (40, 9), (30, 2), (40, 3)])
+    curve = curves.read(Path("run"), "steps", evaluations=False)
+    assert np.array([curve.x, curve.y]).tolist() == [[20, 30, 40], [1, 2, 3]]
+
+
+def test_monitor_files_are_drawn_beside_runs_under_their_folders_name(logged_run, command):
+    logged_run("run", [(10, 1)])
+    Path("_old $_$").mkdir()
+    Path("_old $_$/monitor.csv").write_text('#{"t_start": 5}\nr,l,t\n1,10,1\n3,10,2\n')
+    (axes,) = panels()
+    assert names(axes) == ["_old $_$", "PPO1"]
+    assert axes.lines[0].get_xydata().tolist() == [[10, 1], [20, 2]]
+    assert command("plot . --out pictures/all.svg --title '$^$'").status == 0
+    assert "<svg" in Path("pictures/all.svg").read_text()
+
+
+def test_a_run_with_nothing_to_draw_is_named(logged_run, command, refusal):
+    logged_run("young", [])
+    assert "no finished episode in young" in refusal("plot young")
+    logged_run("old", [(10, 1)])
+    assert "no evaluation" in refusal("plot old --evaluations")
+    assert ".png" in refusal("plot old --out curves.doc")
+    status, _, err = command("plot old young")
+    assert status == 0 and "young has no finished episode" in err

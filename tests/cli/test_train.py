@@ -1,0 +1,94 @@
+"""All that needs TensorFlow in the tests' own process. One small network serves throughout."""
+
+import json
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from stable_baselines_lstm import PPO1, __version__, logger
+from stable_baselines_lstm.cli import main
+
+from . import toys
+
+SMALL = "--n-lstm 16 --layers 16 --env-kwargs.length 3 --sequence-length 8 --optim-stepsize 5e-3"
+EVENTFUL = f"train {toys.NAME}:Eventful {SMALL} --steps 768 --eval-episodes 2 --normalize"
+
+
+def same_weights(*folders):
+    one, other = (PPO1.load(Path(folder, "final_model.zip")).get_parameters() for folder in folders)
+    return all(np.array_equal(one[name], other[name]) for name in one)
+
+
+def test_a_first_run_learns_to_remember_and_its_suggestions_work(command):
+    status, out, err = command(f"train PPO1 Cue-v0 {SMALL} --steps 6e3 --eval-episodes 40 --out 'my run'")
+    assert status == 0
+    assert "return" in err and "100%" in err
+    assert json.loads(Path("my run/versions.jsonl").read_text())["stable_baselines_lstm"] == __version__
+    assert len(np.load("my run/logs/evaluations.npz")["timesteps"]) == 10
+    result = json.loads(command("evaluate 'my run' --json").out)
+    assert result["mean"] > 0.9 > 0.8 > result["memory_wiped"]["mean"]
+    assert f"{result['mean']:.2f} +/-" in out
+    assert "relies on its memory" in command("evaluate 'my run'").out
+    suggestions = [shlex.split(line)[1:] for line in out.partition("Next\n")[2].splitlines()]
+    assert [(words[0], main(words)) for words in suggestions] == [
+        (name, 0) for name in ("evaluate", "plot", "export", "train")
+    ]
+    assert Path("curves.png").is_file() and Path("my run/agent.onnx").is_file()
+    assert PPO1.load("my run/final_model.zip").num_timesteps >= 12_000
+    assert set(np.diff(logger.read_csv("my run/logs/progress.csv")["TimestepsSoFar"])) == {256}
+
+
+@pytest.mark.parametrize("again", [f"{EVENTFUL} --out cut", "train --out cut"])
+def test_an_interrupted_run_resumes_to_the_same_weights(command, monkeypatch, again):
+    command(f"{EVENTFUL} --out whole")
+    with monkeypatch.context() as patch:
+        patch.setenv("TOY_EVENT", "interrupt")
+        assert command(f"{EVENTFUL} --out cut --eval-every 0").status == 130
+    assert "checkpoint-" in command("evaluate cut").out
+    assert command(again).out.startswith("Resuming")
+    assert same_weights("whole", "cut")
+
+
+def test_a_runs_settings_repeat_it(command):
+    command(f"{EVENTFUL} --out first")
+    command("train --settings first/settings.toml --out second")
+    command("train --settings first/settings.toml --out third --seed 1")
+    assert same_weights("first", "second") and not same_weights("first", "third")
+
+
+def test_without_out_each_experiment_keeps_a_folder_of_its_own(command):
+    changes = ("", "--lam 0.5", "--lam 0.95 --steps 1024", "--lam 0.5")
+    openings = [command(f"{EVENTFUL} {change}").out.splitlines()[0].split() for change in changes]
+    first = openings[0][-1]
+    assert [(words[0], words[-1]) for words in openings] == [
+        (verb, folder) for verb in ("Training", "Resuming") for folder in (first, f"{first}-2")
+    ]
+
+
+def test_a_refused_change_leaves_the_run_as_it_was(command):
+    command(f"{EVENTFUL} --out run")
+    kept = [Path("run/settings.toml"), Path("run/final_model.zip"), *Path("run/logs").glob("*.csv")]
+    before = [path.read_bytes() for path in kept]
+    for change in ("--n-lstm 8", "--seed 1", "--env Cue-v0"):
+        status, _, err = command(f"train --out run {change}")
+        assert status == 2 and "choose another --out" in err and err.count("\n") == 1
+    assert [path.read_bytes() for path in kept] == before
+
+
+def test_a_bad_number_gets_one_line_and_a_bug_its_traceback(command, monkeypatch):
+    monkeypatch.setenv("TOY_EVENT", "nan")
+    status, _, err = command(f"{EVENTFUL} --quiet --out nan")
+    assert status == 1 and "nan at step 300" in err and err.count("\n") == 1
+    monkeypatch.setenv("TOY_EVENT", "bug")
+    with pytest.raises(ValueError, match="a bug in step"):
+        command(f"{EVENTFUL} --out bug")
+
+
+@pytest.mark.parametrize(("algorithm", "rollout"), [("PPO2", "--n-steps"), ("TRPO", "--timesteps-per-batch")])
+def test_the_other_algorithms_train_and_their_logs_plot(command, algorithm, rollout):
+    line = f"train {algorithm} Cue-v0 --policy MlpPolicy --layers 4 --envs 2 {rollout} 32 --steps 128 --verbose 1"
+    status, out, _ = command(line)
+    assert status == 0 and "explained_variance" in out
+    assert [command(f"plot runs {option}").status for option in ("", "--x seconds", "--evaluations")] == [0] * 3
