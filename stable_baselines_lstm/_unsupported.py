@@ -1,8 +1,13 @@
-"""Upstream's names that do not carry over, each with what to use instead."""
+"""Upstream's names and modules that do not carry over, each with what to use instead."""
 
+import sys
 from collections.abc import Callable
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
 from typing import Any, NoReturn
 
+PACKAGE = "stable_baselines_lstm"
 _OFF_POLICY = "this library has the on-policy PPO1, PPO2 and TRPO; Stable Baselines3 has {}"
 ALGORITHMS = {
     "A2C": "use PPO2; with noptepochs=1 and nminibatches=1 it is close to A2C",
@@ -19,34 +24,124 @@ POLICY_ADVICE = (
     "a policy cannot be built from TensorFlow 1 placeholders here; subclass LstmPolicy or FeedForwardPolicy and "
     "describe the network with net_arch, cnn_extractor or features_extractor (a Keras layer)"
 )
+RUNNER_ADVICE = "use common.runners.traj_segment_generator for rollouts of your own, or a callback's `locals`"
+
+_RUNNER_NAMES = dict.fromkeys(("AbstractEnvRunner", "Runner", "swap_and_flatten"), RUNNER_ADVICE)
+_BASE_NAMES = {
+    "OffPolicyRLModel": _OFF_POLICY.format("the off-policy algorithms"),
+    "SetVerbosity": "set model.verbose, or call logger.set_level",
+    "TensorboardWriter": 'pass tensorboard_log= to the model; a callback finds the writer in locals["writer"]',
+    "_UnvecWrapper": "PPO1 and TRPO take a VecEnv as it is; for one of its environments, use venv.envs[0]",
+}
+_CONSOLE_ADVICE = "use logger.logkv and logger.dumpkvs for tables"
+_DATASET_ADVICE = "use gail.ExpertDataset for pretraining, or index arrays by np.random.permutation"
+# By the module that had them.
+_NAMES = {
+    "": ALGORITHMS,
+    "gail": {"GAIL": ALGORITHMS["GAIL"]},
+    "common": {
+        **_BASE_NAMES,
+        **dict.fromkeys(("colorize", "fmt_item", "fmt_row"), _CONSOLE_ADVICE),
+        "Dataset": _DATASET_ADVICE,
+    },
+    "common.base_class": _BASE_NAMES,
+    "common.runners": _RUNNER_NAMES,
+    "ppo2.ppo2": _RUNNER_NAMES,
+}
+_SCRIPTS = ("ppo1.run_atari", "ppo1.run_mujoco", "ppo1.run_robotics", "ppo2.run_atari", "ppo2.run_mujoco")
+# A package's entry also serves the modules in it.
+_MODULES = {
+    **{name.lower(): advice for name, advice in ALGORITHMS.items() if name not in ("DQN", "GAIL")},
+    "a2c": f"{ALGORITHMS['A2C']}. The conv, linear and conv_to_fc of a2c.utils are in common.tf_layers",
+    "deepq": ALGORITHMS["DQN"],
+    **dict.fromkeys(("gail.adversary", "gail.model"), ALGORITHMS["GAIL"]),
+    **dict.fromkeys((*_SCRIPTS, "trpo_mpi.run_atari", "trpo_mpi.run_mujoco"), "use the command `sb-lstm train`"),
+    **dict.fromkeys(
+        ("common.bit_flipping_env", "common.buffers", "common.noise", "common.segment_tree"),
+        "it serves off-policy algorithms, which Stable Baselines3 has",
+    ),
+    **dict.fromkeys(("common.distributions", "common.input"), POLICY_ADVICE),
+    "common.cg": "use scipy.sparse.linalg.cg",
+    "common.console_util": _CONSOLE_ADVICE,
+    "common.dataset": _DATASET_ADVICE,
+    "common.mpi_moments": "use mpi4py's allreduce",
+    "common.mpi_running_mean_std": "use normalize_observations=True or VecNormalize, which pool all ranks",
+    "common.save_util": "use the model's save, load, get_parameters and load_parameters",
+    "common.tf_util": GRAPH_ADVICE,
+}
 
 
 class UnsupportedAttributeError(AttributeError, NotImplementedError):
     """An AttributeError, so that `hasattr` and debuggers keep working."""
 
 
-def unsupported_attribute(name: str, advice: str) -> Any:
-    def refuse(self: object) -> NoReturn:
-        raise UnsupportedAttributeError(f"{type(self).__name__}.{name} does not carry over: {advice}")
+class UnsupportedAttribute:
+    """Refuses to be read, unless a user's code has stored something of its own under that name."""
 
-    return property(refuse)
+    def __init__(self, name: str, advice: str) -> None:
+        self._name, self._advice = name, advice
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        if instance is None:
+            return self
+        raise UnsupportedAttributeError(f"{owner.__name__}.{self._name} does not carry over: {self._advice}")
 
 
-def missing_algorithm(name: str) -> type:
-    """A class that can be imported, as scripts import more algorithms than they run, but not used."""
+class Placeholder:
+    """Can be imported and subclassed, as scripts import more than they run, but not used."""
 
-    def refuse(*_args: Any, **_kwargs: Any) -> NoReturn:
-        raise NotImplementedError(f"{name} is not part of stable_baselines_lstm: {ALGORITHMS[name]}")
+    _refusal: str
 
-    return type(name, (), {"__init__": refuse, "load": staticmethod(refuse)})
+    def __new__(cls, *_args: Any, **_kwargs: Any) -> "Placeholder":
+        cls.load()
+
+    @classmethod
+    def load(cls, *_args: Any, **_kwargs: Any) -> NoReturn:
+        raise NotImplementedError(cls._refusal)
+
+
+def _placeholder(name: str, advice: str) -> type:
+    return type(name, (Placeholder,), {"_refusal": f"{name} is not part of {PACKAGE}: {advice}"})
 
 
 def missing_names(module: str) -> Callable[[str], type]:
     """A module's `__getattr__`."""
+    advice = _NAMES[module.partition(".")[2]]
 
     def lookup(name: str) -> type:
-        if name in ALGORITHMS:
-            return missing_algorithm(name)
+        if name in advice:
+            return _placeholder(name, advice[name])
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
     return lookup
+
+
+class _MissingModules(MetaPathFinder, Loader):
+    """Refuses the import; or with `tolerated`, for code that cannot drop the line, the use of what it imports."""
+
+    tolerated = False
+
+    def find_spec(self, fullname: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        package, _, inner = fullname.partition(".")
+        advice = _MODULES.get(inner) or _MODULES.get(inner.partition(".")[0])
+        return (
+            ModuleSpec(fullname, self, loader_state=advice, is_package=True) if package == PACKAGE and advice else None
+        )
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__ is not None
+        advice = module.__spec__.loader_state
+        if not self.tolerated:
+            # With `name=`, Python would replace this message in `from package import module`.
+            raise ModuleNotFoundError(f"{module.__name__.partition('.')[2]} is not part of {PACKAGE}: {advice}")
+
+        def lookup(name: str) -> type:
+            if name.startswith("__"):
+                raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+            return _placeholder(name, advice)
+
+        vars(module)["__getattr__"] = lookup
+
+
+missing_modules = _MissingModules()
+sys.meta_path.append(missing_modules)

@@ -17,6 +17,8 @@ from stable_baselines_lstm.rollout.gym_compat import layers, split_step
 
 __all__ = ["LoadMonitorResultsError", "Monitor", "get_monitor_files", "load_results"]
 
+# The file has them all. Copying them all at every iteration would make a long run quadratic.
+_EPISODES_IN_A_CHECKPOINT = 100
 _DEFAULTS: dict[str, Any] = {"metadata": {"render_modes": []}, "render_mode": None}
 _EMPTY_TYPES = {"r": float, "l": int, "t": float}
 
@@ -140,11 +142,12 @@ class Monitor(gymnasium.Wrapper):
         """Internal: the counters, for a checkpoint. The episode under way is restored by replaying it."""
         if self.logger is not None:
             self.logger.forget_earlier()  # any later resumption is from this run
+        latest = slice(-_EPISODES_IN_A_CHECKPOINT, None)
         return {
             "total_steps": self.total_steps,
-            "episode_rewards": np.array(self.episode_rewards, np.float64),
-            "episode_lengths": np.array(self.episode_lengths, np.int64),
-            "episode_times": np.array(self.episode_times, np.float64),
+            "episode_rewards": np.array(self.episode_rewards[latest], np.float64),
+            "episode_lengths": np.array(self.episode_lengths[latest], np.int64),
+            "episode_times": np.array(self.episode_times[latest], np.float64),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

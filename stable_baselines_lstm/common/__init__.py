@@ -1,8 +1,16 @@
 """Upstream's `common` package."""
 
+from .._unsupported import missing_names as _missing_names
 from .base_class import ActorCriticRLModel, BaseRLModel
 from .cmd_util import make_vec_env
-from .math_util import discount, explained_variance, explained_variance_2d, flatten_arrays, unflatten_vector
+from .math_util import (
+    discount,
+    discount_with_boundaries,
+    explained_variance,
+    explained_variance_2d,
+    flatten_arrays,
+    unflatten_vector,
+)
 from .misc_util import boolean_flag, set_global_seeds, zipsame
 
 __all__ = [
@@ -10,6 +18,7 @@ __all__ = [
     "BaseRLModel",
     "boolean_flag",
     "discount",
+    "discount_with_boundaries",
     "explained_variance",
     "explained_variance_2d",
     "flatten_arrays",
@@ -18,3 +27,5 @@ __all__ = [
     "unflatten_vector",
     "zipsame",
 ]
+
+__getattr__ = _missing_names(__name__)

@@ -1,6 +1,10 @@
-"""What a callback finds in `locals` at each step: the variables of upstream's two rollout loops."""
+"""What a callback finds in `locals`: the variables of upstream's two rollout loops.
 
-from typing import Any
+Working them all out costs as much as a small network's step, so each is worked out when it is read.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,89 +15,165 @@ from ..rollout.collector import Collector
 from ..rollout.environments import Transition
 
 
-def generator_locals(
-    collector: Collector, t: int, decision: Decision, sent: np.ndarray, transition: Transition
-) -> dict[str, Any]:
-    """PPO1's and TRPO's. Names in the singular belong to the first environment; `infos` has all."""
-    segment, space, tally = collector.segment, collector.batch.observation_space, collector.tally
-    first: Any = 0 if collector.batch.size == 1 else slice(None)
-    done, reward = 0 in transition.finals, transition.rewards[0]
-    # Upstream's loop calls back before it resets, so at an end these are the last observation and the whole episode.
-    seen = transition.observations if transition.finals.get(0) is None else transition.finals[0]
-    returns = [episode.reward for episode in segment.episodes]
-    return {
-        "env": collector.env,
-        "horizon": collector.plan.horizon,
-        "reward_giver": None,
-        "gail": False,
-        "step": tally.steps - 1,
-        "i": t,
-        "current_it_len": t,
-        "action": collector.distribution.to_space(decision.actions),
-        "clipped_action": sent,
-        "vpred": segment.values[t, :, 0],
-        "states": None if decision.state is None else decision.state.copy(),
-        "observation": unflatten(space, {leaf.name: leaf.pick(seen)[0] for leaf in collector.leaves}),
-        "reward": reward,
-        "true_reward": reward,
-        "done": done,
-        "info": transition.infos[0],
-        "infos": transition.infos,
-        "episode_start": bool(segment.starts[t, 0]),
-        "cur_ep_ret": (tally.latest[0].reward if done else tally.returns[0]) - reward,
-        "cur_ep_true_ret": (tally.latest[0].reward if done else tally.returns[0]) - reward,
-        "current_ep_len": int(tally.latest[0].length if done else tally.lengths[0]) - 1,
-        "ep_rets": returns,
-        "ep_true_rets": returns,
-        "ep_lens": [episode.length for episode in segment.episodes],
-        "observations": unflatten(space, {name: array[:, first] for name, array in segment.observations.items()}),
-        "actions": segment.actions[:, first].reshape(*segment.valid[:, first].shape, *sent.shape[1:]),
-        "rewards": segment.rewards[:, first, 0],
-        "true_rewards": segment.rewards[:, first, 0],
-        "vpreds": segment.values[:-1, first, 0],
-        "dones": segment.starts[1:, first],
-        "episode_starts": segment.starts[:-1, first],
-    }
+class Step(NamedTuple):
+    """The step that a collector has just taken."""
+
+    collector: Collector
+    t: int
+    decision: Decision
+    sent: np.ndarray
+    transition: Transition
 
 
-def runner_locals(
-    collector: Collector, t: int, decision: Decision, sent: np.ndarray, transition: Transition
-) -> dict[str, Any]:
-    """PPO2's, for all environments."""
-    segment, distribution, so_far = collector.segment, collector.distribution, slice(t + 1)
-    has_head = decision.head.size > 0
-    observations = {name: array[so_far] for name, array in segment.observations.items()}
-    return {
-        "actions": distribution.to_space(decision.actions),
-        "clipped_actions": sent,
-        "values": segment.values[t, :, 0],
-        "neglogpacs": -distribution.log_probability(numpy_ops, decision.head, decision.actions) if has_head else None,
-        "obs": transition.observations,
-        "rewards": transition.rewards,
-        "dones": transition.terminated | transition.truncated,
-        "infos": transition.infos,
-        "ep_infos": [{"r": episode.reward, "l": episode.length} for episode in segment.episodes],
-        "mb_obs": unflatten(collector.batch.observation_space, observations),
-        "mb_actions": segment.actions[so_far].reshape(t + 1, *sent.shape),
-        "mb_values": segment.values[so_far, :, 0],
-        "mb_rewards": segment.rewards[:t, :, 0],
-        "mb_dones": segment.starts[so_far],
-        "mb_neglogpacs": _NegativeLogProbabilities(collector, t + 1),
-        "mb_states": None if segment.states is None else segment.states[0],
-    }
+Table = Mapping[str, Callable[[Step], Any]]
 
 
-class _NegativeLogProbabilities:
-    """Upstream's list with one array per step so far, computed only if someone looks."""
+class Locals(dict[str, Any]):
+    """A dict that also holds the `table`'s variables of the latest `step`, and values that were deferred."""
 
-    def __init__(self, collector: Collector, steps: int) -> None:
-        self._segment, self._distribution, self._steps = collector.segment, collector.distribution, range(steps)
+    step: tuple[Any, ...] | None = None  # the fields of a Step
 
-    def __len__(self) -> int:
-        return len(self._steps)
+    def __init__(self, table: Table, values: Mapping[str, Any]) -> None:
+        super().__init__(values)
+        self._table = table
+        self._deferred: dict[str, Callable[[], Any]] = {}
 
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return [self[t] for t in self._steps[index]]
-        t = self._steps[index]
-        return -self._distribution.log_probability(numpy_ops, self._segment.heads[t], self._segment.actions[t])
+    def defer(self, name: str, compute: Callable[[], Any]) -> None:
+        self._deferred[name] = compute
+        self.setdefault(name)
+
+    def advance(self, step: tuple[Any, ...]) -> None:
+        if self.step is None:
+            self.update(dict.fromkeys(self._table))
+        self.step = step
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self._table and self.step is not None:
+            return self._table[name](Step(*self.step))
+        if name in self._deferred:
+            self[name] = self._deferred.pop(name)()
+        return super().__getitem__(name)
+
+    def __iter__(self) -> Iterator[str]:
+        """Its mere presence makes `dict(…)`, `{**…}` and `copy` go through `__getitem__`."""
+        return super().__iter__()
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def values(self) -> Any:
+        return dict(self).values()
+
+    def items(self) -> Any:
+        return dict(self).items()
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def __reduce__(self) -> Any:
+        return dict, (dict(self),)
+
+
+def _actions(step: Step) -> np.ndarray:
+    return step.collector.distribution.to_space(step.decision.actions)
+
+
+def _values(step: Step) -> np.ndarray:
+    return step.collector.segment.values[step.t, :, 0]
+
+
+def _own(step: Step, array: np.ndarray) -> np.ndarray:
+    """Without the axis of environments, if there is one environment."""
+    return array[:, 0] if step.collector.batch.size == 1 else array
+
+
+def _stored_observations(step: Step, part: Callable[[np.ndarray], np.ndarray]) -> Any:
+    arrays = {name: part(array) for name, array in step.collector.segment.observations.items()}
+    return unflatten(step.collector.batch.observation_space, arrays)
+
+
+def _stored_actions(step: Step) -> np.ndarray:
+    actions = step.collector.segment.actions
+    return step.collector.distribution.to_space(actions.reshape(-1, actions.shape[-1])).reshape(-1, *step.sent.shape)
+
+
+# Upstream's generator calls back before it resets, and before it counts the step. So do the next three.
+def _observation(step: Step) -> Any:
+    final, collector = step.transition.finals.get(0), step.collector
+    seen = step.transition.observations if final is None else final
+    return unflatten(collector.batch.observation_space, {leaf.name: leaf.pick(seen)[0] for leaf in collector.leaves})
+
+
+def _return_so_far(step: Step) -> float:
+    tally = step.collector.tally
+    return (tally.latest[0].reward if 0 in step.transition.finals else tally.returns[0]) - step.transition.rewards[0]
+
+
+def _length_so_far(step: Step) -> int:
+    tally = step.collector.tally
+    return int(tally.latest[0].length if 0 in step.transition.finals else tally.lengths[0]) - 1
+
+
+# PPO1's and TRPO's. Names in the singular belong to the first environment; `infos` has all.
+GENERATOR_VARIABLES: Table = {
+    "env": lambda step: step.collector.env,
+    "horizon": lambda step: step.collector.plan.horizon,
+    "reward_giver": lambda _: None,
+    "gail": lambda _: False,
+    "step": lambda step: step.collector.tally.steps - 1,
+    **dict.fromkeys(("i", "current_it_len"), lambda step: step.t),
+    "action": _actions,
+    "clipped_action": lambda step: step.sent,
+    "vpred": _values,
+    "states": lambda step: None if step.decision.state is None else step.decision.state.copy(),
+    "observation": _observation,
+    **dict.fromkeys(("reward", "true_reward"), lambda step: step.transition.rewards[0]),
+    "done": lambda step: 0 in step.transition.finals,
+    "info": lambda step: step.transition.infos[0],
+    "infos": lambda step: step.transition.infos,
+    "maybe_ep_info": lambda step: step.transition.infos[0].get("episode"),
+    "episode_start": lambda step: bool(step.collector.segment.starts[step.t, 0]),
+    **dict.fromkeys(("cur_ep_ret", "cur_ep_true_ret"), _return_so_far),
+    "current_ep_len": _length_so_far,
+    **dict.fromkeys(("ep_rets", "ep_true_rets"), lambda step: [one.reward for one in step.collector.segment.episodes]),
+    "ep_lens": lambda step: [one.length for one in step.collector.segment.episodes],
+    "observations": lambda step: _stored_observations(step, lambda array: _own(step, array)),
+    "actions": lambda step: _own(step, _stored_actions(step)),
+    **dict.fromkeys(("rewards", "true_rewards"), lambda step: _own(step, step.collector.segment.rewards[..., 0])),
+    "vpreds": lambda step: _own(step, step.collector.segment.values[:-1, :, 0]),
+    "dones": lambda step: _own(step, step.collector.segment.starts[1:]),
+    "episode_starts": lambda step: _own(step, step.collector.segment.starts[:-1]),
+}
+
+
+def _negative_log_probabilities(step: Step, first: int) -> np.ndarray:
+    """[steps, N], from the step `first` to this one. NaN if a user's `step` acts, which hides the distribution."""
+    segment, steps = step.collector.segment, slice(first, step.t + 1)
+    shape = segment.valid[steps].shape
+    if segment.heads.size == 0:
+        return np.full(shape, np.nan, np.float32)
+    heads, actions = (array[steps].reshape(-1, array.shape[-1]) for array in (segment.heads, segment.actions))
+    return -step.collector.distribution.log_probability(numpy_ops, heads, actions).reshape(shape)
+
+
+# PPO2's, for all environments.
+RUNNER_VARIABLES: Table = {
+    "actions": _actions,
+    "clipped_actions": lambda step: step.sent,
+    "values": _values,
+    "neglogpacs": lambda step: _negative_log_probabilities(step, step.t)[0],
+    "obs": lambda step: step.transition.observations,
+    "rewards": lambda step: step.transition.rewards,
+    "dones": lambda step: step.transition.terminated | step.transition.truncated,
+    "infos": lambda step: step.transition.infos,
+    "info": lambda step: step.transition.infos[-1],
+    "maybe_ep_info": lambda step: step.transition.infos[-1].get("episode"),
+    "ep_infos": lambda step: [{"r": one.reward, "l": one.length} for one in step.collector.segment.episodes],
+    "mb_obs": lambda step: _stored_observations(step, lambda array: array[: step.t + 1]),
+    "mb_actions": lambda step: _stored_actions(step)[: step.t + 1],
+    "mb_values": lambda step: step.collector.segment.values[: step.t + 1, :, 0],
+    "mb_rewards": lambda step: step.collector.segment.rewards[: step.t, :, 0],
+    "mb_dones": lambda step: step.collector.segment.starts[: step.t + 1],
+    "mb_neglogpacs": lambda step: _negative_log_probabilities(step, 0),
+    "mb_states": lambda step: None if step.collector.segment.states is None else step.collector.segment.states[0],
+}

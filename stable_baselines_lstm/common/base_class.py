@@ -1,8 +1,7 @@
 """What every model can do without learning: hold an environment, act, and give out its parameters."""
 
 import warnings
-from collections import OrderedDict
-from collections.abc import Mapping
+from collections import OrderedDict, deque
 from functools import partial
 from typing import Any
 
@@ -11,7 +10,7 @@ from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
 from .. import _checks
-from .._unsupported import GRAPH_ADVICE, unsupported_attribute
+from .._unsupported import GRAPH_ADVICE, POLICY_ADVICE, RUNNER_ADVICE, UnsupportedAttribute, missing_names
 from ..network import numpy_ops
 from ..network.agent import Agent
 from ..network.distributions import clipped, distribution_for
@@ -20,12 +19,15 @@ from ..parallel.launcher import launcher_rank
 from ..rollout.environments import Batch, as_batch, instantiate, is_vec_env
 from ..rollout.gym_compat import is_reset_pair
 from .actor import Actor
-from .policies import ActorCriticPolicy, get_policy_from_name
+from .policies import ActorCriticPolicy, FeedForwardPolicy, LstmPolicy, get_policy_from_name
 from .vec_env import DummyVecEnv, VecNormalize, unwrap_vec_normalize
 
 __all__ = ["ActorCriticRLModel", "BaseRLModel"]
 
+__getattr__ = missing_names(__name__)
+
 _STATELESS_CALLS_BEFORE_WARNING = 5
+_UNBOUNDED = 1e30
 
 
 class BaseRLModel:
@@ -34,16 +36,19 @@ class BaseRLModel:
     Attributes:
         n_envs: How many environments this rank steps.
         num_timesteps: Steps taken, over all environments and ranks.
+        ep_info_buf: The return "r" and length "l" of the last 100 episodes of training, on all ranks.
     """
 
-    sess = unsupported_attribute("sess", GRAPH_ADVICE)
-    graph = unsupported_attribute("graph", GRAPH_ADVICE)
+    sess = UnsupportedAttribute("sess", GRAPH_ADVICE)
+    graph = UnsupportedAttribute("graph", GRAPH_ADVICE)
+    params = UnsupportedAttribute("params", GRAPH_ADVICE)
+    runner = UnsupportedAttribute("runner", RUNNER_ADVICE)
     _requires_vec_env = False
 
-    def __init__(self, env: Any, verbose: int, comm: Any) -> None:
-        if comm is not None and not hasattr(comm, "Allreduce"):
-            raise TypeError(f"comm is {comm!r}; expected an mpi4py communicator, or None for all ranks")
-        self.verbose, self.comm = verbose, comm
+    verbose: int
+    comm: Any
+
+    def __init__(self, env: Any) -> None:
         self.observation_space: Any = None
         self.action_space: Any = None
         self.n_envs = 1
@@ -74,6 +79,7 @@ class BaseRLModel:
 
     def set_env(self, env: Any) -> None:
         """Train on `env` from now on. It must have the model's spaces; the number of environments may differ."""
+        self.ep_info_buf: deque[dict[str, float]] = deque(maxlen=100)
         if env is None:
             self._env = self._batch = None
             return
@@ -85,7 +91,7 @@ class BaseRLModel:
         if self.observation_space is None:
             self.observation_space, self.action_space = batch.observation_space, batch.action_space
         for name in ("observation_space", "action_space"):
-            if not _same_space(getattr(batch, name), getattr(self, name)):
+            if not _same_space(getattr(batch, name), getattr(self, name), may_be_narrower=name == "observation_space"):
                 raise ValueError(
                     f"the environment's {name} is {getattr(batch, name)}; expected the model's, {getattr(self, name)}"
                 )
@@ -96,16 +102,33 @@ class BaseRLModel:
         self._env, self._batch, self.n_envs = made, batch, batch.size
 
 
-def _same_space(given: Any, own: Any) -> bool:
-    """Old files say 3.4e38 where gymnasium now says infinity, and float32 where an environment may say float64."""
+def _same_space(given: Any, own: Any, may_be_narrower: bool = False) -> bool:
+    """Old files say 3.4e38 where gymnasium now says infinity, and float32 where an environment may say float64.
+
+    With `may_be_narrower`, `given` may have bounds where `own` has none, as the successors of several old tasks do.
+    """
     if isinstance(given, spaces.Box) and isinstance(own, spaces.Box):
-        bounds = [np.clip([box.low.astype(float), box.high.astype(float)], -1e30, 1e30) for box in (given, own)]
-        return given.shape == own.shape and given.dtype.kind == own.dtype.kind and np.allclose(*bounds)
+        if given.shape != own.shape or given.dtype.kind != own.dtype.kind:
+            return False
+        theirs, ours = (np.array([box.low, box.high], float).clip(-_UNBOUNDED, _UNBOUNDED) for box in (given, own))
+        return bool(np.all(np.isclose(theirs, ours) | (may_be_narrower & (abs(ours) == _UNBOUNDED))))
     if isinstance(given, spaces.Dict) and isinstance(own, spaces.Dict):
-        return set(given) == set(own) and all(_same_space(given[key], own[key]) for key in own)
+        return set(given) == set(own) and all(_same_space(given[key], own[key], may_be_narrower) for key in own)
     if isinstance(given, spaces.Tuple) and isinstance(own, spaces.Tuple):
-        return len(given) == len(own) and all(map(_same_space, given, own))
+        return len(given) == len(own) and all(map(partial(_same_space, may_be_narrower=may_be_narrower), given, own))
     return bool(given == own)
+
+
+def _is_inherited(method: Any, function: Any) -> bool:
+    return getattr(method, "__func__", None) is function
+
+
+class _ParameterName(str):
+    """Upstream lists TensorFlow variables, of which scripts ask the `name`."""
+
+    @property
+    def name(self) -> str:
+        return str(self)
 
 
 class ActorCriticRLModel(BaseRLModel):
@@ -118,15 +141,20 @@ class ActorCriticRLModel(BaseRLModel):
 
     policy_pi: ActorCriticPolicy
 
-    def __init__(self, policy: Any, env: Any, verbose: int, policy_kwargs: Mapping[str, Any] | None, comm: Any) -> None:
+    def __init__(self, policy: Any, env: Any) -> None:
         policy = get_policy_from_name(ActorCriticPolicy, policy) if isinstance(policy, str) else policy
         if not (isinstance(policy, type) and issubclass(policy, ActorCriticPolicy)):
             raise TypeError(f"policy is {policy!r}; expected a name such as 'MlpLstmPolicy', or a policy's class")
-        if not isinstance(policy_kwargs, Mapping | None):
-            raise TypeError(f"policy_kwargs is {policy_kwargs!r}; expected a dict, such as dict(n_lstm=64)")
-        self.policy, self.policy_kwargs = policy, dict(policy_kwargs or {})
+        if not issubclass(policy, FeedForwardPolicy | LstmPolicy):
+            raise NotImplementedError(f"{policy.__name__} describes no network: {POLICY_ADVICE}")
+        self.policy = policy
         self._stateless_calls = 0
-        super().__init__(env, verbose, comm)
+        super().__init__(env)
+
+    def set_env(self, env: Any) -> None:
+        super().set_env(env)
+        if "policy_pi" in vars(self):
+            self.policy_pi.n_env = self.policy_pi.n_batch = self.n_envs
 
     @property
     def initial_state(self) -> np.ndarray | None:
@@ -160,9 +188,15 @@ class ActorCriticRLModel(BaseRLModel):
             action_masks: True for each action that may be chosen.
         """
         self._note_state(state, mask)
-        batch, rows, batched = self._as_batch(observation)
-        options = {} if action_masks is None else {"action_masks": action_masks}
-        actions, _, state, _ = self.step(batch, *self._policy._memory(state, mask, rows), deterministic, **options)
+        policy = self._policy
+        if _is_inherited(policy.step, ActorCriticPolicy.step) and _is_inherited(self.step, ActorCriticRLModel.step):
+            arrays, batched = self._as_rows(observation)
+            _, _, chosen, state = policy._decide_rows(arrays, state, mask, action_masks, not deterministic)
+            actions = policy._agent.network.distribution.to_space(chosen)
+        else:
+            batch, rows, batched = self._as_batch(observation)
+            options = {} if action_masks is None else {"action_masks": action_masks}
+            actions, _, state, _ = self.step(batch, *policy._memory(state, mask, rows), deterministic, **options)
         actions = clipped(self.action_space, np.asarray(actions))
         return actions if batched else actions[0], state
 
@@ -204,11 +238,12 @@ class ActorCriticRLModel(BaseRLModel):
 
     def get_parameters(self) -> "OrderedDict[str, np.ndarray]":
         """Copies of all weights and running statistics, under upstream's names."""
-        return OrderedDict((name, self._agent.weights[name].copy()) for name in self.get_parameter_list())
+        agent = self._agent
+        return OrderedDict((entry.name, agent.weights[entry.name].copy()) for entry in agent.network.layout.entries)
 
     def get_parameter_list(self) -> list[str]:
         """The parameters' names."""
-        return [entry.name for entry in self._agent.network.layout.entries]
+        return [_ParameterName(entry.name) for entry in self._agent.network.layout.entries]
 
     @property
     def _policy(self) -> ActorCriticPolicy:
@@ -226,13 +261,16 @@ class ActorCriticRLModel(BaseRLModel):
 
     def _as_batch(self, observation: Any) -> tuple[Any, int, bool]:
         """The observation as a batch, its size, and whether it came as one."""
+        arrays, batched = self._as_rows(observation)
+        return unflatten(self.observation_space, arrays), len(next(iter(arrays.values()))), batched
+
+    def _as_rows(self, observation: Any) -> tuple[dict[str, np.ndarray], bool]:
         if is_reset_pair(observation, self.observation_space):
             raise ValueError(
                 "got the pair (observation, info) that reset() returns; expected the observation alone: "
                 "observation, info = env.reset()"
             )
-        arrays, batched = as_rows(self._agent.network.leaves, observation)
-        return unflatten(self.observation_space, arrays), len(next(iter(arrays.values()))), batched
+        return as_rows(self._agent.network.leaves, observation)
 
     def _note_state(self, state: Any, mask: Any) -> None:
         if not self.policy.recurrent or self._stateless_calls >= _STATELESS_CALLS_BEFORE_WARNING:

@@ -12,7 +12,7 @@ from gymnasium.wrappers import FilterObservation, FlattenObservation
 from stable_baselines_lstm import logger
 from stable_baselines_lstm.bench.monitor import Monitor
 from stable_baselines_lstm.common.atari_wrappers import make_atari, wrap_deepmind
-from stable_baselines_lstm.common.misc_util import set_global_seeds
+from stable_baselines_lstm.common.misc_util import mpi_rank_or_zero, set_global_seeds
 from stable_baselines_lstm.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 from stable_baselines_lstm.parallel.launcher import launcher_rank
 from stable_baselines_lstm.rollout.gym_compat import make_env
@@ -24,6 +24,7 @@ __all__ = [
     "make_mujoco_env",
     "make_robotics_env",
     "make_vec_env",
+    "mpi_rank_or_zero",
     "mujoco_arg_parser",
     "robotics_arg_parser",
 ]

@@ -3,13 +3,13 @@
 import inspect
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 from gymnasium import spaces
 
 from .. import _checks
-from .._unsupported import POLICY_ADVICE, unsupported_attribute
+from .._unsupported import POLICY_ADVICE, Placeholder, UnsupportedAttribute
 from ..network import encoders, numpy_ops
 from ..network.action_masks import legal_rows
 from ..network.agent import Agent
@@ -18,6 +18,8 @@ from ..network.definition import Decision, Network
 from ..network.leaves import as_rows
 from ..network.scope import current
 from ..rollout.gym_compat import convert_space
+from ._stepper import Stepper
+from .tf_layers import conv, conv_to_fc, linear, lstm
 
 __all__ = [
     "ActorCriticPolicy",
@@ -31,7 +33,11 @@ __all__ = [
     "MlpLstmPolicy",
     "MlpPolicy",
     "RecurrentActorCriticPolicy",
+    "conv",
+    "conv_to_fc",
     "get_policy_from_name",
+    "linear",
+    "lstm",
     "mlp_extractor",
     "nature_cnn",
     "register_policy",
@@ -51,7 +57,7 @@ def mlp_extractor(*_args: Any, **_kwargs: Any) -> NoReturn:
 
 
 class BasePolicy:
-    """The spaces and sizes of a policy. `sess` is accepted, for upstream's subclasses, and is always None."""
+    """The spaces and sizes of a policy. `sess` is always None; it is there for upstream's subclasses to pass on."""
 
     recurrent = False
 
@@ -65,8 +71,12 @@ class BasePolicy:
         n_batch: int | None,
         reuse: bool = False,
         scale: bool = False,
+        obs_phs: Any = None,
+        add_action_ph: bool = False,
     ) -> None:
-        self.sess, self.reuse = sess, reuse
+        if obs_phs is not None or add_action_ph:
+            raise NotImplementedError(POLICY_ADVICE)
+        self.reuse = reuse
         self.ob_space, self.ac_space = convert_space(ob_space), convert_space(ac_space)
         self.n_env, self.n_steps, self.n_batch = n_env, n_steps, n_batch
 
@@ -77,9 +87,10 @@ class BasePolicy:
 
 for _name in (
     *("obs_ph", "processed_obs", "action_ph", "dones_ph", "states_ph", "pdtype", "policy", "proba_distribution"),
-    *("value_fn", "value_flat", "action", "deterministic_action", "neglogp", "policy_proba", "_setup_init"),
+    *("value_fn", "value_flat", "action", "deterministic_action", "neglogp", "policy_proba", "q_value"),
+    *("sess", "_setup_init"),
 ):
-    setattr(BasePolicy, _name, unsupported_attribute(_name, POLICY_ADVICE))
+    setattr(BasePolicy, _name, UnsupportedAttribute(_name, POLICY_ADVICE))
 
 
 class ActorCriticPolicy(BasePolicy):
@@ -93,6 +104,7 @@ class ActorCriticPolicy(BasePolicy):
     _separate_critic: bool | None = None
     _built: Agent | None = None
     _rng: np.random.Generator
+    _stepper: Stepper
 
     @property
     def initial_state(self) -> np.ndarray | None:
@@ -132,6 +144,7 @@ class ActorCriticPolicy(BasePolicy):
         if self._architecture is None:
             raise NotImplementedError(f"{type(self).__name__} describes no network: {POLICY_ADVICE}")
         self._built = Agent(Network(replace(self._architecture, **model_options)))
+        self._stepper = Stepper(self._built)
         return self._built
 
     def _describe(self, cnn_extractor: Any, separate_critic: bool | None, extra: dict[str, Any], **rest: Any) -> None:
@@ -149,14 +162,17 @@ class ActorCriticPolicy(BasePolicy):
             self._separate_critic = _checks.flag("separate_critic", separate_critic)
 
     def _decide(self, obs: Any, state: Any, mask: Any, action_masks: Any = None, sample: bool = False) -> Decision:
-        agent = self._agent
-        network = agent.network
-        observations, _ = as_rows(network.leaves, obs)
-        rows = len(next(iter(observations.values())))
-        legal = legal_rows(network.distribution, action_masks, rows)
+        return self._decide_rows(as_rows(self._agent.network.leaves, obs)[0], state, mask, action_masks, sample)
+
+    def _decide_rows(
+        self, observations: dict[str, np.ndarray], state: Any, mask: Any, action_masks: Any, sample: bool
+    ) -> Decision:
+        distribution, rows = self._agent.network.distribution, len(next(iter(observations.values())))
+        legal = legal_rows(distribution, action_masks, rows)
         state, mask = self._memory(state, mask, rows)
-        noise = network.distribution.noise(self._rng, (rows,)) if sample else None
-        return agent.decide(agent.inputs(observations, mask, state, legal), noise)
+        return self._stepper(
+            observations, mask, state, legal, distribution.noise(self._rng, (rows,)) if sample else None
+        )
 
     def _memory(self, state: Any, mask: Any, rows: int) -> tuple[Any, Any]:
         """A user's `state` and `mask`, checked, with one row for each observation."""
@@ -180,7 +196,10 @@ def _options_of_encoders(chosen: Sequence[Any]) -> Sequence[str] | None:
 def _checked_state(state: Any, shape: tuple[int, int]) -> np.ndarray:
     if state is None:
         return np.zeros(shape, np.float32)
-    state = np.asarray(state, np.float32)
+    try:
+        state = np.asarray(state, np.float32)
+    except (TypeError, ValueError):
+        raise ValueError(f"state is {state!r}; expected an array of shape {shape}, as predict returns it") from None
     if state.shape != shape and (1, *state.shape) != shape:
         raise ValueError(
             f"state has shape {state.shape}; expected {shape}, one row for each observation. "
@@ -209,7 +228,7 @@ class RecurrentActorCriticPolicy(ActorCriticPolicy):
         n_env: int,
         n_steps: int,
         n_batch: int | None,
-        state_shape: tuple[int, ...] = (),
+        state_shape: tuple[int, ...],
         reuse: bool = False,
         scale: bool = False,
     ) -> None:
@@ -256,7 +275,7 @@ class LstmPolicy(RecurrentActorCriticPolicy):
         features_extractor: Any = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(sess, ob_space, ac_space, n_env, n_steps, n_batch, reuse=reuse)
+        super().__init__(sess, ob_space, ac_space, n_env, n_steps, n_batch, state_shape=(), reuse=reuse)
         self._describe(
             cnn_extractor,
             separate_critic,
@@ -308,46 +327,75 @@ class FeedForwardPolicy(ActorCriticPolicy):
         )
 
 
-class MlpPolicy(FeedForwardPolicy):
+class _PresetFeedForward(FeedForwardPolicy):
+    _preset: ClassVar[dict[str, Any]]
+
+    def __init__(
+        self,
+        sess: Any,
+        ob_space: Any,
+        ac_space: Any,
+        n_env: int,
+        n_steps: int,
+        n_batch: int | None,
+        reuse: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(sess, ob_space, ac_space, n_env, n_steps, n_batch, reuse, **self._preset | kwargs)
+
+
+class _PresetLstm(LstmPolicy):
+    _preset: ClassVar[dict[str, Any]]
+
+    def __init__(
+        self,
+        sess: Any,
+        ob_space: Any,
+        ac_space: Any,
+        n_env: int,
+        n_steps: int,
+        n_batch: int | None,
+        n_lstm: int = 256,
+        reuse: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(sess, ob_space, ac_space, n_env, n_steps, n_batch, n_lstm, reuse, **self._preset | kwargs)
+
+
+class MlpPolicy(_PresetFeedForward):
     """Two towers of two layers of 64."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **{"feature_extraction": "mlp", **kwargs})
+    _preset: ClassVar = {"feature_extraction": "mlp"}
 
 
-class CnnPolicy(FeedForwardPolicy):
+class CnnPolicy(_PresetFeedForward):
     """A CNN that both heads share."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **{"feature_extraction": "cnn", **kwargs})
+    _preset: ClassVar = {"feature_extraction": "cnn"}
 
 
-class MlpLstmPolicy(LstmPolicy):
+class MlpLstmPolicy(_PresetLstm):
     """Two layers of 64, then an LSTM."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **{"feature_extraction": "mlp", **kwargs})
+    _preset: ClassVar = {"feature_extraction": "mlp"}
 
 
-class MlpLnLstmPolicy(LstmPolicy):
+class MlpLnLstmPolicy(_PresetLstm):
     """Two layers of 64, then an LSTM with layer norm."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **{"feature_extraction": "mlp", "layer_norm": True, **kwargs})
+    _preset: ClassVar = {"feature_extraction": "mlp", "layer_norm": True}
 
 
-class CnnLstmPolicy(LstmPolicy):
+class CnnLstmPolicy(_PresetLstm):
     """A CNN, then an LSTM."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **{"feature_extraction": "cnn", **kwargs})
+    _preset: ClassVar = {"feature_extraction": "cnn"}
 
 
-class CnnLnLstmPolicy(LstmPolicy):
+class CnnLnLstmPolicy(_PresetLstm):
     """A CNN, then an LSTM with layer norm."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **{"feature_extraction": "cnn", "layer_norm": True, **kwargs})
+    _preset: ClassVar = {"feature_extraction": "cnn", "layer_norm": True}
 
 
 _registry: dict[str, type[ActorCriticPolicy]] = {
@@ -368,6 +416,8 @@ def get_policy_from_name(base_policy_type: type, name: str) -> type[ActorCriticP
 
 def register_policy(name: str, policy: type[ActorCriticPolicy]) -> None:
     """Let `name` stand for `policy` in constructors and in saved models, which then load with no pickle."""
+    if isinstance(policy, type) and issubclass(policy, Placeholder):  # for an algorithm that says so when it is used
+        return
     if not (isinstance(policy, type) and issubclass(policy, ActorCriticPolicy)):
         raise ValueError(f"got {policy!r} to register; expected a subclass of LstmPolicy or FeedForwardPolicy")
     if _registry.setdefault(name, policy) is not policy:

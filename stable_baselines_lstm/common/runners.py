@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
-from .._unsupported import ALGORITHMS
+from .._unsupported import ALGORITHMS, missing_names
 from ..network.distributions import distribution_for
 from ..network.leaves import unflatten
 from ..parallel.errors import NonFiniteError
@@ -15,9 +15,12 @@ from ..rollout.environments import as_batch
 from ..rollout.players import StepPlayer
 from ..rollout.segment import Segment
 from ..rollout.streams import Streams
-from ._step_locals import generator_locals
+from ._step_locals import GENERATOR_VARIABLES, Step
+from .callbacks import _goes_on
 
 __all__ = ["traj_segment_generator"]
+
+__getattr__ = missing_names(__name__)
 
 
 def traj_segment_generator(
@@ -46,8 +49,9 @@ def _segments(collector: Collector, policy: Any, callback: Any) -> Iterator[dict
     def on_step(*step: Any) -> bool:
         nonlocal going_on
         if callback is not None:
-            callback.update_locals({"policy": policy, **generator_locals(collector, *step)})
-            going_on = callback.on_step() is not False
+            variables = {name: read(Step(collector, *step)) for name, read in GENERATOR_VARIABLES.items()}
+            callback.update_locals({"policy": policy, "callback": callback, **variables})
+            going_on = _goes_on(callback.on_step())
         return going_on
 
     while going_on:
@@ -59,11 +63,12 @@ def _segments(collector: Collector, policy: Any, callback: Any) -> Iterator[dict
             raise NonFiniteError(f"{source} is {value} {collector.describe_step(step or 0, environment or 0)}")
         if callback is not None and going_on:
             callback.on_rollout_end()
-        yield {**_as_upstream_segment(collector, segment), "continue_training": going_on}
+        taken = collector.steps_taken * collector.batch.size
+        yield {**_as_upstream_segment(collector, segment), "total_timestep": taken, "continue_training": going_on}
 
 
 def _as_upstream_segment(collector: Collector, segment: Segment) -> dict[str, Any]:
-    batch, steps = collector.batch, collector.plan.horizon
+    batch, steps = collector.batch, len(segment.valid)
 
     def squeezed(array: Any) -> Any:
         return array[:, 0] if batch.size == 1 and array is not None else array
@@ -90,5 +95,5 @@ def _as_upstream_segment(collector: Collector, segment: Segment) -> dict[str, An
         "ep_rets": returns,
         "ep_true_rets": list(returns),
         "ep_lens": [episode.length for episode in segment.episodes],
-        "total_timestep": collector.steps_taken * batch.size,
+        "total_timestep": segment.valid.size,
     }

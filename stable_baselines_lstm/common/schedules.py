@@ -106,9 +106,19 @@ class PolynomialDecay:
         return self.final + (self.initial - self.final) * min(max(remaining, 0.0), 1.0) ** self.power
 
 
+@dataclass(frozen=True)
+class _Constant:
+    """Unlike a closure, it is saved with a model as its number."""
+
+    value: float
+
+    def __call__(self, _progress: float) -> float:
+        return self.value
+
+
 def constfn(val: float) -> Callable[[float], float]:
     """A function that returns `val` whatever the progress."""
-    return lambda _progress: val
+    return _Constant(val)
 
 
 def get_schedule_fn(value_schedule: Any) -> Callable[[float], float]:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -9,8 +10,11 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
-from ..common._step_locals import runner_locals
+from .._unsupported import missing_names
+from ..common._step_locals import RUNNER_VARIABLES
+from ..common.math_util import safe_mean
 from ..common.policies import ActorCriticPolicy
+from ..common.schedules import constfn, get_schedule_fn
 from ..learner.settings import PPOSettings
 from ..parallel.adam import Adam
 from ..parallel.group import Group
@@ -19,7 +23,9 @@ from ..training.model import OnPolicyModel
 from ..training.reporting import Progress, mean
 from ..training.saved_code import scheduled
 
-__all__ = ["PPO2"]
+__all__ = ["PPO2", "constfn", "get_schedule_fn", "safe_mean"]
+
+__getattr__ = missing_names(__name__)
 
 _Schedulable = float | Callable[[float], float]
 _any_number = partial(_checks.number, low=-math.inf)
@@ -44,7 +50,7 @@ class PPO2(OnPolicyModel):
 
     _name = "PPO2"
     _requires_vec_env = _continues_episodes = _ends_a_stopped_rollout = True
-    _step_locals: Any = staticmethod(runner_locals)
+    _step_variables = RUNNER_VARIABLES
 
     n_steps: int
     ent_coef: _Schedulable
@@ -95,6 +101,11 @@ class PPO2(OnPolicyModel):
     train_model = act_model
 
     @property
+    def model(self) -> "PPO2":
+        """Itself. Upstream gives callbacks its runner as `locals["self"]`, so they ask that for its `model`."""
+        return self
+
+    @property
     def n_batch(self) -> int:
         """Steps of one rank in a rollout."""
         return self.n_envs * self._horizon
@@ -116,7 +127,14 @@ class PPO2(OnPolicyModel):
 
         Episodes run on from one call into the next.
         """
-        return self._learn(locals())
+        arguments = locals()
+        if self.env is not None and 0 < _checks.number("total_timesteps", total_timesteps) < self.n_batch:
+            warnings.warn(
+                f"total_timesteps is {total_timesteps}, less than one rollout of {self.n_batch} steps, "
+                "so nothing is learned; raise it, or lower n_steps",
+                stacklevel=2,
+            )
+        return self._learn(arguments)
 
     @property
     def _horizon(self) -> int:

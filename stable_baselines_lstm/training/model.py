@@ -1,16 +1,20 @@
 """The model that PPO1, PPO2 and TRPO share. They add their arguments, their update, and their log's keys."""
 
 import inspect
+import math
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from .. import _checks
-from ..common._step_locals import generator_locals
+from .._unsupported import POLICY_ADVICE
+from ..common._step_locals import GENERATOR_VARIABLES, Table
 from ..common.base_class import ActorCriticRLModel
 from ..common.misc_util import set_global_seeds
 from ..common.vec_env import VecNormalize
@@ -29,8 +33,31 @@ from .reporting import Progress
 
 Model = TypeVar("Model", bound="OnPolicyModel")
 _SEQUENCE_LENGTH = 16
+_LIVE = ("comm", "peers")  # arguments that are objects of the running job, and no settings
 # As in upstream's own MPI scripts.
 _GLOBAL_SEED_STRIDE = 10_000
+
+
+class _Untrained:
+    """Marks a model that has yet to show what its observations go through."""
+
+
+@cache
+def _arguments_of(model: type) -> tuple[str, ...]:
+    """Of the algorithm's own constructor. A user's subclass may have another."""
+    algorithm = next(kind for kind in model.__mro__ if "_name" in vars(kind))
+    return tuple(inspect.signature(algorithm).parameters)
+
+
+@contextmanager
+def _explaining_tensorflow_1() -> Iterator[None]:
+    """A user's policy or extractor may reach for tf.layers, tf.variable_scope and the like."""
+    try:
+        yield
+    except AttributeError as error:
+        if not str(error).startswith("module 'tensorflow"):
+            raise
+        raise NotImplementedError(f"{error}: {POLICY_ADVICE}") from error
 
 
 class _Loader:
@@ -54,7 +81,7 @@ class _Loader:
 
 
 class OnPolicyModel(ActorCriticRLModel):
-    """Each constructor argument is an attribute of the same name, which may be changed between iterations."""
+    """Each constructor argument is an attribute of that name. Hyperparameters may be changed between iterations."""
 
     _name: ClassVar[str]
     # Where upstream never ran, the defaults of the new options are ours.
@@ -63,8 +90,9 @@ class OnPolicyModel(ActorCriticRLModel):
     # PPO2's loop differs from that of upstream's MPI algorithms in these small ways.
     _continues_episodes: ClassVar[bool] = False
     _ends_a_stopped_rollout: ClassVar[bool] = False
-    _step_locals: Any = staticmethod(generator_locals)
+    _step_variables: ClassVar[Table] = GENERATOR_VARIABLES
 
+    policy_kwargs: dict[str, Any]
     gamma: float
     lam: float
     seed: int | None
@@ -78,20 +106,21 @@ class OnPolicyModel(ActorCriticRLModel):
 
     def __init__(self, arguments: dict[str, Any]) -> None:
         """`arguments` are the algorithm's constructor's, by name."""
-        super().__init__(*(arguments[name] for name in ("policy", "env", "verbose", "policy_kwargs", "comm")))
-        for name in self._setting_names():
-            if name != "policy_kwargs":
-                setattr(self, name, arguments[name])
-        self._defaulted = {name for name in transfer.NORMALIZERS if arguments[name] is None}
+        super().__init__(arguments["policy"], arguments["env"])
         self._adam: Adam | None = None
         self._actors: Actors | None = None
         self._iterations = 0  # over the model's whole life
         self._entropy: int | None = None  # the seed in use, which is drawn if `seed` is None
         self._finished_calls: dict[Path, int] = {}  # by checkpoint folder
-        self._trained_through: Any = self.get_vec_normalize_env  # a VecNormalize, a saved transform, or a way to ask
-        self._check_settings()
+        self._trained_through: Any = _Untrained  # then a VecNormalize, a saved transform, or None
+        self._configure({name: arguments[name] for name in (*self._setting_names(), "comm")})
         if arguments["_init_setup_model"]:
             self.setup_model()
+
+    @property
+    def episode_reward(self) -> np.ndarray:
+        """What each of this rank's environments has earned so far in its present episode of training."""
+        return np.zeros(self.n_envs) if self._actors is None else self._actors.collector.tally.returns.copy()
 
     def setup_model(self) -> None:
         """Build the network, with new weights."""
@@ -116,6 +145,10 @@ class OnPolicyModel(ActorCriticRLModel):
         set_global_seeds(own)
         if self.action_space is not None:
             self.action_space.seed(own)
+        if self._batch is not None:  # for a script that plays before it learns; `learn` seeds them again
+            self._batch.seed([(own + index) % 2**32 for index in range(self.n_envs)])
+            if callable(seed_samples := getattr(self.env.action_space, "seed", None)):
+                seed_samples(own)
         if "policy_pi" in vars(self):
             self.policy_pi._rng = stream(self.seed, Purpose.PREDICTIONS, self.rank)
 
@@ -136,6 +169,7 @@ class OnPolicyModel(ActorCriticRLModel):
 
         The format is the same either way.
         """
+        self._check_network()
         model_files.save(self, save_path, ".pkl" if cloudpickle else ".zip")
 
     @_Loader
@@ -229,6 +263,7 @@ class OnPolicyModel(ActorCriticRLModel):
             raise ValueError("the model has no environment to learn in; pass env= to load, or call set_env(env)")
         saved_code.refuse_missing(self._saved_settings())
         self._check_settings()
+        self._check_network()
         self._peers()
         request = Request.of(arguments)
         self.set_random_seed(arguments["seed"])
@@ -237,15 +272,33 @@ class OnPolicyModel(ActorCriticRLModel):
 
     @classmethod
     def _setting_names(cls) -> list[str]:
-        """The constructor's arguments that are saved. A user's subclass may have a constructor of its own."""
-        algorithm = next(kind for kind in cls.__mro__ if "_name" in vars(kind))
-        unsaved = ("policy", "env", "comm", "peers", "_init_setup_model")
-        return [name for name in inspect.signature(algorithm).parameters if name not in unsaved]
+        """The constructor's arguments that are saved."""
+        return [name for name in _arguments_of(cls) if name not in ("policy", "env", "_init_setup_model", *_LIVE)]
+
+    @classmethod
+    def _live_names(cls) -> list[str]:
+        return [name for name in _arguments_of(cls) if name in _LIVE]
 
     def _saved_settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._setting_names()}
 
+    def _configure(self, settings: Mapping[str, Any]) -> None:
+        """Take constructor arguments, by name."""
+        for name, value in settings.items():
+            setattr(self, name, value)
+        if not isinstance(self.policy_kwargs, Mapping | None):
+            raise TypeError(f"policy_kwargs is {self.policy_kwargs!r}; expected a dict, such as dict(n_lstm=64)")
+        self.policy_kwargs = dict(self.policy_kwargs or {})
+        self._defaulted = {name for name in transfer.NORMALIZERS if getattr(self, name) is None}
+        self._check_settings()
+
     def _check_settings(self) -> None:
+        if self.comm is not None and not hasattr(self.comm, "Allreduce"):
+            raise TypeError(f"comm is {self.comm!r}; expected an mpi4py communicator, or None for all ranks")
+        if not isinstance(self.tensorboard_log, str | os.PathLike | None):
+            raise TypeError(f"tensorboard_log is {self.tensorboard_log!r}; expected a folder's path, or None")
+        if not isinstance(self.verbose, bool):
+            _checks.number("verbose", self.verbose, low=-math.inf)
         _checks.number("gamma", self.gamma, 0, 1)
         _checks.number("lam", self.lam, 0, 1)
         _checks.flag("bootstrap_time_limits", self.bootstrap_time_limits)
@@ -254,6 +307,16 @@ class OnPolicyModel(ActorCriticRLModel):
                 _checks.count(name, getattr(self, name), least)
         self._plan()
         self._settings(1.0)
+
+    def _check_network(self) -> None:
+        """These settings shape the network, so a later change would be ignored, and would spoil the model's file."""
+        built = self._agent.network.architecture
+        for name in transfer.NORMALIZERS:
+            if getattr(self, name) != getattr(built, name):
+                raise ValueError(
+                    f"{name} is {getattr(self, name)!r}, but the network was built with {getattr(built, name)}; "
+                    "set it back, or call setup_model() for a new network"
+                )
 
     def _plan(self) -> Plan:
         return Plan(self._horizon, self._sequence_length, self._streams(), self.bootstrap_time_limits)
@@ -271,17 +334,19 @@ class OnPolicyModel(ActorCriticRLModel):
         """A network of zeros. `separate_critic` is the choice if the policy makes none."""
         defaults = self._recurrent_defaults if self.policy.recurrent else {}
         spaces_and_sizes = (self.observation_space, self.action_space, self.n_envs, 1, self.n_envs)
-        policy = self.policy(None, *spaces_and_sizes, reuse=False, **self.policy_kwargs)
+        with _explaining_tensorflow_1():
+            policy = self.policy(None, *spaces_and_sizes, reuse=False, **self.policy_kwargs)
         for name in transfer.NORMALIZERS:
             given = getattr(self, name)
             setattr(self, name, defaults.get(name, False) if given is None else _checks.flag(name, given))
         choices = (policy._separate_critic, separate_critic, defaults.get("separate_critic", False))
-        policy._build(
-            separate_critic=next(choice for choice in choices if choice is not None),
-            normalize_observations=self.normalize_observations,
-            normalize_values=self.normalize_values,
-            value_weights=tuple(self._streams().weights.tolist()),
-        )
+        with _explaining_tensorflow_1():
+            policy._build(
+                separate_critic=next(choice for choice in choices if choice is not None),
+                normalize_observations=self.normalize_observations,
+                normalize_values=self.normalize_values,
+                value_weights=tuple(self._streams().weights.tolist()),
+            )
         self.policy_pi, self._adam, self._actors = policy, None, None
 
     def _drawn_entropy(self) -> int:
@@ -315,7 +380,7 @@ class OnPolicyModel(ActorCriticRLModel):
             normalizer.load_statistics_state(state["vec_normalize"])
 
     def _transform(self) -> Any:
-        source = self._trained_through() if inspect.ismethod(self._trained_through) else self._trained_through
+        source = self.get_vec_normalize_env() if self._trained_through is _Untrained else self._trained_through
         if not isinstance(source, VecNormalize):
             return source
         # Under a wrapper that reshapes them, the statistics say nothing of what the model saw.

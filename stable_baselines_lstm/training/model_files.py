@@ -1,10 +1,11 @@
 """Saving and loading models. `docs/file-formats.md` describes the tree."""
 
-import io
+import copy
 import itertools
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -59,12 +60,14 @@ def to_tree(model: "OnPolicyModel", state: dict[str, Any] | None = None, with_pe
     weights = network.layout.unpack(numpy_ops, state["flat"])
     standardizers = {} if transform is None else flatten(network.leaves, transform)
     peers: Any = getattr(model, "peers", ()) if with_peers else ()  # theirs are left out, since peers may be mutual
+    settings = {"policy": model.policy, **model._saved_settings()}
+    del settings["tensorboard_log"]  # as upstream: a file does not choose where the next run writes
     return {
         "algorithm": model._name,
         "library_version": __version__,
         **{name: space_to_tree(getattr(model, name)) for name in _SPACES},
         "n_envs": model.n_envs,
-        "settings": saved_code.encode({"policy": model.policy, **model._saved_settings()}),
+        "settings": saved_code.encode(settings),
         "defaulted": sorted(model._defaulted),
         "parameters": {entry.name: weights[entry.name] for entry in network.layout.entries},
         "training": {name: state[name] for name in ("num_timesteps", "iterations", "adam")},
@@ -84,60 +87,75 @@ def read(source: PathOrFile) -> Saved:
 
 def load(
     cls: Any,
-    source: PathOrFile | Saved,
+    source: PathOrFile,
     env: Any,
     custom_objects: Mapping[str, Any],
     allow_pickle: bool,
     changes: dict[str, Any],
 ) -> "OnPolicyModel":
     """Touches neither the environment nor a global random generator: scripts load opponents inside `reset`."""
-    saved = source if isinstance(source, Saved) else read(source)
-    names = ["policy", *cls._setting_names()]
-    unsaved = ["comm", "peers"] if "divcoeff" in names else ["comm"]
-    for name in changes.keys() - {*names, *unsaved, "n_envs"}:
-        raise _checks.unknown(f"argument of {cls._name}.load", name, [*names, *unsaved])
-    given = {**{key: custom_objects[key] for key in custom_objects if key in (*saved.settings, *names)}, **changes}
-    if not saved.tree and "policy" not in given:
-        saved.settings.update(upstream_models.stand_in_policy(saved.settings, saved.parameters))
-    wanted = {name: node for name, node in saved.settings.items() if name in names and name not in given}
-    arguments = saved_code.decode(wanted, "", custom_objects, allow_pickle) | given
-    saved_code.refuse_missing([arguments["policy"], arguments.get("policy_kwargs")])
-    for missing in saved_code.missing_in(arguments):
+    saved = read(source)
+    known = ["policy", *cls._setting_names(), *_SPACES, "n_envs", *cls._live_names()]
+    for name in changes.keys() - set(known):
+        raise _checks.unknown(f"argument of {cls._name}.load", name, known)
+    given = {name: custom_objects[name] for name in custom_objects if name in known} | changes
+    model = _rebuild(cls, saved, given, custom_objects, allow_pickle)
+    for missing in saved_code.missing_in(model._saved_settings()):
         warnings.warn(f"{missing.advice}. Until then the model can act, but not learn", stacklevel=3)
-    if "peers" in unsaved and "peers" not in arguments and saved.tree.get("peers"):
+    if "peers" in known and "peers" not in given and saved.tree.get("peers"):
+        # What was given stands in for a peer's code, but leaves its other settings alone.
+        code = {**custom_objects, **changes}
         peers = [_from_tree(tree, f"a peer in {saved.name}") for tree in saved.tree["peers"]]
-        arguments["peers"] = [load(cls, peer, None, custom_objects, allow_pickle, {}) for peer in peers]
-
-    model = cls(
-        env=None, _init_setup_model=False, **{key: arguments[key] for key in arguments if key in names + unsaved}
-    )
-    model.observation_space, model.action_space = (convert_space(given.get(n, saved.settings[n])) for n in _SPACES)
-    model.n_envs = _checks.count("n_envs", given.get("n_envs") or saved.settings.get("n_envs") or 1)
+        model.peers = [_rebuild(cls, peer, {}, code, allow_pickle) for peer in peers]
     model.set_env(env)
+    return model
+
+
+def _rebuild(cls: Any, saved: Saved, given: dict[str, Any], code: Mapping[str, Any], allow_pickle: bool) -> Any:
+    """`given` replaces saved settings, and `code` only those parts of them that are a user's own code."""
+    names = {"policy", *cls._setting_names()} - {"tensorboard_log", *given}
+    with _blaming(saved.name):
+        wanted = {name: node for name, node in saved.settings.items() if name in names}
+        arguments = saved_code.decode(wanted, "", code, allow_pickle and bool(saved.tree))
+    arguments |= {name: saved.settings.get(name) for name in (*_SPACES, "n_envs")} | given
+    if not saved.tree:
+        options = {name: code[name] for name in ("act_fun", "cnn_extractor") if name in code}
+        options |= arguments.get("policy_kwargs") or {}
+        arguments |= upstream_models.stand_in_policy(arguments["policy"], options, saved.parameters)
+    saved_code.refuse_missing([arguments["policy"], arguments.get("policy_kwargs")])
+
+    # Only these three, as upstream: a subclass's constructor may know no others.
+    model = cls(policy=arguments.pop("policy"), env=None, _init_setup_model=False)
+    arguments |= {name: convert_space(arguments[name]) for name in _SPACES}
+    model._configure(arguments | {"n_envs": _checks.count("n_envs", arguments["n_envs"] or 1)})
+    with _blaming(saved.name):
+        model._defaulted |= set(saved.tree.get("defaulted", ())) - given.keys()
     model._build(separate_critic=transfer.has_separate_critic(saved.parameters))
-    model._defaulted |= set(saved.tree.get("defaulted", ())) - given.keys()
     try:
         transfer.load_parameters(model, saved.parameters, exact_match=True, whole=True)
     except ValueError as error:
         raise UnreadableFileError(f"cannot load {saved.name}: {error}") from None
     # An opponent that is loaded for each episode must not make the same "random" choices in each.
-    seed = np.random.SeedSequence().entropy if model.seed is None else model.seed
-    model.policy_pi._rng = stream(seed, Purpose.PREDICTIONS, model.rank, 0 if "seed" in given else next(_loads))  # type: ignore[arg-type]
+    seed = _next_global_number() if model.seed is None else int(model.seed)
+    model.policy_pi._rng = stream(seed, Purpose.PREDICTIONS, model.rank, 0 if "seed" in given else next(_loads))
     if saved.tree:
-        _restore_training(model, saved)
+        with _blaming(saved.name):
+            _restore_training(model, saved)
     return model
 
 
-def packed(trees: list[dict[str, Any]]) -> list[bytes]:
-    """Each tree as an archive of its own, so that the limit on members does not limit the number of ranks."""
-    files = [io.BytesIO() for _ in trees]
-    for file, tree in zip(files, trees, strict=True):
-        write_archive(file, "rank", tree)
-    return [file.getvalue() for file in files]
+def _next_global_number() -> int:
+    """Read from a copy, so that `set_global_seeds` makes a loaded model repeatable and the generator stays as it is."""
+    return int(copy.copy(np.random.get_bit_generator()).random_raw())
 
 
-def unpacked(archives: list[bytes]) -> list[dict[str, Any]]:
-    return [read_archive(io.BytesIO(archive), "rank") for archive in archives]
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    """For code that trips over a tree whose checksums are right, but whose fields are not."""
+    try:
+        yield
+    except (AttributeError, KeyError, TypeError) as error:
+        raise UnreadableFileError(f"cannot read {name}: a part of the model is malformed ({error!r})") from error
 
 
 def _found(source: PathOrFile) -> PathOrFile:
@@ -166,8 +184,12 @@ def _from_tree(tree: dict[str, Any], name: str) -> Saved:
             "parameters": dict(parameters),
             "training": {"num_timesteps": int(), "iterations": int(), "adam": None | dict()},
             "observation_transform": dict(),
+            "peers": list(),
         }:
-            spaces = {key: space_from_tree(tree[key]) for key in _SPACES}
+            try:
+                spaces = {key: space_from_tree(tree[key]) for key in _SPACES}
+            except UnreadableFileError as error:
+                raise UnreadableFileError(f"cannot read {name}: {error}") from None
             return Saved(name, algorithm, {**settings, **spaces, "n_envs": n_envs}, parameters, tree)
     raise UnreadableFileError(f"cannot read {name}: it lacks parts of a model")
 

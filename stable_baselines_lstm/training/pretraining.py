@@ -15,7 +15,7 @@ from ..parallel.guard import collectively
 from ..rollout.segment import UpdateFault
 from ..rollout.sequences import Sequences, fold
 from . import statistics
-from .loop import synchronize
+from .agreement import synchronize
 from .randomness import Purpose, stream
 from .threads import limited_threads
 
@@ -29,15 +29,18 @@ def clone_behaviour(
     if not hasattr(dataset, "_split"):
         raise TypeError(f"got the dataset {dataset!r}; expected a gail.ExpertDataset")
     epochs, stepsize = _checks.count("n_epochs", epochs), _checks.number("learning_rate", stepsize)
+    epsilon = _checks.number("adam_epsilon", epsilon, above=True)
     interval = max(1, epochs // 10) if val_interval is None else _checks.count("val_interval", val_interval)
     agent, length = model._agent, model._sequence_length
     train, validation = (_Recording(agent, steps, length) for steps in dataset._split(agent.network.recurrent))
     with collectively(model.comm) as group, limited_threads(model):
-        synchronize(model, group, n_epochs=epochs, learning_rate=stepsize, batch_size=dataset.batch_size)
+        synchronize(
+            model, group, n_epochs=epochs, learning_rate=stepsize, adam_epsilon=epsilon, batch_size=dataset.batch_size
+        )
         opening = model._state_dict()
         if statistics.observations_are_unseeded(agent):
             statistics.add_observations(agent, train.sequences.observations, train.sequences.valid, group)
-        adam = Adam(agent.network.layout.policy.stop, epsilon=_checks.number("adam_epsilon", epsilon, above=True))
+        adam = Adam(agent.network.layout.policy.stop, epsilon=epsilon)
         rng = stream(model._drawn_entropy(), Purpose.PRETRAINING, group.rank, model._iterations)
         try:
             for epoch in range(1, epochs + 1):

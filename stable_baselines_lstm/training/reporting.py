@@ -107,6 +107,7 @@ class Reporter:
         self._progress, self._is_first, self._prints = progress, is_first, verbose >= 1 and is_first
         self.writer: EventWriter | None = None
         self._bar: Any = None
+        self._is_warm = False
 
     def open(self, tensorboard_log: Any, name: str, new_run: bool, progress_bar: bool) -> None:
         if tensorboard_log is not None and self._is_first:
@@ -136,10 +137,19 @@ class Reporter:
             logger.dumpkvs() if self._prints else logger.dump_to_files()
 
     def tick(self) -> None:
-        if self._bar is not None:
-            if self._progress.returns:
-                self._bar.set_postfix_str(f"return {mean(self._progress.returns):.4g}", refresh=False)
-            self._bar.update(min(self._progress.steps, self._bar.total or self._progress.steps) - self._bar.n)
+        bar, progress = self._bar, self._progress
+        if bar is None:
+            return
+        if progress.returns:
+            bar.set_postfix_str(f"return {mean(progress.returns):.4g}", refresh=False)
+        steps = min(progress.steps, bar.total or progress.steps)
+        if self._is_warm:
+            bar.update(steps - bar.n)
+        else:  # the first iteration also imports and compiles, so the estimate of the time left starts after it
+            bar.reset()
+            bar.n = bar.initial = bar.last_print_n = steps
+            bar.refresh()
+            self._is_warm = True
 
     def close(self) -> None:
         for output in (self.writer, self._bar):

@@ -11,7 +11,7 @@ import cloudpickle
 import numpy as np
 
 from ..common import policies
-from ..common.schedules import PolynomialDecay
+from ..common.schedules import PolynomialDecay, _Constant
 from ..network.architecture import activation_name
 from ..rollout.streams import RewardStream
 
@@ -38,7 +38,9 @@ class Missing:
 
 def encode(value: Any, key: str = "") -> Any:
     if key == "policy" and (name := _registered_name(value)) is not None:
-        return name if value.__module__ == policies.__name__ else {**_pickled(value), "registered": name}
+        return name if _is_built_in(value) else {**_pickled(value), "registered": name}
+    if type(value) is _Constant:
+        return encode(value.value)
     if key == "act_fun" and not isinstance(value, Missing) and (name := activation_name(value)) is not None:
         return name
     if value is policies.nature_cnn:
@@ -67,15 +69,17 @@ def decode(node: Any, key: str, replacements: Mapping[str, Any], allow_pickle: b
         return node
     match node.get(_OBJECT):
         case None:
-            return {name: decode(item, name, replacements, allow_pickle) for name, item in node.items()}
+            # Each stream's function has the same key, so only all the streams together can be replaced.
+            inherited = key if key == "reward_streams" else None
+            return {name: decode(item, inherited or name, replacements, allow_pickle) for name, item in node.items()}
         case "nature_cnn":
             return policies.nature_cnn
         case "PolynomialDecay":
             return PolynomialDecay(node["initial"], node["final"], node["power"])
-    if key in replacements:
+    if key in replacements and key != "reward_streams":
         return replacements[key]
-    if node.get("registered") in policies._registry:
-        return policies._registry[node["registered"]]
+    if key == "policy" and (policy := registered_policy(node)) is not None:
+        return policy
     missing = Missing(node["name"], node["pickle"], key)
     if not allow_pickle or missing.pickled is None:
         return missing
@@ -83,6 +87,13 @@ def decode(node: Any, key: str, replacements: Mapping[str, Any], allow_pickle: b
         return pickle.loads(missing.pickled)
     except Exception as error:
         raise ValueError(f"unpickling failed ({error!r}): {Missing(missing.name, None, key).advice}") from error
+
+
+def registered_policy(node: Mapping[str, Any]) -> type | None:
+    """The user's registered class that has the name under which a saved policy was registered, or its class's name."""
+    own = {name: policy for name, policy in policies._registry.items() if not _is_built_in(policy)}
+    by_class = {policy.__name__: policy for policy in own.values()}
+    return own.get(node.get("registered", "")) or by_class.get(node["name"].rpartition(".")[2])
 
 
 def lacking(name: str) -> dict[str, Any]:
@@ -108,6 +119,10 @@ def scheduled(name: str, value: Any, remaining: float, check: Callable[[str, Any
     if isinstance(value, Missing):
         return 0.0
     return check(name, value(remaining) if callable(value) else value)
+
+
+def _is_built_in(policy: type) -> bool:
+    return policy.__module__ == policies.__name__
 
 
 def _registered_name(policy: Any) -> str | None:

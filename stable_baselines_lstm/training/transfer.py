@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 
 NORMALIZERS = {"normalize_observations": "model/obs_rms/", "normalize_values": "model/ret_rms/"}
 _CRITIC = "model/critic/"
-# Upstream saves a head that nothing uses, and TRPO a copy of the network as it was one step earlier.
-_UNUSED = ("model/q/", "oldpi/")
+# Upstream saves a head that nothing uses, TRPO a copy of the network as it was one step earlier, and GAIL its judge.
+_UNUSED = ("model/q/", "oldpi/", "adversary/")
+_VALUE_HEAD = "model/vf/w:0"
 
 
 class _Mismatch(ValueError, RuntimeError, KeyError):
@@ -38,7 +39,8 @@ def load_parameters(model: "OnPolicyModel", given: Any, exact_match: bool, whole
     if is_complete and (exact_match or whole or statistics.are_unseeded(model._agent)):
         options = _options_to_follow(model, given)
     network = Network(replace(model._agent.network.architecture, **options)) if options else model._agent.network
-    if is_complete and not has_separate_critic(given):  # a critic of its own begins as a copy of the shared trunk
+    if is_complete and _VALUE_HEAD in given and not has_separate_critic(given):
+        # A critic of its own begins as a copy of the shared trunk, which that head was trained on.
         shared = {name: "model/" + name.removeprefix(_CRITIC) for name in network.layout.names(Role.VALUE)}
         given |= {name: given[source] for name, source in shared.items() if source in given}
     arrays = _checked(network, given, exact_match)
@@ -61,7 +63,8 @@ def _options_to_follow(model: "OnPolicyModel", given: Mapping[str, Any]) -> dict
     own, options = model._agent.weights, {}
     for option, prefix in NORMALIZERS.items():
         wanted, present = (any(name.startswith(prefix) for name in names) for names in (given, own))
-        if option in model._defaulted and wanted != present:
+        concerned = option != "normalize_values" or _VALUE_HEAD in given
+        if option in model._defaulted and concerned and wanted != present:
             options[option] = wanted
     if model.policy_pi._separate_critic is None and has_separate_critic(given) and not has_separate_critic(own):
         options["separate_critic"] = True
@@ -75,12 +78,18 @@ def _checked(network: Network, given: Mapping[str, Any], exact_match: bool) -> d
         raise _Mismatch(f"got parameters that this model lacks: {_listed(unknown)}; its own are {_listed(shapes)}")
     if absent and exact_match:
         options = [option for option, prefix in NORMALIZERS.items() if any(n.startswith(prefix) for n in absent)]
-        advice = "".join(f", or make the model with {option}=False" for option in options)
-        raise _Mismatch(f"the parameters lack {_listed(absent)}; pass exact_match=False to keep the model's{advice}")
+        advice = " and ".join(f"{option}=False" for option in options) or "the architecture that they were trained in"
+        raise _Mismatch(
+            f"the parameters lack {_listed(absent)}; make the model with {advice}, "
+            "or keep its own with load_parameters(..., exact_match=False)"
+        )
     arrays = {}
     for name, value in given.items():
-        with np.errstate(over="ignore"):
-            arrays[name] = array = np.array(value, np.float32)
+        try:
+            with np.errstate(over="ignore"):
+                arrays[name] = array = np.array(value, np.float32)
+        except (TypeError, ValueError):
+            raise _Mismatch(f"{name} is a {type(value).__name__}; expected numbers of shape {shapes[name]}") from None
         if array.shape != shapes[name]:
             raise _Mismatch(f"{name} has shape {array.shape}; expected {shapes[name]}. Is the architecture the same?")
         if not np.isfinite(array).all():
@@ -91,7 +100,8 @@ def _checked(network: Network, given: Mapping[str, Any], exact_match: bool) -> d
 def _by_name(network: Network, arrays: list[Any]) -> dict[str, Any]:
     """Upstream's unnamed lists end with the unused head, and TRPO's then repeat everything."""
     names = [entry.name for entry in network.layout.entries]
-    trained = [entry.name for entry in network.layout.entries if entry.role is not Role.STATISTIC]
+    running = network.layout.names(Role.STATISTIC)
+    trained = [name for name in names if name not in running and not name.startswith(_CRITIC)]
     if len(arrays) == len(names):
         return dict(zip(names, arrays, strict=True))
     if len(arrays) in (len(trained), len(trained) + 2, 2 * len(trained) + 4):

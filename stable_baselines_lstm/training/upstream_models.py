@@ -33,27 +33,29 @@ def translate(upstream: UpstreamModel, name: str) -> tuple[str | None, dict[str,
     return algorithm, {key: _encoded(value, key) for key, value in data.items()}
 
 
-def stand_in_policy(settings: dict[str, Any], parameters: Any) -> dict[str, Any]:
-    """A subclass's code cannot run here, but its layers show in its parameters' names and shapes."""
-    policy = settings["policy"]
-    if isinstance(policy, str) or not isinstance(parameters, Mapping):
+def stand_in_policy(policy: Any, given: Mapping[str, Any], parameters: Any) -> dict[str, Any]:
+    """A subclass's code cannot run here, but its layers show in its parameters' names and shapes.
+
+    `given` are the policy's arguments. Returns the `policy` and `policy_kwargs` to use, or nothing.
+    """
+    if not isinstance(policy, saved_code.Missing) or not isinstance(parameters, Mapping):
         return {}
     shapes = {name: array.shape for name, array in parameters.items() if name.startswith("model/")}
     layers = {name.split("/")[1] for name in shapes}
     known = {"c1", "c2", "c3", "fc1", "lstm1", "pi", "vf", "q", "critic", "obs_rms", "ret_rms"}
     if any(layer not in known and not _DENSE.fullmatch(f"model/{layer}/w:0") for layer in layers):
         return {}
-    given = settings.get("policy_kwargs") or {}
     has_cnn = "c1" in layers
     if has_cnn and "cnn_extractor" not in given and not _is_nature(shapes):
         return {}
     options = {"feature_extraction": "cnn" if has_cnn else "mlp", **_dense_options(shapes)}
-    options |= {key: given[key] for key in ("act_fun", "cnn_extractor", "separate_critic") if key in given}
+    options |= {key: given[key] for key in ("act_fun", "cnn_extractor", "separate_critic", "pad") if key in given}
     if "act_fun" not in options:
         warnings.warn(
-            f"the file's policy is a subclass ({policy['name']}), whose layers were read from its parameters. Its "
-            "activation does not show there, so tanh is assumed; if it had another, pass policy=TheClass",
-            stacklevel=4,
+            f"the file's policy is a subclass ({policy.name}), whose layers were read from its parameters. Its "
+            "activation does not show there, so tanh is assumed; if it had another, pass policy=TheClass "
+            "or policy_kwargs=dict(act_fun=...)",
+            stacklevel=5,
         )
     return {"policy": "LstmPolicy" if "lstm1" in layers else "FeedForwardPolicy", "policy_kwargs": options}
 

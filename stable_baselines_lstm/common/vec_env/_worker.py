@@ -18,6 +18,7 @@ from typing import Any
 
 import cloudpickle
 
+from stable_baselines_lstm._alias import WorkerName
 from stable_baselines_lstm.common.vec_env._member import Member
 
 _POLL_SECONDS = 0.5
@@ -60,7 +61,9 @@ class Worker:
         self._factory = _Factory(make_env)
         self._connection, theirs = context.Pipe()
         with theirs:
-            self.process = context.Process(target=_serve, args=(theirs, self._factory), daemon=True)
+            self.process = context.Process(
+                target=_serve, name=WorkerName(f"environment-{index}"), args=(theirs, self._factory), daemon=True
+            )
             self.process.start()
         self._has_replied = False
         self._owes_reply = False
