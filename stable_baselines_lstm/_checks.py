@@ -36,6 +36,11 @@ def flag(name: str, value: Any) -> bool:
 
 def unknown(kind: str, received: Any, known: Iterable[str]) -> ValueError:
     known = list(known)
-    nearest = difflib.get_close_matches(str(received), known, n=1)
-    hint = f" (did you mean {nearest[0]!r}?)" if nearest else ""
-    return ValueError(f"unknown {kind} {received!r}{hint}; expected one of: {', '.join(known)}")
+    return ValueError(f"unknown {kind} {received!r}{suggestion(received, known)}; expected one of: {', '.join(known)}")
+
+
+def suggestion(received: Any, known: Iterable[str]) -> str:
+    """The words that offer the nearest name, in brackets after a space; nothing if no name is near."""
+    by_folded = {name.casefold(): name for name in known}
+    nearest = difflib.get_close_matches(str(received).casefold(), by_folded, n=1)
+    return f" (did you mean {by_folded[nearest[0]]!r}?)" if nearest else ""

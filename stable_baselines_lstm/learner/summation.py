@@ -65,7 +65,7 @@ def _fault_in(sums: np.ndarray, size: int) -> Fault | None:
 def width_for(steps: int, data: Sequences) -> int:
     """How many sequences a minibatch of about `steps` steps holds."""
     length, count = data.valid.shape
-    return min(max(1, steps // length), count)
+    return count if steps >= np.count_nonzero(data.present) else max(1, steps // length)
 
 
 def width_for_all(agent: Agent, data: Sequences, count: int) -> int:

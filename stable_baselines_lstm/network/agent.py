@@ -9,7 +9,9 @@ import numpy as np
 from . import numpy_ops
 from .definition import Decision, Inputs, Network
 from .parameters import aligned
-from .replay import record
+from .replay import Replay
+
+_MOST_REPLAYED_ROWS = 32
 
 
 class Agent:
@@ -17,6 +19,7 @@ class Agent:
         self.network = network
         self.flat = aligned((network.layout.size,))
         self.weights = network.layout.unpack(numpy_ops, self.flat)  # views of `flat`
+        self._replays: dict[Any, tuple[list[Any], Replay]] = {}
 
     def __reduce__(self) -> Any:
         """A copy's `weights` must be views of its own `flat`."""
@@ -37,20 +40,33 @@ class Agent:
 
     def decide(self, inputs: Inputs, noise: np.ndarray | None = None) -> Decision:
         """One step of any number of rows."""
-        if not self.network.architecture.has_user_code:
+        if self.network.architecture.has_user_code:
+            return Decision(*(None if part is None else part.numpy() for part in self._graph(self.flat, inputs, noise)))
+        given = [*inputs.observations.values(), *inputs[1:], noise]
+        if not self.network.architecture.is_dense or len(given[0]) > _MOST_REPLAYED_ROWS:
             return self.network.step(numpy_ops, self.weights, inputs, noise)
-        return Decision(*(None if part is None else part.numpy() for part in self._graph(self.flat, inputs, noise)))
+        # Taken out while in use, so that threads which share a model never share buffers.
+        key = (len(given[0]), inputs.legal is None, noise is None)
+        buffers, replay = self._replays.pop(key, None) or self._record(inputs, noise)
+        for buffer, array in zip(buffers, given, strict=True):
+            if buffer is not None:
+                buffer[...] = array
+        replay.refresh()
+        decision = Decision(*[None if part is None else part.copy() for part in replay()])
+        self._replays[key] = buffers, replay
+        return decision
 
-    def decide_repeatedly(self, inputs: Inputs, noise: np.ndarray) -> Callable[[], Decision]:
+    def decide_repeatedly(self, inputs: Inputs, noise: np.ndarray) -> tuple[Callable[[], Decision], Callable[[], None]]:
         """The fast path for a rollout: a call that steps on whatever these `aligned` buffers hold by then.
 
-        Its results are overwritten by the next call. Make a new one after the parameters have changed.
+        Its results are overwritten by the next call. The second call returned must follow any change of parameters.
         """
         if self.network.architecture.is_dense:
-            return record(partial(self.network.step, numpy_ops, self.weights), inputs, noise)
+            replay = Replay(partial(self.network.step, numpy_ops), self.weights, inputs, noise)
+            return replay.__call__, replay.refresh
         from .compiled import bind
 
-        return bind(_tensorflow_step, (self.network,), self.flat, inputs, noise)
+        return bind(_tensorflow_step, (self.network,), self.flat, inputs, noise), lambda: None
 
     def retrace(
         self,
@@ -74,6 +90,12 @@ class Agent:
         if not self.network.recurrent:
             return Inputs(observations, None, None, legal)
         return Inputs(observations, np.logical_not(starts).astype(np.float32)[:, None], state, legal)
+
+    def _record(self, inputs: Inputs, noise: np.ndarray | None) -> tuple[list[Any], Replay]:
+        observations = {name: np.array(array, order="C") for name, array in inputs.observations.items()}
+        *rest, noise = (None if array is None else np.array(array, order="C") for array in (*inputs[1:], noise))
+        replay = Replay(partial(self.network.step, numpy_ops), self.weights, Inputs(observations, *rest), noise)
+        return [*observations.values(), *rest, noise], replay
 
     @cached_property
     def _graph(self) -> Any:

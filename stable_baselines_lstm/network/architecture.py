@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from gymnasium import spaces
@@ -41,11 +42,11 @@ class Architecture:
     normalize_values: bool = False
     value_weights: tuple[float, ...] = (1.0,)  # one for each reward stream
 
-    @property
+    @cached_property
     def has_user_code(self) -> bool:
         return self.extractor is not None or not all(isinstance(p, str) for p in (self.activation, *self.encoders))
 
-    @property
+    @cached_property
     def is_dense(self) -> bool:
         return not self.has_user_code and set(self.encoders) == {FLAT}
 

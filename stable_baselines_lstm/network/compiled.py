@@ -1,13 +1,13 @@
 """Call TensorFlow functions on NumPy's own memory, with nothing copied and little dispatch."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from .parameters import aligned, is_aligned
-from .tensorflow_runtime import CPU, Tensor, tf
+from .tensorflow_runtime import Tensor, direct_call, tf, without_garbage_collection
 
 
 def bind(function: Callable[..., Any], settings: tuple[Any, ...], *arrays: Any, jit: bool = True) -> Callable[[], Any]:
@@ -16,18 +16,15 @@ def bind(function: Callable[..., Any], settings: tuple[Any, ...], *arrays: Any, 
     `arrays` may be nested. Those made by `aligned` are shared with TensorFlow, so each call sees what they hold by
     then. The function is compiled once for each `settings` and set of shapes.
     """
+    inputs = [_share(leaf) for leaf in tf.nest.flatten(arrays) if leaf is not None]
     concrete = _trace(function, settings, _Signature(arrays), jit)
-    inputs = [_share(leaf) for leaf in tf.nest.flatten(arrays) if leaf is not None] + concrete.captured_inputs
-    # Calling `concrete` would match the arguments to its signature each time, at thrice the cost of the call itself.
-    run, structure = concrete.inference_fn.call_flat, concrete.structured_outputs
-    if tf.config.list_logical_devices("GPU"):
-        run = partial(_on_cpu, run)
+    run, structure = direct_call(concrete, inputs), concrete.structured_outputs
     if tf.is_tensor(structure):
-        return lambda: _view(run(*inputs)[0])
+        return lambda: _view(run()[0])
     present = [part is not None for part in tf.nest.flatten(structure)]
 
     def call() -> Any:
-        results = iter(run(*inputs))
+        results = iter(run())
         return tf.nest.pack_sequence_as(structure, [_view(next(results)) if kept else None for kept in present])
 
     return call
@@ -42,9 +39,8 @@ class _Signature:
     """The nesting, shapes and types of some arrays, as a cache key."""
 
     def __init__(self, arrays: Any) -> None:
-        self.structure = tf.nest.map_structure(lambda x: None if x is None else f"{x.dtype.name} {x.shape}", arrays)
-        self._key = repr(self.structure)
-        self.leaves = [None if x is None else (x.shape, x.dtype) for x in tf.nest.flatten(arrays)]
+        self.arrays: Any = arrays  # dropped once traced, so that the cache keeps no rollout alive
+        self._key = _shapes_of(arrays)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Signature) and self._key == other._key
@@ -53,20 +49,25 @@ class _Signature:
         return hash(self._key)
 
 
+def _shapes_of(tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return tuple((name, _shapes_of(part)) for name, part in tree.items())
+    if isinstance(tree, tuple):
+        return tuple(map(_shapes_of, tree))
+    return None if tree is None else (tree.shape, tree.dtype)
+
+
 @lru_cache(maxsize=64)
 def _trace(function: Callable[..., Any], settings: tuple[Any, ...], signature: _Signature, jit: bool) -> Any:
     def of_tensors(*tensors: Tensor) -> Any:
         remaining = iter(tensors)
-        leaves = [None if leaf is None else next(remaining) for leaf in signature.leaves]
-        return function(*settings, *tf.nest.pack_sequence_as(signature.structure, leaves))
+        arguments = tf.nest.map_structure(lambda spec: None if spec is None else next(remaining), structure)
+        return function(*settings, *arguments)
 
-    specs = [tf.TensorSpec(*leaf) for leaf in signature.leaves if leaf is not None]
-    return tf.function(of_tensors, jit_compile=jit, autograph=False).get_concrete_function(*specs)
-
-
-def _on_cpu(run: Callable[..., Any], *inputs: Tensor) -> Any:
-    with tf.device(CPU):
-        return run(*inputs)
+    structure = tf.nest.map_structure(lambda x: x if x is None else tf.TensorSpec(x.shape, x.dtype), signature.arrays)
+    specs, signature.arrays = [spec for spec in tf.nest.flatten(structure) if spec is not None], None
+    with without_garbage_collection():
+        return tf.function(of_tensors, jit_compile=jit, autograph=False).get_concrete_function(*specs)
 
 
 def _share(array: np.ndarray) -> Tensor:

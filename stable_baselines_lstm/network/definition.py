@@ -108,7 +108,8 @@ class Network:
         numbers = self._numbers(scope, inputs.observations)
         parts = ops.split(inputs.state, self._state_parts) if self.recurrent else []
         if shape.previous_action:
-            previous = (parts[-1] if previous is None else previous) * inputs.keep
+            previous = parts[-1] if previous is None else previous
+            previous = previous if inputs.keep is None else previous * inputs.keep
 
         def trunk(within: Scope, memory: list[Array]) -> tuple[Array, list[Array]]:
             x = self._dense(within, self._features(within, numbers), shape.before)

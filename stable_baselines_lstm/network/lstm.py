@@ -48,14 +48,16 @@ def project(scope: Scope, x: Array, width: int, layer_norm: bool) -> tuple[Array
 
 
 def step(ops: Ops, weights: Recurrence, projected: Array, keep: Array, cell: Array, hidden: Array) -> Step:
-    """`keep` [B, 1] is 0 where an episode opens, and 1 elsewhere."""
+    """`keep` [B, 1] is 0 where an episode opens, and 1 elsewhere; None if the caller has cleared the memory."""
     width = cell.shape[1]
-    recurrent = (hidden * keep) @ weights.hidden_kernel
+    if keep is not None:
+        cell, hidden = cell * keep, hidden * keep
+    recurrent = hidden @ weights.hidden_kernel
     normed = recurrent if weights.hidden_gain is None else normalize(ops, recurrent)[0] * weights.hidden_gain
     scale, shift = _gate_constants(width)
     gates = ops.tanh((projected + normed) * scale) * scale + shift
     input_gate, forget_gate, output_gate, candidate = ops.split(gates, [width] * 4)
-    cell = forget_gate * (cell * keep) + input_gate * candidate
+    cell = forget_gate * cell + input_gate * candidate
     return Step(cell, output_gate * squash(ops, weights, cell), gates, recurrent)
 
 

@@ -1,6 +1,6 @@
 """Record the NumPy calls that a function makes once, then repeat just those, into the same buffers.
 
-A step of a small network is some forty tiny array operations. Replaying them skips the Python between them, every
+A step of a small network is some thirty tiny array operations. Replaying them skips the Python between them, every
 allocation, and all arithmetic on weights alone.
 """
 
@@ -11,82 +11,110 @@ from typing import Any
 import numpy as np
 
 Call = Callable[[], Any]
+_LARGEST_TILE = 2**14
+
+
+class Replay:
+    """`function(weights, *buffers)`, recomputed from what those arrays hold by then, always into the same arrays."""
+
+    def __init__(self, function: Callable[..., Any], weights: Any, *buffers: Any) -> None:
+        self.on_weights: list[Call] = []
+        self.on_buffers: list[Call] = []
+        weights = _map(lambda array: Recorded(array, self, varies=False), weights)
+        self._results = _map(_plain, function(weights, *_map(lambda array: Recorded(array, self, True), buffers)))
+
+    def refresh(self) -> None:
+        """Call this after the weights have changed."""
+        for call in self.on_weights:
+            call()
+
+    def __call__(self) -> Any:
+        for call in self.on_buffers:
+            call()
+        return self._results
 
 
 class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
-    """An array that depends on the inputs. It offers only what can be replayed, so that nothing goes stale unseen."""
+    """An array that offers only what can be replayed, so that nothing goes stale unseen."""
 
-    def __init__(self, array: np.ndarray, calls: list[Call]) -> None:
-        self.array, self._calls = array, calls
+    def __init__(self, array: np.ndarray, replay: Replay, varies: bool) -> None:
+        self.array, self._replay, self.varies = array, replay, varies  # `varies`: it depends on the buffers
         self.shape, self.dtype = array.shape, array.dtype
 
     def __getitem__(self, index: Any) -> "Recorded":
-        return Recorded(self.array[index], self._calls)
+        return self._view(self.array[index])
 
     def reshape(self, shape: tuple[int, ...]) -> "Recorded":
         whole = self if self.array.flags.c_contiguous else self.astype(self.dtype)
-        return Recorded(whole.array.reshape(shape), self._calls)
+        return self._view(whole.array.reshape(shape))
 
     def astype(self, dtype: Any) -> "Recorded":
         result = np.array(self.array, dtype, order="C")
-        return self._note(result, result.__setitem__, Ellipsis, self.array)
+        return self._note([self], result, result.__setitem__, Ellipsis, self.array)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> "Recorded":
         arrays = [_plain(operand) for operand in operands]
         result = np.ascontiguousarray(getattr(ufunc, method)(*arrays, **options))
         if method != "__call__":
-            return self._note(result, getattr(ufunc, method), *arrays, out=result, **options)
+            return self._note(operands, result, getattr(ufunc, method), *arrays, out=result, **options)
         if ufunc is np.matmul:
-            return self._note(result, arrays[0].dot, arrays[1], result)
-        arrays = [_fastest_form(array, result, self.dtype) for array in arrays]
+            return self._note(operands, result, arrays[0].dot, arrays[1], result)
+        arrays = [self._fastest_form(operand, result) for operand in operands]
         if ufunc in (np.minimum, np.maximum):  # these two take `out` only by name
-            return self._note(result, ufunc, *arrays, out=result)
-        return self._note(result, ufunc, *arrays, result)
+            return self._note(operands, result, ufunc, *arrays, out=result)
+        return self._note(operands, result, ufunc, *arrays, result)
 
     def __array_function__(self, function: Any, _types: Any, arguments: Any, options: Any) -> "Recorded":
+        if function is np.broadcast_to:
+            return self._view(np.broadcast_to(self.array, arguments[1]))
         if function is np.concatenate:
             parts = [_plain(part) for part in arguments[0]]
             result = np.concatenate(parts, **options)
-            return self._note(result, np.concatenate, parts, options["axis"], result)
+            ends = np.cumsum([part.shape[-1] for part in parts]).tolist()
+            for part, end in zip(parts, ends, strict=True):
+                self._note(arguments[0], result, result[..., end - part.shape[-1] : end].__setitem__, Ellipsis, part)
+            return Recorded(result, self._replay, _any_varies(arguments[0]))
         if function is np.argmax:
             result = self.array.argmax(**options)
-            return self._note(result, self.array.argmax, options["axis"], result)
+            return self._note([self], result, self.array.argmax, options["axis"], result)
         if function is np.where:
             condition, chosen, other = map(_plain, arguments)
             result = np.where(condition, chosen, other)
-            self._note(result, result.__setitem__, Ellipsis, other)
-            return self._note(result, np.copyto, result, chosen, where=condition)
+            self._note(arguments, result, result.__setitem__, Ellipsis, other)
+            return self._note(arguments, result, np.copyto, result, chosen, where=condition)
         return NotImplemented
 
-    def _note(self, result: np.ndarray, function: Any, *arguments: Any, **options: Any) -> "Recorded":
-        self._calls.append(partial(function, *arguments, **options))
-        return Recorded(result, self._calls)
+    def _fastest_form(self, operand: Any, result: np.ndarray) -> np.ndarray:
+        """NumPy skips its costly general iterator when operands are scalars or have the result's own shape."""
+        array = _plain(operand)
+        if not isinstance(array, np.ndarray):
+            return np.array(array, self.dtype)
+        if array.size == 1:
+            return array.reshape(())
+        if array.size == result.size:
+            return array.reshape(result.shape) if array.flags.c_contiguous else array
+        if _any_varies([operand]) or result.size > _LARGEST_TILE:
+            return array
+        tiled = np.ascontiguousarray(np.broadcast_to(array, result.shape))
+        return self._note([operand], tiled, tiled.__setitem__, Ellipsis, array).array
+
+    def _view(self, array: np.ndarray) -> "Recorded":
+        return Recorded(array, self._replay, self.varies)
+
+    def _note(self, operands: Any, result: np.ndarray, function: Any, *arguments: Any, **options: Any) -> "Recorded":
+        varies = _any_varies(operands)
+        (self._replay.on_buffers if varies else self._replay.on_weights).append(
+            partial(function, *arguments, **options)
+        )
+        return Recorded(result, self._replay, varies)
 
 
-def record(function: Callable[..., Any], *buffers: Any) -> Call:
-    """A call that recomputes `function(*buffers)` from what the buffers hold by then, always into the same arrays."""
-    calls: list[Call] = []
-    results = _map(_plain, function(*_map(lambda array: Recorded(array, calls), buffers)))
-
-    def repeat() -> Any:
-        for call in calls:
-            call()
-        return results
-
-    return repeat
+def _any_varies(operands: Any) -> bool:
+    return any(isinstance(operand, Recorded) and operand.varies for operand in operands)
 
 
 def _plain(operand: Any) -> Any:
     return operand.array if isinstance(operand, Recorded) else operand
-
-
-def _fastest_form(operand: Any, result: np.ndarray, dtype: Any) -> np.ndarray:
-    """NumPy skips its costly general iterator when operands are scalars or have the result's own shape."""
-    if not isinstance(operand, np.ndarray):
-        return np.array(operand, dtype)
-    if operand.size == 1:
-        return operand.reshape(())
-    return operand.reshape(result.shape) if operand.size == result.size and operand.flags.c_contiguous else operand
 
 
 def _map(function: Callable[[Any], Any], tree: Any) -> Any:

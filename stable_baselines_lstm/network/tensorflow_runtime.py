@@ -1,16 +1,50 @@
-"""Import TensorFlow quietly, and choose its thread counts. Every other module takes `tf` from here."""
+"""Import TensorFlow quietly and quickly. Every other module takes `tf` from here, and its few internals that we use."""
 
+import gc
 import os
-from contextlib import suppress
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+Tensor = Any
+_CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
+# TensorFlow imports this if it can, and with it Keras and matplotlib: a second. `tf.keras` still loads on first use.
+_EAGER_KERAS = "keras.src.optimizers"
 
-import tensorflow
+
+@contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """For work that makes many objects and frees few, on which the collector would spend a fifth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextmanager
+def _hidden(module: str) -> Iterator[None]:
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault(module, None)
+    try:
+        yield
+    finally:
+        if modules.get(module, True) is None:
+            del modules[module]
+
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+with without_garbage_collection(), _hidden(_EAGER_KERAS):
+    import tensorflow
+    from tensorflow.compiler.tf2xla.ops import gen_xla_ops
+    from tensorflow.python import pywrap_tfe
+    from tensorflow.python.eager import context
 
 tf: Any = tensorflow
-Tensor = Any
-CPU = "/device:CPU:0"
 
 
 def use_threads(threads: int) -> None:
@@ -21,3 +55,18 @@ def use_threads(threads: int) -> None:
             threading.set_intra_op_parallelism_threads(threads)
         if not threading.get_inter_op_parallelism_threads() and "TF_NUM_INTEROP_THREADS" not in os.environ:
             threading.set_inter_op_parallelism_threads(1)
+
+
+def direct_call(concrete: Any, inputs: list[Tensor]) -> Callable[[], list[Tensor]]:
+    """A call of a concrete function on the CPU. The public way costs as much as a small network's gradient."""
+    name, handle = concrete.name.decode(), context.context()._handle
+    call = partial(
+        pywrap_tfe.TFE_Py_Execute, handle, _CPU, name, inputs + concrete.captured_inputs, (), len(concrete.outputs)
+    )
+    call.function = concrete  # type: ignore[attr-defined]  # its name is known only while it lives
+    return call
+
+
+def kept_apart(x: Tensor) -> Tensor:
+    """`x`, which XLA may not merge with what is computed from it."""
+    return gen_xla_ops.xla_optimization_barrier([x])[0]

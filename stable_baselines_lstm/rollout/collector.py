@@ -22,6 +22,8 @@ from .streams import Streams
 
 # (step, decision, the actions that the environments got, what they answered) -> whether to go on
 OnStep = Callable[[int, Decision, np.ndarray, Transition], bool]
+_FLOAT32 = np.dtype(np.float32)
+_SURELY_FINITE = 1e30  # in float32 too
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,9 @@ class Collector:
                 stored[t] = observations[name]
             if segment.states is not None and t % length == 0:
                 segment.states[t // length] = player.state
-            decision = player.play(observations, self._starts, None if masks is None else self._legal(t, masks))
-            heads[t], values[t], actions[t] = decision.head, decision.values, decision.actions
+            starts = None if self._starts is self._no_starts else self._starts
+            decision = player.play(observations, starts, None if masks is None else self._legal(t, masks))
+            heads[t], values[t], actions[t], _ = decision
             if continuous and self._is_faulty("action", actions[t], t):
                 break
             sent = clipped(space, to_space(decision.actions)) if continuous else to_space(decision.actions)
@@ -95,7 +98,9 @@ class Collector:
                 self._read_infos(t, sent, transition)
             if transition.finals or transition.idle is not None:
                 self._close_episodes(t, transition)
-            if self._is_faulty("reward", segment.rewards[t], t) or self.fault:
+            if streams.named or not -_SURELY_FINITE < sum(transition.rewards.tolist()) < _SURELY_FINITE:
+                self._is_faulty("reward", segment.rewards[t], t)
+            if self.fault:
                 break
             self.steps_taken = t + 1
             if not on_step(t, decision, sent, transition):
@@ -183,10 +188,18 @@ class Collector:
             array = np.asarray(leaf.pick(batched) if leaf.path else batched)
             if array.shape != shape:
                 array = self._reshaped(name, array, shape)
-            if array.dtype.kind == "f":
-                self._is_faulty(name, array.astype(np.float32, copy=False), t)
-            arrays[name] = array if array.dtype == dtype or self.fault else array.astype(dtype)
+            if array.dtype is not dtype:
+                array = self._converted(name, array, dtype, t)
+            elif dtype is _FLOAT32 and not isfinite(np.vdot(array, array)):
+                self._is_faulty(name, array, t)
+            arrays[name] = array
         return arrays
+
+    def _converted(self, name: str, array: np.ndarray, dtype: np.dtype, t: int) -> np.ndarray:
+        if array.dtype.kind != "f":
+            return array.astype(dtype)
+        floats = array.astype(np.float32)
+        return floats if self._is_faulty(name, floats, t) or dtype is _FLOAT32 else array.astype(dtype)
 
     @staticmethod
     def _reshaped(name: str, array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """One environment of any API, behind one interface, with an episode that survives a restart."""
 
+import copy
 import inspect
 from typing import Any
 
@@ -30,6 +31,7 @@ class Driver:
         self._layers = list(layers(env))
         self._base = self._layers[-1]
         self._mask_source = next((layer for layer in self._layers if hasattr(layer, "action_masks")), None)
+        self.may_mask = self._mask_source is not None  # saves asking on every step
         self._next_seed: int | None = None
         self._opening: dict[str, Any] = {}
         self._actions: list[Any] | None = None
@@ -55,6 +57,7 @@ class Driver:
         self._actions = []
         result = self.env.reset() if seed is None else self.env.reset(seed=seed)
         self._observation, self._info = split_reset(result, self.observation_space)
+        self.may_mask |= "action_mask" in self._info
         return self._observation, self._info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
@@ -66,7 +69,9 @@ class Driver:
         result = self.env.step(action)
         if len(result) != 5:
             result = split_step(result)
-        self._observation, self._info = result[0], result[4]
+        self._observation, _, _, _, self._info = result
+        if "action_mask" in self._info:
+            self.may_mask = True
         return result
 
     def action_masks(self) -> Any:
@@ -80,7 +85,7 @@ class Driver:
         episode = None
         if self._actions is not None and getattr(self.env, "metadata", {}).get("replay_on_resume", True):
             episode = {**self._opening, "actions": np.array(self._actions), "observation": self._observed()}
-        own = [layer.state_dict() for layer in self._stateful_layers()]
+        own = [copy.deepcopy(layer.state_dict()) for layer in self._stateful_layers()]
         return {"episode": episode, "random": self._random_state(), "layers": own}
 
     def load_state_dict(self, state: dict[str, Any] | None) -> bool:

@@ -108,7 +108,10 @@ class _Singles:
         return Transition(self._stack(observations), _as_rewards(rewards), terminated, truncated, infos, None, finals)
 
     def action_masks(self) -> list[Any] | None:
-        return _if_any([driver.action_masks() for driver in self._drivers])
+        for driver in self._drivers:
+            if driver.may_mask:
+                return _if_any([driver.action_masks() for driver in self._drivers])
+        return None
 
     def state_dict(self) -> Any:
         return [driver.state_dict() for driver in self._drivers]

@@ -22,8 +22,8 @@ class Player(Protocol):
     def prepare(self) -> None:
         """Called before each rollout, when the parameters may have changed."""
 
-    def play(self, observations: Observations, starts: np.ndarray, legal: np.ndarray | None) -> Decision:
-        """Act, and advance `state`. The result holds until the next call."""
+    def play(self, observations: Observations, starts: np.ndarray | None, legal: np.ndarray | None) -> Decision:
+        """Act, and advance `state`. `starts` is None if no episode opens. The result holds until the next call."""
 
     def values(self, observations: Observations, starts: np.ndarray, state: np.ndarray | None) -> np.ndarray:
         """[rows, K], for any number of rows."""
@@ -35,38 +35,41 @@ class NetworkPlayer:
     def __init__(self, agent: Agent, rows: int, rng: Callable[[], np.random.Generator]) -> None:
         self._agent, self._rows, self._rng = agent, rows, rng
         self._distribution = agent.network.distribution
-        self._inputs = agent.network.blank_inputs(rows, aligned)
+        self._inputs = agent.network.blank_inputs(rows, aligned)._replace(keep=None)
+        self._buffers = list(self._inputs.observations.items())
         self._noise = aligned((rows, self._distribution.noise_size))
+        self._decide, self._refresh = agent.decide_repeatedly(self._inputs, self._noise)
         self.state = self._inputs.state
         self.head_size = self._distribution.head_size
 
     def prepare(self) -> None:
-        self._decide = self._agent.decide_repeatedly(self._inputs, self._noise)
+        self._refresh()
         self._draws: Any = iter(())
-        self._starts: np.ndarray | None = None
 
-    def play(self, observations: Observations, starts: np.ndarray, legal: np.ndarray | None) -> Decision:
-        inputs = self._inputs
-        if legal is not None and inputs.legal is None:
-            inputs = self._inputs = inputs._replace(legal=aligned(legal.shape, bool))
-            self._decide = self._agent.decide_repeatedly(inputs, self._noise)
-        if inputs.legal is not None:
-            inputs.legal[...] = True if legal is None else legal
-        for name, buffer in inputs.observations.items():
+    def play(self, observations: Observations, starts: np.ndarray | None, legal: np.ndarray | None) -> Decision:
+        if legal is not None or self._inputs.legal is not None:
+            self._set_legal(legal)
+        for name, buffer in self._buffers:
             buffer[...] = observations[name]
         noise = next(self._draws, None)
         if noise is None:
             self._draws = iter(self._distribution.noise(self._rng(), (max(1, _NOISE_STEPS // self._rows), self._rows)))
             noise = next(self._draws)
         self._noise[...] = noise
-        if self.state is None:
+        state = self.state
+        if state is None:
             return self._decide()
-        if starts is not self._starts:  # the collector hands over the same array until it changes
-            self._starts = starts
-            inputs.keep[:, 0] = ~starts
+        if starts is not None:
+            state[starts] = 0
         decision = self._decide()
-        self.state[...] = decision.state
+        state[...] = decision.state
         return decision
+
+    def _set_legal(self, legal: Any) -> None:
+        if self._inputs.legal is None:
+            self._inputs = self._inputs._replace(legal=aligned(legal.shape, bool))
+            self._decide, self._refresh = self._agent.decide_repeatedly(self._inputs, self._noise)
+        self._inputs.legal[...] = True if legal is None else legal
 
     def values(self, observations: Observations, starts: np.ndarray, state: np.ndarray | None) -> np.ndarray:
         return self._agent.decide(self._agent.inputs(observations, starts, state)).values
@@ -84,7 +87,8 @@ class StepPlayer:
     def prepare(self) -> None:
         pass
 
-    def play(self, observations: Observations, starts: np.ndarray, legal: np.ndarray | None) -> Decision:
+    def play(self, observations: Observations, starts: np.ndarray | None, legal: np.ndarray | None) -> Decision:
+        starts = np.zeros(len(next(iter(observations.values()))), bool) if starts is None else starts
         options = {} if legal is None else {"action_masks": legal}
         actions, values, state, _ = self._policy.step(*self._arguments(observations, starts, self.state), **options)
         self.state = None if state is None else np.array(state)

@@ -57,7 +57,7 @@ class Streams:
                     "report it on every step, or give the stream a `reward` callable"
                 )
             reward = reported.get(name, own) if stream.reward is None else stream.reward(*step, info)
-            if reward is None or np.size(reward) != 1:
+            if np.size(reward) != 1 or np.asarray(reward).dtype.kind not in "biuf":
                 raise ValueError(f"the reward stream {name!r} gave {reward!r}; expected one number")
             rewards.append(float(np.ravel(reward)[0]))
         return rewards
