@@ -69,12 +69,11 @@ def test_it_installs_and_runs_outside_the_checkout(kind, distributions, backend,
 
     installed = {path.relative_to(site) for path in (site / PACKAGE).rglob("*") if path.is_file()}
     assert installed == {*(path.relative_to(ROOT) for path in SOURCES), Path(PACKAGE, "py.typed")}
-    origin, version = run(
-        python, "-c", f"import {PACKAGE} as p; print(p.__file__, p.__version__, sep=';')", cwd=tmp_path
-    ).split(";")
-    assert Path(origin).resolve().is_relative_to(site.resolve()) and version.strip() == __version__
+    origin = run(python, "-c", f"import importlib.util as u; print(u.find_spec('{PACKAGE}').origin)", cwd=tmp_path)
+    assert Path(origin.strip()).resolve().is_relative_to(site.resolve())
 
-    run(command, "train", "PPO1", "Cue-v0", "--steps", 256, "--n-lstm", 4, "--out", "run", cwd=tmp_path)
+    run(command, "train", "PPO1", "Cue-v0", "--steps", 256, "--n-lstm", 4, "--layers", 4, "--out", "run", cwd=tmp_path)
+    assert json.loads((tmp_path / "run/versions.jsonl").read_text())[PACKAGE] == __version__
     result = json.loads(run(python, "-m", PACKAGE, "evaluate", "run", "--json", cwd=tmp_path))
     assert len(result["returns"]) == len(result["memory_wiped"]["returns"]) == 10
 

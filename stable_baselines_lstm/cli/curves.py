@@ -8,19 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import logger, results_plotter
-from ..bench.monitor import LoadMonitorResultsError, get_monitor_files
+from .. import logger
+from ..bench.monitor import LoadMonitorResultsError, get_monitor_files, load_results
 from .mistakes import Mistake
 from .runs import Run, telling_differences
 from .settings import Settings, differences
 
+_Episodes = tuple[np.ndarray, np.ndarray, np.ndarray]  # when each ended, in steps and in seconds, and its return
 _POINTS = 400
-# PPO1's and TRPO's name for a column, then PPO2's.
-_COLUMNS = {
-    "steps": ("TimestepsSoFar", "total_timesteps"),
-    "seconds": ("TimeElapsed", "time_elapsed"),
-    "return": ("EpRewMean", "ep_reward_mean"),
-}
+_WINDOWS_IN_A_RUN = 20
+# PPO1's and TRPO's name for a column of the log, then PPO2's.
+_STEPS, _SECONDS = ("TimestepsSoFar", "total_timesteps"), ("TimeElapsed", "time_elapsed")
 
 
 @dataclass(frozen=True)
@@ -43,16 +41,26 @@ def find(paths: Sequence[Path]) -> list[Path]:
     return list({folder.resolve(): folder for folder in found}.values())
 
 
-def read(folder: Path, axis: str, evaluations: bool) -> Curve:
-    """`axis` is "steps" or "seconds". The curve is empty until an episode has ended."""
+def read(folder: Path, axis: str = "steps", evaluations: bool = False, window: int | None = None) -> Curve:
+    """The mean return of the episodes that ended in the last `window` steps, against "steps" or "seconds".
+
+    The logged mean will not do: it lags far behind long episodes, and the algorithms take it over different numbers.
+    """
     run = Run(folder)
+    logs, settings = (run.logs, run.settings()) if run.exists else (folder, None)
     if evaluations:
-        x, y = _evaluations(run.logs if run.exists else folder)
-    else:
-        x, y = _progress(run, axis) if run.exists else _episodes(folder, axis)
-    # A run that was killed repeats the rows since its last checkpoint, and the later ones count.
-    kept = np.isfinite(y) & (x < np.minimum.accumulate(np.append(x, np.inf)[::-1])[::-1][1:])
-    return Curve(folder, run.settings() if run.exists else None, x[kept], y[kept])
+        return Curve(folder, settings, *_evaluations(logs))
+    steps, seconds, returns = _episodes(logs)
+    if run.exists and len(steps):
+        steps, seconds, returns = _as_logged(logs / "progress.csv", steps, seconds, returns)
+    if not len(steps):
+        return Curve(folder, settings, steps, returns)
+    width = window or steps[-1] / _WINDOWS_IN_A_RUN
+    # From half a window on, since a mean of the first episode or two would set the picture's scale.
+    ends = np.unique(np.searchsorted(steps, np.linspace(min(width / 2, steps[-1]), steps[-1], _POINTS)))
+    starts = np.searchsorted(steps, steps[ends] - width, side="right")
+    means = np.array([returns[start : end + 1].mean() for start, end in zip(starts, ends, strict=True)])
+    return Curve(folder, settings, (steps if axis == "steps" else seconds)[ends], means)
 
 
 def experiments(curves: Sequence[Curve]) -> list[tuple[str, list[Curve]]]:
@@ -83,23 +91,30 @@ def _under(path: Path) -> Iterator[Path]:
             yield Path(parent)
 
 
-def _progress(run: Run, axis: str) -> tuple[np.ndarray, np.ndarray]:
-    path = run.logs / "progress.csv"
-    table = logger.read_csv(path) if path.is_file() else {}
-    columns = [next((table[name] for name in _COLUMNS[key] if name in table), None) for key in (axis, "return")]
-    if columns[0] is None or columns[1] is None:
-        return np.empty(0), np.empty(0)
-    return columns[0].to_numpy(float), columns[1].to_numpy(float)
-
-
-def _episodes(folder: Path, axis: str) -> tuple[np.ndarray, np.ndarray]:
+def _episodes(folder: Path) -> _Episodes:
+    if not get_monitor_files(folder):
+        return np.empty(0), np.empty(0), np.empty(0)
     try:
-        episodes = results_plotter.load_results(folder)
+        table = load_results(folder)
     except LoadMonitorResultsError as error:
         raise Mistake(error) from error
-    x = episodes["l"].cumsum() if axis == "steps" else episodes["t"]
-    y = episodes["r"].rolling(results_plotter.EPISODES_WINDOW, min_periods=1).mean()
-    return x.to_numpy(float), y.to_numpy(float)
+    return table["l"].to_numpy(float).cumsum(), table["t"].to_numpy(float), table["r"].to_numpy(float)
+
+
+def _as_logged(log: Path, played: np.ndarray, seconds: np.ndarray, returns: np.ndarray) -> _Episodes:
+    """Leave out what a killed run played after its last checkpoint, and the time for which a run stood still."""
+    table = logger.read_csv(log) if log.is_file() else {}
+    columns = [table[name].to_numpy(float) for name in (*_STEPS, *_SECONDS) if name in table]
+    if len(columns) != 2 or not len(columns[0]):
+        return played, seconds, returns
+    steps, elapsed = columns
+    stands = steps < np.minimum.accumulate(np.append(steps, np.inf)[::-1])[::-1][1:]  # no later row goes back to it
+    gains = np.diff(steps, prepend=0)
+    played_by_row = np.where(gains > 0, gains, steps[0]).cumsum()
+    rows = np.searchsorted(played_by_row, played).clip(max=len(steps) - 1)
+    kept = stands[rows]
+    places = (played - played_by_row[rows] + steps[rows])[kept]
+    return places, np.interp(places, [0, *steps[stands]], [0, *elapsed[stands]]), returns[kept]
 
 
 def _evaluations(folder: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -124,8 +139,8 @@ def _name(curve: Curve, among: Sequence[Curve]) -> str:
         name: differences(own, rival)[name][0]
         for rival in rivals
         for name in telling_differences(own, rival)
-        # Algorithms differ in all their arguments, which says nothing.
-        if name != "seed" and (rival.algorithm == own.algorithm or name == "policy")
+        # Two algorithms, or two policies, have different arguments anyway.
+        if name == "policy" or (name != "seed" and (rival.algorithm, rival.policy) == (own.algorithm, own.policy))
     }
     policy = [telling.pop("policy")] if "policy" in telling else []
     details = [f"{name}={value}" for name, value in telling.items() if value is not None]

@@ -15,13 +15,15 @@ import numpy as np
 
 from .._extras import require
 from ..storage.atomic import atomic_write
-from . import curves
+from . import curves, flags
 from .curves import Curve
 from .mistakes import Mistake, checking
 
 _PANELS_IN_A_ROW = 3
 _LINE_STYLES = ("-", "--", ":", "-.")
 _MARKED_BELOW_POINTS = 3
+# The legend's measures.
+_LETTERS_IN_AN_INCH, _LETTERS_IN_A_KEY, _INCHES_IN_A_LINE = 15, 7, 0.2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("runs", nargs="+", type=Path, metavar="RUNS", help="runs' folders, folders of runs, or of monitor files")
     add("--out", type=Path, default=Path("curves.png"), metavar="FILE", help="a .png, .svg or .pdf (curves.png)")
     add("--x", choices=("steps", "seconds"), default="steps", help="the horizontal axis (steps)")
+    add("--window", type=flags.count(1), metavar="STEPS", help="average the episodes over this (a 20th of the run)")
     add("--evaluations", action="store_true", help="draw the evaluations' returns, and not those of training")
     add("--separate", action="store_true", help="give every run a line of its own")
     add("--title", help="a title above the panels")
@@ -55,7 +58,7 @@ def draw(found: Sequence[Curve], arguments: argparse.Namespace) -> Any:
         panels = {max(panels): list(found)}
     rows = math.ceil(len(panels) / _PANELS_IN_A_ROW)
     columns = math.ceil(len(panels) / rows)
-    size = (7, 4.2) if len(panels) == 1 else (5 * columns, 3.8 * rows)
+    size = (7, 4) if len(panels) == 1 else (5 * columns, 3.8 * rows)
     # Not pyplot, which would look for a display.
     figure = require("matplotlib.figure", extra="plot").Figure(figsize=size, layout="constrained")
     styles: dict[str, int] = {}  # so that an experiment has one colour in all panels
@@ -63,8 +66,10 @@ def draw(found: Sequence[Curve], arguments: argparse.Namespace) -> Any:
         axes = figure.add_subplot(rows, columns, index)
         lines = [(str(one.folder), [one]) for one in members] if arguments.separate else curves.experiments(members)
         for name, group in lines:
+            name += f" ({len(group)} runs)" if len(group) > 1 else ""
             _draw_experiment(axes, name, group, styles.setdefault(name, len(styles)))
         _label(axes, env, arguments)
+    _add_legend(figure)
     if arguments.title:
         figure.suptitle(arguments.title, parse_math=False)
     return figure
@@ -75,7 +80,7 @@ def _read(arguments: argparse.Namespace) -> list[Curve]:
     found = []
     for folder in curves.find(arguments.runs):
         with checking(folder):
-            found.append(curves.read(folder, arguments.x, arguments.evaluations))
+            found.append(curves.read(folder, arguments.x, arguments.evaluations, arguments.window))
     lack = "no evaluation" if arguments.evaluations else "no finished episode"
     if not any(len(curve.x) for curve in found):
         raise Mistake(f"there is {lack} in {', '.join(map(str, arguments.runs))}; train for longer")
@@ -90,7 +95,7 @@ def _draw_experiment(axes: Any, name: str, group: Sequence[Curve], number: int) 
     x, y = group[0].x, group[0].y
     if len(group) > 1:
         x, values = curves.band(group)
-        y, name = values.mean(axis=0), f"{name} ({len(group)} runs)"
+        y = values.mean(axis=0)
         axes.fill_between(x, values.min(axis=0), values.max(axis=0), color=style["color"], alpha=0.2, linewidth=0)
         # Where some runs have stopped, a mean of the rest would jump. They go on as thin lines.
         for curve in group:
@@ -109,8 +114,16 @@ def _label(axes: Any, env: str, arguments: argparse.Namespace) -> None:
         axes.xaxis.set_major_formatter(require("matplotlib.ticker", extra="plot").EngFormatter(sep=""))
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
-    # Given explicitly, or a folder whose name begins with _ would be left out.
-    named = [line for line in axes.lines if not line.get_label().startswith("_child")]
-    legend = axes.legend(named, [line.get_label() for line in named], fontsize="small", edgecolor="none")
+
+
+def _add_legend(figure: Any) -> None:
+    """Below the panels, where it hides no curve."""
+    lines = {line.get_label(): line for axes in figure.axes for line in axes.lines}
+    names = [name for name in lines if not name.startswith("_child")]  # matplotlib's name for a line that has none
+    fitting = int(figure.get_figwidth() * _LETTERS_IN_AN_INCH) // (max(map(len, names)) + _LETTERS_IN_A_KEY)
+    columns = min(max(fitting, 1), len(names))
+    figure.set_figheight(figure.get_figheight() + _INCHES_IN_A_LINE * math.ceil(len(names) / columns))
+    handles = [lines[name] for name in names]
+    legend = figure.legend(handles, names, loc="outside lower center", ncols=columns, fontsize="small", frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)

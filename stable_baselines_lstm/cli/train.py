@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "env", nargs="?", metavar="ENV", help="an id such as CartPoleNoVelocity-v1, module:id, or module:factory"
     )
     parser.add_argument("--settings", type=Path, metavar="FILE", help="a TOML file of settings; flags override it")
-    parser.add_argument("--out", type=Path, metavar="FOLDER", help="the run's folder (runs/ALGORITHM-ENV-seedN)")
+    parser.add_argument("--out", type=Path, metavar="FOLDER", help="the run's folder (a new one under runs/)")
     parser.add_argument("--quiet", action="store_true", help="show no progress bar")
     parser.set_defaults(overrides={})
     parser.epilog = _settings_help()

@@ -10,49 +10,58 @@ from stable_baselines_lstm.cli import curves, plot
 @pytest.fixture
 def logged_run(untrained_run):
     def make(name, points, **settings):
+        """One episode in each iteration."""
         run = untrained_run(name, **{"n_lstm": 4, **settings})
         run.logs.mkdir()
-        rows = "".join(f"{steps},{value},{steps / 10}\n" for steps, value in points)
-        (run.logs / "progress.csv").write_text("TimestepsSoFar,EpRewMean,TimeElapsed\n" + rows)
+        rows = "".join(f"{steps},{steps / 10}\n" for steps, _ in points)
+        (run.logs / "progress.csv").write_text("TimestepsSoFar,TimeElapsed\n" + rows)
+        episodes = "".join(f"{value},10,{1000 * index}\n" for index, (_, value) in enumerate(points))
+        (run.logs / "0.monitor.csv").write_text('#{"t_start": 5}\nr,l,t\n' + episodes)
 
     return make
 
 
 def panels(separate=False):
-    found = [curves.read(folder, "steps", evaluations=False) for folder in curves.find([Path()])]
+    found = [curves.read(folder) for folder in curves.find([Path()])]
     return plot.draw(found, argparse.Namespace(separate=separate, title=None, x="steps", evaluations=False)).axes
 
 
 def names(axes):
-    return [text.get_text() for text in axes.get_legend().get_texts()]
+    return [text.get_text() for text in axes.figure.legends[0].get_texts()]
 
 
 def test_seeds_share_a_mean_and_a_band_as_far_as_all_of_them_go(logged_run):
-    logged_run("a", [(10, 0), (30, 2)], seed=0)
-    logged_run("b", [(10, 4), (20, 6), (50, 12)], seed=1, steps=50)
+    logged_run("a", [(10, 0), (20, 1), (30, 2)], seed=0)
+    logged_run("b", [(10, 4), (20, 6), (30, 8), (40, 12)], seed=1, steps=50)
     (axes,) = panels()
     assert names(axes) == ["PPO1 (2 runs)"]
     assert axes.lines[-1].get_xydata()[[0, -1]].tolist() == [[10, 2], [30, 5]]
     assert axes.collections[0].get_paths()[0].get_extents().get_points().tolist() == [[10, 0], [30, 8]]
-    assert axes.lines[1].get_xydata().tolist() == [[30, 8], [50, 12]]
+    assert axes.lines[1].get_xydata().tolist() == [[30, 8], [40, 12]]
     assert names(panels(separate=True)[0]) == ["a", "b"]
 
 
 def test_experiments_are_named_by_what_differs_and_environments_get_panels(logged_run):
-    logged_run("a", [(1, 1)])
-    logged_run("b", [(1, 1)], gamma=0.5)
-    logged_run("c", [(1, 1)], algorithm="TRPO")
-    logged_run("d", [(1, 1)], algorithm="TRPO", env="CartPole-v1")
-    assert {axes.get_title(): names(axes) for axes in panels()} == {
-        "Cue-v0": ["PPO1, gamma=0.99", "PPO1, gamma=0.5", "TRPO"],
-        "CartPole-v1": ["TRPO"],
-    }
+    logged_run("a", [(10, 1)])
+    logged_run("b", [(10, 1)], gamma=0.5)
+    logged_run("c", [(10, 1)], algorithm="TRPO")
+    logged_run("d", [(10, 1)], algorithm="TRPO", env="CartPole-v1")
+    cue, cart_pole = panels()
+    assert (cue.get_title(), cart_pole.get_title()) == ("Cue-v0", "CartPole-v1")
+    assert names(cue) == ["PPO1, gamma=0.99", "PPO1, gamma=0.5", "TRPO"]
+    assert cart_pole.lines[0].get_color() == cue.lines[2].get_color()
 
 
-def test_rows_that_a_killed_run_repeated_count_once(logged_run):
-    logged_run("run", [(10, ""), (20, 1), (30, 9), (40, 9), (30, 2), (40, 3)])
-    curve = curves.read(Path("run"), "steps", evaluations=False)
-    assert np.array([curve.x, curve.y]).tolist() == [[20, 30, 40], [1, 2, 3]]
+def test_what_a_killed_run_lost_is_left_out_in_steps_and_in_time(logged_run):
+    logged_run("run", [(10, 0), (20, 1), (30, 9), (40, 9), (30, 2), (40, 3)])
+    curve = curves.read(Path("run"))
+    assert np.array([curve.x, curve.y]).tolist() == [[10, 20, 30, 40], [0, 1, 2, 3]]
+    assert curves.read(Path("run"), "seconds").x.tolist() == [1, 2, 3, 4]
+
+
+def test_a_point_is_the_mean_of_the_episodes_in_its_window(logged_run):
+    logged_run("run", [(10, 0), (20, 2), (30, 10)])
+    assert curves.read(Path("run"), window=20).y.tolist() == [0, 1, 6]
 
 
 def test_monitor_files_are_drawn_beside_runs_under_their_folders_name(logged_run, command):
@@ -61,7 +70,7 @@ def test_monitor_files_are_drawn_beside_runs_under_their_folders_name(logged_run
     Path("_old $_$/monitor.csv").write_text('#{"t_start": 5}\nr,l,t\n1,10,1\n3,10,2\n')
     (axes,) = panels()
     assert names(axes) == ["_old $_$", "PPO1"]
-    assert axes.lines[0].get_xydata().tolist() == [[10, 1], [20, 2]]
+    assert axes.lines[0].get_xydata().tolist() == [[10, 1], [20, 3]]
     assert command("plot . --out pictures/all.svg --title '$^$'").status == 0
     assert "<svg" in Path("pictures/all.svg").read_text()
 

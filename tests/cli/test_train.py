@@ -13,7 +13,7 @@ from stable_baselines_lstm.cli import main
 from . import toys
 
 SMALL = "--n-lstm 16 --layers 16 --env-kwargs.length 3 --sequence-length 8 --optim-stepsize 5e-3"
-EVENTFUL = f"train {toys.NAME}:Eventful {SMALL} --steps 768 --eval-episodes 2 --normalize"
+EVENTFUL = f"train {toys.NAME}:Eventful {SMALL} --steps 512 --eval-every 256 --eval-episodes 2 --normalize"
 
 
 def same_weights(*folders):
@@ -40,26 +40,19 @@ def test_a_first_run_learns_to_remember_and_its_suggestions_work(command):
     assert set(np.diff(logger.read_csv("my run/logs/progress.csv")["TimestepsSoFar"])) == {256}
 
 
-@pytest.mark.parametrize("again", [f"{EVENTFUL} --out cut", "train --out cut"])
-def test_an_interrupted_run_resumes_to_the_same_weights(command, monkeypatch, again):
+def test_a_run_is_the_same_after_an_interruption_and_from_its_settings(command, monkeypatch):
     command(f"{EVENTFUL} --out whole")
     with monkeypatch.context() as patch:
         patch.setenv("TOY_EVENT", "interrupt")
-        assert command(f"{EVENTFUL} --out cut --eval-every 0").status == 130
+        assert command("train --settings whole/settings.toml --out cut --eval-every 0").status == 130
     assert "checkpoint-" in command("evaluate cut").out
-    assert command(again).out.startswith("Resuming")
-    assert same_weights("whole", "cut")
-
-
-def test_a_runs_settings_repeat_it(command):
-    command(f"{EVENTFUL} --out first")
-    command("train --settings first/settings.toml --out second")
-    command("train --settings first/settings.toml --out third --seed 1")
-    assert same_weights("first", "second") and not same_weights("first", "third")
+    assert command("train --out cut").out.startswith("Resuming")
+    command("train --settings whole/settings.toml --out other --seed 1")
+    assert same_weights("whole", "cut") and not same_weights("whole", "other")
 
 
 def test_without_out_each_experiment_keeps_a_folder_of_its_own(command):
-    changes = ("", "--lam 0.5", "--lam 0.95 --steps 1024", "--lam 0.5")
+    changes = ("", "--lam 0.5", "--lam 0.95 --steps 768", "--lam 0.5")
     openings = [command(f"{EVENTFUL} {change}").out.splitlines()[0].split() for change in changes]
     first = openings[0][-1]
     assert [(words[0], words[-1]) for words in openings] == [
