@@ -3,6 +3,7 @@
 import warnings
 from collections import OrderedDict, deque
 from functools import partial
+from math import isnan
 from typing import Any
 
 import numpy as np
@@ -119,6 +120,13 @@ def _same_space(given: Any, own: Any, may_be_narrower: bool = False) -> bool:
     return bool(given == own)
 
 
+def _cause_of_nan(inputs: dict[str, Any]) -> str:
+    for name, array in inputs.items():
+        if (bad := np.extract(~np.isfinite(array), array)).size:
+            return f"{name} holds {bad[0]}; expected finite numbers"
+    return "the policy's output is nan; the observation is too large for float32, or the weights are not finite"
+
+
 def _is_inherited(method: Any, function: Any) -> bool:
     return getattr(method, "__func__", None) is function
 
@@ -191,8 +199,10 @@ class ActorCriticRLModel(BaseRLModel):
         policy = self._policy
         if _is_inherited(policy.step, ActorCriticPolicy.step) and _is_inherited(self.step, ActorCriticRLModel.step):
             arrays, batched = self._as_rows(observation)
-            _, _, chosen, state = policy._decide_rows(arrays, state, mask, action_masks, not deterministic)
-            actions = policy._agent.network.distribution.to_space(chosen)
+            decision = policy._decide_rows(arrays, state, mask, action_masks, not deterministic)
+            if isnan(np.vdot(decision.head, decision.head)):  # the first of NaN logits would pass for a choice
+                raise ValueError(_cause_of_nan(arrays if state is None else {**arrays, "state": state}))
+            actions, state = policy._agent.network.distribution.to_space(decision.actions), decision.state
         else:
             batch, rows, batched = self._as_batch(observation)
             options = {} if action_masks is None else {"action_masks": action_masks}

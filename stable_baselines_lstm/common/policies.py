@@ -18,7 +18,6 @@ from ..network.definition import Decision, Network
 from ..network.leaves import as_rows
 from ..network.scope import current
 from ..rollout.gym_compat import convert_space
-from ._stepper import Stepper
 from .tf_layers import conv, conv_to_fc, linear, lstm
 
 __all__ = [
@@ -104,7 +103,6 @@ class ActorCriticPolicy(BasePolicy):
     _separate_critic: bool | None = None
     _built: Agent | None = None
     _rng: np.random.Generator
-    _stepper: Stepper
 
     @property
     def initial_state(self) -> np.ndarray | None:
@@ -144,7 +142,6 @@ class ActorCriticPolicy(BasePolicy):
         if self._architecture is None:
             raise NotImplementedError(f"{type(self).__name__} describes no network: {POLICY_ADVICE}")
         self._built = Agent(Network(replace(self._architecture, **model_options)))
-        self._stepper = Stepper(self._built)
         return self._built
 
     def _describe(self, cnn_extractor: Any, separate_critic: bool | None, extra: dict[str, Any], **rest: Any) -> None:
@@ -167,12 +164,12 @@ class ActorCriticPolicy(BasePolicy):
     def _decide_rows(
         self, observations: dict[str, np.ndarray], state: Any, mask: Any, action_masks: Any, sample: bool
     ) -> Decision:
-        distribution, rows = self._agent.network.distribution, len(next(iter(observations.values())))
+        agent, rows = self._agent, len(next(iter(observations.values())))
+        distribution = agent.network.distribution
         legal = legal_rows(distribution, action_masks, rows)
         state, mask = self._memory(state, mask, rows)
-        return self._stepper(
-            observations, mask, state, legal, distribution.noise(self._rng, (rows,)) if sample else None
-        )
+        noise = distribution.noise(self._rng, (rows,)) if sample else None
+        return agent.decide(agent.inputs(observations, mask, state, legal), noise)
 
     def _memory(self, state: Any, mask: Any, rows: int) -> tuple[Any, Any]:
         """A user's `state` and `mask`, checked, with one row for each observation."""
