@@ -51,6 +51,7 @@ class PPO2(OnPolicyModel):
     _name = "PPO2"
     _requires_vec_env = _continues_episodes = _ends_a_stopped_rollout = True
     _step_variables = RUNNER_VARIABLES
+    _settings_in_locals = ("cliprange_vf",)
 
     n_steps: int
     ent_coef: _Schedulable

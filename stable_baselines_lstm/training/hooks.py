@@ -27,6 +27,7 @@ class Hooks:
             **dict.fromkeys(("len_buffer", "lenbuffer"), progress.lengths),
             **dict.fromkeys(("reward_buffer", "rewbuffer"), progress.returns),
             **self._counters(),
+            **{name: getattr(model, name) for name in model._settings_in_locals},
             "self": model,
             "callback": self.callback,
         }

@@ -91,6 +91,7 @@ class OnPolicyModel(ActorCriticRLModel):
     _continues_episodes: ClassVar[bool] = False
     _ends_a_stopped_rollout: ClassVar[bool] = False
     _step_variables: ClassVar[Table] = GENERATOR_VARIABLES
+    _settings_in_locals: ClassVar[tuple[str, ...]] = ()
 
     policy_kwargs: dict[str, Any]
     gamma: float

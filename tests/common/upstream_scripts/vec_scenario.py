@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 
+os.environ.pop("TF2_BEHAVIOR", None)  # TensorFlow 2 sets it in the parent, and TensorFlow 1 would obey it
 PACKAGE, FOLDER = sys.argv[1:]
 gym = importlib.import_module("gym" if PACKAGE == "stable_baselines" else "gymnasium")
 MODULES = [

@@ -1,0 +1,158 @@
+"""Models that Stable Baselines 2 saved, with and without the patches, compute here what they computed there."""
+
+import io
+import pickle
+import warnings
+import zipfile
+
+import numpy as np
+import pytest
+
+from stable_baselines_lstm import PPO1, PPO2, TRPO, UnreadableFileError
+from stable_baselines_lstm.common import policies
+from stable_baselines_lstm.common.cmd_util import make_vec_env
+from stable_baselines_lstm.common.evaluation import evaluate_policy
+from stable_baselines_lstm.common.vec_env import VecNormalize
+from stable_baselines_lstm.storage.upstream import read_upstream_model
+from tests.support.mpi import ROOT
+
+DATA = ROOT / "tests" / "data"
+REFERENCE, ZOO = DATA / "reference", ROOT.parent / "shared" / "zoo"
+RECORDED = sorted(path.with_name(path.name.replace(".outputs.npz", ".zip")) for path in DATA.glob("*/*.outputs.npz"))
+
+
+class SubclassedPolicy(policies.LstmPolicy):
+    """The class that lstm_subclass.zip was saved with."""
+
+    def __init__(self, sess, ob_space, ac_space, n_env, n_steps, n_batch, n_lstm=12, reuse=False, **kwargs):
+        network = {"layer_norm": True, "net_arch": [8, "lstm", {"vf": [5, 10]}], "feature_extraction": "mlp"}
+        super().__init__(sess, ob_space, ac_space, n_env, n_steps, n_batch, n_lstm, reuse, **network, **kwargs)
+
+
+def algorithm_of(path):
+    return {"ppo1": PPO1, "trpo": TRPO}.get(path.name[:4], PPO2)
+
+
+def assert_outputs(model, path, with_states=True):
+    recorded, state = dict(np.load(path.with_suffix(".outputs.npz"))), None
+    for t, (obs, starts) in enumerate(zip(recorded["obs"], recorded["starts"], strict=True)):
+        found = {
+            "logp": model.action_probability(obs, state, starts, actions=recorded["taken"][t], logp=True),
+            "values": model.step(obs, state, starts)[1],
+        }
+        found["actions"], state = model.predict(obs, state, starts, deterministic=True)
+        if with_states:
+            found["states"] = np.zeros((len(obs), 0)) if state is None else state
+        for name, value in found.items():
+            assert value.shape == recorded[name][t].shape, name
+            np.testing.assert_allclose(value, recorded[name][t], rtol=1e-5, atol=1e-5, err_msg=f"{name} at step {t}")
+
+
+def test_both_libraries_have_left_recordings():
+    assert {path.parent.name for path in RECORDED} == {"reference", "patched"}
+
+
+@pytest.mark.filterwarnings("ignore:the file's policy is a subclass")
+@pytest.mark.parametrize("path", RECORDED, ids=lambda path: path.stem)
+def test_a_file_gives_its_recorded_outputs_and_still_does_once_saved_again(path):
+    model, copy = algorithm_of(path).load(path), io.BytesIO()
+    assert_outputs(model, path)
+    model.save(copy)
+    assert_outputs(type(model).load(copy), path)
+
+
+@pytest.mark.parametrize("algorithm", [PPO1, TRPO])
+@pytest.mark.parametrize("name", ["lstm_discrete", "lnlstm_box", "lstm_net_arch_relu"])
+def test_an_lstm_of_ppo2_moves_into_ppo1_and_trpo(algorithm, name):
+    path = REFERENCE / f"{name}.zip"
+    source = PPO2.load(path)
+    model = algorithm(source.policy, None, policy_kwargs=source.policy_kwargs, _init_setup_model=False)
+    model.observation_space, model.action_space = source.observation_space, source.action_space
+    model.setup_model()
+    model.load_parameters(path)
+    assert_outputs(model, path, with_states=algorithm is PPO1)  # TRPO's critic has a memory of its own
+    assert_outputs(algorithm.load(path), path)
+
+
+def test_a_subclass_is_rebuilt_from_its_parameters_with_a_warning_about_its_activation():
+    with pytest.warns(UserWarning, match="SubclassedPolicy.*tanh is assumed") as caught:
+        PPO2.load(REFERENCE / "lstm_subclass.zip")
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "how",
+    [{"policy": SubclassedPolicy}, {"policy_kwargs": {"act_fun": "tanh"}}, {"custom_objects": {"act_fun": "tanh"}}],
+    ids=lambda how: next(iter(how)),
+)
+def test_the_class_or_its_activation_may_be_given(how):
+    assert_outputs(PPO2.load(REFERENCE / "lstm_subclass.zip", **how), REFERENCE / "lstm_subclass.zip")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_registered_class_of_the_same_name_is_used(monkeypatch):
+    monkeypatch.setattr(policies, "_registry", dict(policies._registry))
+    policies.register_policy("Mine", SubclassedPolicy)
+    assert PPO2.load(REFERENCE / "lstm_subclass.zip").policy is SubclassedPolicy
+
+
+def test_the_settings_come_along():
+    path = REFERENCE / "lstm_discrete.zip"
+    model, saved = PPO2.load(path), read_upstream_model(path).data
+    names = ("n_steps", "nminibatches", "n_envs", "learning_rate", "gamma", "seed", "policy_kwargs")
+    assert {name: getattr(model, name) for name in names} == {name: saved[name] for name in names}
+
+
+def test_a_pkl_plays_todays_cartpole_behind_its_pickled_vec_normalize():
+    env = VecNormalize.load(REFERENCE / "vec_normalize.pkl", make_vec_env("CartPole-v1"))
+    model = PPO1.load(str(REFERENCE / "ppo1_cartpole"), env)
+    saved = read_upstream_model(REFERENCE / "ppo1_cartpole.pkl").parameters
+    assert all(np.array_equal(value, saved[name]) for name, value in model.get_parameters().items())
+    observation = env.reset()
+    np.testing.assert_array_equal(
+        model.actor()(env.get_original_obs()), model.predict(observation, None, None, True)[0]
+    )
+
+
+@pytest.mark.parametrize("name", ["lnlstm_box", "trpo_mlp_box", "ppo1_mlp_box", "cnnlstm"])
+def test_the_unnamed_list_of_old_files_loads(name):
+    path = REFERENCE / f"{name}.zip"
+    model = algorithm_of(path).load(path)
+    model.setup_model()
+    model.load_parameters(list(read_upstream_model(path).parameters.values()))
+    assert_outputs(model, path)
+
+
+def with_data(name, change):
+    """A reference file whose `data` text has been changed."""
+    copy = io.BytesIO()
+    with zipfile.ZipFile(REFERENCE / name) as source, zipfile.ZipFile(copy, "w") as target:
+        for member in source.namelist():
+            target.writestr(member, change(source.read(member).decode()) if member == "data" else source.read(member))
+    return copy
+
+
+def test_an_off_policy_model_is_named_as_such():
+    with pytest.raises(UnreadableFileError, match="off-policy"):
+        PPO2.load(with_data("lstm_discrete.zip", lambda text: text.replace("{", '{"learning_starts": 100,', 1)))
+
+
+def test_a_pickle_of_something_else_is_refused():
+    with pytest.raises(UnreadableFileError, match="lacks a policy"):
+        PPO2.load(io.BytesIO(pickle.dumps(({"gamma": 0.9}, [np.zeros(2)]))))
+
+
+@pytest.mark.skipif(not ZOO.is_dir(), reason="the agents of rl-baselines-zoo are not beside the repository")
+@pytest.mark.parametrize(
+    ("algorithm", "name", "published", "spread"),
+    [(TRPO, "CartPole-v1", 485.4, 70.5), (TRPO, "Pendulum-v0", -177.0, 97.1), (PPO2, "CartPole-v1", 500.0, 0.0)],
+)
+def test_the_zoos_agents_reach_their_published_scores(algorithm, name, published, spread):
+    folder, episodes = ZOO / algorithm.__name__.lower(), 20
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Pendulum-v0 is retired|the saved")
+        env = make_vec_env(name, n_envs=10, seed=0)
+        # The statistics beside the Pendulum agent are another run's: with them it fails in Stable Baselines too.
+        model = algorithm.load(folder / f"{name}.pkl", env=env)
+    assert evaluate_policy(model, env, episodes)[0] >= published - 3 * spread / episodes**0.5
