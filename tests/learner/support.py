@@ -31,7 +31,7 @@ class Noise(gymnasium.Env):
         return self.observation_space.sample(), self._info()
 
     def step(self, action):
-        assert self.action_space.contains(action)
+        assert self.action_space.contains(np.asarray(action))
         if self.masks:
             indices = np.ravel(action - getattr(self.action_space, "start", 0))
             assert all(branch[index] for branch, index in zip(self._legal, indices, strict=True))
@@ -95,7 +95,7 @@ def jitter(model, seed=0, size=0.5):
     rng, moved = np.random.default_rng(seed), {}
     for name, value in weights_of(model).items():
         moved[name] = value + np.float32(size * rng.normal(size=value.shape) / np.sqrt(value.size / value.shape[-1]))
-    model.load_parameters(moved, exact_match=False)
+    model.load_parameters(model.get_parameters() | moved)
     return model
 
 

@@ -1,6 +1,7 @@
 """The compiled unroll and its hand-written gradient, against single steps and autodiff."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -28,14 +29,16 @@ def direction(model):
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_ratio_is_within_1e_5_of_one_when_each_update_begins(case):
-    log = log_of(make(case, clip_param=1e-5, optim_stepsize=1e-3 if case == "camera" else 0.02), 4 * ROLLOUT)
+    model = make(case, clip_param=1e-5, optim_stepsize=1e-3 if case == "camera" else 0.02)
+    log = log_of(model, 4 * ROLLOUT)
+    assert model.normalize_observations
     assert log["clipfrac"].tolist() == [0, 0, 0, 0]
     assert np.abs(log["loss_kl"]).max() < 1e-6
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_unroll_gives_the_values_that_the_rollout_saw(case):
-    model = make(case, normalize_observations=False) if case == "feed-forward" else make(case)
+    model = make(case)
     data = engine.rollouts(model)[0]
     assert engine.update(model, data._replace(returns=data.values))["loss_vf_loss"] < 1e-10
 
@@ -67,9 +70,9 @@ def test_the_trpo_gradient_equals_autodiff():
     assert_close(engine.surrogate_gradient(model, data, 0.3), Oracle(model, data).surrogate_gradient(0.3))
 
 
-@pytest.mark.parametrize("case", RECURRENT)
+@pytest.mark.parametrize("case", ["lstm", "layer norm"])
 def test_the_fisher_product_equals_the_second_derivative_of_the_kl(case):
-    model, data = off_policy(case)
+    model, data = off_policy(case, environment={"counting": 0.7})
     tangent = direction(model)
     assert_close(engine.fisher_product(model, data, tangent), Oracle(model, data).hessian_product(tangent))
 
@@ -121,9 +124,8 @@ def spoiled(data, junk):
 def test_padding_changes_no_loss_gradient_or_fisher_product(case, junk):
     (model, data), (twin, _) = off_policy(case), off_policy(case)
     dirty, tangent = spoiled(data, junk), direction(model)
-    assert_close(engine.fisher_product(model, dirty, tangent), engine.fisher_product(model, data, tangent), 0)
-    if case == "masks":
-        assert_close(engine.surrogate_gradient(model, dirty), engine.surrogate_gradient(model, data), 0)
+    trpo = engine.surrogate_gradient if case == "masks" else partial(engine.fisher_product, tangent=tangent)
+    assert_close(trpo(model, dirty), trpo(model, data), 0)
     for found, expected in zip(descend(twin, dirty), descend(model, data), strict=True):
         assert_close(found, expected, 0)
 

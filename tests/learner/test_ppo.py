@@ -33,7 +33,7 @@ def test_adam_follows_the_papers_equations_on_a_long_vector_and_after_a_restore(
     np.testing.assert_allclose(parameters, expected, atol=1e-6)
 
 
-@pytest.mark.parametrize(("case", "batch"), [("lstm", 1), ("lstm", 17), ("lstm", 1000), ("feed-forward", 5)])
+@pytest.mark.parametrize(("case", "batch"), [("lstm", 17), ("lstm", 1000), ("feed-forward", 1)])
 def test_an_epoch_of_any_minibatch_size_sees_every_step_once(case, batch):
     model = make(case, optim_stepsize=0.0, optim_batchsize=batch)
     data = engine.rollouts(model)[0]
@@ -53,8 +53,8 @@ def test_a_short_minibatch_has_the_gradient_of_its_own_steps():
 
 
 @pytest.mark.parametrize("horizon", [1, 3])
-def test_a_rollout_may_be_shorter_than_a_sequence(horizon):
-    model = make("lstm", timesteps_per_actorbatch=horizon, clip_param=1e-5)
+def test_a_rollout_and_a_minibatch_may_be_shorter_than_a_sequence(horizon):
+    model = make("lstm", timesteps_per_actorbatch=horizon, optim_batchsize=1, optim_stepsize=0.0, clip_param=1e-5)
     log = log_of(model, 5 * 2 * horizon)
     assert log["clipfrac"].tolist() == [0] * 5
     assert np.isfinite(log["loss_vf_loss"]).all()
