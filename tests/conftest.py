@@ -1,5 +1,7 @@
 import os
 
+import pytest
+
 from tests.support.mpi import ROOT
 from tests.support.upstream import upstream_python  # noqa: F401
 
@@ -7,3 +9,9 @@ from tests.support.upstream import upstream_python  # noqa: F401
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    # Importing TensorFlow 2 sets this, and upstream's TensorFlow 1 would inherit it.
+    os.environ.pop("TF2_BEHAVIOR", None)

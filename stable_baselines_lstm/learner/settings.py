@@ -27,3 +27,4 @@ class TrustRegionSettings:
     entropy_coefficient: float
     value_stepsize: float
     value_epochs: int
+    adaptive: bool = False

@@ -43,7 +43,7 @@ class Agent:
         if self.network.architecture.has_user_code:
             return Decision(*(None if part is None else part.numpy() for part in self._graph(self.flat, inputs, noise)))
         given = [*inputs.observations.values(), *inputs[1:], noise]
-        if not self.network.architecture.is_dense or len(given[0]) > _MOST_REPLAYED_ROWS:
+        if not self.network.architecture.is_dense or not 0 < len(given[0]) <= _MOST_REPLAYED_ROWS:
             return self.network.step(numpy_ops, self.weights, inputs, noise)
         # Taken out while in use, so that threads which share a model never share buffers.
         key = (len(given[0]), inputs.legal is None, noise is None)

@@ -30,6 +30,9 @@ class Driver:
         self.action_space = convert_space(env.action_space)
         self._layers = list(layers(env))
         self._base = self._layers[-1]
+        for layer in self._layers:
+            if type(layer).__module__ == "gym.wrappers.env_checker":
+                layer.checked_step = True  # old gym's check of a step uses a name that NumPy 2 removed
         self._mask_source = next((layer for layer in self._layers if hasattr(layer, "action_masks")), None)
         self.may_mask = self._mask_source is not None  # saves asking on every step
         self._next_seed: int | None = None

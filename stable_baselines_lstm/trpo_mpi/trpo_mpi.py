@@ -4,11 +4,12 @@ import math
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from .. import _checks, logger
+from ..learner.region_size import TrustRegionOptimizer
 from ..learner.settings import TrustRegionSettings
 from ..parallel.adam import Adam
 from ..parallel.group import Group
@@ -35,6 +36,8 @@ class TRPO(OnPolicyModel):
         cg_damping: Added to the Fisher matrix's diagonal.
         vf_stepsize: Adam's step size in the value fit, or such a function.
         vf_iters: Passes of the value fit over each rollout.
+        adaptive_kl: Shrink the trust region when the advantages vary less than they have on average, as they do once
+            a task is solved. On by default with an LSTM.
     """
 
     _name = "TRPO"
@@ -48,6 +51,7 @@ class TRPO(OnPolicyModel):
     cg_damping: float
     vf_stepsize: _Schedulable
     vf_iters: int
+    adaptive_kl: bool | None
 
     def __init__(
         self,
@@ -76,6 +80,7 @@ class TRPO(OnPolicyModel):
         bootstrap_time_limits: bool = True,
         reward_streams: Mapping[str, Any] | None = None,
         comm: Any = None,
+        adaptive_kl: bool | None = None,
     ) -> None:
         super().__init__(locals())
 
@@ -101,7 +106,7 @@ class TRPO(OnPolicyModel):
 
     def _new_adam(self) -> Adam:
         part = self._agent.network.layout.value
-        return Adam(part.stop - part.start)
+        return TrustRegionOptimizer(part.stop - part.start)
 
     def _settings(self, remaining: float) -> TrustRegionSettings:
         return TrustRegionSettings(
@@ -111,6 +116,9 @@ class TRPO(OnPolicyModel):
             entropy_coefficient=scheduled("entcoeff", self.entcoeff, remaining, partial(_checks.number, low=-math.inf)),
             value_stepsize=scheduled("vf_stepsize", self.vf_stepsize, remaining, _checks.number),
             value_epochs=_checks.count("vf_iters", self.vf_iters, least=0),
+            adaptive=_checks.flag(
+                "adaptive_kl", self.policy.recurrent if self.adaptive_kl is None else self.adaptive_kl
+            ),
         )
 
     def _update(
@@ -118,7 +126,8 @@ class TRPO(OnPolicyModel):
     ) -> dict[str, float]:
         from ..learner import trust_region
 
-        outcome = trust_region.update(self._agent, self._optimizer(), data, settings, group, rng, self.n_envs)
+        optimizer = cast(TrustRegionOptimizer, self._optimizer())
+        outcome = trust_region.update(self._agent, optimizer, data, settings, group, rng, self.n_envs)
         if outcome.skipped is not None and self.verbose >= 1 and group.rank == 0:
             logger.warn(f"The policy step was skipped: {outcome.skipped}")
         bonus = settings.entropy_coefficient * outcome.entropy
@@ -129,6 +138,7 @@ class TRPO(OnPolicyModel):
             "surrgain": outcome.surrogate,
             "entropy": outcome.entropy,
             "value_loss": outcome.value_loss,
+            "kl_bound": outcome.kl_bound,
             "step_fraction": outcome.step_fraction,
             "step_skipped": int(outcome.skipped is not None),
         }
