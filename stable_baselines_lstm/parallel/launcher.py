@@ -26,6 +26,11 @@ def launcher_size() -> int:
     return _first_number((*_SIZE_VARIABLES, _PARENT_SIZE, "SLURM_STEP_NUM_TASKS"), 1)
 
 
+def launcher_offers_mpi() -> bool:
+    """A bare `srun` starts several processes, but gives them no way to join up."""
+    return any(name in os.environ for name in _RANK_VARIABLES)
+
+
 def ranks_on_this_host() -> int:
     return _first_number(("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"), launcher_size())
 

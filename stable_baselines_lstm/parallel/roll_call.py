@@ -5,10 +5,10 @@ hold one, since a rank that exits knows nothing of the parts. So that rank also 
 """
 
 import math
-import os
 import sys
 import time
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +16,7 @@ import numpy as np
 
 from .errors import RankMismatchError
 from .group import import_mpi
-from .launcher import is_one_of_several_ranks
+from .launcher import is_one_of_several_ranks, launcher_offers_mpi
 
 _LOOK_AROUND_SECONDS = 1.0
 _LONG_WAIT_SECONDS = 300.0
@@ -43,25 +43,24 @@ def answer_as_leaving() -> None:
     """Returns once all ranks are leaving."""
     if not is_one_of_several_ranks():
         return
-    if "mpi4py.MPI" not in sys.modules and "PMI_RANK" not in os.environ:
-        return  # only MPICH's kind of launcher lets the others wait for a rank that never started MPI
+    if "mpi4py.MPI" not in sys.modules and not launcher_offers_mpi():
+        return  # then no other rank can be waiting for this one to start MPI
     try:
         mpi = import_mpi()
     except RuntimeError:
         return
     if not mpi.Is_initialized() or mpi.Is_finalized():
         return
-    rank, has_left_note = mpi.COMM_WORLD.Get_rank(), False
-    while True:
+    rank, has_left_note, some_are_learning = mpi.COMM_WORLD.Get_rank(), False, True
+    while some_are_learning:
         answers = np.array([rank, 0])  # the highest rank that is leaving, and whether any is learning
         request = mpi.COMM_WORLD.Iallreduce(mpi.IN_PLACE, answers, op=mpi.MAX)
-        while not completes(request, _LOOK_AROUND_SECONDS):
-            if not has_left_note:
-                has_left_note = True
-                with suppress(mpi.Exception):  # not every launcher keeps names
-                    mpi.Publish_name(_note_of(rank), "gone")
-        if not answers[1]:
-            return
+        if not has_left_note and not completes(request, _LOOK_AROUND_SECONDS):
+            has_left_note = _succeeds(mpi.Publish_name, _note_of(rank), "gone")
+        completes(request, math.inf)
+        some_are_learning = bool(answers[1])
+    if has_left_note:
+        _succeeds(mpi.Unpublish_name, _note_of(rank), "gone")
 
 
 def completes(request: Any, seconds: float) -> bool:
@@ -82,9 +81,18 @@ def _insist_on_neighbour(comm: Any) -> None:
     (neighbour,) = ours.Translate_ranks([(comm.Get_rank() + 1) % comm.Get_size()], everyone)
     ours.Free()
     everyone.Free()
-    with suppress(mpi.Exception):
-        mpi.Lookup_name(_note_of(neighbour))
+    if _succeeds(mpi.Lookup_name, _note_of(neighbour)):
         raise _gone(neighbour)
+
+
+def _succeeds(name_service: Callable[..., Any], *arguments: str) -> bool:
+    """Not every launcher keeps names, and a script may have made MPI's errors fatal."""
+    mpi = import_mpi()
+    if all(comm.Get_errhandler() == mpi.ERRORS_RETURN for comm in (mpi.COMM_SELF, mpi.COMM_WORLD)):
+        with suppress(mpi.Exception):
+            name_service(*arguments)
+            return True
+    return False
 
 
 def _note_of(rank: int) -> str:

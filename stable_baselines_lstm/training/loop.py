@@ -15,7 +15,7 @@ from ..parallel.errors import SharedError
 from ..parallel.group import Group
 from ..parallel.guard import collectively
 from ..rollout.segment import Episode, Fault, Segment, UpdateFault
-from . import statistics
+from . import bad_numbers, statistics
 from .actors import Actors, Prepared
 from .agreement import insist_on_settings, insist_on_weights, synchronize
 from .checkpoints import Checkpoints
@@ -192,9 +192,9 @@ class _Run:
             prepared = self._actors.prepare(segment, model.lam, [peer._agent for peer in model._peers()], group)
             row = model._update(prepared.sequences, settings, group, self._stream(Purpose.MINIBATCHES))
             row |= self._count_observations(prepared, reporting)
-            _refuse_bad_weights(model._agent.flat)
+            bad_numbers.refuse_bad_weights(model._agent.flat)
         except UpdateFault as error:
-            self._fail(error.fault, error.rank)
+            self._fail(*bad_numbers.traced(error, segment, group))
         except BaseException:
             self._recovery.roll_back()  # Ctrl-C must not leave half a line search behind
             raise
@@ -227,8 +227,8 @@ class _Run:
         self._recovery.obey(self._group.gather(self._signals.received), in_rollout=False)
         self._checkpoints.finish_call()
 
-    def _fail(self, fault: Fault, rank: int) -> NoReturn:
-        self._recovery.fail(fault, self._describe(rank, fault.step, fault.environment))
+    def _fail(self, fault: Fault, rank: int, cause: str = "") -> NoReturn:
+        self._recovery.fail(fault, self._describe(rank, fault.step, fault.environment) + cause)
 
     def _describe(self, rank: int, t: int | None, environment: int | None) -> str:
         step = self._recovery.opening_step + self._stride * (self._model._horizon if t is None else t + 1)
@@ -250,9 +250,3 @@ class _Run:
             assert model._batch is not None
             model._actors = Actors(model.env, model._batch, model._policy, model._plan())
         return model._actors
-
-
-def _refuse_bad_weights(flat: np.ndarray) -> None:
-    """No loss is computed after an update's last step. All ranks hold the same weights, so all raise."""
-    if not math.isfinite(np.vdot(flat, flat)) and (bad := flat[~np.isfinite(flat)]).size:
-        raise UpdateFault(Fault("a weight", float(bad[0])), rank=0)

@@ -1,5 +1,6 @@
 """Real `mpirun`, from the environment that runs the tests."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -7,15 +8,25 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 MPIRUN = shutil.which("mpirun", path=str(Path(sys.executable).parent)) or "mpirun"
+# Waiting ranks otherwise spin, on the very cores that the other ranks and tests need.
+os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
 
 
-def launch(ranks, script, *args, **options):
+def launch(ranks, script, *args, launcher=(MPIRUN,), **options):
     """Start a job. `ranks=None` starts a plain process, with no launcher."""
-    launcher = [] if ranks is None else [MPIRUN, "-np", str(ranks)]
-    command = [*launcher, sys.executable, str(script), *map(str, args)]
+    prefix = [] if ranks is None else [*launcher, "-np", str(ranks)]
+    command = [*prefix, sys.executable, str(script), *map(str, args)]
     return subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
     )
+
+
+def wait_for(job, text):
+    """Read the job's output up to a line that holds `text`, and return that line."""
+    for line in job.stdout:
+        if text in line:
+            return line
+    raise AssertionError(f"the job ended without printing {text!r}\n{finish(job).stderr}")
 
 
 def finish(job, timeout=180):

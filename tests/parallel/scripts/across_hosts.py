@@ -1,0 +1,24 @@
+"""Train, be preempted on one host, and resume. Rank 0 prints what each rank saw."""
+
+import json
+import os
+import signal
+import sys
+from contextlib import suppress
+
+from mpi4py import MPI
+
+from tests.training.tiny import BATCH, At, fingerprint, send, tiny
+
+world, total = MPI.COMM_WORLD, 20 * BATCH
+with suppress(SystemExit):
+    tiny().learn(total, At(total // 2, send(signal.SIGTERM)) if world.rank else None, checkpoint_dir=sys.argv[1])
+resumed, unbroken = tiny().learn(total, checkpoint_dir=sys.argv[1]), tiny().learn(total)
+seen = {
+    "network": os.readlink("/proc/self/ns/net"),
+    "neighbours": world.Split_type(MPI.COMM_TYPE_SHARED).size - 1,
+    "states": [fingerprint(resumed), fingerprint(unbroken)],
+    "gradient_bytes": resumed._adam.mean.nbytes * resumed._adam.steps,
+}
+if ranks := world.gather(seen):
+    print(json.dumps(ranks))

@@ -1,0 +1,93 @@
+"""What must not grow. benchmarks/scaling.py measures the same at full size."""
+
+import gc
+import sys
+import tracemalloc
+
+import gymnasium
+import numpy as np
+import pytest
+
+from stable_baselines_lstm import PPO1
+from stable_baselines_lstm.bench import Monitor
+from stable_baselines_lstm.common.callbacks import BaseCallback
+from stable_baselines_lstm.common.vec_env import VecNormalize
+from stable_baselines_lstm.network.compiled import compilations
+from stable_baselines_lstm.training.actors import Actors
+from tests.training.tiny import ALGORITHMS, BATCH, names_in, tiny, walks
+
+
+class Watch(BaseCallback):
+    """Takes `measure()` as each of the given iterations opens."""
+
+    def __init__(self, iterations, measure):
+        super().__init__()
+        self.iterations, self.measure, self.taken = iterations, measure, []
+
+    def _on_rollout_start(self):
+        if self.model.num_timesteps // BATCH in self.iterations:
+            self.taken.append(self.measure())
+
+
+def live_blocks():
+    sys._clear_type_cache()  # it holds on to thousands of attribute names
+    gc.collect()
+    return sys.getallocatedblocks()
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_no_iteration_leaves_an_object_behind_or_compiles_anew(tmp_path, algorithm):
+    # The counts of valid steps, and the ends of episodes, differ in every rollout.
+    env = VecNormalize(walks(counts=lambda t: np.random.rand() < 0.8))
+    memory, compiled = Watch((100, 250), live_blocks), Watch((1, 250), compilations)
+    tiny(algorithm, env).learn(251 * BATCH, [memory, compiled], checkpoint_dir=tmp_path, checkpoint_interval=0.2)
+    assert memory.taken[1] - memory.taken[0] < 150
+    assert compiled.taken[0] == compiled.taken[1]
+    assert len(names_in(tmp_path)) == 2
+
+
+def test_further_calls_and_models_compile_nothing():
+    model = tiny().learn(BATCH)
+    before = compilations()
+    model.learn(BATCH)
+    tiny(optim_stepsize=0.1, clip_param=0.3, seed=1).learn(BATCH)
+    assert compilations() == before
+
+
+def test_a_checkpoint_does_not_grow_with_the_episodes_played(tmp_path):
+    def size_after(episodes):
+        env = walks(wrap=lambda env: Monitor(env, None))
+        env.reset()
+        while len(env.envs[0].get_episode_rewards()) < episodes:
+            env.step([0, 0])
+        tiny(env=env).learn(0, checkpoint_dir=tmp_path / str(episodes))
+        return max((tmp_path / str(episodes)).iterdir()).stat().st_size
+
+    assert size_after(600) < size_after(200) + 1000
+
+
+def test_a_rollouts_memory_is_linear_in_its_length():
+    def peak(horizon):
+        model = tiny(timesteps_per_actorbatch=horizon)
+        model._update = lambda *_: {}  # whose memory is TensorFlow's, which tracemalloc cannot see
+        tracemalloc.start()
+        try:
+            model.learn(1)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    peak(16)
+    assert peak(2000) < 4.4 * peak(500)
+
+
+def test_images_stay_bytes_up_to_the_update(monkeypatch):
+    space = gymnasium.spaces.Box(0, 255, (36, 36, 1), np.uint8)
+    env = gymnasium.wrappers.TransformObservation(walks().envs[0], lambda _: space.sample(), space)
+    model, seen = PPO1("CnnLstmPolicy", env, timesteps_per_actorbatch=4, policy_kwargs={"n_lstm": 4}), []
+    prepare = Actors.prepare
+    monkeypatch.setattr(Actors, "prepare", lambda *arguments: seen.append(prepare(*arguments)) or seen[0])
+    model._update = lambda *_: {}
+    model.learn(4)
+    stored = [*seen[0].segment.observations.values(), *seen[0].sequences.observations.values()]
+    assert [array.dtype for array in stored] == [np.uint8, np.uint8]

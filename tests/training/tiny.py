@@ -1,0 +1,119 @@
+"""One tiny model, whose shapes all tests of faults share so that each process compiles it once."""
+
+import hashlib
+import os
+from contextlib import nullcontext
+from functools import partial
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from stable_baselines_lstm import PPO1, PPO2, TRPO
+from stable_baselines_lstm.common.callbacks import BaseCallback
+from stable_baselines_lstm.common.vec_env import DummyVecEnv
+from stable_baselines_lstm.training import loop
+
+ALGORITHMS = ("PPO1", "TRPO", "PPO2")
+HORIZON = 16
+BATCH = 2 * HORIZON  # one rank's steps in an iteration
+_CONSTRUCTORS = {
+    "PPO1": partial(PPO1, timesteps_per_actorbatch=HORIZON, optim_batchsize=HORIZON, optim_epochs=2),
+    "TRPO": partial(TRPO, timesteps_per_batch=HORIZON, cg_iters=3, vf_iters=1),
+    "PPO2": partial(PPO2, n_steps=HORIZON, nminibatches=2, noptepochs=2),
+}
+
+
+class Walk(gymnasium.Env):
+    """A noisy walk, which draws from `np_random` on every step. Episodes end both ways, and straddle rollouts.
+
+    `mishaps` maps a count of steps to a function that may spoil that step's result. `counts` gives the loss mask.
+    """
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, mishaps=(), counts=None):
+        self.mishaps, self.counts, self.steps = dict(mishaps), counts, 0
+        self.place, self.age = np.zeros(2), 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.age = self.np_random.normal(size=2), 0
+        return self.place.astype(np.float32), {}
+
+    def step(self, action):
+        info = {} if self.counts is None else {"loss_mask": self.counts(self.steps % HORIZON)}
+        self.place = self.place + self.np_random.normal(action - 0.5, 0.5, size=2)
+        self.steps, self.age = self.steps + 1, self.age + 1
+        result = [self.place.astype(np.float32), float(self.place[0]), self.place[1] > 3, self.age >= 11, info]
+        if self.steps in self.mishaps:
+            self.mishaps[self.steps](result)
+        return tuple(result)
+
+
+def spoil(index, value):
+    def mishap(result):
+        result[index] = result[index] * 0 + value
+        result[2] = result[3] = False
+
+    return mishap
+
+
+nan_observation, infinite_reward = spoil(0, np.nan), spoil(1, np.inf)
+
+
+def walks(mishaps=(), counts=None, wrap=lambda env: env):
+    """Two environments. The mishaps are the second one's."""
+    return DummyVecEnv([lambda: wrap(Walk((), counts)), lambda: wrap(Walk(mishaps, counts))])
+
+
+def tiny(algorithm="PPO1", env=None, n_lstm=4, **options):
+    shared = {"seed": 0, "sequence_length": 4, "normalize_observations": True, "normalize_values": True}
+    policy_kwargs = {"n_lstm": n_lstm, "layers": [4]}
+    return _CONSTRUCTORS[algorithm]("MlpLstmPolicy", env or walks(), policy_kwargs=policy_kwargs, **shared | options)
+
+
+class At(BaseCallback):
+    """Calls `event(model)` once, on the step that takes the model to `step`, and answers as it does."""
+
+    def __init__(self, step, event):
+        super().__init__()
+        self.step, self.event = step, event
+
+    def _on_step(self):
+        if self.event is None or self.num_timesteps < self.step:
+            return True
+        event, self.event = self.event, None
+        return event(self.model) is not False
+
+
+def send(number):
+    """An event or a mishap: a real signal to this process."""
+    return lambda _: os.kill(os.getpid(), number)
+
+
+def throw(error):
+    def event(_):
+        raise error
+
+    return event
+
+
+def fingerprint(model):
+    """Of all that learning changes: weights, statistics, Adam's moments, counters and VecNormalize."""
+    with np.printoptions(floatmode="unique", threshold=10**9):
+        return hashlib.sha256(repr(model._state_dict()).encode()).hexdigest()[:16]
+
+
+def names_in(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def contents_of(folder):
+    return {path.name: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.iterdir()}
+
+
+def do_without_tensorflow():
+    """For a process that ends within its first rollout, which saves the seconds that the import takes."""
+    loop.limited_threads = lambda model: nullcontext()
