@@ -10,13 +10,14 @@ from typing import Any
 
 import gymnasium
 
+from .. import _checks
 from ..common.cmd_util import make_vec_env
 from ..common.schedules import PolynomialDecay
 from ..common.vec_env import SubprocVecEnv, VecEnv, VecNormalize
 from ..rollout import gym_compat
 from ..training.model import OnPolicyModel
 from . import catalogue
-from .mistakes import Mistake, checking, suggestion
+from .mistakes import Mistake, checking
 from .settings import Settings
 
 
@@ -77,7 +78,7 @@ def _named(reference: str) -> Callable[..., Any]:
     module = _import(module_name)
     found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
     if not callable(found):
-        hint = suggestion(name, [*(other for other in dir(module) if other != name), *gymnasium.registry])
+        hint = _checks.suggestion(name, [*(other for other in dir(module) if other != name), *gymnasium.registry])
         raise Mistake(f"{reference}: {module_name} has no class or function {name!r}{hint}")
     return found
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import _checks
 from . import catalogue
-from .mistakes import Mistake, suggestion
+from .mistakes import Mistake
 from .settings import own_parameters
 from .values import literal, name_of
 
@@ -28,7 +28,7 @@ def parse(parser: argparse.ArgumentParser, words: Sequence[str]) -> argparse.Nam
         if option in declared:
             rest.append(option + has_value + value)
         elif parser.get_default("overrides") is None or _is_misspelt_option(option, list(declared)):
-            parser.error(f"unknown option {flag}{suggestion(option, declared)}")
+            parser.error(f"unknown option {flag}{_checks.suggestion(option, declared)}")
         else:
             _take_setting(flag, value if has_value else None, waiting, overrides)
     arguments = parser.parse_intermixed_args(rest)
@@ -73,7 +73,9 @@ def _take_setting(flag: str, text: str | None, waiting: deque[str], overrides: d
 
 def _is_misspelt_option(option: str, declared: list[str]) -> bool:
     settings = [f"--{name}".replace("_", "-") for name in _parameters()]
-    return bool(hint := suggestion(option, declared)) and hint == suggestion(option, [*declared, *settings])
+    return bool(hint := _checks.suggestion(option, declared)) and hint == _checks.suggestion(
+        option, [*declared, *settings]
+    )
 
 
 def _parameters() -> dict[str, inspect.Parameter]:

@@ -1,9 +1,8 @@
 """Telling a mistake, which gets one line, from a bug, which keeps its traceback."""
 
-import difflib
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import gymnasium
@@ -54,12 +53,6 @@ def on_all_ranks(group: Group) -> Iterator[None]:
         if own is not None and rank == group.rank:
             raise own
         raise type(report)(f"on rank {rank}: {report}")
-
-
-def suggestion(received: str, known: Iterable[str]) -> str:
-    """The end of a message about a name that is one of too many to list."""
-    nearest = difflib.get_close_matches(received, list(known), n=1)
-    return f" (did you mean {nearest[0]!r}?)" if nearest else ""
 
 
 def _involves_users_code(error: BaseException | None) -> bool:

@@ -14,7 +14,7 @@ from .. import _checks
 from ..common.schedules import PolynomialDecay
 from ..rollout.streams import RewardStream
 from . import catalogue
-from .mistakes import PROGRAM, Mistake, checking, suggestion
+from .mistakes import PROGRAM, Mistake, checking
 from .values import NONE, literal, name_of, read_toml, whole
 
 TABLES = ("policy_kwargs", "env_kwargs", "reward_streams")
@@ -154,7 +154,7 @@ def _checked(table: dict[str, Any], algorithm: str) -> dict[str, Any]:
 def _unknown(name: str, algorithm: str, known: list[str]) -> Mistake:
     same = [other for names in catalogue.SYNONYMS if name in names for other in names if other in known]
     owners = [other for other in catalogue.ALGORITHMS if name in catalogue.algorithm_parameters(other)]
-    hint = suggestion(name, known)
+    hint = _checks.suggestion(name, known)
     if same:
         hint = f" (did you mean {same[0]!r}?)"
     elif owners:

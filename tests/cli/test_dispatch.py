@@ -46,7 +46,7 @@ def test_help_lists_every_setting_and_imports_nothing_heavy():
         ("train Cue-v0 --gamma 2", "gamma is 2"),
         ("train Cue-v0 --checkpoint-interval -1", "checkpoint_interval is -1"),
         ("train Cue-v0 --entcoeff.final 0", "lacks `initial`"),
-        ("train Cue-v0 --policy MlpLstmPolcy", "did you mean 'MlpLstmPolicy'"),
+        ("train Cue-v0 --policy MlpLSTMPolicy", "did you mean 'MlpLstmPolicy'"),
         ("train Cue-v0 --policy MlpPolicy --n-lstm 8", "n_lstm"),
         ("train PPO2 Cue-v0 --steps 200 --envs 2", "256 or more"),
         ("evaluate", "RUN_OR_MODEL"),

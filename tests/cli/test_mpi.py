@@ -14,7 +14,7 @@ def test_ranks_share_one_folder_one_bar_and_one_report():
     assert done.returncode == 0, done.stderr
     (folder,) = Path("runs").iterdir()
     assert done.stdout.count("on 2 ranks") == done.stdout.count("Next") == 1
-    assert done.stderr.count(" 0%|") == 1
+    assert done.stderr.count("steps/s]") == 1  # only a bar's first picture has no return
     assert json.loads((folder / "versions.jsonl").read_text())["ranks"] == 2
     assert len(list(folder.glob("logs/*monitor.csv"))) == 2
     assert PPO1.load(folder / "final_model.zip").num_timesteps == 1024
