@@ -6,7 +6,6 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -40,13 +39,6 @@ _GLOBAL_SEED_STRIDE = 10_000
 
 class _Untrained:
     """Marks a model that has yet to show what its observations go through."""
-
-
-@cache
-def _arguments_of(model: type) -> tuple[str, ...]:
-    """Of the algorithm's own constructor. A user's subclass may have another."""
-    algorithm = next(kind for kind in model.__mro__ if "_name" in vars(kind))
-    return tuple(inspect.signature(algorithm).parameters)
 
 
 @contextmanager
@@ -84,6 +76,7 @@ class OnPolicyModel(ActorCriticRLModel):
     """Each constructor argument is an attribute of that name. Hyperparameters may be changed between iterations."""
 
     _name: ClassVar[str]
+    _arguments: ClassVar[tuple[str, ...]]
     # Where upstream never ran, the defaults of the new options are ours.
     _recurrent_defaults: ClassVar[dict[str, bool]] = {}
     _episode_window: ClassVar[int] = 100
@@ -104,6 +97,11 @@ class OnPolicyModel(ActorCriticRLModel):
     normalize_values: bool | None
     bootstrap_time_limits: bool
     reward_streams: Mapping[str, Any] | None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "_name" in vars(cls):  # an algorithm; a user's subclass of one may have another constructor
+            cls._arguments = tuple(inspect.signature(cls).parameters)
 
     def __init__(self, arguments: dict[str, Any]) -> None:
         """`arguments` are the algorithm's constructor's, by name."""
@@ -274,11 +272,11 @@ class OnPolicyModel(ActorCriticRLModel):
     @classmethod
     def _setting_names(cls) -> list[str]:
         """The constructor's arguments that are saved."""
-        return [name for name in _arguments_of(cls) if name not in ("policy", "env", "_init_setup_model", *_LIVE)]
+        return [name for name in cls._arguments if name not in ("policy", "env", "_init_setup_model", *_LIVE)]
 
     @classmethod
     def _live_names(cls) -> list[str]:
-        return [name for name in _arguments_of(cls) if name in _LIVE]
+        return [name for name in cls._arguments if name in _LIVE]
 
     def _saved_settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._setting_names()}

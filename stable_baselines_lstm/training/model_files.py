@@ -94,6 +94,8 @@ def load(
     changes: dict[str, Any],
 ) -> "OnPolicyModel":
     """Touches neither the environment nor a global random generator: scripts load opponents inside `reset`."""
+    if not isinstance(custom_objects, Mapping):
+        raise TypeError(f"custom_objects is {custom_objects!r}; expected a dict, such as dict(learning_rate=1e-4)")
     saved = read(source)
     known = ["policy", *cls._setting_names(), *_SPACES, "n_envs", *cls._live_names()]
     for name in changes.keys() - set(known):
@@ -146,7 +148,7 @@ def _rebuild(cls: Any, saved: Saved, given: dict[str, Any], code: Mapping[str, A
 
 def _next_global_number() -> int:
     """Read from a copy, so that `set_global_seeds` makes a loaded model repeatable and the generator stays as it is."""
-    return int(copy.copy(np.random.get_bit_generator()).random_raw())
+    return int(copy.copy(np.random.get_bit_generator()).random_raw())  # type: ignore[attr-defined, unused-ignore]
 
 
 @contextmanager

@@ -69,7 +69,7 @@ def test_a_retired_id_gives_its_successor():
 def test_old_gyms_own_cartpole_is_accepted_beside_gymnasiums():
     import gym
 
-    model = PPO2("MlpLstmPolicy", gym.make("CartPole-v1", disable_env_checker=True), policy_kwargs={"n_lstm": 4})
+    model = PPO2("MlpLstmPolicy", gym.make("CartPole-v1"), policy_kwargs={"n_lstm": 4})
     env = model.get_env()
     assert env.step(model.predict(env.reset())[0])[1] == [1]
     model.set_env(gymnasium.make("CartPole-v1"))

@@ -116,12 +116,13 @@ def test_load_takes_an_environment_and_new_hyperparameters(tmp_path):
     [
         ({"gama": 0.5}, "'gama'.*did you mean 'gamma'"),
         ({"gamma": 2}, "gamma is 2"),
+        ({"custom_objects": [Own]}, "custom_objects is .* expected a dict"),
         ({"env": "CartPole-v1"}, "observation_space is Box.*expected the model's"),
         ({"policy_kwargs": {**NETWORK, "n_lstm": 4}}, "has shape .* Is the architecture the same"),
     ],
 )
 def test_load_refuses_what_does_not_fit(options, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((ValueError, TypeError), match=message):
         PPO1.load(saved(tiny()), **options)
 
 
