@@ -72,7 +72,7 @@ def to_tree(model: "OnPolicyModel", state: dict[str, Any] | None = None, with_pe
         "parameters": {entry.name: weights[entry.name] for entry in network.layout.entries},
         "training": {name: state[name] for name in ("num_timesteps", "iterations", "adam")},
         "observation_transform": {name: vars(one) for name, one in standardizers.items() if one is not None},
-        "peers": [to_tree(peer, with_peers=False) for peer in peers or ()],
+        "peers": [to_tree(peer, with_peers=False) for peer in peers or () if peer is not model],
     }
 
 

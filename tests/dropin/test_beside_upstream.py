@@ -60,6 +60,8 @@ def test_locals_have_upstreams_keys_shapes_and_values(theirs, ours, algorithm):
         assert set(keys) - set(ours["locals"][event]) <= {"_"}, event
     assert {name: ours["shapes"].get(name) for name in theirs["shapes"]} == theirs["shapes"]
     for expected, found in zip(theirs["values"], ours["values"], strict=True):
+        if expected.get("done"):  # ours list the episode on the step that ends it, and theirs a step later
+            found = found | {name: found[name][:-1] for name in ("ep_rets", "ep_lens")}
         assert {name: found[name] for name in expected} == expected
 
 

@@ -19,37 +19,37 @@ class Member:
         if hasattr(env, "num_envs") and hasattr(env, "step_wait"):
             raise TypeError(f"expected a single environment, but got a {type(env).__name__}; use that VecEnv as it is")
         self._env = env
-        self._driver = Driver(env)
+        self.driver = Driver(env)
 
     def describe(self) -> tuple[Any, Any, dict[str, Any]]:
-        return self._driver.observation_space, self._driver.action_space, metadata_of(self._env)
+        return self.driver.observation_space, self.driver.action_space, metadata_of(self._env)
 
     def seed(self, seed: int) -> None:
-        self._driver.seed(seed)
+        self.driver.seed(seed)
 
     def reset(self) -> Any:
-        return self._driver.reset()[0]
+        return self.driver.reset()[0]
 
     def step(self, action: Any) -> Transition:
-        observation, reward, terminated, truncated, info = self._driver.step(action)
+        observation, reward, terminated, truncated, info = self.driver.step(action)
         if type(reward) is not float:
             reward = _as_number(reward)
         info = detached(info) if info else {}
         if not (terminated or truncated):
             return observation, reward, False, info
-        info["terminal_observation"] = pick(stack(self._driver.observation_space, [observation]), 0)
+        info["terminal_observation"] = pick(stack(self.driver.observation_space, [observation]), 0)
         info["TimeLimit.truncated"] = not terminated
         return self.reset(), reward, True, info
 
     def action_masks(self) -> np.ndarray | None:
-        mask = self._driver.action_masks()
+        mask = self.driver.action_masks()
         return None if mask is None else detached(mask)
 
     def state_dict(self) -> Any:
-        return self._driver.state_dict()
+        return self.driver.state_dict()
 
     def load_state_dict(self, state: Any) -> bool:
-        return self._driver.load_state_dict(state)
+        return self.driver.load_state_dict(state)
 
     def render(self, mode: str) -> Any:
         return render(self._env, mode)

@@ -45,12 +45,19 @@ def named_leaves(structure: Any, name: str) -> Iterator[tuple[str, Any]]:
 
 def stack(space: Any, observations: Sequence[Any], name: str = "observation") -> Any:
     """One observation per environment as a nest of new `[N, ...]` arrays, of the space's shapes and dtypes."""
-    if isinstance(space, spaces.Dict):
-        return {key: _stack_branch(node, observations, name, key) for key, node in space.spaces.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_stack_branch(node, observations, name, key) for key, node in enumerate(space.spaces))
+    branches = _branches(space)
+    if isinstance(branches, dict):
+        return {key: _stack_branch(node, observations, name, key) for key, node in branches.items()}
+    if isinstance(branches, tuple):
+        return tuple(_stack_branch(node, observations, name, key) for key, node in enumerate(branches))
     if space.shape is None:
         return np.fromiter(observations, object, len(observations))
+    try:
+        batch = np.array(observations, space.dtype)
+        if batch.shape[1:] == space.shape:
+            return batch
+    except (TypeError, ValueError):
+        pass  # one by one, they may still broadcast, or the error can say what is wrong
     batch = np.empty((len(observations), *space.shape), space.dtype)
     for index, observation in enumerate(observations):
         try:

@@ -43,12 +43,12 @@ class DummyVecEnv(MemberVecEnv):
         actions = self.actions
         if actions is None:
             raise NotSteppingError
-        result = self._batch([member.step(actions[index]) for index, member in enumerate(self._current_members())])
+        result = self._batch(list(map(Member.step, self._current_members(), actions)))
         _, self.buf_rews, self.buf_dones, self.buf_infos = result
         return result
 
     def action_masks(self) -> list[np.ndarray | None]:
-        return [member.action_masks() for member in self._current_members()]
+        return [member.action_masks() if member.driver.may_mask else None for member in self._current_members()]
 
     def close(self) -> None:
         self._call_each("close")
