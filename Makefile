@@ -1,0 +1,33 @@
+# `make train` and `make test` need only Python 3.10 or later. They install everything else into .venv.
+
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: train test lint docs
+
+train: .venv/.train
+	$(BIN)/mpirun -np 2 $(BIN)/sb-lstm train --settings examples/first_run.toml --out runs/first
+	$(BIN)/sb-lstm evaluate runs/first
+
+test: .venv/.dev
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/.dev
+	$(BIN)/mkdocs build --strict --quiet
+
+.venv/.train: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".[mpich]"
+	touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@ .venv/.train
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv

@@ -1,0 +1,158 @@
+"""Time this library beside stable-baselines 2.10.2 and sb3-contrib, interleaved, on one pinned core. Linux only.
+
+The first run installs each peer in an environment of its own, in the user's cache folder. Upstream's needs micromamba.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from platformdirs import user_cache_path
+from workloads import WORKLOADS
+
+HERE = Path(__file__).parent
+sys.path.insert(0, str(HERE.parents[1]))
+
+from tests.support.mpi import MPIRUN  # noqa: E402
+from tests.support.upstream import build_upstream  # noqa: E402
+
+SB3_PACKAGES = ["torch==2.13.0", "sb3-contrib==2.9.0"]
+PEERS = ("upstream", "sb3")
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def build_sb3():
+    prefix = user_cache_path("stable_baselines_lstm", ensure_exists=True) / "-".join(SB3_PACKAGES).replace("==", "")
+    if not (prefix / ".finished").exists():
+        subprocess.run([sys.executable, "-m", "venv", "--clear", prefix], check=True)
+        subprocess.run([prefix / "bin" / "pip", "install", "--quiet", *SB3_PACKAGES], check=True)
+        (prefix / ".finished").touch()
+    return prefix / "bin" / "python"
+
+
+class Worker(subprocess.Popen):
+    """One library's process. It sleeps while the others are timed."""
+
+    def __init__(self, library, cores, launcher=(), request=None):
+        python = {"ours": lambda: sys.executable, "upstream": build_upstream, "sb3": build_sb3}[library]()
+        command = [*launcher, python, HERE / "worker.py", library, *([json.dumps(request)] if request else [])]
+        self.launched = time.time()
+        super().__init__(
+            ["taskset", "-c", ",".join(map(str, cores)), *command],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=None if os.environ.get("SHOW_STDERR") else subprocess.DEVNULL,
+            text=True,
+            env={**os.environ, **ONE_THREAD},
+        )
+
+    def ask(self, **request):
+        print(json.dumps(request), file=self.stdin, flush=True)
+        return self.answer()
+
+    def answer(self):
+        line = self.stdout.readline()
+        if not line:
+            raise SystemExit(f"{self.args} failed; set SHOW_STDERR=1 to see why")
+        return json.loads(line)
+
+
+def once(library, cores, launcher=(), **request):
+    """A measure that needs a new process. Returns it, and the time of the launch."""
+    with Worker(library, cores, launcher, request) as worker:
+        return worker.answer(), worker.launched
+
+
+def spread(values, digits=0):
+    low, middle, high = (f"{x:,.{digits}f}" for x in (min(values), statistics.median(values), max(values)))
+    return f"{middle} ({low}–{high})"
+
+
+def table(*headings):
+    print("\n| " + " | ".join(headings) + " |\n" + "|---" * len(headings) + "|")
+
+
+def row(*cells):
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def throughput(options):
+    table("Steps per second", "Ours", "Upstream", "sb3-contrib", "Ratio to the faster peer")
+    with ExitStack() as stack:
+        workers = {name: stack.enter_context(Worker(name, options.cores[:1])) for name in ("ours", *PEERS)}
+        for worker in workers.values():  # so that none is still importing while another is timed
+            worker.ask(measure="first_update", workload="mlp", seed=0)
+        for name in options.workloads:
+            has_peers = not (WORKLOADS[name].algorithm == "trpo" and WORKLOADS[name].lstm)
+            rates = {library: [] for library in (workers if has_peers else ["ours"])}
+            for seed in range(options.rounds):
+                for library, own in rates.items():
+                    own.append(
+                        workers[library].ask(measure="throughput", workload=name, seconds=options.seconds, seed=seed)
+                    )
+            ratios = [ours / max(peers) for ours, *peers in zip(*rates.values(), strict=True) if peers]
+            row(f"`{name}`", *map(spread, rates.values()), *([spread(ratios, 1)] if ratios else ["", "", ""]))
+
+
+def ranks(options):
+    table("Steps per second", "One rank", "Two ranks", "Ratio")
+    rates = {1: [], 2: []}
+    for seed in range(options.rounds):
+        for count, own in rates.items():
+            request = {"workload": "lstm64x16", "seconds": 2 * options.seconds, "seed": seed, "ranks": count}
+            launcher = [MPIRUN, "-np", "2", "-bind-to", "core"] if count == 2 else []
+            own.append(once("ours", options.cores[:count], launcher, measure="throughput", **request)[0])
+    row("`lstm64x16`", *map(spread, rates.values()), spread([two / one for one, two in zip(*rates.values(), strict=True)], 2))
+
+
+def start_up(options):
+    table("Seconds from launch to the end of the first update", "Ours", "Upstream", "sb3-contrib")
+    for name, libraries in (("lstm64x1", ("ours", *PEERS)), ("trpo-lstm64", ("ours",))):
+        seconds = {library: [] for library in libraries}
+        for seed in range(options.rounds):
+            for library, own in seconds.items():
+                ended, launched = once(library, options.cores[:1], measure="first_update", workload=name, seed=seed)
+                own.append(ended - launched)
+        row(f"`{name}`", *(spread(own, 1) for own in seconds.values()), *[""] * (3 - len(libraries)))
+
+
+def memory(options):
+    table("Peak memory in MB", "Ours", "Upstream", "sb3-contrib")
+    request = {"measure": "peak_megabytes", "workload": "lstm256x16", "seed": 0, "iterations": 10}
+    row("`lstm256x16`", *(f"{once(library, options.cores[:1], **request)[0]:,.0f}" for library in ("ours", *PEERS)))
+
+
+def time_to_learn(options):
+    table("Seconds to a training return of 450", "Ours", "sb3-contrib")
+    seconds = {"ours": [], "sb3": []}
+    for seed in range(min(options.rounds, 3)):
+        for library, own in seconds.items():
+            request = {"measure": "seconds_to_return", "seed": seed, "target": 450, "limit": options.limit}
+            own.append(once(library, options.cores[:1], **request)[0])
+    row("CartPole without velocities", *(", ".join(f"{one:.1f}" for one in own) for own in seconds.values()))
+
+
+def main():
+    measures = {f.__name__.replace("_", "-"): f for f in (throughput, ranks, start_up, memory, time_to_learn)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--measures", nargs="+", choices=measures, default=list(measures))
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=2.0, help="of each timing")
+    parser.add_argument("--limit", type=float, default=200.0, help="seconds after which time-to-learn gives up")
+    options = parser.parse_args()
+    options.cores = sorted(os.sched_getaffinity(0))
+    build_upstream(), build_sb3()
+    print("Each cell is the median and the range of the rounds.")
+    for name in options.measures:
+        measures[name](options)
+
+
+if __name__ == "__main__":
+    main()

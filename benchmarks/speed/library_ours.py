@@ -1,0 +1,49 @@
+"""stable_baselines_lstm's side of the comparison."""
+
+import importlib
+from collections import deque
+from pathlib import Path
+
+import gymnasium
+from environments import images
+from workloads import EPOCHS, RETURN_WINDOW
+
+from stable_baselines_lstm import PPO1, TRPO
+from stable_baselines_lstm.parallel.group import join
+
+
+def make(workload, seed):
+    is_images = workload.task == "images"
+    envs = [images(gymnasium, True) if is_images else gymnasium.make("CartPole-v1") for _ in range(workload.envs)]
+    policy = "CnnLstmPolicy" if is_images else "MlpLstmPolicy" if workload.lstm else "MlpPolicy"
+    shared = {"policy_kwargs": {"n_lstm": workload.lstm} if workload.lstm else None, "seed": seed}
+    env = envs[0] if workload.envs == 1 else envs
+    if workload.algorithm == "trpo":
+        return TRPO(policy, env, timesteps_per_batch=workload.steps, **shared)
+    sizes = {"timesteps_per_actorbatch": workload.steps, "optim_batchsize": workload.minibatch}
+    return PPO1(policy, env, optim_epochs=EPOCHS, **sizes, **shared)
+
+
+def learn(model, steps):
+    model.learn(steps)
+
+
+def agree(value):
+    return join().broadcast(value)
+
+
+def import_everything():
+    importlib.import_module("stable_baselines_lstm.learner.ppo")
+
+
+def learn_until(seed, is_over):
+    from stable_baselines_lstm.cli import building, settings
+    from stable_baselines_lstm.common.callbacks import BaseCallback
+
+    class Watch(BaseCallback):
+        def _on_step(self):
+            returns = deque(self.locals["reward_buffer"], RETURN_WINDOW)
+            return not (len(returns) == RETURN_WINDOW and is_over(sum(returns) / RETURN_WINDOW))
+
+    chosen = settings.read(Path(__file__).parents[1] / "settings" / "cartpole-no-velocity.ppo1.toml", seed=seed)
+    building.make_model(chosen).learn(chosen.steps, Watch())

@@ -1,0 +1,38 @@
+"""Stable Baselines 2.10.2's side of the comparison. Its PPO1 cannot run an LSTM, so PPO2 does."""
+
+import gym
+from environments import images
+from stable_baselines import PPO1, PPO2, TRPO
+from stable_baselines.common.vec_env import DummyVecEnv
+from workloads import EPOCHS
+
+
+def make(workload, seed):
+    def make_env():
+        return images(gym, False) if workload.task == "images" else gym.make("CartPole-v1")
+
+    if workload.algorithm == "trpo":
+        return TRPO("MlpPolicy", make_env(), timesteps_per_batch=workload.steps, seed=seed)
+    if not workload.lstm:
+        sizes = {"timesteps_per_actorbatch": workload.steps, "optim_batchsize": workload.minibatch}
+        return PPO1("MlpPolicy", make_env(), optim_epochs=EPOCHS, seed=seed, **sizes)
+    # A minibatch must hold whole environments. With one, a rollout of a minibatch's length is the same work per step.
+    steps = workload.minibatch if workload.envs == 1 else workload.steps
+    return PPO2(
+        "CnnLstmPolicy" if workload.task == "images" else "MlpLstmPolicy",
+        DummyVecEnv([make_env] * workload.envs),
+        n_steps=steps,
+        nminibatches=workload.envs * steps // workload.minibatch,
+        noptepochs=EPOCHS,
+        policy_kwargs={"n_lstm": workload.lstm},
+        seed=seed,
+        n_cpu_tf_sess=1,
+    )
+
+
+def learn(model, steps):
+    model.learn(steps)
+
+
+def agree(value):
+    return value

@@ -1,0 +1,28 @@
+"""The work that all three libraries do. Upstream's Python 3.7 imports this too."""
+
+from typing import NamedTuple
+
+
+class Workload(NamedTuple):
+    algorithm: str
+    lstm: int  # 0 for none
+    envs: int
+    steps: int  # of each environment in a rollout
+    minibatch: int
+    task: str = "cartpole"
+
+
+WORKLOADS = {
+    "lstm64x1": Workload("ppo", 64, 1, 256, 64),
+    "lstm64x16": Workload("ppo", 64, 16, 32, 256),
+    "lstm256x1": Workload("ppo", 256, 1, 256, 64),
+    "lstm256x16": Workload("ppo", 256, 16, 32, 256),
+    "mlp": Workload("ppo", 0, 1, 256, 64),
+    "trpo-mlp": Workload("trpo", 0, 1, 1024, 128),
+    "cnn-lstm": Workload("ppo", 256, 8, 32, 64, task="images"),
+    "trpo-lstm64": Workload("trpo", 64, 1, 1024, 128),  # no peer has it
+}
+EPOCHS = 4
+IMAGE = (84, 84, 4)
+IMAGE_EPISODE = 100
+RETURN_WINDOW = 20  # episodes in a "training return"

@@ -1,0 +1,46 @@
+site_name: stable_baselines_lstm
+theme: readthedocs
+nav:
+  - A first run: index.md
+  - Learning:
+      - algorithms.md
+      - memory.md
+      - features.md
+      - performance.md
+  - Running:
+      - command-line.md
+      - environments.md
+      - callbacks.md
+      - logs.md
+      - mpi.md
+      - checkpoints.md
+      - deployment.md
+  - From Stable Baselines 2:
+      - moving.md
+      - patches.md
+  - Reference:
+      - api.md
+      - file-formats.md
+      - architecture.md
+validation:
+  omitted_files: warn
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: auto
+            docstring_section_style: list
+            docstring_options:
+              per_style_options:
+                google: {warnings: false}
+                sphinx: {warnings: false}
+            filters: ["!^_"]
+            heading_level: 3
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
