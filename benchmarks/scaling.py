@@ -154,7 +154,7 @@ def table(heading: list[str], rows: list[list[str]]) -> None:
 
 
 def report_memory(_options: argparse.Namespace) -> None:
-    marks, rows = (100, 1000, 2000, 4000), []
+    marks, rows = (100, 1000, 2000, 3000), []
     for algorithm in ("PPO1", "TRPO"):
         taken = apart(long_run, algorithm, marks[-1])
         rows.append([algorithm, *(f"{taken[mark][0]:.1f} MiB" for mark in marks), str(taken[-1][1] - taken[1][1])])

@@ -22,7 +22,8 @@ _BITS = np.arange(32, dtype=np.int64)
 def synchronize(model: "OnPolicyModel", group: Group, **also: Any) -> None:
     """Collective. Check that the ranks agree, and give them all rank 0's state."""
     if group.size > 1:
-        insist_on(group, {**identity(model), **hyperparameters(model), **also})
+        insist_on(group, identity(model) | also)
+        insist_on(group, hyperparameters(model))
         model._load_state_dict(group.broadcast(model._state_dict() if group.rank == 0 else {}))
 
 

@@ -316,7 +316,7 @@ def test_a_folder_in_use_is_refused(tmp_path):
 def test_a_path_that_cannot_be_a_folder_is_refused_before_any_step(tmp_path):
     (tmp_path / "file").touch()
     model = tiny()
-    with pytest.raises(CheckpointError, match="cannot use the checkpoint_dir .*file"):
+    with pytest.raises(CheckpointError, match=r"cannot use the checkpoint_dir .*file"):
         model.learn(TOTAL, checkpoint_dir=tmp_path / "file")
     with pytest.raises(ValueError, match="checkpoint_dir is True; expected the path of a folder"):
         model.learn(TOTAL, checkpoint_dir=True)
