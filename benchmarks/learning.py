@@ -65,7 +65,7 @@ def train(name, variant, seed):
     bins = np.minimum(ends * CURVE_POINTS // chosen.steps, CURVE_POINTS - 1)
     with np.errstate(invalid="ignore"):
         curve = np.bincount(bins, np.concatenate(returns), CURVE_POINTS) / np.bincount(bins, None, CURVE_POINTS)
-    env = building.make_raw_env(replace(chosen, seed=EVALUATION_SEED), n_envs=20)
+    env = building.make_raw_env(replace(chosen, seed=EVALUATION_SEED * (seed + 1)), n_envs=20)
     score, _ = evaluate_policy(model, env, EVALUATION_EPISODES)
     path = result_path(name, variant, seed)
     path.parent.mkdir(exist_ok=True)

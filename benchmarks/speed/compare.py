@@ -108,7 +108,11 @@ def ranks(options):
             request = {"workload": "lstm64x16", "seconds": 2 * options.seconds, "seed": seed, "ranks": count}
             launcher = [MPIRUN, "-np", "2", "-bind-to", "core"] if count == 2 else []
             own.append(once("ours", options.cores[:count], launcher, measure="throughput", **request)[0])
-    row("`lstm64x16`", *map(spread, rates.values()), spread([two / one for one, two in zip(*rates.values(), strict=True)], 2))
+    row(
+        "`lstm64x16`",
+        *map(spread, rates.values()),
+        spread([two / one for one, two in zip(*rates.values(), strict=True)], 2),
+    )
 
 
 def start_up(options):

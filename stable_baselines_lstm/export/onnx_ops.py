@@ -85,6 +85,7 @@ class Symbol:
 
 
 exp, log, sqrt = _unary("Exp", np.exp), _unary("Log", np.log), _unary("Sqrt", np.sqrt)
+matmul = operator.matmul
 tanh, rint = _unary("Tanh", np.tanh), _unary("Round", np.rint)
 log_softmax = _unary("LogSoftmax", numpy_ops.log_softmax, axis=-1)
 argmax = _unary("ArgMax", lambda x: numpy_ops.argmax(x).astype(np.int64), axis=-1, keepdims=0)

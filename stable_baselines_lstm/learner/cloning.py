@@ -21,4 +21,4 @@ def cloning_sums(network: Network, flat: Tensor, data: Sequences, rows: Tensor) 
         else:
             errors = -distribution.log_probability(ops, head, batch.actions)
         loss = masked_sum(batch.valid, errors)
-    return packed(gradient_of(tape, loss, sources), batch.valid, [loss])
+    return packed(gradient_of(tape, loss, sources), batch.valid, [errors])

@@ -1,6 +1,7 @@
 """Run the network over some of a rollout's sequences, inside a compiled function."""
 
 from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from ..network import tensorflow_ops as ops
@@ -8,7 +9,10 @@ from ..network.definition import Inputs, Network, Outputs
 from ..network.parameters import Role
 from ..network.tensorflow_runtime import Tensor, tf
 from ..rollout.sequences import Sequences
+from .products import matmul
 from .unroll import unroll
+
+_LEARNING_OPS = SimpleNamespace(**{**vars(ops), "matmul": matmul})
 
 
 def select(data: Sequences, rows: Tensor) -> Sequences:
@@ -52,7 +56,7 @@ def run(network: Network, weights: Mapping[str, Tensor], batch: Sequences, *role
         taken = network.distribution.encode(ops, batch.actions)
         previous = tf.concat([batch.state[:, -taken.shape[1] :], taken[: -batch.state.shape[0]]], axis=0)
     inputs = Inputs(batch.observations, ops.to_float(~batch.starts)[:, None], batch.state, batch.legal)
-    return network.forward(ops, weights, inputs, unroll, previous, roles)
+    return network.forward(_LEARNING_OPS, weights, inputs, unroll, previous, roles)
 
 
 def trained(network: Network, flat: Tensor, *roles: Role) -> tuple[dict[str, Tensor], list[Tensor]]:
@@ -69,7 +73,8 @@ def gradient_of(tape: Any, target: Tensor, sources: list[Tensor], cotangent: Ten
     return tape.gradient(target, sources, cotangent, unconnected_gradients=tf.UnconnectedGradients.ZERO)
 
 
-def packed(gradients: Sequence[Tensor], valid: Tensor, sums: Sequence[Tensor] = ()) -> Tensor:
-    """[gradient sums, other sums, count]: one vector, so that one Allreduce carries it all."""
-    scalars = tf.stack([*sums, tf.reduce_sum(ops.to_float(valid))])
-    return tf.concat([*(tf.reshape(tf.convert_to_tensor(one), (-1,)) for one in gradients), scalars], axis=0)
+def packed(gradients: Sequence[Tensor], valid: Tensor, terms: Sequence[Tensor] = ()) -> Tensor:
+    """[gradient sums, the masked sum of each term [R], count]: one vector, so that one Allreduce carries it all."""
+    # One reduction, since each is a kernel to compile.
+    sums = tf.reduce_sum(tf.where(valid, tf.stack([*terms, tf.ones(valid.shape)]), 0.0), axis=1)
+    return tf.concat([*(tf.reshape(tf.convert_to_tensor(one), (-1,)) for one in gradients), sums], axis=0)

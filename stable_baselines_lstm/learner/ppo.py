@@ -62,8 +62,7 @@ def loss_sums(network: Network, flat: Tensor, data: Sequences, rows: Tensor, num
         total = masked_sum(batch.valid, loss)
     clipped = ops.to_float(tf.abs(ratio - 1) > knobs.clip)
     terms = [policy, value, entropy, distribution.kl(ops, batch.heads, head), 0.5 * log_ratio**2, clipped, separation]
-    sums = [masked_sum(batch.valid, term) for term in [*terms, *gaps]]
-    return packed(gradient_of(tape, total, sources), batch.valid, sums)
+    return packed(gradient_of(tape, total, sources), batch.valid, [*terms, *gaps])
 
 
 def update(

@@ -47,10 +47,10 @@ def gain_sums(network: Network, flat: Tensor, data: Sequences, rows: Tensor, num
         tape.watch(sources)
         head = run(network, weights, batch, Role.POLICY).head
         ratio = tf.exp(losses.bounded(distribution.log_probability(ops, head, batch.actions) - old_log_probability))
-        surrogate = masked_sum(batch.valid, ratio * (batch.advantages - advantage_mean) / advantage_deviation)
-        entropy = masked_sum(batch.valid, distribution.entropy(ops, head))
-        gain = surrogate + entropy_coefficient * entropy
-    kl = masked_sum(batch.valid, distribution.kl(ops, batch.heads, head))
+        surrogate = ratio * (batch.advantages - advantage_mean) / advantage_deviation
+        entropy = distribution.entropy(ops, head)
+        gain = masked_sum(batch.valid, surrogate + entropy_coefficient * entropy)
+    kl = distribution.kl(ops, batch.heads, head)
     return packed(gradient_of(tape, gain, sources), batch.valid, [surrogate, entropy, kl])
 
 
@@ -79,17 +79,16 @@ def value_sums(network: Network, flat: Tensor, data: Sequences, rows: Tensor) ->
     weights, sources = trained(network, flat, Role.VALUE)
     with tf.GradientTape() as tape:
         tape.watch(sources)
-        error = masked_sum(
-            batch.valid, losses.value_error(run(network, weights, batch, Role.VALUE).values, batch.returns)
-        )
-    return packed(gradient_of(tape, error, sources), batch.valid, [error])
+        errors = losses.value_error(run(network, weights, batch, Role.VALUE).values, batch.returns)
+        total = masked_sum(batch.valid, errors)
+    return packed(gradient_of(tape, total, sources), batch.valid, [errors])
 
 
 def kl_sums(network: Network, flat: Tensor, data: Sequences, rows: Tensor, earlier: Tensor) -> Tensor:
     """The masked sum of KL(earlier ‖ present)."""
     batch = select(data, rows)
     heads = [run(network, network.layout.unpack(ops, one), batch, Role.POLICY).head for one in (earlier, flat)]
-    return packed([], batch.valid, [masked_sum(batch.valid, network.distribution.kl(ops, *heads))])
+    return packed([], batch.valid, [network.distribution.kl(ops, *heads)])
 
 
 def kl_from(earlier: np.ndarray, agent: Agent, data: Sequences, group: Group) -> float:

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from ..network import lstm
 from ..network import tensorflow_ops as ops
-from ..network.tensorflow_runtime import Tensor, kept_apart, tf
+from ..network.tensorflow_runtime import Tensor, tf
+from .products import summed_outer, through_transpose
 
 
 def unroll(_ops: Any, weights: lstm.Recurrence, projected: Tensor, keep: Tensor, cell: Tensor, hidden: Tensor) -> Any:
@@ -31,7 +32,7 @@ def unroll(_ops: Any, weights: lstm.Recurrence, projected: Tensor, keep: Tensor,
             d_gates, *normed = _sweep_back(weights, slopes, d_hiddens)
             d_recurrent = normed[0] if layer_norm else d_gates
             entering = tf.reshape(_before(hidden, hiddens) * keep, (-1, width))
-            d_kernel = _transposed(entering) @ tf.reshape(d_recurrent, (-1, 4 * width))
+            d_kernel = summed_outer(entering, tf.reshape(d_recurrent, (-1, 4 * width)))
             if not layer_norm:
                 return [d_gates, d_kernel]
             per_step = [d_gates * slopes.recurrent_norm[0], normed[1] * slopes.cell_norm[0], normed[1]]
@@ -80,11 +81,7 @@ def _sweep_back(weights: lstm.Recurrence, slopes: _Slopes, d_hiddens: Tensor) ->
         d_cell += _through_norm(d_normed * weights.cell_gain, *at.cell_norm) if layer_norm else d_normed
         d_gates = tf.concat([d_cell, d_cell, d_hidden, d_cell], axis=-1) * at.gates
         d_recurrent = _through_norm(d_gates * weights.hidden_gain, *at.recurrent_norm) if layer_norm else d_gates
-        # Turning the few rows round, twice, costs less than turning the kernel round once.
-        earlier = (
-            d_cell * at.carry,
-            tf.transpose(kept_apart(weights.hidden_kernel @ _transposed(d_recurrent))) * at.keep,
-        )
+        earlier = (d_cell * at.carry, through_transpose(d_recurrent, weights.hidden_kernel) * at.keep)
         return earlier, [d_gates, d_recurrent, d_normed] if layer_norm else [d_gates]
 
     def forth(state: Any, inputs: Any) -> Any:
@@ -110,11 +107,6 @@ def _through_norm(x: Tensor, normed: Tensor, deviation: Tensor) -> Tensor:
     """`x` times the Jacobian of `lstm.normalize`, which is symmetric."""
     along = tf.reduce_mean(x * normed, axis=-1, keepdims=True)
     return (x - tf.reduce_mean(x, axis=-1, keepdims=True) - normed * along) / deviation
-
-
-def _transposed(x: Tensor) -> Tensor:
-    """A real copy. XLA would fold a plain transpose into the next product, and then pick a kernel half as fast."""
-    return kept_apart(tf.transpose(x))
 
 
 def _before(first: Tensor, steps: Tensor) -> Tensor:

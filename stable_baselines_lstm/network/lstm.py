@@ -36,7 +36,7 @@ Recur = Callable[[Ops, Recurrence, Array, Array, Array, Array], tuple[Array, Arr
 def project(scope: Scope, x: Array, width: int, layer_norm: bool) -> tuple[Array, Recurrence]:
     """All that the gates get from the input and the biases, which needs no loop over time."""
     scope, gates = scope.within("lstm1"), (4 * width,)
-    projected = x @ scope.weight("wx", (x.shape[1], *gates), orthogonal(1.0))
+    projected = scope.ops.matmul(x, scope.weight("wx", (x.shape[1], *gates), orthogonal(1.0)))
     kernel = scope.weight("wh", (width, *gates), orthogonal(1.0))
     bias = scope.weight("b", gates)
     if not layer_norm:

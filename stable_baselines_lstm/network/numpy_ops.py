@@ -10,7 +10,7 @@ Array = Any  # a NumPy array or a tensor
 Ops = Any  # this module or `tensorflow_ops`
 
 exp, log, sqrt, tanh = np.exp, np.log, np.sqrt, np.tanh
-minimum, maximum, where = np.minimum, np.maximum, np.where
+minimum, maximum, where, matmul = np.minimum, np.maximum, np.where, np.matmul
 
 
 def to_float(x: Array) -> Array:

@@ -34,7 +34,7 @@ class Scope:
 
     def linear(self, x: Array, name: str, size: int, gain: float = HIDDEN_GAIN, bias: float = 0.0) -> Array:
         kernel = self.weight(f"{name}/w", (x.shape[1], size), orthogonal(gain))
-        return x @ kernel + self.weight(f"{name}/b", (size,), constant(bias))
+        return self.ops.matmul(x, kernel) + self.weight(f"{name}/b", (size,), constant(bias))
 
     def conv(
         self,

@@ -3,7 +3,7 @@
 from .tensorflow_runtime import Tensor, tf
 
 exp, log, sqrt, tanh = tf.exp, tf.math.log, tf.sqrt, tf.tanh
-minimum, maximum, where = tf.minimum, tf.maximum, tf.where
+minimum, maximum, where, matmul = tf.minimum, tf.maximum, tf.where, tf.matmul
 reshape, transpose, log_softmax = tf.reshape, tf.transpose, tf.nn.log_softmax
 
 

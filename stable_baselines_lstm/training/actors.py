@@ -47,13 +47,15 @@ class Actors:
         """Collective. Brings the value statistics up to date, which the policy does not depend on."""
         agent, plan = self._agent, self.collector.plan
         unseeded, old_scale = statistics.are_unseeded(agent), agent.value_scale()
+        if self._overridden and not unseeded:  # its `step` told us nothing of the distributions
+            segment = self.collector.reevaluate(agent)
         if agent.network.architecture.normalize_values:
             discounted = discounted_so_far(segment, plan.streams, self._discounted)
             self._discounted = discounted[-1].copy()
             statistics.add_returns(agent, discounted, segment.valid, group)
         if seeding := statistics.observations_are_unseeded(agent):
             statistics.add_observations(agent, segment.observations, segment.valid, group)
-        if unseeded or self._overridden:
+        if unseeded:
             segment, old_scale = self.collector.reevaluate(agent), agent.value_scale()
         returns, values = value_targets(segment, plan.streams, lam), segment.values[:-1]
         sequences = cut(

@@ -199,10 +199,12 @@ def _from_tree(tree: dict[str, Any], name: str) -> Saved:
 def _restore_training(model: "OnPolicyModel", saved: Saved) -> None:
     training, standardizers = saved.tree["training"], saved.tree["observation_transform"]
     model.num_timesteps, model._iterations = training["num_timesteps"], training["iterations"]
-    adam = training["adam"]
-    if adam is not None and saved.algorithm == model._name and adam["mean"].shape == model._optimizer().mean.shape:
-        model._optimizer().load_state_dict(adam)
-    if standardizers:
-        parts = {leaf.name: standardizers.get(leaf.name) for leaf in leaves_of(model.observation_space)}
-        parts = {name: part and Standardizer(**part) for name, part in parts.items()}
-        model._trained_through = unflatten(model.observation_space, parts)
+    adam, leaves = training["adam"], leaves_of(model.observation_space)
+    try:
+        if adam is not None and saved.algorithm == model._name and adam["mean"].shape == model._optimizer().mean.shape:
+            model._optimizer().load_state_dict(adam)
+        parts = {name: Standardizer(**fields) for name, fields in standardizers.items()}
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise UnreadableFileError(f"cannot load {saved.name}: its training state is damaged ({error})") from None
+    if parts:
+        model._trained_through = unflatten(model.observation_space, {x.name: parts.get(x.name) for x in leaves})
