@@ -3,9 +3,12 @@
 It has a fast kernel only for an untransposed left operand, and left alone it folds every transpose into a product.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from ..network.tensorflow_runtime import Tensor, kept_apart, tf
+
+_LARGE_KERNEL = 2**16
 
 
 def summed_outer(x: Tensor, y: Tensor) -> Tensor:
@@ -13,9 +16,12 @@ def summed_outer(x: Tensor, y: Tensor) -> Tensor:
     return kept_apart(tf.transpose(x)) @ y
 
 
-def through_transpose(rows: Tensor, kernel: Tensor) -> Tensor:
-    """rows·kernelᵀ for a few rows, which cost less to turn round twice than the kernel does once."""
-    return tf.transpose(kept_apart(kernel @ kept_apart(tf.transpose(rows))))
+def through_transpose(kernel: Tensor) -> Callable[[Tensor], Tensor]:
+    """rows ↦ rows·kernelᵀ, for a loop. Turning a large kernel round once costs more than a few rows twice a step."""
+    if kernel.shape.num_elements() > _LARGE_KERNEL:
+        return lambda rows: tf.transpose(kept_apart(kernel @ kept_apart(tf.transpose(rows))))
+    transposed = tf.transpose(kernel)
+    return lambda rows: rows @ transposed
 
 
 @tf.custom_gradient

@@ -23,9 +23,11 @@ def unroll(_ops: Any, weights: lstm.Recurrence, projected: Tensor, keep: Tensor,
     def run(projected: Tensor, *_trained: Tensor) -> tuple[Tensor, Callable[[Tensor], Any]]:
         def advance(state: Any, inputs: Any) -> Any:
             step = lstm.step(ops, weights, *inputs, *state)
-            return step[:2], step if layer_norm else step[:3]
+            return step[:2], [step.cell, step.gates, step.recurrent] if layer_norm else [step.cell, step.gates]
 
-        cells, hiddens, gates, *recurrent = _scan(advance, (cell, hidden), (projected, keep))
+        cells, gates, *recurrent = _scan(advance, (cell, hidden), (projected, keep))
+        # Cheaper than keeping them at each step, since the gradient needs the squashed cells anyway.
+        hiddens = gates[..., 2 * width : 3 * width] * lstm.squash(ops, weights, cells)
 
         def backward(d_hiddens: Tensor) -> list[Tensor]:
             slopes = _slopes(weights, keep, _before(cell, cells) * keep, cells, gates, *recurrent)
@@ -72,7 +74,7 @@ def _sweep_back(weights: lstm.Recurrence, slopes: _Slopes, d_hiddens: Tensor) ->
     TRPO gets Jacobian-vector products.
     """
     layer_norm = weights.cell_gain is not None
-    zeros = tf.zeros(d_hiddens.shape[1:])
+    zeros, to_hidden = tf.zeros(d_hiddens.shape[1:]), through_transpose(weights.hidden_kernel)
 
     def back(state: Any, inputs: Any) -> Any:
         (d_cell, d_hidden), (at, d_output) = state, inputs
@@ -81,7 +83,7 @@ def _sweep_back(weights: lstm.Recurrence, slopes: _Slopes, d_hiddens: Tensor) ->
         d_cell += _through_norm(d_normed * weights.cell_gain, *at.cell_norm) if layer_norm else d_normed
         d_gates = tf.concat([d_cell, d_cell, d_hidden, d_cell], axis=-1) * at.gates
         d_recurrent = _through_norm(d_gates * weights.hidden_gain, *at.recurrent_norm) if layer_norm else d_gates
-        earlier = (d_cell * at.carry, through_transpose(d_recurrent, weights.hidden_kernel) * at.keep)
+        earlier = (d_cell * at.carry, to_hidden(d_recurrent) * at.keep)
         return earlier, [d_gates, d_recurrent, d_normed] if layer_norm else [d_gates]
 
     def forth(state: Any, inputs: Any) -> Any:

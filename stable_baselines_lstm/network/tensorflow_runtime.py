@@ -38,6 +38,8 @@ def _hidden(module: str) -> Iterator[None]:
 
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Reuse freed memory. Asking the system for it anew on each call takes a third of a CNN's time.
+os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
 with without_garbage_collection(), _hidden(_EAGER_KERAS):
     import tensorflow
     from tensorflow.compiler.tf2xla.ops import gen_xla_ops
