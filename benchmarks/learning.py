@@ -12,6 +12,7 @@ import sys
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from fnmatch import fnmatch
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,16 @@ HERE = Path(__file__).parent
 SEEDS = (0, 1, 2, 3, 4)
 EVALUATION_EPISODES, EVALUATION_SEED = 100, 1_000_000
 CURVE_POINTS = 25
-OWN, CONTROL, TWO_RANKS = VARIANTS = ("own", "feed-forward", "two-ranks")
+OWN, CONTROL, TWO_RANKS = "own", "feed-forward", "two-ranks"
+# One choice undone: the files that it is tried on, and the arguments that undo it.
+ABLATIONS = {
+    "raw-observations": (("*.ppo1-defaults",), {"normalize_observations": False}),
+    "raw-values": (("*.ppo1-defaults",), {"normalize_values": False}),
+    "fixed-stepsize": (("cartpole-no-velocity.ppo1",), {"adaptive_stepsize": False}),
+    "fixed-kl": (("*.trpo-defaults",), {"adaptive_kl": False}),
+    "default-gamma-and-lam": (("repeat-previous.ppo1",), {"gamma": 0.99, "lam": 0.95}),
+}
+VARIANTS = (OWN, CONTROL, TWO_RANKS, *ABLATIONS)
 
 
 def configure(name, variant, seed):
@@ -32,7 +42,11 @@ def configure(name, variant, seed):
     own = settings.read(HERE / "settings" / f"{name}.toml", seed=seed)
     if variant == OWN:
         return own
-    if own.policy == "MlpPolicy":
+    if variant in ABLATIONS:
+        patterns, changes = ABLATIONS[variant]
+        applies = any(fnmatch(name, pattern) for pattern in patterns)
+        return replace(own, arguments=own.arguments | changes) if applies else None
+    if own.policy == "MlpPolicy" or name.endswith("-defaults"):
         return None
     arguments = dict(own.arguments)
     if variant == CONTROL:
@@ -138,7 +152,7 @@ def main():
     runs = [(name, variant) for name in options.names for variant in options.variants if configure(name, variant, 0)]
     if options.seeds:
         for name, variant in runs:
-            for seed in options.seeds:
+            for seed in [seed for seed in options.seeds if not result_path(name, variant, seed).exists()]:
                 train(name, variant, seed)
         return
     with ThreadPoolExecutor(options.jobs) as pool:
@@ -147,7 +161,7 @@ def main():
         launch(*run)
     print_table(runs)
     if options.plot:
-        plot([run for run in runs if run[1] != TWO_RANKS], options.plot)
+        plot([run for run in runs if run[1] in (OWN, CONTROL) and not run[0].endswith("-defaults")], options.plot)
 
 
 if __name__ == "__main__":

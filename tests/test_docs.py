@@ -1,8 +1,9 @@
 """Each page's `python` blocks, run as one script in an empty folder."""
 
+import multiprocessing
+import os
 import re
-import subprocess
-import sys
+import runpy
 
 import pytest
 
@@ -12,11 +13,21 @@ BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())]
 
 
+def run_example(folder):
+    os.chdir(folder)
+    runpy.run_path("example.py", run_name="__main__")
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
     (tmp_path / "example.py").write_text("\n".join(BLOCK.findall(page.read_text())))
-    result = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    # Each page gets a process of its own, from a server that has imported TensorFlow once for all.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["stable_baselines_lstm.network.tensorflow_runtime"])
+    process = context.Process(target=run_example, args=(tmp_path,))
+    process.start()
+    process.join()
+    assert process.exitcode == 0
 
 
 def test_the_readme_links_every_page():

@@ -126,7 +126,7 @@ def test_awkward_bounds_give_no_nan_and_do_not_erase_the_observation(shape, boun
 def test_the_update_and_its_defaults_teach_a_memory(algorithm):
     """Only sizes are set. A shuffled update, or one with no state, cannot pass 0.5."""
     sizes = {PPO1: {"timesteps_per_actorbatch": 256, "optim_epochs": 4}, TRPO: {"timesteps_per_batch": 256}}
-    model = tiny(algorithm, Cue(length=4), LstmPolicy, seed=None, **sizes[algorithm])
+    model = tiny(algorithm, Cue(length=4), LstmPolicy, seed=0, **sizes[algorithm])
     for _ in range(25):
         if (score := evaluate_policy(model.learn(4096), Cue(length=4), 50)[0]) == 1:
             break

@@ -14,9 +14,10 @@ from ..parallel.adam import Adam
 from ..parallel.group import Group
 from ..rollout.sequences import Sequences
 from . import losses
+from .advantage_statistics import advantage_sums, mean_and_deviation
 from .minibatch import gradient_of, masked_sum, packed, run, select, trained
 from .settings import PPOSettings
-from .summation import Summation, advantage_sums, mean_and_deviation, shuffled, width_for
+from .summation import Summation, shuffled, width_for
 
 TERMS = ("policy", "value", "entropy", "kl", "approximate_kl", "clip_fraction", "separation")
 _NO_CLIP = 1e30

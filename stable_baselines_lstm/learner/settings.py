@@ -17,6 +17,7 @@ class PPOSettings:
     standardize_each_minibatch: bool = False
     diversity_coefficient: float = 0.0
     separation_coefficient: float = 0.0
+    adaptive: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +15,10 @@ from ..parallel.adam import Adam
 from ..parallel.group import Group
 from ..rollout.sequences import Sequences
 from . import losses
+from .advantage_statistics import advantage_sums, mean_and_deviation
 from .minibatch import gradient_of, masked_sum, packed, run, select, trained
-from .region_size import TrustRegionOptimizer
 from .settings import TrustRegionSettings
-from .summation import Summation, advantage_sums, mean_and_deviation, shuffled, width_for, width_for_all
+from .summation import Summation, shuffled, width_for, width_for_all
 
 KL_TOLERANCE = 1.5
 _FISHER_STRIDE = 5
@@ -34,7 +33,6 @@ class Outcome(NamedTuple):
     step_fraction: float = 0.0  # of the full natural-gradient step
     skipped: str | None = None  # why the policy was left as it was
     value_loss: float = math.nan
-    kl_bound: float = math.nan
 
 
 def gain_sums(network: Network, flat: Tensor, data: Sequences, rows: Tensor, numbers: Tensor) -> Tensor:
@@ -100,7 +98,7 @@ def kl_from(earlier: np.ndarray, agent: Agent, data: Sequences, group: Group) ->
 
 def update(
     agent: Agent,
-    adam: TrustRegionOptimizer,
+    adam: Adam,
     data: Sequences,
     settings: TrustRegionSettings,
     group: Group,
@@ -108,14 +106,8 @@ def update(
     size: int,
 ) -> Outcome:
     """Update on the sequences of `size` environments."""
-    advantages = group.sum(advantage_sums(data).sum(0))
-    standard = mean_and_deviation(advantages)
-    if settings.adaptive and advantages[0] and math.isfinite(standard[1]):
-        unit = float(np.linalg.norm(agent.value_scale() * agent.network.architecture.value_weights)) or 1.0
-        settings = replace(settings, max_kl=settings.max_kl * adam.earned_share(float(standard[1] / unit) ** 2))
-    outcome = _step_policy(agent, data, settings, standard, group, rng, size)
-    value_loss = _fit_values(agent, adam, data, settings, group, rng, size)
-    return outcome._replace(value_loss=value_loss, kl_bound=settings.max_kl)
+    outcome = _step_policy(agent, data, settings, group, rng, size)
+    return outcome._replace(value_loss=_fit_values(agent, adam, data, settings, group, rng, size))
 
 
 def conjugate_gradient(product: Callable[[np.ndarray], np.ndarray], target: np.ndarray, iterations: int) -> np.ndarray:
@@ -140,14 +132,13 @@ def _step_policy(
     agent: Agent,
     data: Sequences,
     settings: TrustRegionSettings,
-    standard: tuple[float, float],
     group: Group,
     rng: np.random.Generator,
     size: int,
 ) -> Outcome:
-    """`standard` is the advantages' mean and deviation."""
     parameters = agent.flat[agent.network.layout.policy]
     end, everything = len(parameters), np.arange(data.valid.shape[1])
+    standard = mean_and_deviation(group.sum(advantage_sums(data).sum(0)))
     numbers = np.array([*standard, settings.entropy_coefficient], np.float32)
     gains = Summation(gain_sums, agent, data, width_for_all(agent, data, len(everything)), group, numbers)
     sums = gains(everything)

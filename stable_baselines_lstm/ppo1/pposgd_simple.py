@@ -3,14 +3,16 @@
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from .. import _checks
 from ..common.base_class import ActorCriticRLModel, _same_space
 from ..common.schedules import SCHEDULES
+from ..learner.adaptive import AdaptiveAdam
 from ..learner.settings import PPOSettings
 from ..parallel.adam import Adam
 from ..parallel.group import Group
@@ -58,6 +60,8 @@ class PPO1(OnPolicyModel):
         vf_coef: The weight of the values' mean squared error.
         max_grad_norm: Scale longer gradients down to this norm.
         target_kl: End an update once the KL from the rollout's policy passes 1.5 times this.
+        adaptive_stepsize: Shrink the step size when the advantages vary less than they have on average, as they do
+            once a task is solved. On by default with an LSTM.
         divcoeff: Rewards giving the actions taken other probabilities than `peers` do.
         sepcoeff: Penalises a small KL to any of `peers`.
         peers: Other models with the same spaces. They are only read.
@@ -78,6 +82,7 @@ class PPO1(OnPolicyModel):
     vf_coef: float
     max_grad_norm: float | None
     target_kl: float | None
+    adaptive_stepsize: bool | None
     divcoeff: float
     sepcoeff: float
 
@@ -113,6 +118,7 @@ class PPO1(OnPolicyModel):
         vf_coef: float = 1.0,
         max_grad_norm: float | None = None,
         target_kl: float | None = None,
+        adaptive_stepsize: bool | None = None,
         divcoeff: float = 0.0,
         sepcoeff: float = 0.0,
         peers: Sequence[ActorCriticRLModel] = (),
@@ -155,7 +161,7 @@ class PPO1(OnPolicyModel):
         return _checks.count("timesteps_per_actorbatch", self.timesteps_per_actorbatch)
 
     def _new_adam(self) -> Adam:
-        return Adam(self._agent.network.layout.trainable.stop, epsilon=self.adam_epsilon)
+        return AdaptiveAdam(self._agent.network.layout.trainable.stop, epsilon=self.adam_epsilon)
 
     def _settings(self, remaining: float) -> PPOSettings:
         if self.schedule not in SCHEDULES:
@@ -172,6 +178,7 @@ class PPO1(OnPolicyModel):
             return None if value is None or value is False else _checks.number(name, value, above=True)
 
         batch_steps = rollout if self.optim_batchsize is None else self.optim_batchsize
+        adaptive = self.policy.recurrent if self.adaptive_stepsize is None else self.adaptive_stepsize
         return PPOSettings(
             epochs=_checks.count("optim_epochs", self.optim_epochs),
             batch_steps=_checks.count("optim_batchsize", batch_steps),
@@ -184,6 +191,7 @@ class PPO1(OnPolicyModel):
             target_kl=optional("target_kl"),
             diversity_coefficient=_checks.number("divcoeff", self.divcoeff),
             separation_coefficient=_checks.number("sepcoeff", self.sepcoeff),
+            adaptive=_checks.flag("adaptive_stepsize", adaptive),
         )
 
     def _update(
@@ -191,7 +199,11 @@ class PPO1(OnPolicyModel):
     ) -> dict[str, float]:
         from ..learner import ppo
 
-        last = ppo.update(self._agent, self._optimizer(), data, settings, group, rng, self.n_envs)[-1]
+        optimizer = cast(AdaptiveAdam, self._optimizer())
+        if settings.adaptive:
+            share = optimizer.earned_share(self._agent, data, group)
+            settings = replace(settings, stepsize=settings.stepsize * math.sqrt(share))
+        last = ppo.update(self._agent, optimizer, data, settings, group, rng, self.n_envs)[-1]
         row = {
             "loss_pol_surr": last["policy"],
             "loss_pol_entpen": -settings.entropy_coefficient * last["entropy"],

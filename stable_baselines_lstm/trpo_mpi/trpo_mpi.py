@@ -3,13 +3,14 @@
 import math
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from .. import _checks, logger
-from ..learner.region_size import TrustRegionOptimizer
+from ..learner.adaptive import AdaptiveAdam
 from ..learner.settings import TrustRegionSettings
 from ..parallel.adam import Adam
 from ..parallel.group import Group
@@ -106,7 +107,7 @@ class TRPO(OnPolicyModel):
 
     def _new_adam(self) -> Adam:
         part = self._agent.network.layout.value
-        return TrustRegionOptimizer(part.stop - part.start)
+        return AdaptiveAdam(part.stop - part.start)
 
     def _settings(self, remaining: float) -> TrustRegionSettings:
         return TrustRegionSettings(
@@ -126,7 +127,9 @@ class TRPO(OnPolicyModel):
     ) -> dict[str, float]:
         from ..learner import trust_region
 
-        optimizer = cast(TrustRegionOptimizer, self._optimizer())
+        optimizer = cast(AdaptiveAdam, self._optimizer())
+        if settings.adaptive:
+            settings = replace(settings, max_kl=settings.max_kl * optimizer.earned_share(self._agent, data, group))
         outcome = trust_region.update(self._agent, optimizer, data, settings, group, rng, self.n_envs)
         if outcome.skipped is not None and self.verbose >= 1 and group.rank == 0:
             logger.warn(f"The policy step was skipped: {outcome.skipped}")
@@ -138,7 +141,7 @@ class TRPO(OnPolicyModel):
             "surrgain": outcome.surrogate,
             "entropy": outcome.entropy,
             "value_loss": outcome.value_loss,
-            "kl_bound": outcome.kl_bound,
+            "kl_bound": settings.max_kl,
             "step_fraction": outcome.step_fraction,
             "step_skipped": int(outcome.skipped is not None),
         }
