@@ -30,9 +30,8 @@ class Actor:
                 "call reset() first, or make one actor for each group of environments"
             )
         if self._transform is not None:
-            batch = map_leaves(
-                lambda standardize, x: x if standardize is None else standardize(x), self._transform, batch
-            )
+            # From the observation as it came: rounding a large float64 first would lose its small variations.
+            batch, _, _ = self._model._as_batch(map_leaves(_standardized, self._transform, observation))
         state = self._model.policy_pi.initial_state_for(rows) if self.state is None else self.state
         options = {} if action_masks is None else {"action_masks": action_masks}
         actions, self.state = self._model.predict(batch, state, episode_start, self.deterministic, **options)
@@ -47,3 +46,7 @@ class Actor:
         if ended.size != len(self.state) or not np.isin(ended, (0, 1)).all():
             raise ValueError(f"dones is {dones!r}; expected one boolean for each of {len(self.state)} environments")
         self.state = np.where(ended.reshape(-1, 1), np.float32(0), self.state)
+
+
+def _standardized(standardize: Any, values: Any) -> Any:
+    return values if standardize is None else standardize(np.asarray(values))

@@ -378,10 +378,16 @@ class OnPolicyModel(ActorCriticRLModel):
         if (normalizer := self.get_vec_normalize_env()) is not None:
             normalizer.load_statistics_state(state["vec_normalize"])
 
-    def _transform(self) -> Any:
+    def _transform(self, warn: bool = True) -> Any:
         source = self.get_vec_normalize_env() if self._trained_through is _Untrained else self._trained_through
         if not isinstance(source, VecNormalize):
             return source
         # Under a wrapper that reshapes them, the statistics say nothing of what the model saw.
         fits = source.observation_space == self.observation_space or source is self.env
+        if warn and not fits and source.norm_obs:
+            warnings.warn(
+                "a wrapper outside VecNormalize reshapes the observations, so the normalisation is left out; "
+                "apply both yourself, or train with VecNormalize as the outermost wrapper",
+                stacklevel=3,
+            )
         return source.observation_transform() if fits else None

@@ -52,7 +52,7 @@ def save(model: "OnPolicyModel", target: PathOrFile, suffix: str) -> None:
 
 def to_tree(model: "OnPolicyModel", state: dict[str, Any] | None = None, with_peers: bool = True) -> dict[str, Any]:
     """The model as it is, or as it was in the `_state_dict` given."""
-    network, transform = model._agent.network, model._transform()
+    network, transform = model._agent.network, model._transform(warn=False)
     if state is None:
         adam = None if model._adam is None else model._adam.state_dict()
         state = {"flat": model._agent.flat, "adam": adam}

@@ -7,6 +7,7 @@ import pytest
 from gymnasium import spaces
 
 from stable_baselines_lstm import PPO1
+from stable_baselines_lstm.common.vec_env import VecFrameStack, VecNormalize
 from stable_baselines_lstm.common.vec_env._nest import pick
 from tests.export.models import CHOICE, TORQUE, VECTOR, noise_env, normalized_env, random_model, recording, run_script
 
@@ -108,6 +109,19 @@ def test_a_loaded_model_normalises_as_its_vec_normalize_did(space, tmp_path):
     for each in (model, PPO1.load(tmp_path / "agent.zip")):
         assert_close(played(each.actor(), steps), expected)
         assert_close(played(each.actor(normalize=False), steps), predicted(model, steps)[0])
+
+
+def test_large_float64_observations_are_normalised_before_they_are_rounded():
+    env = VecNormalize(noise_env(spaces.Box(-np.inf, np.inf, (2,), np.float64), TORQUE))
+    env.obs_rms.mean += 1e7
+    model, observation = random_model(env), np.array([1e7 + 0.3, 1e7 - 0.4])
+    assert_close(model.actor()(observation), model.predict(env.normalize_obs(observation), deterministic=True)[0])
+
+
+def test_a_normalisation_that_cannot_be_included_is_warned_of():
+    model = PPO1("MlpPolicy", VecFrameStack(VecNormalize(noise_env(VECTOR, TORQUE)), 2))
+    with pytest.warns(UserWarning, match="the normalisation is left out"):
+        model.actor()
 
 
 def test_loading_and_playing_imports_no_tensorflow(tmp_path):
