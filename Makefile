@@ -2,6 +2,8 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
+# Compiling only the modules that get imported, once, saves a minute of installing.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: train test lint docs
 
@@ -22,11 +24,11 @@ docs: .venv/.dev
 	$(BIN)/mkdocs build --strict --quiet
 
 .venv/.train: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[mpich]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[mpich]"
 	touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
 	touch $@ .venv/.train
 
 $(BIN)/python:

@@ -19,7 +19,7 @@ class Agent:
         self.network = network
         self.flat = aligned((network.layout.size,))
         self.weights = network.layout.unpack(numpy_ops, self.flat)  # views of `flat`
-        self._replays: dict[Any, tuple[list[Any], Replay]] = {}
+        self._replays: dict[Any, Any] = {}
 
     def __reduce__(self) -> Any:
         """A copy's `weights` must be views of its own `flat`."""
@@ -42,7 +42,7 @@ class Agent:
         """One step of any number of rows."""
         if self.network.architecture.has_user_code:
             return Decision(*(None if part is None else part.numpy() for part in self._graph(self.flat, inputs, noise)))
-        given = [*inputs.observations.values(), *inputs[1:], noise]
+        given: list[Any] = [*inputs.observations.values(), *inputs[1:], noise]
         if not self.network.architecture.is_dense or not 0 < len(given[0]) <= _MOST_REPLAYED_ROWS:
             return self.network.step(numpy_ops, self.weights, inputs, noise)
         # Taken out while in use, so that threads which share a model never share buffers.
