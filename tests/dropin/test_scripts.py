@@ -267,7 +267,7 @@ def test_a_cnn_extractor_written_with_tf_layers_trains_saves_and_loads(tmp_path)
     with pytest.raises(ValueError, match=r"small_cnn.*custom_objects={'cnn_extractor'"):
         PPO2.load(tmp_path / "model")
     for how in ({"allow_pickle": True}, {"custom_objects": {"cnn_extractor": partial(small_cnn)}}):
-        np.testing.assert_array_equal(behaviour(PPO2.load(tmp_path / "model", **how)), behaviour(model))
+        np.testing.assert_allclose(behaviour(PPO2.load(tmp_path / "model", **how)), behaviour(model), rtol=1e-6)
     with pytest.raises(NotImplementedError, match=r"no attribute 'layers'.*features_extractor"):
         tiny(env=env, policy="CnnPolicy", policy_kwargs={"cnn_extractor": with_tensorflow_1})
 

@@ -86,7 +86,7 @@ class Annuity(gymnasium.Env):
 
 @pytest.mark.parametrize("bootstrap", [True, False])
 def test_a_reward_of_one_at_gamma_0_9_is_worth_ten_if_only_a_time_limit_ends_it(bootstrap):
-    model = make("lstm", gamma=0.9, optim_stepsize=0.05, optim_epochs=4, schedule="linear")
+    model = make("lstm", gamma=0.9, optim_stepsize=0.05, optim_epochs=4, schedule="linear", adaptive_stepsize=False)
     model.bootstrap_time_limits = bootstrap
     model.set_env([gymnasium.wrappers.TimeLimit(Annuity(), 3) for _ in range(2)])
     model.learn(150 * ROLLOUT)
