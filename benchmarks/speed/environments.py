@@ -1,4 +1,4 @@
-"""The two environments that are not in every library's gym, made for either API."""
+"""The image environment, made for either API."""
 
 import numpy as np
 from workloads import IMAGE, IMAGE_EPISODE

@@ -10,14 +10,14 @@ from .parameters import aligned, is_aligned
 from .tensorflow_runtime import Tensor, direct_call, tf, without_garbage_collection
 
 
-def bind(function: Callable[..., Any], settings: tuple[Any, ...], *arrays: Any, jit: bool = True) -> Callable[[], Any]:
+def bind(function: Callable[..., Any], settings: tuple[Any, ...], *arrays: Any) -> Callable[[], Any]:
     """A call of `function(*settings, *arrays)` that returns read-only NumPy arrays.
 
     `arrays` may be nested. Those made by `aligned` are shared with TensorFlow, so each call sees what they hold by
     then. The function is compiled once for each `settings` and set of shapes.
     """
     inputs = [_share(leaf) for leaf in tf.nest.flatten(arrays) if leaf is not None]
-    concrete = _trace(function, settings, _Signature(arrays), jit)
+    concrete = _trace(function, settings, _Signature(arrays))
     run, structure = direct_call(concrete, inputs), concrete.structured_outputs
     if tf.is_tensor(structure):
         return lambda: _view(run()[0])
@@ -58,7 +58,7 @@ def _shapes_of(tree: Any) -> Any:
 
 
 @lru_cache(maxsize=64)
-def _trace(function: Callable[..., Any], settings: tuple[Any, ...], signature: _Signature, jit: bool) -> Any:
+def _trace(function: Callable[..., Any], settings: tuple[Any, ...], signature: _Signature) -> Any:
     def of_tensors(*tensors: Tensor) -> Any:
         remaining = iter(tensors)
         arguments = tf.nest.map_structure(lambda spec: None if spec is None else next(remaining), structure)
@@ -67,7 +67,7 @@ def _trace(function: Callable[..., Any], settings: tuple[Any, ...], signature: _
     structure = tf.nest.map_structure(lambda x: x if x is None else tf.TensorSpec(x.shape, x.dtype), signature.arrays)
     specs, signature.arrays = [spec for spec in tf.nest.flatten(structure) if spec is not None], None
     with without_garbage_collection():
-        return tf.function(of_tensors, jit_compile=jit, autograph=False).get_concrete_function(*specs)
+        return tf.function(of_tensors, jit_compile=True, autograph=False).get_concrete_function(*specs)
 
 
 def _share(array: np.ndarray) -> Tensor:
