@@ -85,7 +85,7 @@ class MpiAdam:
             gradient /= self._group.size
         parameters = self.getflat()
         self._adam.beta1, self._adam.beta2, self._adam.epsilon = self.beta1, self.beta2, self.epsilon
-        self._adam.step(parameters, gradient, learning_rate)
+        self._adam.bind(parameters, gradient)(learning_rate)
         self.setfromflat(parameters)
 
     def sync(self) -> None:

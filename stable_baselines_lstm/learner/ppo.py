@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..native.addresses import aligned
 from ..network import tensorflow_ops as ops
 from ..network.agent import Agent
 from ..network.definition import Network
-from ..network.parameters import Role, aligned
+from ..network.parameters import Role
 from ..network.tensorflow_runtime import Tensor, tf
 from ..parallel.adam import Adam
 from ..parallel.group import Group
@@ -61,8 +62,8 @@ def loss_sums(network: Network, flat: Tensor, data: Sequences, rows: Tensor, num
             loss += knobs.separation_coefficient * closeness - coefficient * gaps[-1]
             separation += closeness
         total = masked_sum(batch.valid, loss)
-    clipped = ops.to_float(tf.abs(ratio - 1) > knobs.clip)
-    terms = [policy, value, entropy, distribution.kl(ops, batch.heads, head), 0.5 * log_ratio**2, clipped, separation]
+    clipped, approximate_kl = ops.to_float(tf.abs(ratio - 1) > knobs.clip), 0.5 * tf.square(log_ratio)
+    terms = [policy, value, entropy, distribution.kl(ops, batch.heads, head), approximate_kl, clipped, separation]
     return packed(gradient_of(tape, total, sources), batch.valid, [*terms, *gaps])
 
 
@@ -80,7 +81,7 @@ def update(
     summation = Summation(loss_sums, agent, data, width, group, numbers)
     epochs = [list(shuffled(data, width, rng)) for _ in range(settings.epochs)]
     standards = _advantage_standards(data, epochs, settings.standardize_each_minibatch, group)
-    end, history = len(parameters), []
+    end, step, history = len(parameters), adam.bind(parameters, summation.sums), []
     for minibatches, their_standards in zip(epochs, standards, strict=True):
         history.append(np.zeros(len(TERMS) + peers + 1))
         for rows, standard in zip(minibatches, their_standards, strict=True):
@@ -94,7 +95,7 @@ def update(
             if settings.target_kl is not None and sums[end + TERMS.index("kl")] > 1.5 * settings.target_kl * count:
                 return [_means(sums) for sums in history]
             shrink = 1.0 if settings.max_grad_norm is None else min(1.0, settings.max_grad_norm / max(norm, 1e-30))
-            adam.step(parameters, sums, settings.stepsize, scale=shrink / count)
+            step(settings.stepsize, scale=shrink / count)
     return [_means(sums) for sums in history]
 
 
@@ -123,6 +124,7 @@ def _with_capped_diversity(
 
 
 def _means(sums: np.ndarray) -> dict[str, float]:
-    means = sums[:-1] / sums[-1] if sums[-1] else np.full(len(sums) - 1, np.nan)
-    diversity = np.minimum(means[len(TERMS) :], losses.PEER_TERM_CAP).sum()
-    return {**dict(zip(TERMS, means.tolist(), strict=False)), "diversity": float(diversity)}
+    *totals, count = sums.tolist()
+    means = [total / count if count else math.nan for total in totals]
+    diversity = sum((min(gap, losses.PEER_TERM_CAP) for gap in means[len(TERMS) :]), 0.0)
+    return dict(zip(TERMS, means, strict=False), diversity=diversity)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..native.addresses import aligned
 from ..network.agent import Agent
 from ..network.compiled import bind
-from ..network.parameters import aligned
 from ..parallel.group import Group
 from ..rollout.segment import Fault, UpdateFault
 from ..rollout.sequences import Sequences
@@ -25,19 +25,22 @@ class Summation:
         self, function: Callable[..., Any], agent: Agent, data: Sequences, width: int, group: Group, *extras: np.ndarray
     ) -> None:
         self._rows, self._group = aligned((width,), np.int32), group
-        self._call = bind(function, (agent.network,), agent.flat, data, self._rows, *extras)
+        self._run, self.sums = bind(function, (agent.network,), agent.flat, data, self._rows, *extras)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        """The sums over the sequences `rows` of all ranks."""
-        return self._group.total(self.local(rows))
+        """The sums over the sequences `rows` of all ranks. Every call overwrites, and returns, `sums`."""
+        return self._group.sum(self.local(rows))
 
     def local(self, rows: np.ndarray) -> np.ndarray:
         width = len(self._rows)
         if len(rows) > width:
-            return sum(self.local(rows[start : start + width]) for start in range(0, len(rows), width))  # type: ignore[return-value]
+            self.sums[:] = sum(self.local(rows[start : start + width]) for start in range(0, len(rows), width))
+            return self.sums
+        if len(rows) < width:
+            self._rows[len(rows) :] = -1
         self._rows[: len(rows)] = rows
-        self._rows[len(rows) :] = -1
-        return self._call()
+        self._run()
+        return self.sums
 
     def squared_norm(self, sums: np.ndarray, size: int, rows: np.ndarray, environments: int) -> float:
         """Of the gradient, which is the first `size` sums. Raises UpdateFault unless all is finite."""

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..native.addresses import aligned
 from ..network import tensorflow_ops as ops
 from ..network.agent import Agent
 from ..network.definition import Network
-from ..network.parameters import Role, aligned
+from ..network.parameters import Role
 from ..network.tensorflow_runtime import Tensor, tf
 from ..parallel.adam import Adam
 from ..parallel.group import Group
@@ -199,12 +200,13 @@ def _fit_values(
     """Returns the last epoch's mean error."""
     parameters, width = agent.flat[agent.network.layout.value], width_for(_VALUE_BATCH_STEPS, data)
     errors, totals = Summation(value_sums, agent, data, width, group), np.zeros(2)
+    step = adam.bind(parameters, errors.sums)
     for _ in range(settings.value_epochs):
         totals = np.zeros(2)
         for rows in shuffled(data, width, rng):
             sums = errors(rows)
             if sums[-1]:
                 errors.squared_norm(sums, len(parameters), rows, size)
-                adam.step(parameters, sums, settings.value_stepsize, scale=1 / float(sums[-1]))
+                step(settings.value_stepsize, scale=1 / float(sums[-1]))
                 totals += sums[-2:]
     return float(totals[0] / totals[1]) if totals[1] else math.nan

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from ..native.addresses import aligned
 from . import numpy_ops
 from .definition import Decision, Inputs, Network
-from .parameters import aligned
 from .replay import Replay
 
 _MOST_REPLAYED_ROWS = 32
@@ -56,17 +57,11 @@ class Agent:
         self._replays[key] = buffers, replay
         return decision
 
-    def decide_repeatedly(self, inputs: Inputs, noise: np.ndarray) -> tuple[Callable[[], Decision], Callable[[], None]]:
-        """The fast path for a rollout: a call that steps on whatever these `aligned` buffers hold by then.
-
-        Its results are overwritten by the next call. The second call returned must follow any change of parameters.
-        """
-        if self.network.architecture.is_dense:
-            replay = Replay(partial(self.network.step, numpy_ops), self.weights, inputs, noise)
-            return replay.__call__, replay.refresh
+    def decide_repeatedly(self, inputs: Inputs, noise: np.ndarray) -> tuple[Callable[[], Any], Decision]:
+        """The fast path for a rollout: a call that steps on these `aligned` buffers, and what it overwrites."""
         from .compiled import bind
 
-        return bind(_tensorflow_step, (self.network,), self.flat, inputs, noise), lambda: None
+        return bind(_tensorflow_step, (self.network,), self.flat, inputs, noise)
 
     def retrace(
         self,
@@ -107,4 +102,5 @@ class Agent:
 def _tensorflow_step(network: Network, flat: Any, inputs: Inputs, noise: Any) -> Decision:
     from . import tensorflow_ops
 
-    return network.step(tensorflow_ops, network.layout.unpack(tensorflow_ops, flat), inputs, noise)
+    ops = SimpleNamespace(**{**vars(tensorflow_ops), "argmax": tensorflow_ops.argmax_by_comparing})
+    return network.step(ops, network.layout.unpack(tensorflow_ops, flat), inputs, noise)

@@ -1,38 +1,41 @@
-"""Call TensorFlow functions on NumPy's own memory, with nothing copied and little dispatch."""
+"""Compile TensorFlow functions, and call them on NumPy's own memory.
+
+TensorFlow traces and differentiates. The `native` package makes the machine code if it can, and otherwise XLA does.
+"""
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .parameters import aligned, is_aligned
-from .tensorflow_runtime import Tensor, direct_call, tf, without_garbage_collection
+from ..native import hlo
+from ..native.addresses import aligned, is_aligned
+from ..native.graph import Unsupported
+from ..native.program import Program
+from .tensorflow_runtime import Tensor, direct_call, lowered, tf, without_garbage_collection
 
 
-def bind(function: Callable[..., Any], settings: tuple[Any, ...], *arrays: Any) -> Callable[[], Any]:
-    """A call of `function(*settings, *arrays)` that returns read-only NumPy arrays.
+class Bound(NamedTuple):
+    run: Callable[[], Any]
+    results: Any  # nested like what the function returns; each `run` overwrites them
 
-    `arrays` may be nested. Those made by `aligned` are shared with TensorFlow, so each call sees what they hold by
-    then. The function is compiled once for each `settings` and set of shapes.
+
+def bind(function: Callable[..., Any], settings: tuple[Any, ...], *arrays: Any) -> Bound:
+    """`function(*settings, *arrays)`, which is compiled once for each `settings` and set of shapes.
+
+    `arrays` may be nested. Those made by `aligned` are not copied, so each run sees what they hold by then.
     """
-    inputs = [_share(leaf) for leaf in tf.nest.flatten(arrays) if leaf is not None]
-    concrete = _trace(function, settings, _Signature(arrays))
-    run, structure = direct_call(concrete, inputs), concrete.structured_outputs
-    if tf.is_tensor(structure):
-        return lambda: _view(run()[0])
-    present = [part is not None for part in tf.nest.flatten(structure)]
-
-    def call() -> Any:
-        results = iter(run())
-        return tf.nest.pack_sequence_as(structure, [_view(next(results)) if kept else None for kept in present])
-
-    return call
+    arguments = [_aligned(leaf) for leaf in tf.nest.flatten(arrays) if leaf is not None]
+    concrete, program = _compile(function, settings, _Signature(arrays))
+    results = [aligned(tuple(one.shape), one.dtype.as_numpy_dtype) for one in concrete.outputs]
+    run = _through_xla(concrete, arguments, results) if program is None else program.bind(arguments, results)
+    return Bound(run, _filled(concrete.structured_outputs, results))
 
 
 def compilations() -> int:
-    """How many functions have been traced so far."""
-    return _trace.cache_info().misses
+    """How many functions have been compiled so far."""
+    return _compile.cache_info().misses
 
 
 class _Signature:
@@ -58,25 +61,46 @@ def _shapes_of(tree: Any) -> Any:
 
 
 @lru_cache(maxsize=64)
-def _trace(function: Callable[..., Any], settings: tuple[Any, ...], signature: _Signature) -> Any:
+def _compile(function: Callable[..., Any], settings: tuple[Any, ...], signature: _Signature) -> tuple[Any, Any]:
     def of_tensors(*tensors: Tensor) -> Any:
-        remaining = iter(tensors)
-        arguments = tf.nest.map_structure(lambda spec: None if spec is None else next(remaining), structure)
-        return function(*settings, *arguments)
+        return function(*settings, *_filled(structure, tensors))
 
     structure = tf.nest.map_structure(lambda x: x if x is None else tf.TensorSpec(x.shape, x.dtype), signature.arrays)
     specs, signature.arrays = [spec for spec in tf.nest.flatten(structure) if spec is not None], None
     with without_garbage_collection():
-        return tf.function(of_tensors, jit_compile=True, autograph=False).get_concrete_function(*specs)
+        concrete = tf.function(of_tensors, jit_compile=True, autograph=False).get_concrete_function(*specs)
+        return concrete, _native(concrete, specs)
 
 
-def _share(array: np.ndarray) -> Tensor:
-    if not is_aligned(array):
-        copy = aligned(array.shape, array.dtype)
-        copy[...] = array
-        array = copy
-    return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
+def _native(concrete: Any, specs: list[Any]) -> Program | None:
+    # A convolution would be refused anyway, but only after the work of lowering it.
+    if concrete.captured_inputs or any(op.type == "Conv2D" for op in concrete.graph.get_operations()):
+        return None
+    try:
+        return Program(*hlo.read(lowered(concrete, specs)))
+    except Unsupported:
+        return None
 
 
-def _view(tensor: Tensor) -> np.ndarray:
-    return np.asarray(memoryview(tensor))
+def _through_xla(concrete: Any, arguments: list[np.ndarray], results: list[np.ndarray]) -> Callable[[], None]:
+    call = direct_call(concrete, [tf.experimental.dlpack.from_dlpack(array.__dlpack__()) for array in arguments])
+
+    def run() -> None:
+        for result, tensor in zip(results, call(), strict=True):
+            result[...] = memoryview(tensor)
+
+    return run
+
+
+def _filled(structure: Any, leaves: Any) -> Any:
+    """`structure`, with `leaves` in place of all that is not None."""
+    remaining = iter(leaves)
+    return tf.nest.map_structure(lambda leaf: None if leaf is None else next(remaining), structure)
+
+
+def _aligned(array: np.ndarray) -> np.ndarray:
+    if is_aligned(array):
+        return array
+    copy = aligned(array.shape, array.dtype)
+    copy[...] = array
+    return copy

@@ -1,4 +1,4 @@
-"""The one definition of the network. NumPy acts with it; TensorFlow learns with it and exports it."""
+"""The one definition of the network. NumPy predicts with it; TensorFlow trains and exports it."""
 
 from collections.abc import Mapping
 from itertools import zip_longest

@@ -1,4 +1,4 @@
-"""All of a network's numbers as one float32 vector, which Adam, MPI, TensorFlow and the actor share."""
+"""All of a network's numbers as one float32 vector, which Adam, MPI and compiled code share."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -9,19 +9,6 @@ from typing import Any
 import numpy as np
 
 Initializer = Callable[[np.random.Generator, tuple[int, ...]], Any]
-_ALIGNMENT = 64  # bytes; TensorFlow shares only memory that is aligned so
-
-
-def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
-    """Zeros that TensorFlow can read in place."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
-    return memory[start : start + size].view(dtype).reshape(shape)
-
-
-def is_aligned(array: np.ndarray) -> bool:
-    return array.flags.c_contiguous and array.flags.writeable and array.ctypes.data % _ALIGNMENT == 0
 
 
 def constant(value: Any) -> Initializer:

@@ -32,6 +32,12 @@ def argmax(x: Tensor) -> Tensor:
     return tf.argmax(x, axis=-1, output_type=tf.int32)
 
 
+def argmax_by_comparing(x: Tensor) -> Tensor:
+    """The same in plain reductions, which the native compiler knows. Even with a NaN, the index is in range."""
+    size = x.shape[-1]
+    return tf.reduce_min(tf.where(x < tf.reduce_max(x, axis=-1, keepdims=True), size - 1, tf.range(size)), axis=-1)
+
+
 def one_hot(indices: Tensor, size: int) -> Tensor:
     return to_float(tf.equal(tf.expand_dims(indices, -1), tf.range(size, dtype=indices.dtype)))
 

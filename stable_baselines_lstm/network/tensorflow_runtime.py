@@ -43,6 +43,7 @@ os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
 with without_garbage_collection(), _hidden(_EAGER_KERAS):
     import tensorflow
     from tensorflow.compiler.tf2xla.ops import gen_xla_ops
+    from tensorflow.compiler.xla.service import hlo_pb2
     from tensorflow.python import pywrap_tfe
     from tensorflow.python.eager import context
 
@@ -67,6 +68,14 @@ def direct_call(concrete: Any, inputs: list[Tensor]) -> Callable[[], list[Tensor
     )
     call.function = concrete  # type: ignore[attr-defined]  # its name is known only while it lives
     return call
+
+
+def lowered(concrete: Any, specs: list[Any]) -> Any:
+    """A concrete function as an HloModuleProto. The public way draws a random number to pick a device, or warns."""
+    request = {"function_name": concrete.name, "flat_args": specs, "captured_inputs": [], "stage": "hlo_serialized"}
+    context.ensure_initialized()
+    module = context.context().get_compiler_ir(device_name=_CPU, platform_name=None, **request)
+    return hlo_pb2.HloModuleProto.FromString(module)
 
 
 def kept_apart(x: Tensor) -> Tensor:

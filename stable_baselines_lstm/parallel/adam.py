@@ -1,15 +1,14 @@
 """Adam on a flat vector. Ranks that feed it the same summed gradient stay bit-identical."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-# A dozen passes over one block stay in the core's cache; over a whole large vector they would not.
-_BLOCK = 16384
-# Moments of a weight that gets no gradient decay into denormal numbers, on which some CPUs are very slow.
-_FLUSH_EVERY = 64
-_NEGLIGIBLE = 1e-33
+if TYPE_CHECKING:
+    from ..native.program import Program
 
 
 class Adam:
@@ -20,32 +19,43 @@ class Adam:
         self.mean = np.zeros(size, np.float32)
         self.square = np.zeros(size, np.float32)
         self.steps = 0
-        self._scratch = np.empty(min(size, _BLOCK), np.float32)
 
-    def step(self, parameters: np.ndarray, gradient: np.ndarray, stepsize: float, scale: float = 1.0) -> None:
-        """Move `parameters`, in place, against `scale · gradient`. The gradient's surplus length is ignored."""
-        self.steps += 1
-        rate = float(stepsize) * math.sqrt(1 - self.beta2**self.steps) / (1 - self.beta1**self.steps)
-        to_mean, to_root = (1 - self.beta1) * scale, math.sqrt(1 - self.beta2) * scale
-        for start in range(0, len(parameters), _BLOCK):
-            block = slice(start, min(start + _BLOCK, len(parameters)))
-            mean, square, part = self.mean[block], self.square[block], gradient[block]
-            scratch = self._scratch[: len(mean)]
-            mean *= self.beta1
-            mean += np.multiply(part, to_mean, scratch)
-            square *= self.beta2
-            square += np.square(np.multiply(part, to_root, scratch), scratch)
-            np.sqrt(square, scratch)
-            scratch += self.epsilon
-            np.divide(mean, scratch, scratch)
-            scratch *= rate
-            parameters[block] -= scratch
-        if self.steps % _FLUSH_EVERY == 0:
-            self.mean *= np.abs(self.mean) > _NEGLIGIBLE
-            self.square *= self.square > _NEGLIGIBLE
+    def bind(self, parameters: np.ndarray, gradient: np.ndarray) -> Callable[..., None]:
+        """`step(stepsize, scale=1)`, which moves `parameters` against `scale` times what `gradient` holds by then.
+
+        The gradient's surplus length is ignored.
+        """
+        numbers, state = np.zeros(6, np.float32), [self.mean, self.square, parameters]
+        run = _compiled_step(len(parameters)).bind([*state, gradient[: len(parameters)], numbers], state)
+
+        def step(stepsize: float, scale: float = 1.0) -> None:
+            self.steps += 1
+            beta1, beta2 = self.beta1, self.beta2
+            rate = float(stepsize) * math.sqrt(1 - beta2**self.steps) / (1 - beta1**self.steps)
+            numbers[:] = beta1, beta2, (1 - beta1) * scale, math.sqrt(1 - beta2) * scale, self.epsilon, rate
+            run()
+
+        return step
 
     def state_dict(self) -> dict[str, Any]:
         return {"mean": self.mean.copy(), "square": self.square.copy(), "steps": self.steps}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.mean[:], self.square[:], self.steps = state["mean"], state["square"], state["steps"]
+
+
+@lru_cache(maxsize=64)
+def _compiled_step(size: int) -> "Program":
+    """NumPy would take a dozen passes over memory. Each operation is rounded as IEEE 754 says, on every CPU alike."""
+    from ..native.graph import Graph
+    from ..native.program import Program
+
+    graph = Graph()
+    mean, square, parameters, gradient = (graph.argument((size,), np.float32) for _ in range(4))
+    beta1, beta2, to_mean, to_root, epsilon, rate = graph.unstack(graph.argument((6,), np.float32))
+    add, multiply = partial(graph.apply, "add"), partial(graph.apply, "multiply")
+    mean = add(multiply(mean, beta1), multiply(gradient, to_mean))
+    root = multiply(gradient, to_root)
+    square = add(multiply(square, beta2), multiply(root, root))
+    direction = graph.apply("divide", mean, add(graph.apply("sqrt", square), epsilon))
+    return Program(graph, [mean, square, graph.apply("subtract", parameters, multiply(direction, rate))])

@@ -36,14 +36,6 @@ class Group:
             self.comm.Allreduce(self._in_place, array)
         return array
 
-    def total(self, array: np.ndarray) -> np.ndarray:
-        """The sum over the ranks of an array that may be read-only."""
-        if self.comm is None:
-            return array
-        result = np.empty_like(array)
-        self.comm.Allreduce(array, result)
-        return result
-
     def broadcast(self, value: T) -> T:
         """Rank 0's value."""
         return value if self.comm is None else self.comm.bcast(value, root=0)

@@ -24,6 +24,7 @@ from .streams import Streams
 OnStep = Callable[[int, Decision, np.ndarray, Transition], bool]
 _FLOAT32 = np.dtype(np.float32)
 _SURELY_FINITE = 1e30  # in float32 too
+_FEW = 64  # numbers, which Python adds sooner than NumPy sets up a call
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,11 @@ class _Cutoff(NamedTuple):
     environment: int
     observations: Observations  # a batch of one
     state: np.ndarray | None  # [1, state_size], before the reset
+
+
+def _seems_finite(array: np.ndarray) -> bool:
+    """The cheapest screen. A dot product can overflow on finite numbers, so False is never the verdict."""
+    return isfinite(sum(array.ravel().tolist()) if array.size <= _FEW else np.vdot(array, array))
 
 
 class Collector:
@@ -92,13 +98,13 @@ class Collector:
             transition = batch.step(sent)
             self._observations = self._read(transition.observations, t)
             self._starts = self._no_starts
-            self.tally.add(transition.rewards)
-            rewards[t] = transition.rewards
+            rewards[t], listed = transition.rewards, transition.rewards.tolist()
+            self.tally.add(listed)
             if any(transition.infos) or streams.named:
                 self._read_infos(t, sent, transition)
             if transition.finals or transition.idle is not None:
                 self._close_episodes(t, transition)
-            if streams.named or not -_SURELY_FINITE < sum(transition.rewards.tolist()) < _SURELY_FINITE:
+            if streams.named or not -_SURELY_FINITE < sum(listed) < _SURELY_FINITE:
                 self._is_faulty("reward", segment.rewards[t], t)
             if self.fault:
                 break
@@ -180,7 +186,7 @@ class Collector:
     def _restart(self, t: int) -> None:
         self._observations = self._read(self.batch.reset(), t)
         self._starts, self._claim.disturbed = ~self._no_starts, False
-        self.tally.restart()
+        self.tally.restart(range(self.batch.size))
 
     def _read(self, batched: Any, t: int) -> Observations:
         arrays = {}
@@ -190,7 +196,7 @@ class Collector:
                 array = self._reshaped(name, array, shape)
             if array.dtype is not dtype:
                 array = self._converted(name, array, dtype, t)
-            elif dtype is _FLOAT32 and not isfinite(np.vdot(array, array)):
+            elif dtype is _FLOAT32 and not _seems_finite(array):
                 self._is_faulty(name, array, t)
             arrays[name] = array
         return arrays
@@ -208,8 +214,7 @@ class Collector:
         return array.reshape(shape)
 
     def _is_faulty(self, source: str, array: np.ndarray, t: int) -> bool:
-        # One dot product is the cheapest screen. It can overflow on finite numbers, so it is never the verdict.
-        if not isfinite(np.vdot(array, array)):
+        if not _seems_finite(array):
             self.fault = self.fault or first_fault(source, array, t)
         return self.fault is not None
 
@@ -265,7 +270,7 @@ class Collector:
         if transition.idle is not None:
             segment.idle[t] = transition.idle
             segment.valid[t, transition.idle], segment.rewards[t, transition.idle] = False, 0
-            self.tally.restart(transition.idle)
+            self.tally.restart(np.flatnonzero(transition.idle))
             self._starts |= transition.idle
         segment.starts[t + 1] = self._starts
 
@@ -292,7 +297,7 @@ class Collector:
             self._bootstrap(self.player.values)
         # If the network went wrong first, then a bad observation or reward is only its consequence.
         for source, array in (("policy output", segment.heads), ("value", segment.values)):
-            if not isfinite(np.vdot(array, array)):
+            if not _seems_finite(array):
                 self.fault = first_fault(source, array) or self.fault
         return segment
 

@@ -1,15 +1,14 @@
 """How the collector gets actions: straight from the network, or through a `step` that a user wrote."""
 
-from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
 
+from ..native.addresses import aligned
 from ..network.agent import Agent
 from ..network.definition import Decision
 from ..network.distributions import Distribution
 from ..network.leaves import unflatten
-from ..network.parameters import aligned
 
 Observations = dict[str, np.ndarray]
 _NOISE_STEPS = 256  # drawn at once, since a draw costs mostly its call
@@ -30,20 +29,30 @@ class Player(Protocol):
 
 
 class NetworkPlayer:
-    """Computes exactly what the built-in `step` does, without its checks and allocations."""
+    """Computes what the built-in `step` does, to rounding, in compiled code. Set `rng` before each rollout."""
 
-    def __init__(self, agent: Agent, rows: int, rng: Callable[[], np.random.Generator]) -> None:
-        self._agent, self._rows, self._rng = agent, rows, rng
+    rng: np.random.Generator
+
+    def __init__(self, agent: Agent, rows: int) -> None:
+        self._agent, self._rows = agent, rows
         self._distribution = agent.network.distribution
         self._inputs = agent.network.blank_inputs(rows, aligned)._replace(keep=None)
         self._buffers = list(self._inputs.observations.items())
         self._noise = aligned((rows, self._distribution.noise_size))
-        self._decide, self._refresh = agent.decide_repeatedly(self._inputs, self._noise)
+        self._decide: Any = None
         self.state = self._inputs.state
         self.head_size = self._distribution.head_size
 
+    def __reduce__(self) -> Any:
+        """Compiled code holds addresses, so a copy needs buffers and calls of its own."""
+        return NetworkPlayer, (self._agent, self._rows), self.state
+
+    def __setstate__(self, state: np.ndarray) -> None:
+        self.state[...] = state
+
     def prepare(self) -> None:
-        self._refresh()
+        if self._decide is None:
+            self._bind()
         self._draws: Any = iter(())
 
     def play(self, observations: Observations, starts: np.ndarray | None, legal: np.ndarray | None) -> Decision:
@@ -53,26 +62,40 @@ class NetworkPlayer:
             buffer[...] = observations[name]
         noise = next(self._draws, None)
         if noise is None:
-            self._draws = iter(self._distribution.noise(self._rng(), (max(1, _NOISE_STEPS // self._rows), self._rows)))
+            self._draws = iter(self._distribution.noise(self.rng, (max(1, _NOISE_STEPS // self._rows), self._rows)))
             noise = next(self._draws)
         self._noise[...] = noise
-        state = self.state
-        if state is None:
-            return self._decide()
-        if starts is not None:
+        state, decision = self.state, self._decision
+        if state is not None and starts is not None:
             state[starts] = 0
-        decision = self._decide()
-        state[...] = decision.state
+        self._decide()
+        if state is not None:
+            state[...] = decision.state
         return decision
+
+    def values(self, observations: Observations, starts: np.ndarray, state: np.ndarray | None) -> np.ndarray:
+        kept = None if self.state is None else self.state.copy()
+        values = np.empty((len(starts), self._decision.values.shape[1]), np.float32)
+        for first in range(0, len(starts), self._rows):
+            rows, used = slice(first, first + self._rows), slice(len(starts) - first)
+            for name, buffer in self._buffers:
+                buffer[used] = observations[name][rows]
+            if state is not None:
+                self.state[used] = np.where(starts[rows, None], 0, state[rows])
+            self._decide()
+            values[rows] = self._decision.values[used]
+        if kept is not None:
+            self.state[...] = kept
+        return values
+
+    def _bind(self) -> None:
+        self._decide, self._decision = self._agent.decide_repeatedly(self._inputs, self._noise)
 
     def _set_legal(self, legal: Any) -> None:
         if self._inputs.legal is None:
             self._inputs = self._inputs._replace(legal=aligned(legal.shape, bool))
-            self._decide, self._refresh = self._agent.decide_repeatedly(self._inputs, self._noise)
+            self._bind()
         self._inputs.legal[...] = True if legal is None else legal
-
-    def values(self, observations: Observations, starts: np.ndarray, state: np.ndarray | None) -> np.ndarray:
-        return self._agent.decide(self._agent.inputs(observations, starts, state)).values
 
 
 class StepPlayer:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..network.parameters import aligned
+from ..native.addresses import aligned
 from .segment import Segment
 
 

@@ -29,9 +29,8 @@ class Actors:
 
     def __init__(self, env: Any, batch: Batch, policy: ActorCriticPolicy, plan: Plan) -> None:
         self._agent = agent = policy._agent
-        self._rng: np.random.Generator
         self._overridden = getattr(policy.step, "__func__", None) is not ActorCriticPolicy.step
-        player: Player = NetworkPlayer(agent, batch.size, lambda: self._rng)
+        player: Player = NetworkPlayer(agent, batch.size)
         if self._overridden:
             state = policy.initial_state_for(batch.size)
             player = StepPlayer(policy, state, batch.observation_space, agent.network.distribution)
@@ -40,7 +39,9 @@ class Actors:
         self._peer_states: dict[int, Any] = {}
 
     def collect(self, plan: Plan, rng: np.random.Generator, on_step: OnStep) -> Segment:
-        self._rng, self.collector.plan = rng, plan
+        self.collector.plan = plan
+        if isinstance(self.collector.player, NetworkPlayer):
+            self.collector.player.rng = rng
         return self.collector.collect(on_step)
 
     def prepare(self, segment: Segment, lam: float, peers: Sequence[Agent], group: Group) -> Prepared:

@@ -119,7 +119,7 @@ class OnPolicyModel(ActorCriticRLModel):
     @property
     def episode_reward(self) -> np.ndarray:
         """What each of this rank's environments has earned so far in its present episode of training."""
-        return np.zeros(self.n_envs) if self._actors is None else self._actors.collector.tally.returns.copy()
+        return np.zeros(self.n_envs) if self._actors is None else np.array(self._actors.collector.tally.returns)
 
     def setup_model(self) -> None:
         """Build the network, with new weights."""

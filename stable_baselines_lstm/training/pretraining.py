@@ -87,15 +87,16 @@ class _Recording:
         data = self.sequences._replace(state=self._memory_before_each_sequence())
         parameters, width = agent.flat[agent.network.layout.policy], width_for(batch_steps, data)
         summation, totals = Summation(cloning_sums, agent, data, width, group), np.zeros(2)
+        step = None if adam is None else adam.bind(parameters, summation.sums)
         order = np.arange(count) if rng is None else rng.permutation(count)
         # Ranks may hold unequal amounts of data, and must still take equally many steps.
         for index in range(max(group.gather(-(-count // width)))):
             rows = order[index * width : (index + 1) * width]
             sums = summation(rows)
             totals += sums[-2:]
-            if adam is not None:
+            if step is not None:
                 summation.squared_norm(sums, len(parameters), rows, 1)
-                adam.step(parameters, sums, stepsize, scale=1 / float(sums[-1]))
+                step(stepsize, scale=1 / float(sums[-1]))
         return float(totals[0] / totals[1])
 
     def _memory_before_each_sequence(self) -> np.ndarray | None:

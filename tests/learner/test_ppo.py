@@ -12,9 +12,9 @@ from tests.learner.support import ROLLOUT, assert_close, log_of, make, weights_o
 def test_adam_takes_the_worked_steps():
     """With β₁ = β₂ = 1/2 and the gradients 2 and -4, the corrected moments are (2, 4) and then (-2, 12)."""
     adam, parameters = Adam(1, beta1=0.5, beta2=0.5, epsilon=0.0), np.ones(1, np.float32)
-    adam.step(parameters, np.float32([2]), 0.1)
+    adam.bind(parameters, np.float32([2]))(0.1)
     assert parameters[0] == pytest.approx(1 - 0.1 * 2 / 4**0.5)
-    adam.step(parameters, np.float32([-4]), 0.1)
+    adam.bind(parameters, np.float32([-4]))(0.1)
     assert parameters[0] == pytest.approx(0.9 + 0.1 * 2 / 12**0.5)
 
 
@@ -24,7 +24,7 @@ def test_adam_follows_the_papers_equations_on_a_long_vector_and_after_a_restore(
     expected, mean, square = np.zeros((3, size))
     for step in range(1, 71):
         gradient = rng.standard_normal(size, np.float32) * np.logspace(-7, 1, size, dtype=np.float32)
-        adam.step(parameters, 4 * gradient, 0.01, scale=0.25)
+        adam.bind(parameters, 4 * gradient)(0.01, scale=0.25)
         mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
         expected -= 0.01 * np.sqrt(1 - 0.999**step) / (1 - 0.9**step) * mean / (np.sqrt(square) + 1e-5)
         if step == 30:

@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import gymnasium
@@ -79,8 +80,13 @@ def test_a_signal_in_the_last_update_or_after_it_is_not_swallowed(tmp_path, hear
 
 def test_an_interrupt_in_an_update_leaves_none_of_it_behind():
     model = tiny()
-    before, step = fingerprint(model), model._adam.step
-    model._adam.step = lambda *args, **kwargs: (step(*args, **kwargs), signal.default_int_handler(signal.SIGINT, None))
+    before, bind = fingerprint(model), model._adam.bind
+
+    def step_then_interrupt(step, *args, **kwargs):
+        step(*args, **kwargs)
+        raise KeyboardInterrupt
+
+    model._adam.bind = lambda *arrays: partial(step_then_interrupt, bind(*arrays))
     with pytest.raises(KeyboardInterrupt):
         model.learn(TOTAL)
     assert fingerprint(model) == before

@@ -1,0 +1,26 @@
+"""Where NumPy's arrays lie in memory."""
+
+import ctypes
+import math
+from typing import Any
+
+import numpy as np
+
+ALIGNMENT = 64  # bytes: a cache line, and what TensorFlow asks of memory that it shares
+
+
+def address_of(array: np.ndarray) -> int:
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
+    except (TypeError, ValueError):  # read-only, scattered or empty; the general way is five times slower
+        return array.ctypes.data
+
+
+def aligned(shape: tuple[int, ...], dtype: Any = np.float32, allocate: Any = np.zeros) -> np.ndarray:
+    """Zeros that compiled code can use in place."""
+    memory = allocate(math.prod(shape) * np.dtype(dtype).itemsize + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -address_of(memory) % ALIGNMENT)
+
+
+def is_aligned(array: np.ndarray) -> bool:
+    return array.flags.c_contiguous and array.flags.writeable and address_of(array) % ALIGNMENT == 0

@@ -1,0 +1,145 @@
+"""Elementwise operations on vectors, by XLA's names. A NaN is never lost, and nothing is reassociated."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .graph import Unsupported
+from .writer import BOOL, BYTE, FLOAT, INDEX, INT, Value
+
+_MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
+# Adding this leaves a small number's nearest integer in the mantissa's last bits.
+_ROUNDER = 1.5 * 2**_MANTISSA_BITS
+_LN2_HEAD = round(math.log(2) * 2**12) / 2**12  # short, so that its product with an exponent is exact
+_LN2_TAIL = math.log(2) - _LN2_HEAD
+_ROOT_HALF_BITS = int(np.float32(math.sqrt(0.5)).view(np.int32))
+_BITS = {BOOL: 1, BYTE: 8, INT: 32, INDEX: 64}
+
+
+def compare(direction: str, a: Value, b: Any) -> Value:
+    if a.element == FLOAT:
+        return a.binary("fcmp une" if direction == "NE" else f"fcmp o{direction.lower()}", b, BOOL)
+    signedness = "" if direction in ("EQ", "NE") else "u" if a.element in (BOOL, BYTE) else "s"
+    return a.binary(f"icmp {signedness}{direction.lower()}", b, BOOL)
+
+
+def _extreme(direction: str, a: Value, b: Any) -> Value:
+    b = a.like(b)
+    result = compare(direction, b, a).select(b, a)
+    return compare("NE", b, b).select(b, result) if a.element == FLOAT else result
+
+
+maximum, minimum = partial(_extreme, "GT"), partial(_extreme, "LT")
+
+
+def convert(x: Value, element: str) -> Value:
+    is_unsigned = x.element in (BOOL, BYTE)
+    if element == BOOL:
+        return compare("NE", x, 0)
+    if element == FLOAT:
+        return x.cast("uitofp" if is_unsigned else "sitofp", FLOAT)
+    if x.element == FLOAT:
+        raise Unsupported("a conversion of reals to integers")
+    return x.cast("trunc" if _BITS[element] < _BITS[x.element] else "zext" if is_unsigned else "sext", element)
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """The constant term comes first."""
+    result = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result = result.intrinsic("fmuladd", x, coefficient)
+    return result
+
+
+def _exponential_parts(x: Value) -> tuple[Value, Value]:
+    """(2ⁿ, eʳ - 1) where x = n·ln 2 + r, for |x| ≤ 89. With |r| ≤ ln 2 / 2, Taylor's series is done by its 7th term."""
+    rounded = x.intrinsic("fmuladd", 1 / math.log(2), _ROUNDER)
+    n = rounded - _ROUNDER
+    r = n.intrinsic("fmuladd", -_LN2_TAIL, n.intrinsic("fmuladd", -_LN2_HEAD, x))
+    power = (rounded.cast("bitcast", INT) + _EXPONENT_BIAS).binary("shl", _MANTISSA_BITS).cast("bitcast", FLOAT)
+    return power, _polynomial(r, [1 / math.factorial(k) for k in range(2, 8)]).intrinsic("fmuladd", r * r, r)
+
+
+def _exp(x: Value) -> Value:
+    """0 below -87.7, and infinite from 88.4."""
+    power, excess = _exponential_parts(minimum(maximum(x, -88), 89))
+    return power * (excess + 1)
+
+
+def _expm1(x: Value) -> Value:
+    power, excess = _exponential_parts(minimum(maximum(x, -88), 89))
+    return compare("GT", x, 20).select(_exp(x), power.intrinsic("fmuladd", excess, power - 1))
+
+
+def _tanh(x: Value) -> Value:
+    """(e²ˣ - 1) / (e²ˣ + 1), which beyond ±10 rounds to ±1."""
+    power, excess = _exponential_parts(minimum(maximum(x + x, -20), 20))
+    above = power.intrinsic("fmuladd", excess, power - 1)
+    return above / (above + 2)
+
+
+def _log(x: Value) -> Value:
+    """n·ln 2 + 2·artanh((m - 1) / (m + 1)), where x = 2ⁿ·m and √½ ≤ m < √2."""
+    bits = x.cast("bitcast", INT)
+    n = (bits - _ROOT_HALF_BITS).binary("ashr", _MANTISSA_BITS)
+    m = (bits - n.binary("shl", _MANTISSA_BITS)).cast("bitcast", FLOAT)
+    s = (m - 1) / (m + 1)
+    result = convert(n, FLOAT).intrinsic(
+        "fmuladd", math.log(2), s * _polynomial(s * s, [2 / k for k in range(1, 11, 2)])
+    )
+    result = compare("GT", x, 0).select(result, compare("EQ", x, 0).select(x.like(-math.inf), math.nan))
+    return compare("EQ", x, math.inf).select(x, result)
+
+
+def _log1p(x: Value) -> Value:
+    """The quotient undoes the rounding of 1 + x."""
+    rounded = x + 1
+    result = compare("GT", x, 1).select(_log(rounded), _log(rounded) * (x / (rounded - 1)))
+    return compare("EQ", rounded, 1).select(x, result)
+
+
+def _on_reals(function: Callable[..., Value]) -> Callable[..., Value]:
+    def checked(x: Value, *others: Value) -> Value:
+        if x.element != FLOAT:
+            raise Unsupported("division or magnitude of integers")
+        return function(x, *others)
+
+    return checked
+
+
+# "convert" also takes the type of its result.
+ELEMENTWISE: dict[str, Callable[..., Value]] = {
+    **{direction: partial(compare, direction) for direction in ("EQ", "NE", "LT", "LE", "GT", "GE")},
+    "add": Value.__add__,
+    "subtract": Value.__sub__,
+    "multiply": Value.__mul__,
+    "divide": _on_reals(Value.__truediv__),
+    "negate": lambda x: x * -1,
+    "abs": _on_reals(lambda x: x.intrinsic("fabs")),
+    "maximum": maximum,
+    "minimum": minimum,
+    "clamp": lambda low, x, high: minimum(maximum(x, low), high),
+    "and": lambda a, b: a.binary("and", b),
+    "or": lambda a, b: a.binary("or", b),
+    "not": lambda x: x.binary("xor", -1),
+    "select": Value.select,
+    "convert": convert,
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "rsqrt": lambda x: x.like(1) / x.intrinsic("sqrt"),
+    "exponential": _exp,
+    "exponential-minus-one": _expm1,
+    "log": _log,
+    "log-plus-one": _log1p,
+    "tanh": _tanh,
+    "logistic": lambda x: x.like(1) / (_exp(x * -1) + 1),
+}
+
+# The value that each reduction starts from.
+REDUCTIONS: dict[str, Callable[[np.dtype], np.generic]] = {
+    "add": lambda dtype: dtype.type(0),
+    "maximum": lambda dtype: dtype.type(-math.inf if dtype.kind == "f" else np.iinfo(dtype).min),
+    "minimum": lambda dtype: dtype.type(math.inf if dtype.kind == "f" else np.iinfo(dtype).max),
+}

@@ -1,0 +1,71 @@
+"""From steps to an LLVM module. Its `main` takes a table of addresses: scratch, then the arguments and results."""
+
+from collections.abc import Callable
+from typing import Any
+
+from . import kernels, memory, products
+from .access import Access
+from .addresses import ALIGNMENT
+from .steps import Assign, Multiply, Reduce, Repeat, Step, terms_of
+from .views import View, views_in
+from .writer import BYTE, POINTER, Value, Writer, type_of
+
+_KERNELS: dict[type, Callable[[Access, Any, int], None]] = {
+    Assign: kernels.assign,
+    Reduce: kernels.reduce,
+    Multiply: products.multiply,
+}
+# Some x86 cores take a hundred times longer over a denormal number. TensorFlow too treats them as zero.
+_FLUSH_DENORMALS = """%saved = alloca i32
+%flushing = alloca i32
+call void @llvm.x86.sse.stmxcsr(ptr %saved)
+%mode = load i32, ptr %saved
+%bits = or i32 %mode, u0x8040
+store i32 %bits, ptr %flushing
+call void @llvm.x86.sse.ldmxcsr(ptr %flushing)"""
+_RESTORE_DENORMALS = "call void @llvm.x86.sse.ldmxcsr(ptr %saved)"
+
+
+class Assembly:
+    def __init__(self, steps: list[Step], lanes: int, is_x86: bool) -> None:
+        self._lanes, self._main = lanes, Writer(1)
+        self._offsets, self.scratch_bytes = memory.place(steps)
+        self._kernels: dict[str, str] = {}  # by their text, since many are alike
+        self._constants: dict[bytes, str] = {}
+        self._main.do(_FLUSH_DENORMALS * is_x86)
+        self._run(steps)
+        self._main.do(_RESTORE_DENORMALS * is_x86)
+
+    def text(self) -> str:
+        lines = [f"define internal void {name}{text}" for text, name in self._kernels.items()]
+        for content, name in self._constants.items():
+            escaped = "\\" + content.hex("\\")
+            lines.append(f'{name} = private constant [{len(content)} x i8] c"{escaped}", align {ALIGNMENT}')
+        return "\n".join([*lines, f"define void @main{self._main.text()}"])
+
+    def _run(self, steps: list[Step]) -> None:
+        for step in steps:
+            if isinstance(step, Repeat):
+                self._main.loop(range(step.times), lambda _, body=step.body: self._run(body))
+            else:
+                self._call(kernels.with_fewest_axes(step) if isinstance(step, Assign) else step)
+
+    def _call(self, step: Step) -> None:
+        views = views_in(*terms_of(step))
+        access = Access(views)
+        _KERNELS[type(step)](access, step, self._lanes)
+        name = self._kernels.setdefault(access.writer.text(), f"@kernel{len(self._kernels)}")
+        self._main.do(f"call void {name}({', '.join(str(self._start_of(view)) for view in views)})")
+
+    def _start_of(self, view: View) -> Value:
+        main, buffer = self._main, view.buffer
+        reach = sum((size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True))
+        if view.offset + reach + sum(one.last * one.stride for one in view.lookups) >= buffer.size:
+            raise AssertionError(f"a view of shape {view.shape} leaves its buffer of {buffer.size} elements")
+        if buffer.content is not None:
+            start = Value(main, self._constants.setdefault(buffer.content, f"@constant{len(self._constants)}"), POINTER)
+        else:
+            slot = 0 if buffer.position is None else 1 + buffer.position
+            start = main.load(main.moved(main.pointers[0], POINTER, slot), POINTER)
+            start = main.moved(start, BYTE, self._offsets.get(buffer, 0))
+        return main.moved(start, type_of(view.dtype), view.offset)

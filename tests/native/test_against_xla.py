@@ -1,0 +1,89 @@
+"""TensorFlow's functions through our compiler, and through XLA."""
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from stable_baselines_lstm import PPO1, TRPO
+from stable_baselines_lstm.network import compiled, tensorflow_ops
+from stable_baselines_lstm.network.tensorflow_runtime import tf
+from tests.learner.support import ROLLOUT, Noise, log_of, make, weights_of
+
+X = np.random.default_rng(0).normal(scale=4, size=(5, 9)).astype(np.float32)
+WITHOUT_NATIVE_CODE = {
+    "another function": lambda x: tf.sin(x),
+    "doubles": lambda x: tf.cast(tf.cast(x, tf.float64) / 3, tf.float32),
+    "a stride": lambda x: x[:, ::2],
+    "a batch of products": lambda x: x[:, :, None] @ x[:, None, :],
+    "a loop of unknown length": lambda x: tf.while_loop(lambda y: tf.reduce_max(y) > 1, lambda y: [y / 2], [x])[0],
+    "a gather by two indices": lambda x: tf.gather_nd(x, [[0, 1], [3, 2]]),
+}
+
+
+@pytest.fixture
+def xla_calls(monkeypatch):
+    """The functions that are left to XLA."""
+    calls, through_xla = [], compiled._through_xla
+    monkeypatch.setattr(compiled, "_through_xla", lambda *given: calls.append(given[0]) or through_xla(*given))
+    return calls
+
+
+def result_of(function, *arrays):
+    run, results = compiled.bind(function, (), *arrays)
+    run()
+    return results
+
+
+@pytest.mark.parametrize("name", tensorflow_ops.ACTIVATIONS)
+def test_each_activation_and_its_gradient_are_native_and_right(name, xla_calls):
+    def with_gradient(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tensorflow_ops.ACTIVATIONS[name](x)
+        return y, tape.gradient(y, x, x)
+
+    np.testing.assert_allclose(result_of(with_gradient, X), with_gradient(tf.constant(X)), rtol=1e-5, atol=1e-5)
+    assert not xla_calls
+
+
+@pytest.mark.parametrize("name", WITHOUT_NATIVE_CODE)
+def test_xla_takes_over_what_the_compiler_lacks(name, xla_calls):
+    function = WITHOUT_NATIVE_CODE[name]
+    np.testing.assert_allclose(result_of(function, X), function(tf.constant(X)), rtol=1e-5, atol=1e-6)
+    assert len(xla_calls) == 1
+
+
+def test_unused_arguments_and_constant_results_keep_their_places(xla_calls):
+    table = np.arange(6, dtype=np.float32).reshape(2, 3)
+    found = result_of(lambda _, x: (tf.transpose(table), x, None, tf.pad(x, [[1, 0], [2, 3]])), table, X)
+    np.testing.assert_equal(found, (table.T, X, None, np.pad(X, [[1, 0], [2, 3]])))
+    assert not xla_calls
+
+
+def test_the_compiled_argmax_takes_the_first_of_equals_and_stays_in_range_with_nan():
+    rows = np.float32([[1, 3, 2], [2, 2, 0], [0, 1, 5], [0, np.nan, 1], [np.nan] * 3, [-np.inf] * 3])
+    np.testing.assert_array_equal(result_of(tensorflow_ops.argmax_by_comparing, rows), [1, 0, 2, 0, 0, 0])
+
+
+@pytest.mark.parametrize("action_space", [spaces.MultiBinary(3), spaces.MultiDiscrete([2, 5]), spaces.Box(-1, 1, (1,))])
+def test_no_dense_network_needs_xla(action_space, xla_calls):
+    parts = {"a": spaces.Discrete(3, start=1), "b": spaces.MultiDiscrete([2, 3]), "c": spaces.MultiBinary(2)}
+    observations = spaces.Dict(**parts, d=spaces.Box(0, 9, (2, 2), np.uint8))
+    small = {"n_lstm": 3, "net_arch": ["lstm"], "previous_action": True}
+    model = TRPO("MlpLnLstmPolicy", Noise(observations, action_space), timesteps_per_batch=9, policy_kwargs=small)
+    assert np.isfinite(log_of(model, 9)["statistics_kl"]).all()
+    assert not xla_calls
+
+
+@pytest.mark.parametrize(("case", "algorithm"), [("masks", PPO1), ("layer norm", TRPO)])
+def test_an_iteration_is_the_same_through_xla(case, algorithm, xla_calls, monkeypatch):
+    def learned():
+        settings = {"cg_iters": 2, "vf_iters": 1} if algorithm is TRPO else {}
+        return weights_of(make(case, algorithm, **settings).learn(ROLLOUT))
+
+    ours, compile_function = learned(), compiled._compile
+    assert not xla_calls
+    monkeypatch.setattr(compiled, "_compile", lambda *given: (compile_function(*given)[0], None))
+    for name, array in learned().items():
+        np.testing.assert_allclose(ours[name], array, atol=2e-5, err_msg=name)
+    assert xla_calls

@@ -1,0 +1,143 @@
+"""Graphs against NumPy, with the registers of SSE or NEON, of AVX, and of AVX-512."""
+
+import numpy as np
+import pytest
+
+from stable_baselines_lstm.native.graph import Graph, Loop
+from stable_baselines_lstm.native.program import Program
+
+from .support import run
+
+SIDES = (1, 2, 3, 4, 7, 8, 12, 16, 33)
+LANES = (4, 8, 16)
+
+
+class RandomGraph:
+    """Each method makes a node from `x`, together with the value that NumPy gives it."""
+
+    def __init__(self, seed):
+        self.rng, self.graph, self.arguments, self.values = np.random.default_rng(seed), Graph(), [], {}
+        self.fresh(self.sides(self.rng.integers(1, 4)))
+        while len(self.values) < 30:
+            x = self.any([node for node in self.values if node.dtype == np.float32][-6:])
+            moves = [self.combine, self.combine, self.squash, self.reshape, self.transpose, self.reduce, self.multiply]
+            moves += [self.slice] * bool(x.shape) + [self.broadcast] * (len(x.shape) < 4 and x.size < 300)
+            self.any(moves + [self.concatenate, self.gather] * (bool(x.shape) and x.size < 300))(x)
+
+    def any(self, options):
+        return options[self.rng.integers(len(options))]
+
+    def sides(self, count):
+        return tuple(self.any(SIDES) for _ in range(count))
+
+    def note(self, op, value, operands, detail=None):
+        node = self.graph.node(op, value.shape, value.dtype, operands, detail)
+        self.values[node] = np.asarray(value)
+        return node
+
+    def given(self, value):
+        self.arguments.append(value)
+        self.values[node := self.graph.argument(value.shape, value.dtype)] = value
+        return node
+
+    def fresh(self, shape):
+        value = self.rng.standard_normal(shape, np.float32)
+        if self.rng.random() < 0.8:
+            return self.given(value)
+        self.values[node := self.graph.constant(value)] = value
+        return node
+
+    def like(self, x):
+        alike = [node for node in self.values if (node.shape, node.dtype) == (x.shape, x.dtype)]
+        return self.any(alike) if self.rng.random() < 0.7 else self.fresh(x.shape)
+
+    def combine(self, x):
+        y, op = self.like(x), self.any(["add", "subtract", "maximum"])
+        self.note(op, getattr(np, op)(self.values[x], self.values[y]), [x, y])
+
+    def squash(self, x):
+        self.note("tanh", np.tanh(self.values[x]), [x])
+
+    def reshape(self, x, rank=None):
+        shape, left = [], x.size
+        for _ in range((rank or self.rng.integers(1, 4)) - 1):
+            shape.append(self.any([side for side in range(1, left + 1) if left % side == 0]))
+            left //= shape[-1]
+        return self.note("reshape", self.values[x].reshape(*shape, left), [x])
+
+    def transpose(self, x):
+        order = tuple(self.rng.permutation(len(x.shape)).tolist())
+        self.note("transpose", self.values[x].transpose(order), [x], order)
+
+    def broadcast(self, x):
+        axis = self.rng.integers(len(x.shape) + 1)
+        value = np.repeat(np.expand_dims(self.values[x], axis), self.any(SIDES), axis)
+        self.note("broadcast", value, [x], tuple(other for other in range(value.ndim) if other != axis))
+
+    def slice(self, x):
+        cuts = [slice(*sorted(self.rng.choice(side + 1, 2, replace=False).tolist())) for side in x.shape]
+        self.note("slice", self.values[x][tuple(cuts)], [x], tuple(cut.start for cut in cuts))
+
+    def concatenate(self, x):
+        parts, axis = [x, self.like(x), self.like(x)], int(self.rng.integers(len(x.shape)))
+        self.note("concatenate", np.concatenate([self.values[part] for part in parts], axis), parts, axis)
+
+    def gather(self, x):
+        axis = int(self.rng.integers(len(x.shape)))
+        indices = np.asarray(self.rng.integers(-2, x.shape[axis] + 2, self.sides(self.rng.integers(2))), np.int32)
+        self.note("gather", np.take(self.values[x], indices, axis, mode="clip"), [x, self.given(indices)], axis)
+
+    def reduce(self, x):
+        op, axes = self.any(["add", "maximum", "minimum"]), np.flatnonzero(self.rng.random(len(x.shape)) < 0.5).tolist()
+        self.note("reduce", getattr(np, op).reduce(self.values[x], tuple(axes)), [x], (op, tuple(axes)))
+
+    def multiply(self, x):
+        x = x if len(x.shape) == 2 else self.reshape(x, rank=2)
+        if max(x.shape) < 200:
+            side, other = self.any(SIDES), self.rng.integers(2)
+            factors = [x, self.fresh((x.shape[1], side))] if other else [self.fresh((side, x.shape[0])), x]
+            self.note("dot", self.values[factors[0]] @ self.values[factors[1]], factors)
+
+
+@pytest.mark.parametrize("seed", range(90))
+def test_a_random_graph_gives_what_numpy_does(seed):
+    made = RandomGraph(seed)
+    nodes = list(made.values)
+    results = [*nodes[-3:], *(made.any(nodes) for _ in range(4))]
+    largest = max(np.abs(value).max() for value in made.values.values())
+    for node, found in zip(results, run(made.graph, results, *made.arguments, lanes=LANES[seed % 3]), strict=True):
+        np.testing.assert_allclose(found, made.values[node], rtol=0, atol=1e-5 * largest, equal_nan=False)
+
+
+@pytest.mark.parametrize("lanes", LANES)
+@pytest.mark.parametrize(("rows", "inner", "columns"), [(1, 9, 135), (3, 1, 70), (13, 40, 35), (40, 5, 3), (37, 8, 50)])
+def test_a_product_takes_either_factor_transposed(rows, inner, columns, lanes):
+    rng, graph = np.random.default_rng(0), Graph()
+    left, right = rng.standard_normal((rows, inner), np.float32), rng.standard_normal((inner, columns), np.float32)
+    arrays = [left, left.T, right, right.T]
+    a, a_turned, b, b_turned = (graph.argument(array.shape, array.dtype) for array in arrays)
+    lefts, rights = (a, graph.transpose(a_turned, (1, 0))), (b, graph.transpose(b_turned, (1, 0)))
+    products = [graph.node("dot", (rows, columns), np.float32, [x, y]) for x in lefts for y in rights]
+    for found in run(graph, products, *arrays, lanes=lanes):
+        np.testing.assert_allclose(found, left @ right, atol=1e-5)
+
+
+@pytest.mark.parametrize("iterations", [0, 1, 2, 5])
+def test_a_loop_may_swap_what_it_carries(iterations):
+    graph, scope = Graph(), object()
+    first = [graph.argument((3, 3), np.float32) for _ in range(3)]
+    a, b, c = carried = [graph.carried(one, scope) for one in first]
+    updated = (b, graph.apply("add", a, graph.apply("abs", first[2])), graph.transpose(c, (1, 0)))
+    results = graph.loop(Loop(scope, iterations, tuple(carried), tuple(first), updated))
+    given = expected = list(np.random.default_rng(0).standard_normal((3, 3, 3), np.float32))
+    for _ in range(iterations):
+        expected = [expected[1], expected[0] + abs(given[2]), expected[2].T]
+    np.testing.assert_array_equal(run(graph, results, *given), expected)
+
+
+@pytest.mark.parametrize("wrong", [np.zeros(5, np.float32), np.zeros(4), np.zeros(8, np.float32)[::2]])
+def test_an_array_that_the_code_would_misread_is_refused(wrong):
+    graph = Graph()
+    program = Program(graph, [graph.apply("negate", graph.argument((4,), np.float32))])
+    with pytest.raises(ValueError, match="expected"):
+        program.bind([wrong], [np.zeros(4, np.float32)])
