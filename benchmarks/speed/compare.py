@@ -13,6 +13,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 from platformdirs import user_cache_path
 from workloads import WORKLOADS
 
@@ -37,11 +38,13 @@ def build_sb3():
 
 
 class Worker(subprocess.Popen):
-    """One library's process. It sleeps while the others are timed."""
+    """One library's process, or one on each of several cores. It sleeps while the others are timed."""
 
-    def __init__(self, library, cores, launcher=(), request=None):
+    def __init__(self, library, cores):
+        self.ranks = len(cores)
+        launcher = [MPIRUN, "-np", str(self.ranks), "-bind-to", "core"] if self.ranks > 1 else []
         python = {"ours": lambda: sys.executable, "upstream": build_upstream, "sb3": build_sb3}[library]()
-        command = [*launcher, python, HERE / "worker.py", library, *([json.dumps(request)] if request else [])]
+        command = [*launcher, python, HERE / "worker.py", library]
         self.launched = time.time()
         super().__init__(
             ["taskset", "-c", ",".join(map(str, cores)), *command],
@@ -54,19 +57,29 @@ class Worker(subprocess.Popen):
 
     def ask(self, **request):
         print(json.dumps(request), file=self.stdin, flush=True)
-        return self.answer()
-
-    def answer(self):
         line = self.stdout.readline()
         if not line:
             raise SystemExit(f"{self.args} failed; set SHOW_STDERR=1 to see why")
         return json.loads(line)
 
 
-def once(library, cores, launcher=(), **request):
+def once(library, cores, **request):
     """A measure that needs a new process. Returns it, and the time of the launch."""
-    with Worker(library, cores, launcher, request) as worker:
-        return worker.answer(), worker.launched
+    with Worker(library, cores) as worker:
+        return worker.ask(**request), worker.launched
+
+
+def rates_in_turns(workers, workload, options):
+    """For each worker, the steps per second of each round. A round has new models, which take turns."""
+    for worker in workers:  # so that none is still importing while another is timed
+        worker.ask(measure="first_update", workload="mlp", seed=0)
+    rounds = []
+    for seed in range(options.rounds):
+        request = {"measure": "begin", "workload": workload, "seconds": options.seconds, "seed": seed}
+        count = min([worker.ask(**request, ranks=worker.ranks) for worker in workers])
+        turns = np.sum([[worker.ask(measure="turn") for worker in workers] for _ in range(count)], axis=0)
+        rounds.append(turns[:, 0] / turns[:, 1])
+    return np.transpose(rounds)
 
 
 def spread(values, digits=0):
@@ -85,34 +98,18 @@ def row(*cells):
 def throughput(options):
     table("Steps per second", "Ours", "Upstream", "sb3-contrib", "Ratio to the faster peer")
     with ExitStack() as stack:
-        workers = {name: stack.enter_context(Worker(name, options.cores[:1])) for name in ("ours", *PEERS)}
-        for worker in workers.values():  # so that none is still importing while another is timed
-            worker.ask(measure="first_update", workload="mlp", seed=0)
+        workers = [stack.enter_context(Worker(name, options.cores[:1])) for name in ("ours", *PEERS)]
         for name in options.workloads:
             has_peers = not (WORKLOADS[name].algorithm == "trpo" and WORKLOADS[name].lstm)
-            rates = {library: [] for library in (workers if has_peers else ["ours"])}
-            for seed in range(options.rounds):
-                for library, own in rates.items():
-                    own.append(
-                        workers[library].ask(measure="throughput", workload=name, seconds=options.seconds, seed=seed)
-                    )
-            ratios = [ours / max(peers) for ours, *peers in zip(*rates.values(), strict=True) if peers]
-            row(f"`{name}`", *map(spread, rates.values()), *([spread(ratios, 1)] if ratios else ["", "", ""]))
+            ours, *peers = rates = rates_in_turns(workers if has_peers else workers[:1], name, options)
+            row(f"`{name}`", *map(spread, rates), *([spread(ours / np.max(peers, 0), 1)] if peers else ["", "", ""]))
 
 
 def ranks(options):
     table("Steps per second", "One rank", "Two ranks", "Ratio")
-    rates = {1: [], 2: []}
-    for seed in range(options.rounds):
-        for count, own in rates.items():
-            request = {"workload": "lstm64x16", "seconds": 2 * options.seconds, "seed": seed, "ranks": count}
-            launcher = [MPIRUN, "-np", "2", "-bind-to", "core"] if count == 2 else []
-            own.append(once("ours", options.cores[:count], launcher, measure="throughput", **request)[0])
-    row(
-        "`lstm64x16`",
-        *map(spread, rates.values()),
-        spread([two / one for one, two in zip(*rates.values(), strict=True)], 2),
-    )
+    with Worker("ours", options.cores[:1]) as alone, Worker("ours", options.cores[:2]) as pair:
+        one, two = rates_in_turns([alone, pair], "lstm64x16", options)
+    row("`lstm64x16`", spread(one), spread(two), spread(two / one, 2))
 
 
 def start_up(options):
@@ -148,7 +145,7 @@ def main():
     parser.add_argument("--measures", nargs="+", choices=measures, default=list(measures))
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=2.0, help="of each timing")
+    parser.add_argument("--seconds", type=float, default=2.0, help="that each library learns in a round")
     parser.add_argument("--limit", type=float, default=200.0, help="seconds after which time-to-learn gives up")
     options = parser.parse_args()
     options.cores = sorted(os.sched_getaffinity(0))

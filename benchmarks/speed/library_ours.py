@@ -1,6 +1,7 @@
 """stable_baselines_lstm's side of the comparison."""
 
 import importlib
+import time
 from collections import deque
 from pathlib import Path
 
@@ -28,12 +29,19 @@ def learn(model, steps):
     model.learn(steps)
 
 
-def agree(value):
-    return join().broadcast(value)
+def agree(function):
+    """What `function` returns on rank 0. The others sleep meanwhile, since MPI's own wait would spin on a core."""
+    group = join()
+    value = function() if group.rank == 0 else None
+    arrived = group.comm and group.comm.Ibarrier()
+    while arrived and not arrived.Test():
+        time.sleep(0.005)
+    return group.broadcast(value)
 
 
 def import_everything():
-    importlib.import_module("stable_baselines_lstm.learner.ppo")
+    for module in ("learner.ppo", "cli.building"):
+        importlib.import_module(f"stable_baselines_lstm.{module}")
 
 
 def learn_until(seed, is_over):

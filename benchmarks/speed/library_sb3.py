@@ -50,8 +50,8 @@ def learn(model, steps):
     model.learn(steps)
 
 
-def agree(value):
-    return value
+def agree(function):
+    return function()
 
 
 def import_everything():

@@ -34,5 +34,5 @@ def learn(model, steps):
     model.learn(steps)
 
 
-def agree(value):
-    return value
+def agree(function):
+    return function()

@@ -5,26 +5,38 @@ usage: worker.py ours|upstream|sb3
 
 import importlib
 import json
+import math
 import os
 import resource
 import sys
 import time
+from functools import partial
 
 from workloads import WORKLOADS
 
 WARM_UP_ITERATIONS = 2
+TURN_SECONDS = 0.2
 
 
-def throughput(library, workload, seconds, seed, ranks=1):
-    """Steps per second of a new model, over whole iterations."""
-    model, batch = library.make(workload, seed), workload.envs * workload.steps * ranks
-    library.learn(model, batch * (WARM_UP_ITERATIONS - 1))
-    began = time.perf_counter()
-    library.learn(model, batch)
-    iterations = library.agree(max(1, round(seconds / (time.perf_counter() - began))))
-    began = time.perf_counter()
-    library.learn(model, batch * iterations)
-    return batch * iterations / (time.perf_counter() - began)
+class Throughput:
+    """A model that learns in short turns, so that all libraries meet the same moods of a shared host."""
+
+    def begin(self, library, workload, seconds, seed, ranks=1):
+        """Returns how many turns make `seconds`."""
+        self.model, batch = library.make(workload, seed), workload.envs * workload.steps * ranks
+        library.learn(self.model, batch * (WARM_UP_ITERATIONS - 1))
+        began = time.perf_counter()
+        library.learn(self.model, batch)
+        iteration = library.agree(lambda: time.perf_counter() - began)
+        iterations = math.ceil(TURN_SECONDS / iteration)
+        self.steps = batch * iterations
+        return math.ceil(seconds / (iterations * iteration))
+
+    def turn(self, library):
+        """The steps taken, in whole iterations, and the seconds."""
+        began = time.perf_counter()
+        library.learn(self.model, self.steps)
+        return self.steps, time.perf_counter() - began
 
 
 def first_update(library, workload, seed):
@@ -50,12 +62,15 @@ def main():
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # the libraries' own output must not mix with the answers
     library = importlib.import_module("library_" + sys.argv[1])
-    measures = {f.__name__: f for f in (throughput, first_update, peak_megabytes, seconds_to_return)}
-    for line in sys.argv[2:] or sys.stdin:
+    throughput = Throughput()
+    measures = (throughput.begin, throughput.turn, first_update, peak_megabytes, seconds_to_return)
+    for line in iter(lambda: library.agree(sys.stdin.readline), ""):
         request = json.loads(line)
         if "workload" in request:
             request["workload"] = WORKLOADS[request["workload"]]
-        print(json.dumps(measures[request.pop("measure")](library, **request)), file=answers, flush=True)
+        name = request.pop("measure")
+        answer = next(measure for measure in measures if measure.__name__ == name)(library, **request)
+        library.agree(partial(print, json.dumps(answer), file=answers, flush=True))
 
 
 if __name__ == "__main__":
