@@ -7,13 +7,9 @@ step along noise in every iteration is a random walk away from the solution.
 import math
 from typing import Any
 
-import numpy as np
-
 from ..network.agent import Agent
 from ..parallel.adam import Adam
-from ..parallel.group import Group
-from ..rollout.sequences import Sequences
-from .advantage_statistics import advantage_sums, mean_and_deviation
+from .advantage_statistics import Standard
 
 
 class AdaptiveAdam(Adam):
@@ -21,13 +17,12 @@ class AdaptiveAdam(Adam):
 
     _spread_sum, _spread_count = 0.0, 0
 
-    def earned_share(self, agent: Agent, data: Sequences, group: Group) -> float:
-        """Collective. min(1, the advantages' variance / its mean over all updates), in the critic's units."""
-        sums = group.sum(advantage_sums(data).sum(0))
-        unit = float(np.linalg.norm(agent.value_scale() * agent.network.architecture.value_weights)) or 1.0
-        deviation = float(mean_and_deviation(sums)[1]) / unit
+    def earned_share(self, agent: Agent, advantages: Standard) -> float:
+        """min(1, the advantages' variance / its mean over all updates), in the critic's units."""
+        unit = math.hypot(*(agent.value_scale() * agent.network.architecture.value_weights).tolist()) or 1.0
+        deviation = advantages.deviation / unit
         variance = deviation * deviation
-        if not sums[0] or not 0 < variance < math.inf:
+        if not advantages.steps or not 0 < variance < math.inf:
             return 1.0
         self._spread_sum += variance
         self._spread_count += 1

@@ -1,6 +1,7 @@
 """The PPO update (Schulman et al. 2017), which PPO1 and PPO2 share."""
 
 import math
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from ..parallel.adam import Adam
 from ..parallel.group import Group
 from ..rollout.sequences import Sequences
 from . import losses
-from .advantage_statistics import advantage_sums, mean_and_deviation
+from .advantage_statistics import Standard, of_minibatches
 from .minibatch import gradient_of, masked_sum, packed, run, select, trained
 from .settings import PPOSettings
 from .summation import Summation, shuffled, width_for
@@ -68,9 +69,19 @@ def loss_sums(network: Network, flat: Tensor, data: Sequences, rows: Tensor, num
 
 
 def update(
-    agent: Agent, adam: Adam, data: Sequences, settings: PPOSettings, group: Group, rng: np.random.Generator, size: int
+    agent: Agent,
+    adam: Adam,
+    data: Sequences,
+    standard: Standard | None,
+    settings: PPOSettings,
+    group: Group,
+    rng: np.random.Generator,
+    size: int,
 ) -> list[dict[str, float]]:
-    """Run the epochs on the sequences of `size` environments. Returns each epoch's mean TERMS and "diversity"."""
+    """Run the epochs on the sequences of `size` environments. Returns each epoch's mean TERMS and "diversity".
+
+    Advantages are standardised by `standard`, or without one by each minibatch's own.
+    """
     parameters = agent.flat[agent.network.layout.trainable]
     width, peers = width_for(settings.batch_steps, data), 0 if data.peer_heads is None else data.peer_heads.shape[2]
     numbers = aligned((len(Knobs._fields) + peers,))
@@ -80,12 +91,12 @@ def update(
     diversity = numbers[len(Knobs._fields) :]
     summation = Summation(loss_sums, agent, data, width, group, numbers)
     epochs = [list(shuffled(data, width, rng)) for _ in range(settings.epochs)]
-    standards = _advantage_standards(data, epochs, settings.standardize_each_minibatch, group)
+    standards = repeat(standard) if standard else iter(of_minibatches(data, list(chain(*epochs)), group))
     end, step, history = len(parameters), adam.bind(parameters, summation.sums), []
-    for minibatches, their_standards in zip(epochs, standards, strict=True):
+    for minibatches in epochs:
         history.append(np.zeros(len(TERMS) + peers + 1))
-        for rows, standard in zip(minibatches, their_standards, strict=True):
-            numbers[:2] = standard
+        for rows in minibatches:
+            numbers[0], numbers[1], _ = next(standards)
             sums = _with_capped_diversity(summation, rows, diversity, settings) if peers else summation(rows)
             count = float(sums[-1])
             if count == 0:
@@ -97,17 +108,6 @@ def update(
             shrink = 1.0 if settings.max_grad_norm is None else min(1.0, settings.max_grad_norm / max(norm, 1e-30))
             step(settings.stepsize, scale=shrink / count)
     return [_means(sums) for sums in history]
-
-
-def _advantage_standards(data: Sequences, epochs: list[list[np.ndarray]], each: bool, group: Group) -> np.ndarray:
-    """[epochs, minibatches, 2]: the mean and deviation by which each minibatch's advantages are standardised."""
-    per_sequence = advantage_sums(data)
-    if each:
-        sums = np.array([[per_sequence[rows].sum(0) for rows in epoch] for epoch in epochs])
-    else:
-        sums = per_sequence.sum(0)
-    standards = np.stack(mean_and_deviation(group.sum(sums)), axis=-1)
-    return np.broadcast_to(standards, (len(epochs), len(epochs[0]), 2))
 
 
 def _with_capped_diversity(

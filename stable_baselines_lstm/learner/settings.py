@@ -14,7 +14,6 @@ class PPOSettings:
     value_clip: float | None = None
     max_grad_norm: float | None = None
     target_kl: float | None = None
-    standardize_each_minibatch: bool = False
     diversity_coefficient: float = 0.0
     separation_coefficient: float = 0.0
     adaptive: bool = False

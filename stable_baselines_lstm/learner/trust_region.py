@@ -16,7 +16,7 @@ from ..parallel.adam import Adam
 from ..parallel.group import Group
 from ..rollout.sequences import Sequences
 from . import losses
-from .advantage_statistics import advantage_sums, mean_and_deviation
+from .advantage_statistics import Standard
 from .minibatch import gradient_of, masked_sum, packed, run, select, trained
 from .settings import TrustRegionSettings
 from .summation import Summation, shuffled, width_for, width_for_all
@@ -101,13 +101,14 @@ def update(
     agent: Agent,
     adam: Adam,
     data: Sequences,
+    standard: Standard,
     settings: TrustRegionSettings,
     group: Group,
     rng: np.random.Generator,
     size: int,
 ) -> Outcome:
     """Update on the sequences of `size` environments."""
-    outcome = _step_policy(agent, data, settings, group, rng, size)
+    outcome = _step_policy(agent, data, standard, settings, group, rng, size)
     return outcome._replace(value_loss=_fit_values(agent, adam, data, settings, group, rng, size))
 
 
@@ -132,6 +133,7 @@ def conjugate_gradient(product: Callable[[np.ndarray], np.ndarray], target: np.n
 def _step_policy(
     agent: Agent,
     data: Sequences,
+    standard: Standard,
     settings: TrustRegionSettings,
     group: Group,
     rng: np.random.Generator,
@@ -139,8 +141,7 @@ def _step_policy(
 ) -> Outcome:
     parameters = agent.flat[agent.network.layout.policy]
     end, everything = len(parameters), np.arange(data.valid.shape[1])
-    standard = mean_and_deviation(group.sum(advantage_sums(data).sum(0)))
-    numbers = np.array([*standard, settings.entropy_coefficient], np.float32)
+    numbers = np.array([standard.mean, standard.deviation, settings.entropy_coefficient], np.float32)
     gains = Summation(gain_sums, agent, data, width_for_all(agent, data, len(everything)), group, numbers)
     sums = gains(everything)
     count = float(sums[-1])

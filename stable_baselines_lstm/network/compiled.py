@@ -27,8 +27,8 @@ def bind(function: Callable[..., Any], settings: tuple[Any, ...], *arrays: Any) 
     `arrays` may be nested. Those made by `aligned` are not copied, so each run sees what they hold by then.
     """
     arguments = [_aligned(leaf) for leaf in tf.nest.flatten(arrays) if leaf is not None]
-    concrete, program = _compile(function, settings, _Signature(arrays))
-    results = [aligned(tuple(one.shape), one.dtype.as_numpy_dtype) for one in concrete.outputs]
+    concrete, program, specs = _compile(function, settings, _Signature(arrays))
+    results = [aligned(*spec) for spec in specs]
     run = _through_xla(concrete, arguments, results) if program is None else program.bind(arguments, results)
     return Bound(run, _filled(concrete.structured_outputs, results))
 
@@ -61,7 +61,9 @@ def _shapes_of(tree: Any) -> Any:
 
 
 @lru_cache(maxsize=64)
-def _compile(function: Callable[..., Any], settings: tuple[Any, ...], signature: _Signature) -> tuple[Any, Any]:
+def _compile(function: Callable[..., Any], settings: tuple[Any, ...], signature: _Signature) -> tuple[Any, Any, Any]:
+    """The traced function, its native program or None, and the shape and type of each result."""
+
     def of_tensors(*tensors: Tensor) -> Any:
         return function(*settings, *_filled(structure, tensors))
 
@@ -69,7 +71,8 @@ def _compile(function: Callable[..., Any], settings: tuple[Any, ...], signature:
     specs, signature.arrays = [spec for spec in tf.nest.flatten(structure) if spec is not None], None
     with without_garbage_collection():
         concrete = tf.function(of_tensors, jit_compile=True, autograph=False).get_concrete_function(*specs)
-        return concrete, _native(concrete, specs)
+        program = _native(concrete, specs)
+    return concrete, program, [(tuple(one.shape), one.dtype.as_numpy_dtype) for one in concrete.outputs]
 
 
 def _native(concrete: Any, specs: list[Any]) -> Program | None:
@@ -94,6 +97,8 @@ def _through_xla(concrete: Any, arguments: list[np.ndarray], results: list[np.nd
 
 def _filled(structure: Any, leaves: Any) -> Any:
     """`structure`, with `leaves` in place of all that is not None."""
+    if tf.is_tensor(structure):
+        return leaves[0]
     remaining = iter(leaves)
     return tf.nest.map_structure(lambda leaf: None if leaf is None else next(remaining), structure)
 

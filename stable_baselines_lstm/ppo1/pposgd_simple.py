@@ -13,6 +13,7 @@ from .. import _checks
 from ..common.base_class import ActorCriticRLModel, _same_space
 from ..common.schedules import SCHEDULES
 from ..learner.adaptive import AdaptiveAdam
+from ..learner.advantage_statistics import of_rollout
 from ..learner.settings import PPOSettings
 from ..parallel.adam import Adam
 from ..parallel.group import Group
@@ -199,11 +200,11 @@ class PPO1(OnPolicyModel):
     ) -> dict[str, float]:
         from ..learner import ppo
 
-        optimizer = cast(AdaptiveAdam, self._optimizer())
+        optimizer, standard = cast(AdaptiveAdam, self._optimizer()), of_rollout(data, group)
         if settings.adaptive:
-            share = optimizer.earned_share(self._agent, data, group)
+            share = optimizer.earned_share(self._agent, standard)
             settings = replace(settings, stepsize=settings.stepsize * math.sqrt(share))
-        last = ppo.update(self._agent, optimizer, data, settings, group, rng, self.n_envs)[-1]
+        last = ppo.update(self._agent, optimizer, data, standard, settings, group, rng, self.n_envs)[-1]
         row = {
             "loss_pol_surr": last["policy"],
             "loss_pol_entpen": -settings.entropy_coefficient * last["entropy"],

@@ -166,7 +166,6 @@ class PPO2(OnPolicyModel):
             value_coefficient=_checks.number("vf_coef", self.vf_coef) / 2,
             value_clip=None if value_clip < 0 else value_clip,
             max_grad_norm=None if norm is None else _checks.number("max_grad_norm", norm, above=True),
-            standardize_each_minibatch=True,
         )
 
     def _update(
@@ -174,7 +173,7 @@ class PPO2(OnPolicyModel):
     ) -> dict[str, float]:
         from ..learner import ppo
 
-        epochs = ppo.update(self._agent, self._optimizer(), data, settings, group, rng, self.n_envs)
+        epochs = ppo.update(self._agent, self._optimizer(), data, None, settings, group, rng, self.n_envs)
         means = {term: mean([epoch[term] for epoch in epochs]) for term in epochs[0]}
         return {
             "policy_loss": means["policy"],

@@ -82,8 +82,7 @@ class _Singles:
                 )
         nested = leaves_of(self.observation_space)[0].path != ()
         self._stack: Any = partial(stack, self.observation_space) if nested else np.array
-        self._none = np.zeros(self.size, bool)
-        self._none.flags.writeable = False
+        self._none = np.broadcast_to(False, self.size)
 
     def seed(self, seeds: Sequence[int]) -> None:
         for driver, seed in zip(self._drivers, seeds, strict=True):
@@ -143,6 +142,7 @@ class _UpstreamVector:
         self.size = env.num_envs
         self.observation_space = convert_space(env.observation_space)
         self.action_space = convert_space(env.action_space)
+        self._none = np.broadcast_to(False, self.size)
 
     def seed(self, seeds: Sequence[int]) -> None:
         self._env.seed(seeds[0])
@@ -152,13 +152,15 @@ class _UpstreamVector:
 
     def step(self, actions: np.ndarray) -> Transition:
         observations, rewards, dones, infos = self._env.step(actions)
-        dones = np.asarray(dones, bool)
+        rewards, dones = np.asarray(rewards, np.float64).reshape(self.size), np.asarray(dones, bool)
+        ended = dones.nonzero()[0].tolist()
+        if not ended:
+            return Transition(observations, rewards, self._none, self._none, infos, None, {})
         truncated, finals = np.zeros(self.size, bool), {}
-        for index in dones.nonzero()[0].tolist():
+        for index in ended:
             truncated[index] = infos[index].get("TimeLimit.truncated", False)
             final = infos[index].get("terminal_observation")
             finals[index] = None if final is None else stack(self.observation_space, [final])
-        rewards = np.asarray(rewards, np.float64).reshape(self.size)
         return Transition(observations, rewards, dones ^ truncated, truncated, infos, None, finals)
 
     def action_masks(self) -> list[Any] | None:

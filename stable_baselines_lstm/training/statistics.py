@@ -41,10 +41,11 @@ def _add(agent: Agent, name: str, samples: np.ndarray, valid: np.ndarray, group:
     rows, counted, centre = samples.reshape(valid.size, -1), valid.ravel(), mean.astype(np.float64).ravel()
     sums, stride = np.zeros((3, mean.size)), max(1, _NUMBERS_AT_ONCE // mean.size)
     for start in range(0, len(rows), stride):
-        shifted = rows[start : start + stride][counted[start : start + stride]] - centre
+        shifted = rows[start : start + stride].compress(counted[start : start + stride], axis=0) - centre
+        ones = np.ones(len(shifted))  # a product sums narrow columns several times faster than `sum` does
         sums[0] += len(shifted)
-        sums[1] += shifted.sum(0)
-        sums[2] += np.square(shifted).sum(0)
+        sums[1] += ones @ shifted
+        sums[2] += ones @ np.square(shifted)
     added = float(group.sum(sums)[0, 0])
     if added == 0:
         return

@@ -11,6 +11,7 @@ import numpy as np
 
 from .. import _checks, logger
 from ..learner.adaptive import AdaptiveAdam
+from ..learner.advantage_statistics import of_rollout
 from ..learner.settings import TrustRegionSettings
 from ..parallel.adam import Adam
 from ..parallel.group import Group
@@ -127,10 +128,10 @@ class TRPO(OnPolicyModel):
     ) -> dict[str, float]:
         from ..learner import trust_region
 
-        optimizer = cast(AdaptiveAdam, self._optimizer())
+        optimizer, standard = cast(AdaptiveAdam, self._optimizer()), of_rollout(data, group)
         if settings.adaptive:
-            settings = replace(settings, max_kl=settings.max_kl * optimizer.earned_share(self._agent, data, group))
-        outcome = trust_region.update(self._agent, optimizer, data, settings, group, rng, self.n_envs)
+            settings = replace(settings, max_kl=settings.max_kl * optimizer.earned_share(self._agent, standard))
+        outcome = trust_region.update(self._agent, optimizer, data, standard, settings, group, rng, self.n_envs)
         if outcome.skipped is not None and self.verbose >= 1 and group.rank == 0:
             logger.warn(f"The policy step was skipped: {outcome.skipped}")
         bonus = settings.entropy_coefficient * outcome.entropy

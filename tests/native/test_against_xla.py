@@ -81,9 +81,13 @@ def test_an_iteration_is_the_same_through_xla(case, algorithm, xla_calls, monkey
         settings = {"cg_iters": 2, "vf_iters": 1} if algorithm is TRPO else {}
         return weights_of(make(case, algorithm, **settings).learn(ROLLOUT))
 
-    ours, compile_function = learned(), compiled._compile
+    def without_program(*given, compile_function=compiled._compile):
+        concrete, _, results = compile_function(*given)
+        return concrete, None, results
+
+    ours = learned()
     assert not xla_calls
-    monkeypatch.setattr(compiled, "_compile", lambda *given: (compile_function(*given)[0], None))
+    monkeypatch.setattr(compiled, "_compile", without_program)
     for name, array in learned().items():
         np.testing.assert_allclose(ours[name], array, atol=2e-5, err_msg=name)
     assert xla_calls

@@ -75,6 +75,14 @@ def test_predict_notices_every_change_of_the_parameters():
         np.testing.assert_array_equal(behaviour(model), behaviour(copy.deepcopy(model)))
 
 
+def test_a_copy_of_a_trained_model_learns_on_alone_as_the_model_does():
+    model = tiny().learn(STEPS)
+    twin = copy.deepcopy(model)
+    expected = behaviour(model.learn(STEPS, reset_num_timesteps=False))
+    np.testing.assert_array_equal(behaviour(twin.learn(STEPS, reset_num_timesteps=False)), expected)
+    np.testing.assert_array_equal(behaviour(model), expected)
+
+
 def test_threads_may_share_a_model():
     model, batches = jittered(tiny()), np.random.default_rng(0).random((400, 60, 3))
 
