@@ -26,12 +26,13 @@ SEEDS = (0, 1, 2, 3, 4)
 EVALUATION_EPISODES, EVALUATION_SEED = 100, 1_000_000
 CURVE_POINTS = 25
 OWN, CONTROL, TWO_RANKS = "own", "feed-forward", "two-ranks"
-# One choice undone: the files that it is tried on, and the arguments that undo it.
+# One choice changed: the files that it is tried on, and the arguments that change it.
 ABLATIONS = {
     "raw-observations": (("*.ppo1-defaults",), {"normalize_observations": False}),
     "raw-values": (("*.ppo1-defaults",), {"normalize_values": False}),
     "fixed-stepsize": (("cartpole-no-velocity.ppo1",), {"adaptive_stepsize": False}),
     "fixed-kl": (("*.trpo-defaults",), {"adaptive_kl": False}),
+    "damped": (("*.trpo-defaults",), {"cg_damping": 0.1}),
     "default-gamma-and-lam": (("repeat-previous.ppo1",), {"gamma": 0.99, "lam": 0.95}),
 }
 VARIANTS = (OWN, CONTROL, TWO_RANKS, *ABLATIONS)
@@ -100,14 +101,16 @@ def results(name, variant):
 
 
 def print_table(runs):
-    print("| Settings | Variant | Steps | Median | Seeds 0 to 4 |\n|---|---|---|---|---|")
+    def summary(scores):
+        digits = 2 if max(map(abs, scores)) <= 1.01 else 0
+        return f"{np.median(scores):.{digits}f} ({', '.join(f'{score:.{digits}f}' for score in scores)})"
+
+    print("Each cell is the median, and then seeds 0 to 4.\n")
+    print("| Settings | Variant | Steps | Score | Training return in the last third |\n|---|---|---|---|---|")
     for name, variant in runs:
         scores = [result["return"] for result in results(name, variant)]
-        cells = [
-            f"{score:.2f}" if max(map(abs, scores)) <= 1.01 else f"{score:.0f}"
-            for score in [np.median(scores), *scores]
-        ]
-        print(f"| `{name}` | {variant} | {configure(name, variant, 0).steps:,} | {cells[0]} | {', '.join(cells[1:])} |")
+        late = [np.nanmean(result["curve"][-(CURVE_POINTS // 3) :]) for result in results(name, variant)]
+        print(f"| `{name}` | {variant} | {configure(name, variant, 0).steps:,} | {summary(scores)} | {summary(late)} |")
 
 
 def plot(runs, path):

@@ -22,6 +22,7 @@ from .settings import TrustRegionSettings
 from .summation import Summation, shuffled, width_for, width_for_all
 
 KL_TOLERANCE = 1.5
+STATISTICS_SHARE = 0.04  # of max_kl: a fifth of a step's length
 _FISHER_STRIDE = 5
 _BACKTRACKS = 10
 _VALUE_BATCH_STEPS = 128
@@ -90,11 +91,21 @@ def kl_sums(network: Network, flat: Tensor, data: Sequences, rows: Tensor, earli
     return packed([], batch.valid, [network.distribution.kl(ops, *heads)])
 
 
-def kl_from(earlier: np.ndarray, agent: Agent, data: Sequences, group: Group) -> float:
-    """The mean KL from the policy with the `earlier` parameters to the agent's."""
+def restrain_statistics(earlier: np.ndarray, agent: Agent, data: Sequences, max_kl: float, group: Group) -> float:
+    """Take the statistics part of the way back to the `earlier` parameters' if they have moved the policy too far.
+
+    Returns the KL that remains. Left alone, statistics shift the policy, which shifts the observations and so the
+    statistics again, faster than steps within the trust region can undo it.
+    """
+    if np.array_equal(earlier, agent.flat):
+        return 0.0
     rows = np.arange(data.valid.shape[1])
-    kl, count = Summation(kl_sums, agent, data, width_for_all(agent, data, len(rows)), group, earlier)(rows).tolist()
-    return kl / count if count else math.nan
+    divergence = Summation(kl_sums, agent, data, width_for_all(agent, data, len(rows)), group, earlier)
+    kl, count = divergence(rows).tolist()
+    if kl > (allowed := STATISTICS_SHARE * max_kl * count):
+        agent.flat[:] = earlier + math.sqrt(allowed / kl) * (agent.flat - earlier)  # a small KL is quadratic
+        kl = float(divergence(rows)[0])
+    return kl / count
 
 
 def update(

@@ -21,13 +21,13 @@ class Unsupported(Exception):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
-    """An array. For an `op` that is not elementwise, `detail` is:
+    """An array. An elementwise `op` has no `detail`; that of the others is:
 
-    argument: its position          constant: its bytes             slice: each axis's start
-    transpose: the axes' order      concatenate, gather: the axis   broadcast: where each axis goes
-    reduce: (operation, axes)       loop: a `Loop`                  result: a position in its loop's `carried`
-
-    "update" overwrites one entry along the first axis, and "carried" is a loop's state as an iteration opens.
+    - argument: its position. constant: its bytes. unknown: XLA's name for it.
+    - slice: each axis's start. transpose: the axes' order. broadcast: where each axis goes.
+    - concatenate, gather: the axis. reduce: the operation and the axes.
+    - loop: a `Loop`. carried, which is a part of its state: a number of its own. result: a position in that state.
+    - reshape, dot, and update, which overwrites one entry along the first axis: None.
     """
 
     op: str
@@ -127,6 +127,10 @@ class Graph:
         """What is carried when the loop ends."""
         whole = self._made("loop", (), np.dtype(bool), (*loop.initial, *loop.updated), loop, None)
         return [self.node("result", one.shape, one.dtype, [whole], index) for index, one in enumerate(loop.carried)]
+
+    def largest_product(self) -> int:
+        """In multiplications."""
+        return max((one.size * one.operands[0].shape[1] for one in self._nodes.values() if one.op == "dot"), default=0)
 
     def needed_for(self, results: Iterable[Node]) -> list[Node]:
         """Each after its operands."""

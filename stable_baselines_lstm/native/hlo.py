@@ -98,7 +98,7 @@ class _Reader:
                 return operands[0]
             case _ if op in ELEMENTWISE:
                 return graph.node(op, shape, dtype, [graph.broadcast(one, shape) for one in operands])
-        raise Unsupported(f"the operation {op}")
+        return graph.node("unknown", shape, dtype, operands, op)  # it may turn out that nothing needs it
 
     def _product(self, left: Node, right: Node, axes: Any) -> Node:
         summed = (*axes.lhs_contracting_dimensions, *axes.rhs_contracting_dimensions)

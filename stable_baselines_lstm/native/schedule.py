@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -134,6 +134,9 @@ class _Scheduler:
         except NeedsCopy:
             self._move(source, _fresh(source.shape, source.dtype))
             return change(self._terms[source])
+
+    def _unknown(self, node: Node) -> NoReturn:
+        raise Unsupported(f"the operation {node.detail}")
 
     def _argument(self, node: Node) -> View:
         return _fresh(node.shape, node.dtype, position=node.detail)

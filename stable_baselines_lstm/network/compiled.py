@@ -15,6 +15,9 @@ from ..native.graph import Unsupported
 from ..native.program import Program
 from .tensorflow_runtime import Tensor, direct_call, lowered, tf, without_garbage_collection
 
+# Multiplications in one matrix product. XLA cuts large ones up, to fit the cache and to share them among threads.
+_LARGE_FOR_ONE_CORE, _LARGE_FOR_THREADS = 2**30, 2**25
+
 
 class Bound(NamedTuple):
     run: Callable[[], Any]
@@ -80,7 +83,14 @@ def _native(concrete: Any, specs: list[Any]) -> Program | None:
     if concrete.captured_inputs or any(op.type == "Conv2D" for op in concrete.graph.get_operations()):
         return None
     try:
-        return Program(*hlo.read(lowered(concrete, specs)))
+        module = lowered(concrete, specs)
+    except ValueError:  # XLA refuses the function, and says why when it is called
+        return None
+    try:
+        graph, results = hlo.read(module)
+        is_threaded = tf.config.threading.get_intra_op_parallelism_threads() > 1
+        is_large = graph.largest_product() > (_LARGE_FOR_THREADS if is_threaded else _LARGE_FOR_ONE_CORE)
+        return None if is_large else Program(graph, results)
     except Unsupported:
         return None
 

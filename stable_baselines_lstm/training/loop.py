@@ -191,7 +191,7 @@ class _Run:
         try:
             prepared = self._actors.prepare(segment, model.lam, [peer._agent for peer in model._peers()], group)
             row = model._update(prepared.sequences, settings, group, self._stream(Purpose.MINIBATCHES))
-            row |= self._count_observations(prepared, reporting)
+            row |= self._count_observations(prepared, settings)
             bad_numbers.refuse_bad_weights(model._agent.flat)
         except UpdateFault as error:
             self._fail(*bad_numbers.traced(error, segment, group))
@@ -210,15 +210,17 @@ class _Run:
         self._reporter.tick()
         self._hooks.end_iteration()
 
-    def _count_observations(self, prepared: Prepared, reporting: bool) -> dict[str, float]:
+    def _count_observations(self, prepared: Prepared, settings: Any) -> dict[str, float]:
         """Only after the update, so that it begins with the very policy that acted."""
-        agent = self._model._agent
-        if not agent.network.standardized_leaves:
+        model, segment = self._model, prepared.segment
+
+        def count() -> None:
+            if not prepared.observations_counted:
+                statistics.add_observations(model._agent, segment.observations, segment.valid, self._group)
+
+        if not model._agent.network.standardized_leaves:
             return {}
-        before = agent.flat.copy() if reporting else None
-        if not prepared.observations_counted:
-            statistics.add_observations(agent, prepared.segment.observations, prepared.segment.valid, self._group)
-        return {} if before is None else self._model._statistics_row(prepared.sequences, before, self._group)
+        return model._move_statistics(count, prepared.sequences, settings, self._group)
 
     def _close(self, stopped: bool) -> None:
         insist_on_weights(self._group, self._model._agent)

@@ -235,8 +235,11 @@ class OnPolicyModel(ActorCriticRLModel):
     def _progress_row(self, progress: Progress, explained_variance: float) -> dict[str, float]:
         raise NotImplementedError
 
-    def _statistics_row(self, data: Sequences, before: np.ndarray, group: Group) -> dict[str, float]:
-        """Collective. Values for the log, given the parameters as they were before their statistics changed."""
+    def _move_statistics(
+        self, move: Callable[[], None], data: Sequences, settings: Any, group: Group
+    ) -> dict[str, float]:
+        """Collective. `move` brings the observation statistics up to date. Returns values for the log."""
+        move()
         return {}
 
     def _logs_iteration(self, iteration: int, log_interval: int) -> bool:

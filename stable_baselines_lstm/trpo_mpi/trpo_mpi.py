@@ -147,10 +147,14 @@ class TRPO(OnPolicyModel):
             "step_skipped": int(outcome.skipped is not None),
         }
 
-    def _statistics_row(self, data: Sequences, before: np.ndarray, group: Group) -> dict[str, float]:
+    def _move_statistics(
+        self, move: Callable[[], None], data: Sequences, settings: TrustRegionSettings, group: Group
+    ) -> dict[str, float]:
         from ..learner import trust_region
 
-        return {"statistics_kl": trust_region.kl_from(before, self._agent, data, group)}
+        before = self._agent.flat.copy()
+        move()
+        return {"statistics_kl": trust_region.restrain_statistics(before, self._agent, data, settings.max_kl, group)}
 
     def _progress_row(self, progress: Progress, explained_variance: float) -> dict[str, float]:
         return {"explained_variance_tdlam_before": explained_variance, **progress.episode_row(self.num_timesteps)}

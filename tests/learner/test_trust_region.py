@@ -7,7 +7,7 @@ from stable_baselines_lstm import TRPO
 from stable_baselines_lstm.learner.trust_region import conjugate_gradient
 from stable_baselines_lstm.network import numpy_ops
 from tests.learner import engine
-from tests.learner.support import HORIZON, ROLLOUT, Noise, assert_close, log_of, make, weights_of
+from tests.learner.support import HORIZON, ROLLOUT, Noise, assert_close, jitter, log_of, make, weights_of
 
 
 def real_kl(model, data, before, after):
@@ -65,6 +65,28 @@ def test_the_kl_that_new_statistics_cause_is_logged():
     log = log_of(shared_lstm(), 3 * ROLLOUT)
     assert log["statistics_kl"][0] == pytest.approx(0, abs=1e-7)  # they were seeded before the first update
     assert (log["statistics_kl"][1:] > 1e-7).all()
+
+
+class Creep(Noise):
+    """Its observations move ever further from those that the statistics have seen."""
+
+    steps = 0
+
+    def step(self, action):
+        observation, *rest = super().step(action)
+        self.steps += 1
+        return observation + np.float32(self.steps / 10), *rest
+
+
+@pytest.mark.parametrize("max_kl", [0.001, 0.01])
+def test_new_statistics_move_the_policy_by_a_small_share_of_the_bound(max_kl):
+    sizes = {"timesteps_per_batch": HORIZON, "max_kl": max_kl, "normalize_observations": True}
+    model = jitter(TRPO("MlpPolicy", [Creep(), Creep()], policy_kwargs={"layers": [5]}, seed=0, **sizes), size=2)
+    engine.rollouts(model)
+    for _ in range(4):
+        before, data, after = model.get_parameters(), engine.rollouts(model)[0], model.get_parameters()
+        assert 0.02 * max_kl < real_kl(model, data, before, after) < 0.1 * max_kl
+        assert (after["model/obs_rms/count:0"] > before["model/obs_rms/count:0"]).all()
 
 
 class Spikes(gymnasium.Env):

@@ -16,6 +16,7 @@ WITHOUT_NATIVE_CODE = {
     "a stride": lambda x: x[:, ::2],
     "a batch of products": lambda x: x[:, :, None] @ x[:, None, :],
     "a loop of unknown length": lambda x: tf.while_loop(lambda y: tf.reduce_max(y) > 1, lambda y: [y / 2], [x])[0],
+    "a huge product": lambda x: (y := tf.tile(x, [206, 115]))[:2, :2] + (tf.transpose(y * 0) @ y)[:2, :2],
     "a gather by two indices": lambda x: tf.gather_nd(x, [[0, 1], [3, 2]]),
 }
 
@@ -53,6 +54,11 @@ def test_xla_takes_over_what_the_compiler_lacks(name, xla_calls):
     assert len(xla_calls) == 1
 
 
+def test_a_function_that_nothing_can_compile_gets_xlas_error():
+    with pytest.raises(tf.errors.InvalidArgumentError, match="PyFunc"):
+        result_of(lambda x: tf.ensure_shape(tf.numpy_function(np.tanh, [x], tf.float32), x.shape), X)
+
+
 def test_unused_arguments_and_constant_results_keep_their_places(xla_calls):
     table = np.arange(6, dtype=np.float32).reshape(2, 3)
     found = result_of(lambda _, x: (tf.transpose(table), x, None, tf.pad(x, [[1, 0], [2, 3]])), table, X)
@@ -71,7 +77,7 @@ def test_no_dense_network_needs_xla(action_space, xla_calls):
     observations = spaces.Dict(**parts, d=spaces.Box(0, 9, (2, 2), np.uint8))
     small = {"n_lstm": 3, "net_arch": ["lstm"], "previous_action": True}
     model = TRPO("MlpLnLstmPolicy", Noise(observations, action_space), timesteps_per_batch=9, policy_kwargs=small)
-    assert np.isfinite(log_of(model, 9)["statistics_kl"]).all()
+    assert np.isfinite(log_of(model, 18)["statistics_kl"]).all()
     assert not xla_calls
 
 

@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from stable_baselines_lstm import PPO1, PPO2, TRPO
 from stable_baselines_lstm.common.callbacks import BaseCallback
+from stable_baselines_lstm.common.policies import ActorCriticPolicy, MlpLstmPolicy
 from stable_baselines_lstm.common.vec_env import DummyVecEnv
 from stable_baselines_lstm.training import loop
 
@@ -117,3 +118,4 @@ def contents_of(folder):
 def do_without_tensorflow():
     """For a process that ends within its first rollout, which saves the seconds that the import takes."""
     loop.limited_threads = lambda model: nullcontext()
+    MlpLstmPolicy.step = lambda *given: ActorCriticPolicy.step(*given)  # a policy's own step acts in NumPy
