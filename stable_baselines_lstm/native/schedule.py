@@ -88,7 +88,7 @@ class _Scheduler:
     def __init__(self, readers: dict[Node, set[Any]], homes: dict[Node, View], lanes: int) -> None:
         self._readers, self._homes, self._lanes = readers, homes, lanes
         self._terms: dict[Node, Any] = {}
-        self._copies: dict[View, View] = {}
+        self._copies: dict[tuple[object, View], View] = {}
         self.steps: dict[object, list[Step]] = defaultdict(list)  # by scope
 
     def add(self, node: Node) -> None:
@@ -163,10 +163,11 @@ class _Scheduler:
         is_reused = [one.scope is not node.scope for one in node.operands]
 
         def packed(which: int, view: View) -> View:
-            if view not in self._copies:
-                self._copies[view] = _fresh(view.shape, view.dtype)
-                self.steps[node.operands[which].scope].append(Assign(self._copies[view], view))
-            return self._copies[view]
+            key = scope, _ = node.operands[which].scope, view  # after a loop, the same view holds another value
+            if key not in self._copies:
+                self._copies[key] = _fresh(view.shape, view.dtype)
+                self.steps[scope].append(Assign(self._copies[key], view))
+            return self._copies[key]
 
         products = list(multiplications(target, factors, is_reused, packed, self._lanes))
         self.steps[node.scope] += products

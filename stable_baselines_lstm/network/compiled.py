@@ -91,7 +91,7 @@ def _native(concrete: Any, specs: list[Any]) -> Program | None:
         is_threaded = tf.config.threading.get_intra_op_parallelism_threads() > 1
         is_large = graph.largest_product() > (_LARGE_FOR_THREADS if is_threaded else _LARGE_FOR_ONE_CORE)
         return None if is_large else Program(graph, results)
-    except Unsupported:
+    except (Unsupported, RecursionError):  # the latter on a formula of hundreds of operations
         return None
 
 

@@ -135,6 +135,20 @@ def test_a_loop_may_swap_what_it_carries(iterations):
     np.testing.assert_array_equal(run(graph, results, *given), expected)
 
 
+def test_a_product_after_a_loop_sees_the_last_state_and_not_a_copy_made_inside_it():
+    graph, scope = Graph(), object()
+    first = graph.argument((5, 5), np.float32)
+
+    def times_transpose(x):
+        return graph.node("dot", x.shape, x.dtype, [x, graph.transpose(x, (1, 0))])
+
+    state = graph.carried(first, scope)
+    (last,) = graph.loop(Loop(scope, 2, (state,), (first,), (times_transpose(state),)))
+    given = np.random.default_rng(0).random((5, 5), np.float32)
+    expected = np.linalg.matrix_power(given @ given.T, 4)
+    np.testing.assert_allclose(run(graph, [times_transpose(last)], given)[0], expected, rtol=1e-5)
+
+
 @pytest.mark.parametrize("wrong", [np.zeros(5, np.float32), np.zeros(4), np.zeros(8, np.float32)[::2]])
 def test_an_array_that_the_code_would_misread_is_refused(wrong):
     graph = Graph()
