@@ -69,13 +69,13 @@ def once(library, cores, **request):
         return worker.ask(**request), worker.launched
 
 
-def rates_in_turns(workers, workload, options):
+def rates_in_turns(workers, workload, options, **more):
     """For each worker, the steps per second of each round. A round has new models, which take turns."""
     for worker in workers:  # so that none is still importing while another is timed
         worker.ask(measure="first_update", workload="mlp", seed=0)
     rounds = []
     for seed in range(options.rounds):
-        request = {"measure": "begin", "workload": workload, "seconds": options.seconds, "seed": seed}
+        request = {"measure": "begin", "workload": workload, "seconds": options.seconds, "seed": seed, **more}
         count = min([worker.ask(**request, ranks=worker.ranks) for worker in workers])
         turns = np.sum([[worker.ask(measure="turn") for worker in workers] for _ in range(count)], axis=0)
         rounds.append(turns[:, 0] / turns[:, 1])
@@ -108,7 +108,8 @@ def throughput(options):
 def ranks(options):
     table("Steps per second", "One rank", "Two ranks", "Ratio")
     with Worker("ours", options.cores[:1]) as alone, Worker("ours", options.cores[:2]) as pair:
-        one, two = rates_in_turns([alone, pair], "lstm64x16", options)
+        # One long turn a round, since ranks must meet and share their state at the start of each `learn`.
+        one, two = rates_in_turns([alone, pair], "lstm64x16", options, turn_seconds=options.seconds)
     row("`lstm64x16`", spread(one), spread(two), spread(two / one, 2))
 
 

@@ -21,14 +21,14 @@ TURN_SECONDS = 0.2
 class Throughput:
     """A model that learns in short turns, so that all libraries meet the same moods of a shared host."""
 
-    def begin(self, library, workload, seconds, seed, ranks=1):
+    def begin(self, library, workload, seconds, seed, ranks=1, turn_seconds=TURN_SECONDS):
         """Returns how many turns make `seconds`."""
         self.model, batch = library.make(workload, seed), workload.envs * workload.steps * ranks
         library.learn(self.model, batch * (WARM_UP_ITERATIONS - 1))
         began = time.perf_counter()
         library.learn(self.model, batch)
         iteration = library.agree(lambda: time.perf_counter() - began)
-        iterations = math.ceil(TURN_SECONDS / iteration)
+        iterations = math.ceil(turn_seconds / iteration)
         self.steps = batch * iterations
         return math.ceil(seconds / (iterations * iteration))
 
