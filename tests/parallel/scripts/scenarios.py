@@ -95,7 +95,7 @@ def unequal_counts(algorithm):
             row = update(sequences, settings, ranks, np.random.default_rng(0))
             seen[name] = {"step": model._agent.flat - opening["flat"], "moment": model._adam.mean.copy(), "row": row}
         seen["count"] = int(data.valid.sum())
-        return row
+        return dict(row)  # the loop adds to it
 
     def merged(parts):
         def pick(arrays, axis=1):
