@@ -36,9 +36,8 @@ class Summation:
         if len(rows) > width:
             self.sums[:] = sum(self.local(rows[start : start + width]) for start in range(0, len(rows), width))
             return self.sums
-        if len(rows) < width:
-            self._rows[len(rows) :] = -1
         self._rows[: len(rows)] = rows
+        self._rows[len(rows) :] = -1
         self._run()
         return self.sums
 

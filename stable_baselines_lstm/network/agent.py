@@ -52,7 +52,6 @@ class Agent:
         for buffer, array in zip(buffers, given, strict=True):
             if buffer is not None:
                 buffer[...] = array
-        replay.refresh()
         decision = Decision(*[None if part is None else part.copy() for part in replay()])
         self._replays[key] = buffers, replay
         return decision

@@ -1,7 +1,7 @@
 """Record the NumPy calls that a function makes once, then repeat just those, into the same buffers.
 
-A step of a small network is some thirty tiny array operations. Replaying them skips the Python between them, every
-allocation, and all arithmetic on weights alone.
+A step of a small network is some thirty tiny array operations. Replaying them skips the Python between them, and every
+allocation.
 """
 
 from collections.abc import Callable
@@ -11,25 +11,17 @@ from typing import Any
 import numpy as np
 
 Call = Callable[[], Any]
-_LARGEST_TILE = 2**14
 
 
 class Replay:
-    """`function(weights, *buffers)`, recomputed from what those arrays hold by then, always into the same arrays."""
+    """`function(*arrays)`, recomputed from what those arrays hold by then, always into the same arrays."""
 
-    def __init__(self, function: Callable[..., Any], weights: Any, *buffers: Any) -> None:
-        self.on_weights: list[Call] = []
-        self.on_buffers: list[Call] = []
-        weights = _map(lambda array: Recorded(array, self, varies=False), weights)
-        self._results = _map(_plain, function(weights, *_map(lambda array: Recorded(array, self, True), buffers)))
-
-    def refresh(self) -> None:
-        """Call this after the weights have changed."""
-        for call in self.on_weights:
-            call()
+    def __init__(self, function: Callable[..., Any], *arrays: Any) -> None:
+        self.calls: list[Call] = []
+        self._results = _map(_plain, function(*_map(lambda array: Recorded(array, self), arrays)))
 
     def __call__(self) -> Any:
-        for call in self.on_buffers:
+        for call in self.calls:
             call()
         return self._results
 
@@ -37,8 +29,8 @@ class Replay:
 class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
     """An array that offers only what can be replayed, so that nothing goes stale unseen."""
 
-    def __init__(self, array: np.ndarray, replay: Replay, varies: bool) -> None:
-        self.array, self._replay, self.varies = array, replay, varies  # `varies`: it depends on the buffers
+    def __init__(self, array: np.ndarray, replay: Replay) -> None:
+        self.array, self._replay = array, replay
         self.shape, self.dtype = array.shape, array.dtype
 
     def __getitem__(self, index: Any) -> "Recorded":
@@ -50,19 +42,19 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
 
     def astype(self, dtype: Any) -> "Recorded":
         result = np.array(self.array, dtype, order="C")
-        return self._note([self], result, result.__setitem__, Ellipsis, self.array)
+        return self._note(result, result.__setitem__, Ellipsis, self.array)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> "Recorded":
         arrays = [_plain(operand) for operand in operands]
         result = np.ascontiguousarray(getattr(ufunc, method)(*arrays, **options))
         if method != "__call__":
-            return self._note(operands, result, getattr(ufunc, method), *arrays, out=result, **options)
+            return self._note(result, getattr(ufunc, method), *arrays, out=result, **options)
         if ufunc is np.matmul:
-            return self._note(operands, result, arrays[0].dot, arrays[1], result)
+            return self._note(result, arrays[0].dot, arrays[1], result)
         arrays = [self._fastest_form(operand, result) for operand in operands]
         if ufunc in (np.minimum, np.maximum):  # these two take `out` only by name
-            return self._note(operands, result, ufunc, *arrays, out=result)
-        return self._note(operands, result, ufunc, *arrays, result)
+            return self._note(result, ufunc, *arrays, out=result)
+        return self._note(result, ufunc, *arrays, result)
 
     def __array_function__(self, function: Any, _types: Any, arguments: Any, options: Any) -> "Recorded":
         if function is np.broadcast_to:
@@ -72,16 +64,16 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
             result = np.concatenate(parts, **options)
             ends = np.cumsum([part.shape[-1] for part in parts]).tolist()
             for part, end in zip(parts, ends, strict=True):
-                self._note(arguments[0], result, result[..., end - part.shape[-1] : end].__setitem__, Ellipsis, part)
-            return Recorded(result, self._replay, _any_varies(arguments[0]))
+                self._note(result, result[..., end - part.shape[-1] : end].__setitem__, Ellipsis, part)
+            return self._view(result)
         if function is np.argmax:
             result = self.array.argmax(**options)
-            return self._note([self], result, self.array.argmax, options["axis"], result)
+            return self._note(result, self.array.argmax, options["axis"], result)
         if function is np.where:
             condition, chosen, other = map(_plain, arguments)
             result = np.where(condition, chosen, other)
-            self._note(arguments, result, result.__setitem__, Ellipsis, other)
-            return self._note(arguments, result, np.copyto, result, chosen, where=condition)
+            self._note(result, result.__setitem__, Ellipsis, other)
+            return self._note(result, np.copyto, result, chosen, where=condition)
         return NotImplemented
 
     def _fastest_form(self, operand: Any, result: np.ndarray) -> np.ndarray:
@@ -91,26 +83,14 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
             return np.array(array, self.dtype)
         if array.size == 1:
             return array.reshape(())
-        if array.size == result.size:
-            return array.reshape(result.shape) if array.flags.c_contiguous else array
-        if _any_varies([operand]) or result.size > _LARGEST_TILE:
-            return array
-        tiled = np.ascontiguousarray(np.broadcast_to(array, result.shape))
-        return self._note([operand], tiled, tiled.__setitem__, Ellipsis, array).array
+        return array.reshape(result.shape) if array.size == result.size and array.flags.c_contiguous else array
 
     def _view(self, array: np.ndarray) -> "Recorded":
-        return Recorded(array, self._replay, self.varies)
+        return Recorded(array, self._replay)
 
-    def _note(self, operands: Any, result: np.ndarray, function: Any, *arguments: Any, **options: Any) -> "Recorded":
-        varies = _any_varies(operands)
-        (self._replay.on_buffers if varies else self._replay.on_weights).append(
-            partial(function, *arguments, **options)
-        )
-        return Recorded(result, self._replay, varies)
-
-
-def _any_varies(operands: Any) -> bool:
-    return any(isinstance(operand, Recorded) and operand.varies for operand in operands)
+    def _note(self, result: np.ndarray, function: Any, *arguments: Any, **options: Any) -> "Recorded":
+        self._replay.calls.append(partial(function, *arguments, **options))
+        return self._view(result)
 
 
 def _plain(operand: Any) -> Any:
