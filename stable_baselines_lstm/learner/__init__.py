@@ -1,1 +1,1 @@
-"""Internal. Learning, in TensorFlow: masked losses and the updates built from them."""
+"""Internal. Learning: masked losses, and the updates built from them."""

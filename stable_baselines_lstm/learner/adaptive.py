@@ -1,4 +1,4 @@
-"""How long a step a rollout has earned. This module needs no TensorFlow.
+"""How long a step a rollout has earned.
 
 Once a task is solved, the advantages are only the critic's small errors. Standardising them hides that, and a full
 step along noise in every iteration is a random walk away from the solution.

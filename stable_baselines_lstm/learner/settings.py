@@ -1,4 +1,4 @@
-"""One iteration's hyperparameters, with their schedules applied. This module needs no TensorFlow."""
+"""One iteration's hyperparameters, with their schedules applied."""
 
 from dataclasses import dataclass
 

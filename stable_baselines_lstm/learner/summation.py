@@ -8,7 +8,6 @@ import numpy as np
 
 from ..native.addresses import aligned
 from ..network.agent import Agent
-from ..network.compiled import bind
 from ..parallel.group import Group
 from ..rollout.segment import Fault, UpdateFault
 from ..rollout.sequences import Sequences
@@ -25,7 +24,7 @@ class Summation:
         self, function: Callable[..., Any], agent: Agent, data: Sequences, width: int, group: Group, *extras: np.ndarray
     ) -> None:
         self._rows, self._group = aligned((width,), np.int32), group
-        self._run, self.sums = bind(function, (agent.network,), agent.flat, data, self._rows, *extras)
+        self._run, (self.sums,) = agent.bind(function, data, self._rows, *extras)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         """The sums over the sequences `rows` of all ranks. Every call overwrites, and returns, `sums`."""

@@ -7,19 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from ..native.addresses import aligned
-from ..network import tensorflow_ops as ops
 from ..network.agent import Agent
-from ..network.definition import Network
-from ..network.parameters import Role
-from ..network.tensorflow_runtime import Tensor, tf
+from ..network.compiled import Deferred
 from ..parallel.adam import Adam
 from ..parallel.group import Group
 from ..rollout.sequences import Sequences
-from . import losses
 from .advantage_statistics import Standard
-from .minibatch import gradient_of, masked_sum, packed, run, select, trained
 from .settings import TrustRegionSettings
 from .summation import Summation, shuffled, width_for, width_for_all
+
+GAIN_SUMS = Deferred("learner.traced.trust_region", "gain_sums")
+FISHER_SUMS = Deferred("learner.traced.trust_region", "fisher_sums")
+VALUE_SUMS = Deferred("learner.traced.trust_region", "value_sums")
+KL_SUMS = Deferred("learner.traced.trust_region", "kl_sums")
 
 KL_TOLERANCE = 1.5
 STATISTICS_SHARE = 0.04  # of max_kl: a fifth of a step's length
@@ -37,60 +37,6 @@ class Outcome(NamedTuple):
     value_loss: float = math.nan
 
 
-def gain_sums(network: Network, flat: Tensor, data: Sequences, rows: Tensor, numbers: Tensor) -> Tensor:
-    """Masked sums of the gradient of surrogate + c·entropy, then of the surrogate, the entropy and the KL."""
-    advantage_mean, advantage_deviation, entropy_coefficient = tf.unstack(numbers)
-    distribution, batch = network.distribution, select(data, rows)
-    weights, sources = trained(network, flat, Role.POLICY)
-    old_log_probability = distribution.log_probability(ops, batch.heads, batch.actions)
-    with tf.GradientTape() as tape:
-        tape.watch(sources)
-        head = run(network, weights, batch, Role.POLICY).head
-        ratio = tf.exp(losses.bounded(distribution.log_probability(ops, head, batch.actions) - old_log_probability))
-        surrogate = ratio * (batch.advantages - advantage_mean) / advantage_deviation
-        entropy = distribution.entropy(ops, head)
-        gain = masked_sum(batch.valid, surrogate + entropy_coefficient * entropy)
-    kl = distribution.kl(ops, batch.heads, head)
-    return packed(gradient_of(tape, gain, sources), batch.valid, [surrogate, entropy, kl])
-
-
-def fisher_sums(network: Network, flat: Tensor, data: Sequences, rows: Tensor, vector: Tensor) -> Tensor:
-    """The masked sum of Jᵀ·M·J·v, where J is the head's Jacobian and M the distribution's own Fisher matrix."""
-    batch = select(data, rows)
-    weights, sources = trained(network, flat, Role.POLICY)
-    parts = tf.split(vector, [source.shape.num_elements() for source in sources])
-    tangents = [tf.reshape(part, source.shape) for part, source in zip(parts, sources, strict=True)]
-    with tf.GradientTape(persistent=True) as tape:
-        tape.watch(sources)
-        head = run(network, weights, batch, Role.POLICY).head
-    # The backward pass is linear in its cotangent, so its derivative by that cotangent is J·v.
-    cotangent = tf.zeros_like(head)
-    with tf.GradientTape() as outer:
-        outer.watch(cotangent)
-        pulled = gradient_of(tape, head, sources, cotangent)
-    along = outer.gradient(pulled, cotangent, tangents)
-    weighted = tf.where(batch.valid[:, None], network.distribution.metric(ops, head, along), 0.0)
-    return packed(gradient_of(tape, head, sources, weighted), batch.valid)
-
-
-def value_sums(network: Network, flat: Tensor, data: Sequences, rows: Tensor) -> Tensor:
-    """Masked sums of the value error and of its gradient, by those parameters alone that the policy does not use."""
-    batch = select(data, rows)
-    weights, sources = trained(network, flat, Role.VALUE)
-    with tf.GradientTape() as tape:
-        tape.watch(sources)
-        errors = losses.value_error(run(network, weights, batch, Role.VALUE).values, batch.returns)
-        total = masked_sum(batch.valid, errors)
-    return packed(gradient_of(tape, total, sources), batch.valid, [errors])
-
-
-def kl_sums(network: Network, flat: Tensor, data: Sequences, rows: Tensor, earlier: Tensor) -> Tensor:
-    """The masked sum of KL(earlier ‖ present)."""
-    batch = select(data, rows)
-    heads = [run(network, network.layout.unpack(ops, one), batch, Role.POLICY).head for one in (earlier, flat)]
-    return packed([], batch.valid, [network.distribution.kl(ops, *heads)])
-
-
 def restrain_statistics(earlier: np.ndarray, agent: Agent, data: Sequences, max_kl: float, group: Group) -> float:
     """Take the statistics part of the way back to the `earlier` parameters' if they have moved the policy too far.
 
@@ -100,7 +46,7 @@ def restrain_statistics(earlier: np.ndarray, agent: Agent, data: Sequences, max_
     if np.array_equal(earlier, agent.flat):
         return 0.0
     rows = np.arange(data.valid.shape[1])
-    divergence = Summation(kl_sums, agent, data, width_for_all(agent, data, len(rows)), group, earlier)
+    divergence = Summation(KL_SUMS, agent, data, width_for_all(agent, data, len(rows)), group, earlier)
     kl, count = divergence(rows).tolist()
     if kl > (allowed := STATISTICS_SHARE * max_kl * count):
         agent.flat[:] = earlier + math.sqrt(allowed / kl) * (agent.flat - earlier)  # a small KL is quadratic
@@ -153,7 +99,7 @@ def _step_policy(
     parameters = agent.flat[agent.network.layout.policy]
     end, everything = len(parameters), np.arange(data.valid.shape[1])
     numbers = np.array([standard.mean, standard.deviation, settings.entropy_coefficient], np.float32)
-    gains = Summation(gain_sums, agent, data, width_for_all(agent, data, len(everything)), group, numbers)
+    gains = Summation(GAIN_SUMS, agent, data, width_for_all(agent, data, len(everything)), group, numbers)
     sums = gains(everything)
     count = float(sums[-1])
     if count == 0:
@@ -190,7 +136,7 @@ def _damped_fisher(
     else:
         rows = np.arange(count).reshape(-1, size)[::_FISHER_STRIDE].ravel()
     vector = aligned((agent.network.layout.policy.stop,))
-    fisher = Summation(fisher_sums, agent, data, width_for_all(agent, data, len(rows)), group, vector)
+    fisher = Summation(FISHER_SUMS, agent, data, width_for_all(agent, data, len(rows)), group, vector)
 
     def product(direction: np.ndarray) -> np.ndarray:
         vector[:] = direction
@@ -211,7 +157,7 @@ def _fit_values(
 ) -> float:
     """Returns the last epoch's mean error."""
     parameters, width = agent.flat[agent.network.layout.value], width_for(_VALUE_BATCH_STEPS, data)
-    errors, totals = Summation(value_sums, agent, data, width, group), np.zeros(2)
+    errors, totals = Summation(VALUE_SUMS, agent, data, width, group), np.zeros(2)
     step = adam.bind(parameters, errors.sums)
     for _ in range(settings.value_epochs):
         totals = np.zeros(2)

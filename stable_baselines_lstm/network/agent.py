@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from ..native.addresses import aligned
 from . import numpy_ops
+from .compiled import Bound, Deferred, bind
 from .definition import Decision, Inputs, Network
 from .replay import Replay
 
 _MOST_REPLAYED_ROWS = 32
+_TENSORFLOW_STEP = Deferred("network.tensorflow_step", "step")
 
 
 class Agent:
@@ -20,6 +21,7 @@ class Agent:
         self.network = network
         self.flat = aligned((network.layout.size,))
         self.weights = network.layout.unpack(numpy_ops, self.flat)  # views of `flat`
+        self.threads = 1  # that compiled code may use
         self._replays: dict[Any, Any] = {}
 
     def __reduce__(self) -> Any:
@@ -58,9 +60,12 @@ class Agent:
 
     def decide_repeatedly(self, inputs: Inputs, noise: np.ndarray) -> tuple[Callable[[], Any], Decision]:
         """The fast path for a rollout: a call that steps on these `aligned` buffers, and what it overwrites."""
-        from .compiled import bind
+        run, (head, values, actions, *state) = self.bind(_TENSORFLOW_STEP, inputs, noise)
+        return run, Decision(head, values, actions, state[0] if state else None)
 
-        return bind(_tensorflow_step, (self.network,), self.flat, inputs, noise)
+    def bind(self, function: Callable[..., Any], *arrays: Any) -> Bound:
+        """`function(network, flat, *arrays)`, compiled."""
+        return bind(function, (self.network,), self.flat, *arrays, threads=self.threads)
 
     def retrace(
         self,
@@ -95,11 +100,4 @@ class Agent:
     def _graph(self) -> Any:
         from .tensorflow_runtime import tf
 
-        return tf.function(partial(_tensorflow_step, self.network), reduce_retracing=True, autograph=False)
-
-
-def _tensorflow_step(network: Network, flat: Any, inputs: Inputs, noise: Any) -> Decision:
-    from . import tensorflow_ops
-
-    ops = SimpleNamespace(**{**vars(tensorflow_ops), "argmax": tensorflow_ops.argmax_by_comparing})
-    return network.step(ops, network.layout.unpack(tensorflow_ops, flat), inputs, noise)
+        return tf.function(partial(_TENSORFLOW_STEP, self.network), reduce_retracing=True, autograph=False)

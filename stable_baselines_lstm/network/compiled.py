@@ -1,43 +1,57 @@
 """Compile TensorFlow functions, and call them on NumPy's own memory.
 
 TensorFlow traces and differentiates. The `native` package makes the machine code if it can, and otherwise XLA does.
+Native code is kept on disk, so a process that finds all it needs there never imports TensorFlow.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from importlib import import_module
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ..native import hlo
 from ..native.addresses import aligned, is_aligned
-from ..native.graph import Unsupported
-from ..native.program import Program
-from .tensorflow_runtime import Tensor, direct_call, lowered, tf, without_garbage_collection
+from .code_key import key_of
+from .trees import arrays_in
 
-# Multiplications in one matrix product. XLA cuts large ones up, to fit the cache and to share them among threads.
-_LARGE_FOR_ONE_CORE, _LARGE_FOR_THREADS = 2**30, 2**25
+
+@dataclass(frozen=True)
+class Deferred:
+    """A function of this library, whose module is imported only when it is called."""
+
+    module: str
+    name: str
+
+    def __call__(self, *arguments: Any) -> Any:
+        return getattr(import_module(f"..{self.module}", __package__), self.name)(*arguments)
 
 
 class Bound(NamedTuple):
     run: Callable[[], Any]
-    results: Any  # nested like what the function returns; each `run` overwrites them
+    results: list[np.ndarray]  # the arrays that the function returns; each `run` overwrites them
 
 
-def bind(function: Callable[..., Any], settings: tuple[Any, ...], *arrays: Any) -> Bound:
+class _Compiled(Protocol):
+    results: list[tuple[tuple[int, ...], np.dtype]]
+
+    def bind(self, arguments: Sequence[np.ndarray], results: Sequence[np.ndarray]) -> Callable[[], Any]: ...
+
+
+def bind(function: Callable[..., Any], settings: tuple[Any, ...], *arrays: Any, threads: int = 1) -> Bound:
     """`function(*settings, *arrays)`, which is compiled once for each `settings` and set of shapes.
 
     `arrays` may be nested. Those made by `aligned` are not copied, so each run sees what they hold by then.
+    Only a `Deferred` function's code is kept on disk.
     """
-    arguments = [_aligned(leaf) for leaf in tf.nest.flatten(arrays) if leaf is not None]
-    concrete, program, specs = _compile(function, settings, _Signature(arrays))
-    results = [aligned(*spec) for spec in specs]
-    run = _through_xla(concrete, arguments, results) if program is None else program.bind(arguments, results)
-    return Bound(run, _filled(concrete.structured_outputs, results))
+    compiled = _compile(function, settings, _Signature(arrays), threads)
+    results = [aligned(*spec) for spec in compiled.results]
+    return Bound(compiled.bind([_aligned(array) for array in arrays_in(arrays)], results), results)
 
 
 def compilations() -> int:
-    """How many functions have been compiled so far."""
+    """How many functions have been compiled so far, or read from disk."""
     return _compile.cache_info().misses
 
 
@@ -45,14 +59,14 @@ class _Signature:
     """The nesting, shapes and types of some arrays, as a cache key."""
 
     def __init__(self, arrays: Any) -> None:
-        self.arrays: Any = arrays  # dropped once traced, so that the cache keeps no rollout alive
-        self._key = _shapes_of(arrays)
+        self.arrays: Any = arrays  # dropped once compiled, so that the cache keeps no rollout alive
+        self.shapes = _shapes_of(arrays)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Signature) and self._key == other._key
+        return isinstance(other, _Signature) and self.shapes == other.shapes
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        return hash(self.shapes)
 
 
 def _shapes_of(tree: Any) -> Any:
@@ -64,53 +78,23 @@ def _shapes_of(tree: Any) -> Any:
 
 
 @lru_cache(maxsize=64)
-def _compile(function: Callable[..., Any], settings: tuple[Any, ...], signature: _Signature) -> tuple[Any, Any, Any]:
-    """The traced function, its native program or None, and the shape and type of each result."""
+def _compile(function: Callable[..., Any], settings: tuple[Any, ...], signature: _Signature, threads: int) -> _Compiled:
+    from ..native import cache
+    from ..native.program import Program
 
-    def of_tensors(*tensors: Tensor) -> Any:
-        return function(*settings, *_filled(structure, tensors))
+    arrays, signature.arrays = signature.arrays, None
+    question = (function, settings, signature.shapes, threads > 1)
+    key = key_of(question)
+    code = None if key is None else cache.load(key)
+    if code is None:
+        from .tracing import Traced
 
-    structure = tf.nest.map_structure(lambda x: x if x is None else tf.TensorSpec(x.shape, x.dtype), signature.arrays)
-    specs, signature.arrays = [spec for spec in tf.nest.flatten(structure) if spec is not None], None
-    with without_garbage_collection():
-        concrete = tf.function(of_tensors, jit_compile=True, autograph=False).get_concrete_function(*specs)
-        program = _native(concrete, specs)
-    return concrete, program, [(tuple(one.shape), one.dtype.as_numpy_dtype) for one in concrete.outputs]
-
-
-def _native(concrete: Any, specs: list[Any]) -> Program | None:
-    # A convolution would be refused anyway, but only after the work of lowering it.
-    if concrete.captured_inputs or any(op.type == "Conv2D" for op in concrete.graph.get_operations()):
-        return None
-    try:
-        module = lowered(concrete, specs)
-    except ValueError:  # XLA refuses the function, and says why when it is called
-        return None
-    try:
-        graph, results = hlo.read(module)
-        is_threaded = tf.config.threading.get_intra_op_parallelism_threads() > 1
-        is_large = graph.largest_product() > (_LARGE_FOR_THREADS if is_threaded else _LARGE_FOR_ONE_CORE)
-        return None if is_large else Program(graph, results)
-    except (Unsupported, RecursionError):  # the latter on a formula of hundreds of operations
-        return None
-
-
-def _through_xla(concrete: Any, arguments: list[np.ndarray], results: list[np.ndarray]) -> Callable[[], None]:
-    call = direct_call(concrete, [tf.experimental.dlpack.from_dlpack(array.__dlpack__()) for array in arguments])
-
-    def run() -> None:
-        for result, tensor in zip(results, call(), strict=True):
-            result[...] = memoryview(tensor)
-
-    return run
-
-
-def _filled(structure: Any, leaves: Any) -> Any:
-    """`structure`, with `leaves` in place of all that is not None."""
-    if tf.is_tensor(structure):
-        return leaves[0]
-    remaining = iter(leaves)
-    return tf.nest.map_structure(lambda leaf: None if leaf is None else next(remaining), structure)
+        traced = Traced(function, settings, arrays, threads)
+        if (code := traced.native_code()) is None:
+            return traced
+        if key is not None and key == key_of(question):  # the source may have been edited during the trace
+            cache.store(key, code)
+    return Program(code)
 
 
 def _aligned(array: np.ndarray) -> np.ndarray:

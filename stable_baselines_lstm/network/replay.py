@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from .trees import mapped
+
 Call = Callable[[], Any]
 
 
@@ -18,7 +20,7 @@ class Replay:
 
     def __init__(self, function: Callable[..., Any], *arrays: Any) -> None:
         self.calls: list[Call] = []
-        self._results = _map(_plain, function(*_map(lambda array: Recorded(array, self), arrays)))
+        self._results = mapped(_plain, function(*mapped(lambda array: Recorded(array, self), arrays)))
 
     def __call__(self) -> Any:
         for call in self.calls:
@@ -95,11 +97,3 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
 
 def _plain(operand: Any) -> Any:
     return operand.array if isinstance(operand, Recorded) else operand
-
-
-def _map(function: Callable[[Any], Any], tree: Any) -> Any:
-    if isinstance(tree, dict):
-        return {key: _map(function, value) for key, value in tree.items()}
-    if isinstance(tree, tuple):
-        return getattr(tree, "_make", tuple)(_map(function, value) for value in tree)
-    return None if tree is None else function(tree)

@@ -48,7 +48,7 @@ class Adam:
 def _compiled_step(size: int) -> "Program":
     """NumPy would take a dozen passes over memory. Each operation is rounded as IEEE 754 says, on every CPU alike."""
     from ..native.graph import Graph
-    from ..native.program import Program
+    from ..native.program import Program, code_for
 
     graph = Graph()
     mean, square, parameters, gradient = (graph.argument((size,), np.float32) for _ in range(4))
@@ -58,4 +58,4 @@ def _compiled_step(size: int) -> "Program":
     root = multiply(gradient, to_root)
     square = add(multiply(square, beta2), multiply(root, root))
     direction = graph.apply("divide", mean, add(graph.apply("sqrt", square), epsilon))
-    return Program(graph, [mean, square, graph.apply("subtract", parameters, multiply(direction, rate))])
+    return Program(code_for(graph, [mean, square, graph.apply("subtract", parameters, multiply(direction, rate))]))

@@ -12,6 +12,7 @@ import numpy as np
 from .. import _checks
 from ..common.base_class import ActorCriticRLModel, _same_space
 from ..common.schedules import SCHEDULES
+from ..learner import ppo
 from ..learner.adaptive import AdaptiveAdam
 from ..learner.advantage_statistics import of_rollout
 from ..learner.settings import PPOSettings
@@ -198,8 +199,6 @@ class PPO1(OnPolicyModel):
     def _update(
         self, data: Sequences, settings: PPOSettings, group: Group, rng: np.random.Generator
     ) -> dict[str, float]:
-        from ..learner import ppo
-
         optimizer, standard = cast(AdaptiveAdam, self._optimizer()), of_rollout(data, group)
         if settings.adaptive:
             share = optimizer.earned_share(self._agent, standard)

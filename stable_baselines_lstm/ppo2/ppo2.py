@@ -15,6 +15,7 @@ from ..common._step_locals import RUNNER_VARIABLES
 from ..common.math_util import safe_mean
 from ..common.policies import ActorCriticPolicy
 from ..common.schedules import constfn, get_schedule_fn
+from ..learner import ppo
 from ..learner.settings import PPOSettings
 from ..parallel.adam import Adam
 from ..parallel.group import Group
@@ -171,8 +172,6 @@ class PPO2(OnPolicyModel):
     def _update(
         self, data: Sequences, settings: PPOSettings, group: Group, rng: np.random.Generator
     ) -> dict[str, float]:
-        from ..learner import ppo
-
         epochs = ppo.update(self._agent, self._optimizer(), data, None, settings, group, rng, self.n_envs)
         means = {term: mean([epoch[term] for epoch in epochs]) for term in epochs[0]}
         return {

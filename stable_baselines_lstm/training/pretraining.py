@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import _checks
+from ..learner.summation import Summation, width_for
 from ..network.agent import Agent
+from ..network.compiled import Deferred
 from ..network.leaves import as_rows
 from ..parallel.adam import Adam
 from ..parallel.errors import NonFiniteError
@@ -21,6 +23,8 @@ from .threads import limited_threads
 
 if TYPE_CHECKING:
     from .model import OnPolicyModel
+
+_CLONING_SUMS = Deferred("learner.traced.cloning", "cloning_sums")
 
 
 def clone_behaviour(
@@ -78,15 +82,12 @@ class _Recording:
 
     def run(self, group: Group, batch_steps: int, rng: Any, adam: Adam | None = None, stepsize: float = 0.0) -> float:
         """One pass, which trains if given `adam`. Returns the mean loss."""
-        from ..learner.cloning import cloning_sums
-        from ..learner.summation import Summation, width_for
-
         agent, count = self._agent, self.sequences.valid.shape[1]
         if count == 0:
             return math.nan
         data = self.sequences._replace(state=self._memory_before_each_sequence())
         parameters, width = agent.flat[agent.network.layout.policy], width_for(batch_steps, data)
-        summation, totals = Summation(cloning_sums, agent, data, width, group), np.zeros(2)
+        summation, totals = Summation(_CLONING_SUMS, agent, data, width, group), np.zeros(2)
         step = None if adam is None else adam.bind(parameters, summation.sums)
         order = np.arange(count) if rng is None else rng.permutation(count)
         # Ranks may hold unequal amounts of data, and must still take equally many steps.

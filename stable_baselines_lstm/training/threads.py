@@ -1,6 +1,7 @@
 """How many threads learning uses."""
 
 import os
+import sys
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -12,11 +13,13 @@ if TYPE_CHECKING:
 
 
 def limited_threads(model: "OnPolicyModel") -> AbstractContextManager[Any]:
-    """Start TensorFlow, and hold NumPy's BLAS to one thread, since its idle threads spin on other ranks' cores."""
-    blas = _thread_pools()
-    from ..network.tensorflow_runtime import use_threads
+    """Choose the model's threads, and hold NumPy's BLAS to one, since its idle threads spin on other ranks' cores."""
+    blas, agent = _thread_pools(), model._agent
+    agent.threads = int(model.n_cpu_tf_sess or (1 if agent.network.architecture.is_dense else _cores_per_rank()))
+    if "tensorflow" in sys.modules:  # an environment may use it before we do, after which it is too late
+        from ..network.tensorflow_runtime import use_threads
 
-    use_threads(int(model.n_cpu_tf_sess or (1 if model._agent.network.architecture.is_dense else _cores_per_rank())))
+        use_threads(agent.threads)
     return blas.limit(limits=1, user_api="blas")
 
 

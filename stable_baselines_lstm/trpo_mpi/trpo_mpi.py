@@ -10,6 +10,7 @@ from typing import Any, ClassVar, cast
 import numpy as np
 
 from .. import _checks, logger
+from ..learner import trust_region
 from ..learner.adaptive import AdaptiveAdam
 from ..learner.advantage_statistics import of_rollout
 from ..learner.settings import TrustRegionSettings
@@ -126,8 +127,6 @@ class TRPO(OnPolicyModel):
     def _update(
         self, data: Sequences, settings: TrustRegionSettings, group: Group, rng: np.random.Generator
     ) -> dict[str, float]:
-        from ..learner import trust_region
-
         optimizer, standard = cast(AdaptiveAdam, self._optimizer()), of_rollout(data, group)
         if settings.adaptive:
             settings = replace(settings, max_kl=settings.max_kl * optimizer.earned_share(self._agent, standard))
@@ -150,8 +149,6 @@ class TRPO(OnPolicyModel):
     def _move_statistics(
         self, move: Callable[[], None], data: Sequences, settings: TrustRegionSettings, group: Group
     ) -> dict[str, float]:
-        from ..learner import trust_region
-
         before = self._agent.flat.copy()
         move()
         return {"statistics_kl": trust_region.restrain_statistics(before, self._agent, data, settings.max_kl, group)}

@@ -61,19 +61,19 @@ def stepwise(model, ops, weights, data):
 def ppo_gradient(model, data, clip, entropy_coefficient, value_coefficient):
     """The mean gradient by name, and the mean terms. Advantages are used as given; `clip` serves the value too."""
     knobs = np.float32(ppo.Knobs(0, 1, clip, clip, entropy_coefficient, value_coefficient, 0))
-    gradient, terms = _means(ppo.loss_sums, model, data, (Role.POLICY, Role.VALUE), knobs)
+    gradient, terms = _means(ppo.LOSS_SUMS, model, data, (Role.POLICY, Role.VALUE), knobs)
     return gradient, dict(zip(ppo.TERMS, terms, strict=False))
 
 
 def surrogate_gradient(model, data, entropy_coefficient=0.0):
     """TRPO's, by name. Advantages are used as given."""
-    return _means(trust_region.gain_sums, model, data, (Role.POLICY,), np.float32([0, 1, entropy_coefficient]))[0]
+    return _means(trust_region.GAIN_SUMS, model, data, (Role.POLICY,), np.float32([0, 1, entropy_coefficient]))[0]
 
 
 def fisher_product(model, data, tangent):
     """Undamped, over all sequences. `tangent` and the result are by name."""
     vector = np.concatenate([np.ravel(tangent[name]) for name in policy_names(model)]).astype(np.float32)
-    return _means(trust_region.fisher_sums, model, data, (Role.POLICY,), vector)[0]
+    return _means(trust_region.FISHER_SUMS, model, data, (Role.POLICY,), vector)[0]
 
 
 def _means(function, model, data, roles, extra):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stable_baselines_lstm.native.program import Program
+from stable_baselines_lstm.native.program import Program, code_for
 
 FENCE, FENCE_BYTES = 0xFF, 256  # as a float it is NaN, so a stray read shows too
 
@@ -15,7 +15,7 @@ def fenced(array):
 
 
 def run(graph, results, *arguments, lanes=None):
-    program = Program(graph, results, lanes)
+    program = Program(code_for(graph, results, lanes))
     given, found = [fenced(one) for one in arguments], [fenced(np.ones(*one)) for one in program.results]
     program.bind(given, found)()
     for array in (*given, *found):

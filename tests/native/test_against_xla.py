@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 
 from stable_baselines_lstm import PPO1, TRPO
-from stable_baselines_lstm.network import compiled, tensorflow_ops
+from stable_baselines_lstm.network import compiled, tensorflow_ops, tracing
 from stable_baselines_lstm.network.tensorflow_runtime import tf
 from tests.learner.support import ROLLOUT, Noise, log_of, make, weights_of
 
@@ -24,15 +24,15 @@ WITHOUT_NATIVE_CODE = {
 @pytest.fixture
 def xla_calls(monkeypatch):
     """The functions that are left to XLA."""
-    calls, through_xla = [], compiled._through_xla
-    monkeypatch.setattr(compiled, "_through_xla", lambda *given: calls.append(given[0]) or through_xla(*given))
+    calls, bind = [], tracing.Traced.bind
+    monkeypatch.setattr(tracing.Traced, "bind", lambda *given: calls.append(given[0]) or bind(*given))
     return calls
 
 
 def result_of(function, *arrays):
     run, results = compiled.bind(function, (), *arrays)
     run()
-    return results
+    return results[0] if len(results) == 1 else results
 
 
 @pytest.mark.parametrize("name", tensorflow_ops.ACTIVATIONS)
@@ -62,7 +62,7 @@ def test_a_function_that_nothing_can_compile_gets_xlas_error():
 def test_unused_arguments_and_constant_results_keep_their_places(xla_calls):
     table = np.arange(6, dtype=np.float32).reshape(2, 3)
     found = result_of(lambda _, x: (tf.transpose(table), x, None, tf.pad(x, [[1, 0], [2, 3]])), table, X)
-    np.testing.assert_equal(found, (table.T, X, None, np.pad(X, [[1, 0], [2, 3]])))
+    np.testing.assert_equal(found, [table.T, X, np.pad(X, [[1, 0], [2, 3]])])
     assert not xla_calls
 
 
@@ -87,13 +87,12 @@ def test_an_iteration_is_the_same_through_xla(case, algorithm, xla_calls, monkey
         settings = {"cg_iters": 2, "vf_iters": 1} if algorithm is TRPO else {}
         return weights_of(make(case, algorithm, **settings).learn(ROLLOUT))
 
-    def without_program(*given, compile_function=compiled._compile):
-        concrete, _, results = compile_function(*given)
-        return concrete, None, results
+    def traced_only(function, settings, signature, threads):
+        return tracing.Traced(function, settings, signature.arrays, threads)
 
     ours = learned()
     assert not xla_calls
-    monkeypatch.setattr(compiled, "_compile", without_program)
+    monkeypatch.setattr(compiled, "_compile", traced_only)
     for name, array in learned().items():
         np.testing.assert_allclose(ours[name], array, atol=2e-5, err_msg=name)
     assert xla_calls

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from stable_baselines_lstm.native.graph import Graph, Loop
-from stable_baselines_lstm.native.program import Program
+from stable_baselines_lstm.native.program import Program, code_for
 
 from .support import run
 
@@ -152,6 +152,6 @@ def test_a_product_after_a_loop_sees_the_last_state_and_not_a_copy_made_inside_i
 @pytest.mark.parametrize("wrong", [np.zeros(5, np.float32), np.zeros(4), np.zeros(8, np.float32)[::2]])
 def test_an_array_that_the_code_would_misread_is_refused(wrong):
     graph = Graph()
-    program = Program(graph, [graph.apply("negate", graph.argument((4,), np.float32))])
+    program = Program(code_for(graph, [graph.apply("negate", graph.argument((4,), np.float32))]))
     with pytest.raises(ValueError, match="expected"):
         program.bind([wrong], [np.zeros(4, np.float32)])

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from contextlib import nullcontext
 from functools import partial
 
 import gymnasium
@@ -13,7 +12,6 @@ from stable_baselines_lstm import PPO1, PPO2, TRPO
 from stable_baselines_lstm.common.callbacks import BaseCallback
 from stable_baselines_lstm.common.policies import ActorCriticPolicy, MlpLstmPolicy
 from stable_baselines_lstm.common.vec_env import DummyVecEnv
-from stable_baselines_lstm.training import loop
 
 ALGORITHMS = ("PPO1", "TRPO", "PPO2")
 HORIZON = 16
@@ -117,5 +115,4 @@ def contents_of(folder):
 
 def do_without_tensorflow():
     """For a process that ends within its first rollout, which saves the seconds that the import takes."""
-    loop.limited_threads = lambda model: nullcontext()
     MlpLstmPolicy.step = lambda *given: ActorCriticPolicy.step(*given)  # a policy's own step acts in NumPy

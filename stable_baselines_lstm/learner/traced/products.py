@@ -6,7 +6,7 @@ It has a fast kernel only for an untransposed left operand, and left alone it fo
 from collections.abc import Callable
 from typing import Any
 
-from ..network.tensorflow_runtime import Tensor, kept_apart, tf
+from ...network.tensorflow_runtime import Tensor, kept_apart, tf
 
 _LARGE_KERNEL = 2**16
 

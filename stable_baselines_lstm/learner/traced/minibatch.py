@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
-from ..network import tensorflow_ops as ops
-from ..network.definition import Inputs, Network, Outputs
-from ..network.parameters import Role
-from ..network.tensorflow_runtime import Tensor, tf
-from ..rollout.sequences import Sequences
+from ...network import tensorflow_ops as ops
+from ...network.definition import Inputs, Network, Outputs
+from ...network.parameters import Role
+from ...network.tensorflow_runtime import Tensor, tf
+from ...rollout.sequences import Sequences
 from .products import matmul
 from .unroll import unroll
 

@@ -2,11 +2,10 @@
 
 import math
 
-from ..network.tensorflow_runtime import Tensor, tf
+from ...network.tensorflow_runtime import Tensor, tf
 
 LOG_RATIO_BOUND = 20.0
 PEER_DENSITY_CAP = 20.0
-PEER_TERM_CAP = 5.0
 # 1 / KL is at most 100, and its gradient stays of that order.
 SEPARATION_FLOOR = 0.01
 

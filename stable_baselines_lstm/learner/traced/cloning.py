@@ -1,11 +1,11 @@
 """The loss of behaviour cloning."""
 
-from ..network import tensorflow_ops as ops
-from ..network.definition import Network
-from ..network.distributions import Gaussian
-from ..network.parameters import Role
-from ..network.tensorflow_runtime import Tensor, tf
-from ..rollout.sequences import Sequences
+from ...network import tensorflow_ops as ops
+from ...network.definition import Network
+from ...network.distributions import Gaussian
+from ...network.parameters import Role
+from ...network.tensorflow_runtime import Tensor, tf
+from ...rollout.sequences import Sequences
 from .minibatch import gradient_of, masked_sum, packed, run, select, trained
 
 

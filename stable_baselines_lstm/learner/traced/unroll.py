@@ -7,9 +7,9 @@ gradients, and everything else is one large operation before or after it.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..network import lstm
-from ..network import tensorflow_ops as ops
-from ..network.tensorflow_runtime import Tensor, tf
+from ...network import lstm
+from ...network import tensorflow_ops as ops
+from ...network.tensorflow_runtime import Tensor, tf
 from .products import summed_outer, through_transpose
 
 

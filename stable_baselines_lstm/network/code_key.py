@@ -1,0 +1,70 @@
+"""A name for all that a function's machine code depends on, which is the same in every process."""
+
+import hashlib
+import time
+from dataclasses import fields, is_dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from .definition import Network
+
+_PACKAGE = Path(__file__).parents[1]
+_TRACED_SOURCE = ("learner", "native", "network", "rollout")
+_FILLED_IN_BY_USE = ("_np_random", "low_repr", "high_repr")  # in a space
+_IMPORTED_AT = time.time()
+
+
+class _Unknown(Exception):
+    """Something cannot be told from its name, as a user's function cannot."""
+
+
+def key_of(question: Any) -> str | None:
+    """None if the code must not outlive this process."""
+    try:
+        return hashlib.sha256(repr(_described((question, _source(), _versions()))).encode()).hexdigest()
+    except (_Unknown, OSError):
+        return None
+
+
+def _described(value: Any) -> Any:
+    """As plain data, whose `repr` leaves nothing out."""
+    if value is None or isinstance(value, str | bytes | int | float | np.dtype):
+        return value
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype, value.shape, value.tobytes()
+    if isinstance(value, tuple | list):
+        return [_described(part) for part in value]
+    if isinstance(value, dict):
+        return _described(list(value.items()))
+    if isinstance(value, Network):
+        return _described(value.architecture)
+    if is_dataclass(value) and type(value).__module__.startswith(f"{_PACKAGE.name}."):
+        return _described([getattr(value, field.name) for field in fields(value)])
+    if isinstance(value, spaces.Space) and type(value).__module__.startswith("gymnasium."):
+        settings = {name: part for name, part in vars(value).items() if name not in _FILLED_IN_BY_USE}
+        return type(value).__name__, _described(settings)
+    raise _Unknown
+
+
+def _source() -> list[bytes]:
+    """Once a file has changed, it no longer tells what this process runs."""
+    paths = sorted(path for part in _TRACED_SOURCE for path in (_PACKAGE / part).rglob("*.py"))
+    texts = [path.read_bytes() for path in paths]
+    if not paths or max(path.stat().st_mtime for path in paths) > _IMPORTED_AT:
+        raise _Unknown
+    return [hashlib.sha256(text).digest() for text in texts]
+
+
+@cache
+def _versions() -> tuple[str | None, str]:
+    """Another version may trace the same function so that it rounds differently."""
+    from importlib import metadata
+
+    try:
+        return metadata.version("tensorflow"), np.__version__
+    except metadata.PackageNotFoundError:  # it goes by another name here, such as tensorflow-cpu
+        return None, np.__version__
