@@ -157,8 +157,8 @@ def report_memory(_options: argparse.Namespace) -> None:
     marks, rows = (100, 1000, 2000, 3000), []
     for algorithm in ("PPO1", "TRPO"):
         taken = apart(long_run, algorithm, marks[-1])
-        rows.append([algorithm, *(f"{taken[mark][0]:.1f} MiB" for mark in marks), str(taken[-1][1] - taken[1][1])])
-    table(["After iteration", *(f"{mark:,}" for mark in marks), "Compilations after the first iteration"], rows)
+        rows.append([algorithm, *(f"{taken[mark][0]:.1f} MiB" for mark in marks), str(taken[-1][1] - taken[2][1])])
+    table(["After iteration", *(f"{mark:,}" for mark in marks), "Compilations after the second iteration"], rows)
 
 
 def report_rollouts(_options: argparse.Namespace) -> None:

@@ -9,6 +9,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -25,6 +26,8 @@ from tests.support.upstream import build_upstream  # noqa: E402
 
 SB3_PACKAGES = ["torch==2.13.0", "sb3-contrib==2.9.0"]
 PEERS = ("upstream", "sb3")
+OURS = ("Ours, first run", "Ours, again")
+RANK_TURNS = 8  # in a round
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -40,7 +43,7 @@ def build_sb3():
 class Worker(subprocess.Popen):
     """One library's process, or one on each of several cores. It sleeps while the others are timed."""
 
-    def __init__(self, library, cores):
+    def __init__(self, library, cores, **variables):
         self.ranks = len(cores)
         launcher = [MPIRUN, "-np", str(self.ranks), "-bind-to", "core"] if self.ranks > 1 else []
         python = {"ours": lambda: sys.executable, "upstream": build_upstream, "sb3": build_sb3}[library]()
@@ -52,33 +55,63 @@ class Worker(subprocess.Popen):
             stdout=subprocess.PIPE,
             stderr=None if os.environ.get("SHOW_STDERR") else subprocess.DEVNULL,
             text=True,
-            env={**os.environ, **ONE_THREAD},
+            env={**os.environ, **ONE_THREAD, **variables},
         )
 
     def ask(self, **request):
+        self.tell(**request)
+        return self.answer()
+
+    def tell(self, **request):
         print(json.dumps(request), file=self.stdin, flush=True)
+
+    def answer(self):
         line = self.stdout.readline()
         if not line:
             raise SystemExit(f"{self.args} failed; set SHOW_STDERR=1 to see why")
         return json.loads(line)
 
 
-def once(library, cores, **request):
-    """A measure that needs a new process. Returns it, and the time of the launch."""
-    with Worker(library, cores) as worker:
-        return worker.ask(**request), worker.launched
+def fresh(cores, libraries=("ours", *PEERS), **request):
+    """A measure that needs a new process: its result and the time of the launch, for each library.
+
+    Ours runs twice: first with no compiled code on disk, and then with what that run has left.
+    """
+    results = []
+    with tempfile.TemporaryDirectory() as folder:
+        for library in ("ours", *libraries):
+            with Worker(library, cores[:1], SB_LSTM_CACHE=folder) as worker:
+                results.append((worker.ask(**request), worker.launched))
+    return results
 
 
-def rates_in_turns(workers, workload, options, **more):
-    """For each worker, the steps per second of each round. A round has new models, which take turns."""
+def begin_round(workers, workload, seed, seconds, **more):
+    """Give each worker a new model. Returns how many turns make `seconds`."""
     for worker in workers:  # so that none is still importing while another is timed
         worker.ask(measure="first_update", workload="mlp", seed=0)
+    request = {"measure": "begin", "workload": workload, "seconds": seconds, "seed": seed, **more}
+    return min([worker.ask(**request, ranks=worker.ranks) for worker in workers])
+
+
+def turn(*workers):
+    """Each worker's steps and seconds, as all learn at once."""
+    for worker in workers:
+        worker.tell(measure="turn")
+    return [worker.answer() for worker in workers]
+
+
+def rates(turns):
+    """Steps per second, from [turns, workers, steps and seconds]."""
+    steps, seconds = np.sum(turns, axis=0).T
+    return steps / seconds
+
+
+def rates_in_turns(workers, workload, options):
+    """For each worker, the steps per second of each round."""
     rounds = []
     for seed in range(options.rounds):
-        request = {"measure": "begin", "workload": workload, "seconds": options.seconds, "seed": seed, **more}
-        count = min([worker.ask(**request, ranks=worker.ranks) for worker in workers])
-        turns = np.sum([[worker.ask(measure="turn") for worker in workers] for _ in range(count)], axis=0)
-        rounds.append(turns[:, 0] / turns[:, 1])
+        count = begin_round(workers, workload, seed, options.seconds)
+        rounds.append(rates([[turn(worker)[0] for worker in workers] for _ in range(count)]))
     return np.transpose(rounds)
 
 
@@ -101,43 +134,57 @@ def throughput(options):
         workers = [stack.enter_context(Worker(name, options.cores[:1])) for name in ("ours", *PEERS)]
         for name in options.workloads:
             has_peers = not (WORKLOADS[name].algorithm == "trpo" and WORKLOADS[name].lstm)
-            ours, *peers = rates = rates_in_turns(workers if has_peers else workers[:1], name, options)
-            row(f"`{name}`", *map(spread, rates), *([spread(ours / np.max(peers, 0), 1)] if peers else ["", "", ""]))
+            ours, *peers = everyone = rates_in_turns(workers if has_peers else workers[:1], name, options)
+            ratio = [spread(ours / np.max(peers, 0), 1)] if peers else ["", "", ""]
+            row(f"`{name}`", *map(spread, everyone), *ratio)
 
 
 def ranks(options):
-    table("Steps per second", "One rank", "Two ranks", "Ratio")
-    with Worker("ours", options.cores[:1]) as alone, Worker("ours", options.cores[:2]) as pair:
-        # One long turn a round, since ranks must meet and share their state at the start of each `learn`.
-        one, two = rates_in_turns([alone, pair], "lstm64x16", options, turn_seconds=options.seconds)
-    row("`lstm64x16`", spread(one), spread(two), spread(two / one, 2))
+    """One rank on each core in turn, then both of those at once, which shows what the host allows, then two ranks.
+
+    Turns are long, since a host may need tenths of a second to give two virtual cores that wake a real one each.
+    """
+    with ExitStack() as stack:
+        placings = (options.cores[:1], options.cores[1:2], options.cores[:2])
+        first, second, pair = workers = [stack.enter_context(Worker("ours", cores)) for cores in placings]
+        rounds = []
+        for seed in range(options.rounds):
+            begin_round(workers, "lstm64x16", seed, options.seconds, turn_seconds=options.seconds)
+            rounds.append([[*turn(first), *turn(second), *turn(first, second), *turn(pair)] for _ in range(RANK_TURNS)])
+
+    def compared(of_workers):
+        one, unconnected, two = of_workers[..., :2].mean(-1), of_workers[..., 2:4].sum(-1), of_workers[..., 4]
+        return (one, 0), (two, 0), (two / one, 2), (unconnected / one, 2)
+
+    table("`lstm64x16`, steps per second", "One rank", "Two ranks", "Ratio", "Ratio of two unconnected processes")
+    row("All turns", *(spread(*cell) for cell in compared(np.array([rates(turns) for turns in rounds]))))
+    fastest = np.max([rates([one]) for turns in rounds for one in turns], axis=0)
+    row("Each one's fastest turn", *(f"{value:,.{digits}f}" for value, digits in compared(fastest)))
 
 
 def start_up(options):
-    table("Seconds from launch to the end of the first update", "Ours", "Upstream", "sb3-contrib")
+    table("Seconds from launch to the end of the first update", *OURS, "Upstream", "sb3-contrib")
     for name, libraries in (("lstm64x1", ("ours", *PEERS)), ("trpo-lstm64", ("ours",))):
-        seconds = {library: [] for library in libraries}
-        for seed in range(options.rounds):
-            for library, own in seconds.items():
-                ended, launched = once(library, options.cores[:1], measure="first_update", workload=name, seed=seed)
-                own.append(ended - launched)
-        row(f"`{name}`", *(spread(own, 1) for own in seconds.values()), *[""] * (3 - len(libraries)))
+        request = {"measure": "first_update", "workload": name}
+        rounds = np.array([fresh(options.cores, libraries, **request, seed=seed) for seed in range(options.rounds)])
+        ended, launched = rounds.T
+        row(f"`{name}`", *(spread(own, 1) for own in ended - launched), *[""] * (3 - len(libraries)))
 
 
 def memory(options):
-    table("Peak memory in MB", "Ours", "Upstream", "sb3-contrib")
+    table("Peak memory in MB", *OURS, "Upstream", "sb3-contrib")
     request = {"measure": "peak_megabytes", "workload": "lstm256x16", "seed": 0, "iterations": 10}
-    row("`lstm256x16`", *(f"{once(library, options.cores[:1], **request)[0]:,.0f}" for library in ("ours", *PEERS)))
+    row("`lstm256x16`", *(f"{megabytes:,.0f}" for megabytes, _ in fresh(options.cores, **request)))
 
 
 def time_to_learn(options):
-    table("Seconds to a training return of 450", "Ours", "sb3-contrib")
-    seconds = {"ours": [], "sb3": []}
-    for seed in range(min(options.rounds, 3)):
-        for library, own in seconds.items():
-            request = {"measure": "seconds_to_return", "seed": seed, "target": 450, "limit": options.limit}
-            own.append(once(library, options.cores[:1], **request)[0])
-    row("CartPole without velocities", *(", ".join(f"{one:.1f}" for one in own) for own in seconds.values()))
+    table("Seconds to a training return of 450", *OURS, "sb3-contrib", "Ratios")
+    for seed in range(options.rounds):
+        request = {"measure": "seconds_to_return", "seed": seed, "target": 450, "limit": options.limit}
+        *ours, (peer, _) = results = [one for one, _ in fresh(options.cores, ("ours", "sb3"), **request)]
+        cells = [f"{seconds:.1f}" if is_reached else f"over {seconds:.0f}" for seconds, is_reached in results]
+        ratios = [f"{peer / seconds:.1f}" if is_reached else "none" for seconds, is_reached in ours]
+        row(f"Seed {seed}", *cells, ", ".join(ratios))
 
 
 def main():

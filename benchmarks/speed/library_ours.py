@@ -40,7 +40,7 @@ def agree(function):
 
 
 def import_everything():
-    for module in ("learner.ppo", "cli.building"):
+    for module in ("network.tracing", "cli.building"):
         importlib.import_module(f"stable_baselines_lstm.{module}")
 
 

@@ -51,11 +51,20 @@ def peak_megabytes(library, workload, seed, iterations):
 
 
 def seconds_to_return(library, seed, target, limit):
-    """Until the mean training return on CartPole without velocities reaches `target`; `limit` if it does not."""
+    """Until the mean training return on CartPole without velocities reaches `target`, and whether it did.
+
+    A run also ends after `limit` seconds, or when its steps are used up.
+    """
     library.import_everything()
-    began = time.perf_counter()
-    library.learn_until(seed, lambda mean: mean >= target or time.perf_counter() - began > limit)
-    return min(time.perf_counter() - began, limit)
+    began, is_reached = time.perf_counter(), False
+
+    def is_over(mean):
+        nonlocal is_reached
+        is_reached = bool(mean >= target)
+        return is_reached or time.perf_counter() - began > limit
+
+    library.learn_until(seed, is_over)
+    return time.perf_counter() - began, is_reached
 
 
 def main():
