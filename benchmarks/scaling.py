@@ -136,7 +136,7 @@ def link() -> list[float]:
 
 
 def apart(function: Callable, *arguments, ranks: int | None = None, launcher: tuple[str, ...] = (MPIRUN,)):
-    variables = os.environ | {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "0"}  # the tests' setting would slow every message
+    variables = os.environ | {"SB_LSTM_CACHE": "0"}  # so that memory does not depend on earlier runs
     call = json.dumps([function.__name__, *arguments])
     result = mpirun(ranks, "-m", __spec__.name, "--call", call, launcher=launcher, env=variables, timeout=1800)
     if result.returncode:

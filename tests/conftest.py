@@ -10,6 +10,8 @@ from tests.support.upstream import upstream_python  # noqa: F401
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 # The networks here are tiny, so compiling them takes longer than running them.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# Waiting ranks otherwise spin, on the very cores that the other ranks and tests need.
+os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
 if "SB_LSTM_CACHE" not in os.environ:  # one for all workers and scripts, and not the user's own
     CACHE = tempfile.TemporaryDirectory(prefix="compiled-")
     os.environ["SB_LSTM_CACHE"] = CACHE.name

@@ -1,6 +1,5 @@
 """Real `mpirun`, from the environment that runs the tests."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -8,8 +7,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 MPIRUN = shutil.which("mpirun", path=str(Path(sys.executable).parent)) or "mpirun"
-# Waiting ranks otherwise spin, on the very cores that the other ranks and tests need.
-os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
 
 
 def launch(ranks, script, *args, launcher=(MPIRUN,), **options):
