@@ -1,7 +1,7 @@
 """A name for all that a function's machine code depends on, which is the same in every process."""
 
 import hashlib
-import time
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import cache
 from pathlib import Path
@@ -15,7 +15,6 @@ from .definition import Network
 _PACKAGE = Path(__file__).parents[1]
 _TRACED_SOURCE = ("learner", "native", "network", "rollout")
 _FILLED_IN_BY_USE = ("_np_random", "low_repr", "high_repr")  # in a space
-_IMPORTED_AT = time.time()
 
 
 class _Unknown(Exception):
@@ -50,13 +49,25 @@ def _described(value: Any) -> Any:
     raise _Unknown
 
 
+def _stamps() -> dict[Path, tuple[int, int]]:
+    """The source files, each with its time and size."""
+    stamps = {}
+    for path in sorted(path for part in _TRACED_SOURCE for path in (_PACKAGE / part).rglob("*.py")):
+        with suppress(OSError):  # such as an editor's lock, which is a link to nothing
+            status = path.stat()
+            stamps[path] = status.st_mtime_ns, status.st_size
+    return stamps
+
+
+_AS_IMPORTED = _stamps()
+
+
 def _source() -> list[bytes]:
     """Once a file has changed, it no longer tells what this process runs."""
-    paths = sorted(path for part in _TRACED_SOURCE for path in (_PACKAGE / part).rglob("*.py"))
-    texts = [path.read_bytes() for path in paths]
-    if not paths or max(path.stat().st_mtime for path in paths) > _IMPORTED_AT:
+    digests = [hashlib.sha256(path.read_bytes()).digest() for path in _AS_IMPORTED]
+    if not digests or _stamps() != _AS_IMPORTED:
         raise _Unknown
-    return [hashlib.sha256(text).digest() for text in texts]
+    return digests
 
 
 @cache

@@ -23,11 +23,16 @@ def box(last=1.0, dtype=np.float32):
     return spaces.Box(0, high, dtype=dtype)
 
 
+def start_anew(monkeypatch):
+    monkeypatch.setattr(code_key, "_AS_IMPORTED", code_key._stamps())
+
+
 @pytest.fixture(autouse=True)
 def package(tmp_path, monkeypatch):
     """A copy of the source, which a test may edit."""
     copy = shutil.copytree(code_key._PACKAGE, tmp_path / code_key._PACKAGE.name, ignore=lambda *_: ["__pycache__"])
     monkeypatch.setattr(code_key, "_PACKAGE", copy)
+    start_anew(monkeypatch)
     return copy
 
 
@@ -75,15 +80,25 @@ def test_a_users_own_code_has_no_key():
 
 
 @pytest.mark.parametrize("file", ["learner/traced/losses.py", "native/kernels.py", "network/lstm.py"])
-def test_an_edit_gives_new_processes_a_new_key_and_this_one_none(package, file):
+def test_an_edit_gives_new_processes_a_new_key_and_this_one_none(package, file, monkeypatch):
     before = key_of(ARCHITECTURE)
     with (package / file).open("a") as source:
         source.write("# edited\n")
+    os.utime(package / file, (0, 0))  # as when an older file is copied in
     assert key_of(ARCHITECTURE) is None
-    os.utime(package / file, (0, 0))  # as it is to a process that starts later
+    start_anew(monkeypatch)
     assert key_of(ARCHITECTURE) not in (before, None)
 
 
-def test_an_installation_without_its_source_has_no_key(package):
+def test_neither_another_clock_nor_an_editors_lock_changes_the_key(package, monkeypatch):
+    before = key_of(ARCHITECTURE)
+    os.utime(package / "network/lstm.py", (2**32, 2**32))
+    (package / "network/.#lstm.py").symlink_to("nothing")
+    start_anew(monkeypatch)
+    assert key_of(ARCHITECTURE) == before is not None
+
+
+def test_an_installation_without_its_source_has_no_key(package, monkeypatch):
     shutil.rmtree(package)
+    start_anew(monkeypatch)
     assert key_of(ARCHITECTURE) is None
