@@ -181,9 +181,10 @@ def time_to_learn(options):
     table("Seconds to a training return of 450", *OURS, "sb3-contrib", "Ratios")
     for seed in range(options.rounds):
         request = {"measure": "seconds_to_return", "seed": seed, "target": 450, "limit": options.limit}
-        *ours, (peer, _) = results = [one for one, _ in fresh(options.cores, ("ours", "sb3"), **request)]
+        *ours, (peer, has_reached) = results = [one for one, _ in fresh(options.cores, ("ours", "sb3"), **request)]
         cells = [f"{seconds:.1f}" if is_reached else f"over {seconds:.0f}" for seconds, is_reached in results]
-        ratios = [f"{peer / seconds:.1f}" if is_reached else "none" for seconds, is_reached in ours]
+        bound = "" if has_reached else "over "
+        ratios = [f"{bound}{peer / seconds:.1f}" if is_reached else "none" for seconds, is_reached in ours]
         row(f"Seed {seed}", *cells, ", ".join(ratios))
 
 
