@@ -4,17 +4,21 @@ TensorFlow traces and differentiates. The `native` package makes the machine cod
 Native code is kept on disk, so a process that finds all it needs there never imports TensorFlow.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib import import_module
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ..native.addresses import aligned, is_aligned
 from .code_key import key_of
 from .trees import arrays_in
+
+if TYPE_CHECKING:
+    from ..native.program import Program
+    from .tracing import Traced
 
 
 @dataclass(frozen=True)
@@ -31,12 +35,6 @@ class Deferred:
 class Bound(NamedTuple):
     run: Callable[[], Any]
     results: list[np.ndarray]  # the arrays that the function returns; each `run` overwrites them
-
-
-class _Compiled(Protocol):
-    results: list[tuple[tuple[int, ...], np.dtype]]
-
-    def bind(self, arguments: Sequence[np.ndarray], results: Sequence[np.ndarray]) -> Callable[[], Any]: ...
 
 
 def bind(function: Callable[..., Any], settings: tuple[Any, ...], *arrays: Any, threads: int = 1) -> Bound:
@@ -78,7 +76,9 @@ def _shapes_of(tree: Any) -> Any:
 
 
 @lru_cache(maxsize=64)
-def _compile(function: Callable[..., Any], settings: tuple[Any, ...], signature: _Signature, threads: int) -> _Compiled:
+def _compile(
+    function: Callable[..., Any], settings: tuple[Any, ...], signature: _Signature, threads: int
+) -> "Program | Traced":
     from ..native import cache
     from ..native.program import Program
 
