@@ -5,7 +5,7 @@ from ._alias import install_as_stable_baselines
 from ._unsupported import missing_names as _missing_names
 from ._version import __version__
 from .parallel import guard as _guard
-from .parallel.errors import CheckpointError, NonFiniteError, RankMismatchError
+from .parallel.errors import CheckpointError, NonFiniteError, RankMismatchError, StallError
 from .ppo1 import PPO1
 from .ppo2 import PPO2
 from .rollout.streams import RewardStream
@@ -20,6 +20,7 @@ __all__ = [
     "NonFiniteError",
     "RankMismatchError",
     "RewardStream",
+    "StallError",
     "UnreadableFileError",
     "__version__",
     "install_as_stable_baselines",

@@ -4,7 +4,7 @@ import tempfile
 import pytest
 
 from tests.support.mpi import ROOT
-from tests.support.upstream import upstream_python  # noqa: F401
+from tests.support.upstream import open_mpi, upstream_python  # noqa: F401
 
 # Scripts that the tests launch import `tests.support` too.
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))

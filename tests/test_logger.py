@@ -1,5 +1,6 @@
 import csv
 import json
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -273,6 +274,7 @@ def test_other_ranks_are_silent_unless_given_formats_and_then_have_their_own_fil
     script = tmp_path / "job.py"
     script.write_text("""
 import os
+import resource
 from stable_baselines_lstm import logger
 logger.info("hello")
 for folder, formats in [("default", None), ("chosen", ["csv"])]:
@@ -300,3 +302,24 @@ print(sorted({"tensorflow", "pandas", "matplotlib", "mpi4py"} & set(sys.modules)
 """
     result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert result.stdout == "[]\n", result.stderr
+
+
+@pytest.mark.parametrize(("value", "read"), [("a\0b", "a\\x00b"), ("x" * 200_000, "x" * 200_000)], ids=["NUL", "long"])
+def test_no_value_makes_its_file_unreadable(value, read, tmp_path):
+    output = logger.CSVOutputFormat(tmp_path / "progress.csv")
+    output.writekvs({"note": value})
+    output.writekvs({"note": "next", value: 1})
+    output.close()
+    assert logger.read_csv(tmp_path / "progress.csv")["note"].tolist() == [read, "next"]
+
+
+@pytest.mark.parametrize("kind", ["CSVOutputFormat", "JSONOutputFormat", "HumanOutputFormat"])
+def test_a_failed_write_names_the_file(kind, tmp_path):
+    output, limits = getattr(logger, kind)(tmp_path / "progress"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    output.writekvs({"a": 1})
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"File too large.*progress"):
+            output.writekvs({"a": 2})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)

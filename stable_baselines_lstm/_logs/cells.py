@@ -23,7 +23,7 @@ def to_cell(value: Any) -> str:
         return ""
     if isinstance(value, np.ndarray):
         value = value.reshape(())[()] if value.size == 1 else value.tolist()
-    text = str(value)
+    text = str(value).replace("\0", "\\x00")  # most readers, ours too, take a zero byte for damage
     if isinstance(value, numbers.Number | np.bool_) or not _could_be_mistaken(text):
         return text
     return "'" + text

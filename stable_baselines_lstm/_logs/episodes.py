@@ -1,15 +1,17 @@
 """Monitor's file: a comment with the start time, then a table with one row per episode."""
 
+import csv
 import io
 import json
 import re
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from stable_baselines_lstm._extras import require
 from stable_baselines_lstm._logs.cells import NUMBER
-from stable_baselines_lstm._logs.files import CsvLog, parse_interrupted
+from stable_baselines_lstm._logs.files import CsvLog, parse_interrupted, whole_lines
 from stable_baselines_lstm._logs.table import Table, parse_table, read_table
 from stable_baselines_lstm.parallel.launcher import launcher_rank, launcher_size
 
@@ -24,7 +26,7 @@ class EpisodeLog(CsvLog):
         self.t_start = t_start
         self._header = {"t_start": t_start, "env_id": env_id}
         columns = list(dict.fromkeys([*COLUMNS, *keywords]))
-        if launcher_size() > 1:
+        if launcher_size() != 1:
             self._header["rank"] = launcher_rank()
             path = _claim(path, launcher_rank(), self._comment())
         super().__init__(path, columns, [self._comment()])
@@ -62,6 +64,9 @@ class EpisodeLog(CsvLog):
 def read_episodes(path: Path) -> tuple[float, Any]:
     """The start time and the data frame of a monitor file."""
     content = path.read_bytes()
+    if (unfinished := content[len(whole := whole_lines(content)) :]) and _was_cut(unfinished, whole):
+        warnings.warn(f"{path} ends within a row, which is left out: {unfinished[:80]!r}", stacklevel=4)
+        content = whole
     if plain := _read_plain(content, path):
         return plain
     table = parse_table(content, path)
@@ -76,6 +81,15 @@ def read_episodes(path: Path) -> tuple[float, Any]:
             if not NUMBER.fullmatch(row[index].strip()):
                 raise ValueError(f"{path}, line {number}: expected a number in the column {name}, found {row[index]!r}")
     return t_start, table.to_frame()
+
+
+def _was_cut(last: bytes, before: bytes) -> bool:
+    """Whether a last line without an ending lacks a part. An editor may have dropped only that ending."""
+    names = next((line for line in before.splitlines() if line.startswith(b"r,l,t")), None)
+    if names is None or not last.strip(b", ") or before.count(b'"') % 2:
+        return False
+    cells = next(csv.reader([last.decode(errors="replace")]))
+    return len(cells) <= names.count(b",") or not cells[names.count(b",")].strip() or last.count(b'"') % 2 == 1
 
 
 def _read_plain(content: bytes, path: Path) -> tuple[float, Any] | None:

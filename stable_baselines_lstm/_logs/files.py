@@ -3,7 +3,8 @@
 import csv
 import io
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,16 @@ from stable_baselines_lstm.storage.atomic import atomic_write
 def whole_lines(content: bytes) -> bytes:
     """`content` without the unfinished last line that a killed run may leave."""
     return content[: max(content.rfind(b"\n"), content.rfind(b"\r")) + 1]
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """The error of a write to an open file, as on a full disk, does not say which file it was."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or os.fspath(path)
+        raise
 
 
 class LogFile:
@@ -38,14 +49,15 @@ class LogFile:
         if os.fstat(self._stream.fileno()).st_nlink == 0:  # replaced, by an editor or by another writer
             self._stream.close()
             self._stream = self.path.open("ab")
-        self._stream.write(_encode(text))
-        self._stream.flush()
+        with naming(self.path):
+            self._stream.write(_encode(text))
+            self._stream.flush()
 
     def flush(self) -> None:
         self._stream.flush()
 
     def replace(self, content: bytes) -> None:
-        self._stream.close()  # Windows cannot replace an open file
+        self.close()  # Windows cannot replace an open file
         try:
             with atomic_write(self.path) as file:
                 file.write(content)
@@ -63,7 +75,8 @@ class LogFile:
             self.replace(self.path.read_bytes()[self._earlier_size :])
 
     def close(self) -> None:
-        self._stream.close()
+        with naming(self.path):
+            self._stream.close()
 
 
 class CsvLog:

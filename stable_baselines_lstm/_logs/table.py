@@ -12,6 +12,7 @@ from stable_baselines_lstm._extras import require
 from stable_baselines_lstm._logs.cells import NUMBER, STYLED_NUMBER, to_text, to_value
 
 _SEPARATORS = ",;\t|"
+_LONGEST_CELL = 2**31 - 1
 _COMMENT = re.compile(r'\s*"?#')
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+(e[+-]?[0-9]+)?", re.IGNORECASE)
 _THOUSANDS_COMMA = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
@@ -93,7 +94,7 @@ def _filled(row: list[str]) -> int:
 def _split(lines: list[str], start: int, separator: str, path: Path) -> dict[int, list[str]]:
     """The rows that hold something, by the number of their last line."""
     reader = csv.reader(lines[start:], delimiter=separator, strict=True)
-    rows = {}
+    rows, limit = {}, csv.field_size_limit(_LONGEST_CELL)
     try:
         for row in reader:
             if _filled(row) and not (len(row) == 1 and row[0].startswith("#")):
@@ -101,6 +102,8 @@ def _split(lines: list[str], start: int, separator: str, path: Path) -> dict[int
     except csv.Error as error:
         line = max(rows, default=start) + 1
         raise ValueError(f"{path}, from line {line}: {error}; look there for a stray or missing quote") from None
+    finally:
+        csv.field_size_limit(limit)
     return rows
 
 

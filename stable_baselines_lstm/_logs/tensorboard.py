@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from stable_baselines_lstm._extras import require
+from stable_baselines_lstm._logs.files import naming
 
 
 def run_folder(tensorboard_log: str | os.PathLike[str], name: str, new: bool) -> Path:
@@ -77,8 +78,9 @@ class EventWriter:
     def _write(self, **fields: Any) -> None:
         if self._records.closed:
             raise ValueError(f"the TensorBoard writer of {self._folder} is closed")
-        self._records.write(self._event(wall_time=time.time(), **fields).SerializeToString())
-        self._records.flush()
+        with naming(self._folder):
+            self._records.write(self._event(wall_time=time.time(), **fields).SerializeToString())
+            self._records.flush()
 
 
 def read_scalars(path: Path) -> Iterator[tuple[int, str, float]]:

@@ -12,7 +12,7 @@ import numpy as np
 from stable_baselines_lstm._extras import require
 from stable_baselines_lstm._logs.episodes import COLUMNS, SUFFIX, EpisodeLog, read_episodes
 from stable_baselines_lstm._logs.readers import json_lines
-from stable_baselines_lstm.rollout.environments import is_vec_env
+from stable_baselines_lstm.rollout.environments import is_vector
 from stable_baselines_lstm.rollout.gym_compat import layers, split_step
 
 __all__ = ["LoadMonitorResultsError", "Monitor", "get_monitor_files", "load_results"]
@@ -45,7 +45,7 @@ class Monitor(gymnasium.Wrapper):
         reset_keywords: Iterable[str] = (),
         info_keywords: Iterable[str] = (),
     ) -> None:
-        if is_vec_env(env) or isinstance(env, gymnasium.vector.VectorEnv):
+        if is_vector(env):
             raise TypeError(f"Monitor wraps one environment, and got a {type(env).__name__}; wrap each of its members")
         if not (hasattr(env, "reset") and hasattr(env, "step")):
             raise TypeError(f"Monitor wraps an environment, and got {env!r}, which has no reset and step")

@@ -17,7 +17,9 @@ from .settings import Settings, differences, read
 
 _PACKAGES = ("tensorflow", "numpy", "gymnasium", "mpi4py")
 # A command that differs only in these goes on with the same run.
-_INCIDENTAL = re.compile(r"steps|eval_\w+|checkpoint_interval|subprocesses|verbose|tensorboard_log|n_cpu_tf_sess")
+_INCIDENTAL = re.compile(
+    r"steps|eval_\w+|checkpoint_interval|stall_timeout|subprocesses|verbose|tensorboard_log|n_cpu_tf_sess"
+)
 
 
 class Run:

@@ -50,6 +50,7 @@ class Settings:
     eval_deterministic: bool = _setting(True, "evaluate with the likeliest actions")
     eval_max_length: int | None = _setting(None, "cut evaluation episodes here (the time limit, or 10000)", least=1)
     checkpoint_interval: float = _setting(60, "seconds between checkpoints")
+    stall_timeout: float | None = _setting(None, "end the run if an environment takes this many seconds to answer")
     arguments: dict[str, Any] = field(default_factory=dict)  # of the algorithm's constructor
     policy_kwargs: dict[str, Any] = field(default_factory=dict)
     env_kwargs: dict[str, Any] = field(default_factory=dict)

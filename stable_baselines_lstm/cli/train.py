@@ -17,7 +17,7 @@ from typing import Any
 from .. import _checks, logger
 from ..common.callbacks import EvalCallback
 from ..common.vec_env import VecEnv, VecNormalize
-from ..parallel.errors import CheckpointError, NonFiniteError, RankMismatchError
+from ..parallel.errors import CheckpointError, NonFiniteError, RankMismatchError, StallError
 from ..parallel.group import Group, join
 from ..ppo2 import PPO2
 from . import building, catalogue, loading, scoring
@@ -75,12 +75,13 @@ def run(arguments: argparse.Namespace) -> None:
                 checkpoint_dir=folder.checkpoints,
                 checkpoint_interval=settings.checkpoint_interval,
                 progress_bar=not arguments.quiet,
+                stall_timeout=settings.stall_timeout,
             )
         except CheckpointError as error:
             if earlier is not None and group.rank == 0:
                 folder.write_settings(earlier)
             raise Mistake(str(error).replace("checkpoint_dir", "--out")) from error
-        except (NonFiniteError, RankMismatchError) as error:
+        except (NonFiniteError, RankMismatchError, StallError) as error:
             raise Failure(error) from error
         if group.rank == 0:
             _conclude(model, settings, folder, evaluation_env)
@@ -123,8 +124,12 @@ def _named(arguments: argparse.Namespace) -> dict[str, str]:
 def _try_out(settings: Settings, env: VecEnv, group: Group) -> None:
     with checking():
         _checks.number("checkpoint_interval", settings.checkpoint_interval)
+        if settings.stall_timeout is not None:
+            _checks.number("stall_timeout", settings.stall_timeout, high=1e9, above=True)
         settings.to_toml()
     model = building.make_model(settings, env)
+    with checking():
+        model._check_size(settings.envs)
     if isinstance(model, PPO2) and settings.steps < (rollout := model.n_batch * settings.envs * group.size):
         raise Mistake(
             f"steps is {settings.steps:,}, and PPO2 rounds it down to whole rollouts; give {rollout:,} or more"

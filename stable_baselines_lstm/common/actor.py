@@ -37,6 +37,12 @@ class Actor:
         actions, self.state = self._model.predict(batch, state, episode_start, self.deterministic, **options)
         return actions if batched else actions[0]
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Playing needs no environment, which might not pickle."""
+        model = object.__new__(type(self._model))
+        vars(model).update(vars(self._model), _env=None, _batch=None, comm=None, _trained_through=None, peers=())
+        return {**vars(self), "_model": model}
+
     def reset(self, dones: Any = None) -> None:
         """Forget everything, or only the episodes of the rows in which `dones` is True."""
         if dones is None or self.state is None:

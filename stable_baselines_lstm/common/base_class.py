@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import VectorEnv
 
 from .. import _checks
 from .._unsupported import GRAPH_ADVICE, POLICY_ADVICE, RUNNER_ADVICE, UnsupportedAttribute, missing_names
@@ -17,7 +16,7 @@ from ..network.agent import Agent
 from ..network.distributions import clipped, distribution_for
 from ..network.leaves import as_rows, leaves_of, unflatten
 from ..parallel.launcher import launcher_rank
-from ..rollout.environments import Batch, as_batch, instantiate, is_vec_env
+from ..rollout.environments import Batch, as_batch, instantiate, is_vector
 from ..rollout.gym_compat import is_reset_pair
 from .actor import Actor
 from .policies import ActorCriticPolicy, FeedForwardPolicy, LstmPolicy, get_policy_from_name
@@ -42,7 +41,6 @@ class BaseRLModel:
 
     sess = UnsupportedAttribute("sess", GRAPH_ADVICE)
     graph = UnsupportedAttribute("graph", GRAPH_ADVICE)
-    params = UnsupportedAttribute("params", GRAPH_ADVICE)
     runner = UnsupportedAttribute("runner", RUNNER_ADVICE)
     _requires_vec_env = False
 
@@ -96,8 +94,7 @@ class BaseRLModel:
                 raise ValueError(
                     f"the environment's {name} is {getattr(batch, name)}; expected the model's, {getattr(self, name)}"
                 )
-        is_vector = is_vec_env(made) or isinstance(made, VectorEnv)
-        if not is_vector and (made is not env or self._requires_vec_env):
+        if not is_vector(made) and (made is not env or self._requires_vec_env):
             made = DummyVecEnv([partial(instantiate, one) for one in (made if is_list else [made])])
             batch = as_batch(made)
         self._env, self._batch, self.n_envs = made, batch, batch.size
@@ -131,12 +128,28 @@ def _is_inherited(method: Any, function: Any) -> bool:
     return getattr(method, "__func__", None) is function
 
 
-class _ParameterName(str):
-    """Upstream lists TensorFlow variables, of which scripts ask the `name`."""
+class _Shape(tuple[int, ...]):
+    def as_list(self) -> list[int]:
+        return list(self)
+
+
+class _Parameter(str):
+    """A parameter's name. Upstream lists TensorFlow variables, of which scripts ask the `name` and the `shape`."""
+
+    shape: _Shape
+
+    @classmethod
+    def of(cls, name: str, shape: tuple[int, ...]) -> "_Parameter":
+        parameter = cls(name)
+        parameter.shape = _Shape(shape)
+        return parameter
 
     @property
     def name(self) -> str:
         return str(self)
+
+    def get_shape(self) -> _Shape:
+        return self.shape
 
 
 class ActorCriticRLModel(BaseRLModel):
@@ -252,8 +265,17 @@ class ActorCriticRLModel(BaseRLModel):
         return OrderedDict((entry.name, agent.weights[entry.name].copy()) for entry in agent.network.layout.entries)
 
     def get_parameter_list(self) -> list[str]:
-        """The parameters' names."""
-        return [_ParameterName(entry.name) for entry in self._agent.network.layout.entries]
+        """The parameters' names, each of which also has a `name` and a `shape`."""
+        return [_Parameter.of(entry.name, entry.shape) for entry in self._agent.network.layout.entries]
+
+    @property
+    def params(self) -> list[str]:
+        """As `get_parameter_list`, unless a script has stored something of its own here."""
+        return vars(self)["params"] if "params" in vars(self) else self.get_parameter_list()
+
+    @params.setter
+    def params(self, value: Any) -> None:
+        vars(self)["params"] = value
 
     @property
     def _policy(self) -> ActorCriticPolicy:

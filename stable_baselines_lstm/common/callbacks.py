@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from stable_baselines_lstm import logger
-from stable_baselines_lstm.common.evaluation import _check_episode_count, _is_vector, evaluate_policy
+from stable_baselines_lstm.common.evaluation import _check_episode_count, evaluate_policy
 from stable_baselines_lstm.common.vec_env import DummyVecEnv, sync_envs_normalization, unwrap_vec_normalize
 from stable_baselines_lstm.parallel.launcher import launcher_rank
-from stable_baselines_lstm.rollout.environments import as_batch, instantiate
+from stable_baselines_lstm.rollout.environments import as_batch, instantiate, is_vector
 from stable_baselines_lstm.rollout.gym_compat import layers
 from stable_baselines_lstm.storage.atomic import atomic_write
 
@@ -244,7 +244,7 @@ class EvalCallback(EventCallback):
     ) -> None:
         super().__init__(callback_on_new_best, verbose)
         _check_episode_count(n_eval_episodes)
-        if not _is_vector(eval_env):
+        if not is_vector(eval_env):
             members = eval_env if isinstance(eval_env, list | tuple) else [eval_env]
             eval_env = DummyVecEnv([partial(instantiate, member) for member in members])
         self.eval_env = eval_env

@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import VectorEnv
 
 from stable_baselines_lstm.common.vec_env import VecNormalize
 from stable_baselines_lstm.common.vec_env._rendering import render as render_one
 from stable_baselines_lstm.network.leaves import stack
 from stable_baselines_lstm.rollout.borrowing import note_use
 from stable_baselines_lstm.rollout.driver import Driver
-from stable_baselines_lstm.rollout.environments import Transition, as_batch, instantiate, is_vec_env
+from stable_baselines_lstm.rollout.environments import Transition, as_batch, instantiate, is_vector
+from stable_baselines_lstm.rollout.episodes import Tally
 from stable_baselines_lstm.rollout.gym_compat import layers
 
 __all__ = ["evaluate_policy"]
@@ -34,7 +34,8 @@ def evaluate_policy(
     """Play `n_eval_episodes` episodes, and return the mean and standard deviation of their returns.
 
     A recurrent policy's memory is carried through each episode and cleared between them. Action masks are obeyed.
-    A VecNormalize keeps its statistics as they are.
+    A VecNormalize keeps its statistics as they are. Under a Monitor the episodes are the Monitor's: whole games and
+    true scores, whatever the wrappers around it make of lives and rewards.
 
     :param model: anything with a `predict` method
     :param env: one environment or many, of any kind; the episodes are shared evenly among them
@@ -65,12 +66,12 @@ def _play_episodes(
     _check_episode_count(n_episodes)
     is_list = isinstance(env, list | tuple)
     env = [instantiate(member) for member in env] if is_list else instantiate(env)
-    is_single = not (is_list or _is_vector(env))
+    is_single = not (is_list or is_vector(env))
     batch = _BatchOfOne(env) if is_single else as_batch(env)
     player = _Player(model, batch.size, deterministic, is_single)
     # Fixed shares, because the first episodes to end among all environments would be the short ones.
     remaining = np.array([len(share) for share in np.array_split(np.arange(n_episodes), batch.size)])
-    running_returns, running_lengths = np.zeros(batch.size), np.zeros(batch.size, int)
+    tally = Tally(batch.size)
     returns: list[float] = []
     lengths: list[int] = []
     constants = {
@@ -91,25 +92,23 @@ def _play_episodes(
             step = batch.step(actions)
             idle = np.zeros(batch.size, bool) if step.idle is None else step.idle
             dones = step.terminated | step.truncated
-            for index in np.flatnonzero((remaining > 0) & ~idle).tolist():
-                running_returns[index] += step.rewards[index]
-                if callback is not None:
-                    own = _step_variables(step, actions, index if is_single else slice(index, index + 1))
-                    own |= {"episode_reward": running_returns[index], "episode_length": int(running_lengths[index])}
-                    callback(
-                        constants | own | {"i": len(returns), "state": player.state, "env_index": index}, globals()
-                    )
-                running_lengths[index] += 1
-                if dones[index]:
-                    returns.append(float(running_returns[index]))
-                    lengths.append(int(running_lengths[index]))
-                    running_returns[index] = running_lengths[index] = 0
-                    remaining[index] -= 1
+            tally.add(step.rewards.tolist())
+            tally.restart(np.flatnonzero(idle))
+            counted = np.flatnonzero((remaining > 0) & ~idle).tolist()
+            for index in counted if callback is not None else ():
+                own = _step_variables(step, actions, index if is_single else slice(index, index + 1))
+                own |= {"episode_reward": tally.returns[index], "episode_length": int(tally.lengths[index]) - 1}
+                callback(constants | own | {"i": len(returns), "state": player.state, "env_index": index}, globals())  # type: ignore[misc]
             if render:
                 _render(env[0] if is_list else env)
-            observations, starts = step.observations, dones | idle
-            if is_single and dones[0] and remaining[0]:
-                observations = batch.reset()
+            observations, starts, infos = step.observations, dones | idle, step.infos
+            if isinstance(batch, _BatchOfOne) and dones[0] and (remaining[0] > 1 or batch.may_go_on(infos[0])):
+                observations, infos = batch.reset_after(infos[0])
+            for index in counted:
+                if dones[index] and (episode := tally.close(index, infos[index], step.terminated[index])):
+                    returns.append(episode.reward)
+                    lengths.append(episode.length)
+                    remaining[index] -= 1
     return returns, lengths
 
 
@@ -123,6 +122,13 @@ class _BatchOfOne:
 
     def reset(self) -> Any:
         return stack(self._driver.observation_space, [self._driver.reset()[0]])
+
+    def may_go_on(self, info: dict[str, Any]) -> bool:
+        return self._driver.is_monitored and "episode" not in info
+
+    def reset_after(self, info: dict[str, Any]) -> tuple[Any, list[dict[str, Any]]]:
+        observation, info = self._driver.reset_after(info)
+        return stack(self._driver.observation_space, [observation]), [info]
 
     def step(self, actions: np.ndarray) -> Transition:
         observation, reward, terminated, truncated, info = self._driver.step(actions[0])
@@ -176,12 +182,8 @@ def _step_variables(step: Transition, actions: np.ndarray, own: int | slice) -> 
     }
 
 
-def _is_vector(env: Any) -> bool:
-    return is_vec_env(env) or isinstance(env, VectorEnv)
-
-
 def _render(env: Any) -> None:
-    if _is_vector(env):
+    if is_vector(env):
         env.render()
     else:
         render_one(env, "human")

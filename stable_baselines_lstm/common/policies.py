@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
@@ -146,9 +147,10 @@ class ActorCriticPolicy(BasePolicy):
 
     def _describe(self, cnn_extractor: Any, separate_critic: bool | None, extra: dict[str, Any], **rest: Any) -> None:
         extractor = None if cnn_extractor is nature_cnn else cnn_extractor
-        self._architecture = describe(
-            self.ob_space, self.ac_space, cnn_extractor=extractor, encoder_options=extra, **rest
+        self._description = partial(
+            describe, self.ob_space, self.ac_space, cnn_extractor=extractor, encoder_options=extra, **rest
         )
+        self._architecture = self._description()
         accepted = _options_of_encoders(self._architecture.encoders)
         for name in extra:
             if accepted is not None and name not in accepted:
@@ -178,7 +180,7 @@ class ActorCriticPolicy(BasePolicy):
         return _checked_state(state, (rows, self._agent.network.state_size)), _checked_starts(mask, rows)
 
     def _combined(self, values: np.ndarray) -> np.ndarray:
-        return values @ np.array(self._agent.network.architecture.value_weights, np.float32)
+        return (values * np.array(self._agent.network.architecture.value_weights, np.float32)).sum(-1)
 
 
 def _options_of_encoders(chosen: Sequence[Any]) -> Sequence[str] | None:
@@ -417,5 +419,7 @@ def register_policy(name: str, policy: type[ActorCriticPolicy]) -> None:
         return
     if not (isinstance(policy, type) and issubclass(policy, ActorCriticPolicy)):
         raise ValueError(f"got {policy!r} to register; expected a subclass of LstmPolicy or FeedForwardPolicy")
-    if _registry.setdefault(name, policy) is not policy:
-        raise ValueError(f"the name {name!r} already stands for {_registry[name].__name__}; choose another")
+    known = _registry.get(name, policy)
+    if (known.__module__, known.__qualname__) != (policy.__module__, policy.__qualname__):
+        raise ValueError(f"the name {name!r} already stands for {known.__name__}; choose another")
+    _registry[name] = policy  # also when a notebook's cell has defined the class anew

@@ -106,19 +106,16 @@ class PolynomialDecay:
         return self.final + (self.initial - self.final) * min(max(remaining, 0.0), 1.0) ** self.power
 
 
-@dataclass(frozen=True)
-class _Constant:
-    """Unlike a closure, it is saved with a model as its number."""
-
-    value: float
+class _Constant(float):
+    """Unlike a closure, it is saved with a model as its number, and still serves as that number."""
 
     def __call__(self, _progress: float) -> float:
-        return self.value
+        return float(self)
 
 
 def constfn(val: float) -> Callable[[float], float]:
     """A function that returns `val` whatever the progress."""
-    return _Constant(val)
+    return _Constant(val) if isinstance(val, Real) else lambda _: val
 
 
 def get_schedule_fn(value_schedule: Any) -> Callable[[float], float]:

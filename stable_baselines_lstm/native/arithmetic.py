@@ -54,19 +54,22 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return result
 
 
-def _exponential_parts(x: Value) -> tuple[Value, Value]:
+def _exponential_parts(x: Value, halved: Value | None = None) -> tuple[Value, Value]:
     """(2ⁿ, eʳ - 1) where x = n·ln 2 + r, for |x| ≤ 89. With |r| ≤ ln 2 / 2, Taylor's series is done by its 7th term."""
     rounded = x.intrinsic("fmuladd", 1 / math.log(2), _ROUNDER)
     n = rounded - _ROUNDER
     r = n.intrinsic("fmuladd", -_LN2_TAIL, n.intrinsic("fmuladd", -_LN2_HEAD, x))
-    power = (rounded.cast("bitcast", INT) + _EXPONENT_BIAS).binary("shl", _MANTISSA_BITS).cast("bitcast", FLOAT)
+    exponent = rounded.cast("bitcast", INT) + _EXPONENT_BIAS
+    exponent = exponent if halved is None else exponent - convert(halved, INT)
+    power = exponent.binary("shl", _MANTISSA_BITS).cast("bitcast", FLOAT)
     return power, _polynomial(r, [1 / math.factorial(k) for k in range(2, 8)]).intrinsic("fmuladd", r * r, r)
 
 
 def _exp(x: Value) -> Value:
-    """0 below -87.7, and infinite from 88.4."""
-    power, excess = _exponential_parts(minimum(maximum(x, -88), 89))
-    return power * (excess + 1)
+    """0 below -87.7. From 88.4 on 2ⁿ is beyond float32, though the result is not, so half of it serves."""
+    is_large = compare("GT", x, 88)
+    power, excess = _exponential_parts(minimum(maximum(x, -88), 89), halved=is_large)
+    return power * (excess + 1) * is_large.select(x.like(2), 1)
 
 
 def _expm1(x: Value) -> Value:

@@ -151,9 +151,12 @@ def _iterations(goes_on: Node, carried: Sequence[Node], initial: Sequence[Node],
 def _count(node: Node, known: dict[Node, Any]) -> Any:
     """The value of a whole number or a truth; None unless it follows from constants and from what is `known`."""
     if node.op == "constant" and node.size == 1 and node.dtype.kind != "f":
-        return node.value.item()
+        return node.value.ravel()[0]
     operands = [_count(one, known) for one in node.operands] if node.op in _COUNTING and not node.shape else [None]
-    return known.get(node) if None in operands else _COUNTING[node.op](*operands)
+    if None in operands:
+        return known.get(node)
+    with np.errstate(over="ignore"):  # in the counter's own type, which wraps round
+        return _COUNTING[node.op](*operands)
 
 
 def _pads_edges(axis: Any) -> bool:

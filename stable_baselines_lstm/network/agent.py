@@ -11,6 +11,7 @@ from . import numpy_ops
 from .compiled import Bound, Deferred, bind
 from .definition import Decision, Inputs, Network
 from .replay import Replay
+from .trees import mapped
 
 _MOST_REPLAYED_ROWS = 32
 _TENSORFLOW_STEP = Deferred("network.tensorflow_step", "step")
@@ -41,6 +42,8 @@ class Agent:
     def value_scale(self) -> np.ndarray:
         return self.network.value_scale(numpy_ops, self.weights)
 
+    # OpenBLAS's AVX-512 product of 5 columns by a vector computes on lanes of stale stack, which it then discards.
+    @np.errstate(invalid="ignore")
     def decide(self, inputs: Inputs, noise: np.ndarray | None = None) -> Decision:
         """One step of any number of rows."""
         if self.network.architecture.has_user_code:
@@ -57,6 +60,16 @@ class Agent:
         decision = Decision(*[None if part is None else part.copy() for part in replay()])
         self._replays[key] = buffers, replay
         return decision
+
+    @np.errstate(all="ignore")
+    def decide_once(self, inputs: Inputs) -> Decision:
+        """With nothing recorded or traced. Only the head is an array of NumPy's."""
+        if not self.network.architecture.has_user_code:
+            return self.network.step(numpy_ops, self.weights, inputs, None)
+        from .tensorflow_runtime import tf
+
+        decision = _TENSORFLOW_STEP(self.network, *mapped(tf.constant, (self.flat, inputs)), None)
+        return decision._replace(head=decision.head.numpy())
 
     def decide_repeatedly(self, inputs: Inputs, noise: np.ndarray) -> tuple[Callable[[], Any], Decision]:
         """The fast path for a rollout: a call that steps on these `aligned` buffers, and what it overwrites."""

@@ -14,6 +14,7 @@ from .leaves import Leaf, leaves_of
 from .numpy_ops import ACTIVATIONS
 
 FLAT = "flat"
+_MOST_CHANNELS = 16
 _DEFAULT_LAYERS = (64, 64)
 _ACTIVATION_ALIASES = {"silu": "swish", "linear": "identity"}
 Dense = tuple[tuple[str, int], ...]  # each layer's name and width
@@ -36,6 +37,7 @@ class Architecture:
     after: Dense = ()
     pi: Dense = ()
     vf: Dense = ()
+    channels_first: tuple[bool, ...] = ()  # per leaf: whether it is turned round for a built-in image encoder
     previous_action: bool = False
     separate_critic: bool = False
     normalize_observations: bool = False
@@ -65,8 +67,9 @@ def describe(
     encoder_options: dict[str, Any],
     layer_norm: bool = False,
     previous_action: bool = False,
+    turn_images: bool = True,
 ) -> Architecture:
-    """`n_lstm` is None for a feed-forward policy."""
+    """`n_lstm` is None for a feed-forward policy. Without `turn_images`, every image's last axis is its channels."""
     leaves = leaves_of(observation_space)
     if not leaves:
         raise ValueError(f"the observation space is {observation_space}; expected at least one array in it")
@@ -77,6 +80,8 @@ def describe(
     paths = {"/".join(map(str, leaf.path)): leaf for leaf in leaves}
     for path in per_leaf.keys() - paths.keys():
         raise _checks.unknown("part of the observation in features_extractor", path, paths)
+    turned = {path for path, leaf in paths.items() if turn_images and _has_channels_first(leaf, encoder_options)}
+    paths |= {path: _channels_last(paths[path]) for path in turned}
     encoders = tuple(
         FLAT
         if whole is not None
@@ -103,6 +108,9 @@ def describe(
         whole,
         activation_name(act_fun) or act_fun,
         n_lstm=0 if n_lstm is None else _checks.count("n_lstm", n_lstm),
+        channels_first=tuple(
+            path in turned and one in IMAGE_ENCODERS for path, one in zip(paths, encoders, strict=True)
+        ),
         layer_norm=_checks.flag("layer_norm", layer_norm),
         previous_action=_checks.flag("previous_action", previous_action),
         **stack,  # type: ignore[arg-type]
@@ -126,12 +134,19 @@ def is_image(leaf: Leaf) -> bool:
     return isinstance(leaf.space, spaces.Box) and len(leaf.shape) == 3
 
 
+def _has_channels_first(leaf: Leaf, options: dict[str, Any]) -> bool:
+    is_told = options.get("data_format") == "NCHW"
+    return is_image(leaf) and not is_told and leaf.shape[0] <= _MOST_CHANNELS < min(leaf.shape[1:])
+
+
+def _channels_last(leaf: Leaf) -> Leaf:
+    return Leaf(leaf.path, spaces.Box(0, 1, (*leaf.shape[1:], leaf.shape[0])))
+
+
 def _encoder(leaf: Leaf, extraction: str, extractor: Any, options: dict[str, Any]) -> Any:
     if extraction == "mlp" or (not is_image(leaf) and (extraction == "auto" or leaf.path)):
         return FLAT
     if extraction == "auto" and extractor is None and min(leaf.shape[:2]) < IMAGE_ENCODERS["nature"].smallest_side:
-        if min(leaf.shape[1:]) >= IMAGE_ENCODERS["nature"].smallest_side:
-            warnings.warn(f"{leaf.name} {leaf.shape} is flattened; a CNN needs its channels last", stacklevel=5)
         return FLAT
     if callable(extractor):
         return extractor

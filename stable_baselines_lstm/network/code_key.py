@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from .definition import Network
-
 _PACKAGE = Path(__file__).parents[1]
 _TRACED_SOURCE = ("learner", "native", "network", "rollout")
 _FILLED_IN_BY_USE = ("_np_random", "low_repr", "high_repr")  # in a space
@@ -24,8 +22,16 @@ class _Unknown(Exception):
 def key_of(question: Any) -> str | None:
     """None if the code must not outlive this process."""
     try:
-        return hashlib.sha256(repr(_described((question, _source(), _versions()))).encode()).hexdigest()
+        return digest_of((question, _source(), _versions()))
     except (_Unknown, OSError):
+        return None
+
+
+def digest_of(value: Any) -> str | None:
+    """Equal only for values that are exactly alike. None for a user's code, which may read anything."""
+    try:
+        return hashlib.sha256(repr(_described(value)).encode()).hexdigest()
+    except _Unknown:
         return None
 
 
@@ -39,7 +45,7 @@ def _described(value: Any) -> Any:
         return [_described(part) for part in value]
     if isinstance(value, dict):
         return _described(list(value.items()))
-    if isinstance(value, Network):
+    if hasattr(value, "architecture") and type(value).__module__.startswith(f"{_PACKAGE.name}."):
         return _described(value.architecture)
     if is_dataclass(value) and type(value).__module__.startswith(f"{_PACKAGE.name}."):
         return _described([getattr(value, field.name) for field in fields(value)])

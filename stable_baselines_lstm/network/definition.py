@@ -7,13 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from .._room import insist_on_room
 from . import encoders, lstm, numpy_ops
 from .architecture import FLAT, Architecture, Dense, is_image
+from .code_key import digest_of
 from .distributions import distribution_for
 from .leaves import Leaf, leaves_of, unflatten
 from .numpy_ops import Array, Ops
 from .parameters import Entry, Initializer, Layout, Role
 from .scope import Scope
+
+_BYTES_FOR_A_WEIGHT = 4 * 5  # itself, its gradient, two moments, and a copy to roll back to
+_USUAL_WIDTH = 16
 
 Weights = Mapping[str, Array]
 
@@ -31,6 +36,7 @@ class Outputs(NamedTuple):
     head: Array  # [R, head_size]
     values: Array  # [R, K], in normalised units
     memory: list[Array]  # the parts of the state after the last step, without the previous action
+    penalty: Array  # what a user's layers add to the mean loss
 
 
 class Decision(NamedTuple):
@@ -41,10 +47,10 @@ class Decision(NamedTuple):
 
 
 class Network:
-    """Pure functions of (weights, inputs). Equal networks share their compiled code."""
+    """Pure functions of (weights, inputs). Equal networks share compiled code; one with a user's equals none."""
 
     def __init__(self, architecture: Architecture) -> None:
-        self.architecture = architecture
+        self.architecture, self._digest = architecture, digest_of(architecture)
         self.leaves = leaves_of(architecture.observation_space)
         self.distribution = distribution_for(architecture.action_space)
         self.recurrent = architecture.n_lstm > 0
@@ -61,15 +67,18 @@ class Network:
         ]
         self.layout = self._declare()
 
+    def __reduce__(self) -> Any:
+        return Network, (self.architecture,)
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Network) and self.architecture == other.architecture
+        return self is other or (isinstance(other, Network) and self._digest == other._digest is not None)
 
     def __hash__(self) -> int:
-        return hash(self.layout.entries)
+        return hash(self._digest)
 
     def step(self, ops: Ops, weights: Weights, inputs: Inputs, noise: Array | None) -> Decision:
         """Act once. Without `noise` the action is the most likely one."""
-        head, values, memory = self.forward(ops, weights, inputs)
+        head, values, memory, _ = self.forward(ops, weights, inputs)
         actions = self.distribution.choose(ops, head, noise)
         if self.architecture.previous_action:
             memory = [*memory, self.distribution.encode(ops, actions)]
@@ -132,7 +141,8 @@ class Network:
             for_actions = self._dense(scope, for_actions, pi) if acting else None
             for_values = self._dense(critic, for_values, vf) if valuing else None
         values = critic.linear(for_values, "vf", len(shape.value_weights), gain=1.0) if valuing else None
-        return Outputs(self.distribution.head(scope, for_actions, inputs.legal) if acting else None, values, memory)
+        head = self.distribution.head(scope, for_actions, inputs.legal) if acting else None
+        return Outputs(head, values, memory, sum(scope.penalties))
 
     def _is_scaled(self, leaf: Leaf, encoder: Any) -> bool:
         """Whether a leaf is rescaled by its bounds, as upstream does before a CNN."""
@@ -156,11 +166,12 @@ class Network:
         if shape.extractor is not None:
             return self._encode(scope, shape.extractor, unflatten(shape.observation_space, numbers))
         vectors, features = [], []
-        for leaf, encoder in zip(self.leaves, shape.encoders, strict=True):
+        for leaf, encoder, is_turned in zip(self.leaves, shape.encoders, shape.channels_first, strict=True):
+            x = scope.ops.transpose(numbers[leaf.name], (0, 2, 3, 1)) if is_turned else numbers[leaf.name]
             if encoder == FLAT:
-                vectors.append(scope.flatten(numbers[leaf.name]))
+                vectors.append(scope.flatten(x))
             else:
-                features.append(self._encode(scope.within(leaf.name if leaf.path else ""), encoder, numbers[leaf.name]))
+                features.append(self._encode(scope.within(leaf.name if leaf.path else ""), encoder, x))
         if vectors:
             features.append(self._dense(scope, scope.ops.concat(vectors), shape.vector_layers))
         return scope.ops.concat(features)
@@ -188,6 +199,16 @@ class Network:
             return np.ones(streams, np.float32)
         return encoders.statistics(scope, "ret_rms", (streams,))[1]
 
+    def _to_shrink(self, name: str) -> str:
+        shape = self.architecture
+        if "/lstm1/" in name:
+            return f"lower n_lstm, which is {shape.n_lstm:,}"
+        if name.startswith("model/pi/"):
+            return f"make the action space, {shape.action_space}, smaller"
+        return (
+            f"lower the widths in layers or net_arch, or make the observation space, {shape.observation_space}, smaller"
+        )
+
     def _declare(self) -> Layout:
         """Run once on zeros, and note the weights that are asked for."""
         ops: Ops = numpy_ops
@@ -202,8 +223,14 @@ class Network:
             if name in entries:
                 raise ValueError(f"two layers are both called {name.rpartition('/')[0]}; give each its own scope name")
             entries[name] = Entry(name, tuple(map(int, shape)), role, initializer)
+            needed = _BYTES_FOR_A_WEIGHT * sum(entry.size for entry in entries.values())
+            insist_on_room(needed, f"training a network whose {name} has the shape {shape}", self._to_shrink(name))
             return zeros(shape, np.float32)
 
+        for leaf in self.leaves:
+            categories = np.sum(getattr(leaf.space, "nvec", getattr(leaf.space, "n", 0)), dtype=float)
+            needed = _BYTES_FOR_A_WEIGHT * _USUAL_WIDTH * int(categories)
+            insist_on_room(needed, f"a first layer for the observation space {leaf.space}", "make that space smaller")
         scope = Scope(ops, note)
         self._forward(scope, self.blank_inputs(1, zeros), lstm.once, None, (Role.POLICY, Role.VALUE))
         self._value_scale(scope)

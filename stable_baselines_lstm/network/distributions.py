@@ -33,7 +33,7 @@ class Categorical:
             np.full(space.shape, 2) if self._binary else space.n if isinstance(space, spaces.Discrete) else space.nvec
         )
         self.sizes: list[int] = np.ravel(sizes).tolist()
-        self._start = np.ravel(getattr(space, "start", 0)).astype(space.dtype)
+        self._start = np.ravel(getattr(space, "start", 0)).astype(np.int64)
         self._shifted = bool(self._start.any())
         self._shape = (-1, *space.shape)
         self._grid = (-1, len(self.sizes), max(self.sizes))
@@ -95,8 +95,7 @@ class Categorical:
         return branches[0] if isinstance(self.space, spaces.Discrete) else branches
 
     def to_space(self, actions: np.ndarray) -> np.ndarray:
-        actions = actions.astype(self.space.dtype)
-        return (actions + self._start if self._shifted else actions).reshape(self._shape)
+        return (actions + self._start if self._shifted else actions).astype(self.space.dtype).reshape(self._shape)
 
     def from_space(self, actions: Any) -> np.ndarray:
         rows = _as_rows(actions, self.action_size, self.space) - self._start

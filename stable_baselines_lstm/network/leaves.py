@@ -99,6 +99,7 @@ def check_range(leaf: Leaf, array: np.ndarray) -> None:
     """A category outside its space would silently be encoded as no category at all."""
     if isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):
         sizes = leaf.space.n if isinstance(leaf.space, spaces.Discrete) else leaf.space.nvec
-        outside = ~((array >= leaf.space.start) & (array < leaf.space.start + sizes))
+        start = np.asarray(leaf.space.start, np.int64)  # the space's own type may be too narrow for its end
+        outside = ~((array >= start) & (array < start + np.asarray(sizes, np.int64)))
         if outside.any():
             raise ValueError(f"{leaf.name} holds {array[outside].flat[0]}; expected a value in {leaf.space}")

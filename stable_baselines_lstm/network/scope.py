@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from .numpy_ops import Array, Ops
 from .parameters import Initializer, Role, constant, orthogonal
@@ -22,9 +22,10 @@ class Scope:
     lookup: Lookup
     prefix: str = "model/"
     role: Role = Role.POLICY
+    penalties: list[Array] = field(default_factory=list)  # the losses that a user's layers add
 
     def within(self, name: str) -> "Scope":
-        return Scope(self.ops, self.lookup, f"{self.prefix}{name}/", self.role) if name else self
+        return Scope(self.ops, self.lookup, f"{self.prefix}{name}/", self.role, self.penalties) if name else self
 
     def serving(self, role: Role) -> "Scope":
         return replace(self, role=role)

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .parameters import constant
+from .parameters import Role, constant
 from .scope import Scope, entered
 from .tensorflow_runtime import Tensor, tf
 
@@ -33,17 +33,36 @@ def call_layer(scope: Scope, layer: Any, inputs: Any) -> Tensor:
     """The layer's variables only give the first values; the weights that it runs on are the network's."""
     if tf.executing_eagerly():
         layer(inputs)  # builds it, and the layers that it holds
-    if layer.non_trainable_variables:
-        names = ", ".join(variable.path for variable in layer.non_trainable_variables)
+        _refuse_changing_state(layer, inputs)
+
+    def weight(within: Scope, name: str, variable: Any) -> Tensor:
+        if "float" not in variable.dtype:  # a random generator's state, which nothing draws from
+            return tf.zeros(variable.shape, variable.dtype)
+        return within.weight(f"extractor/{name}/{variable.name}", tuple(variable.shape), _first_value(variable))
+
+    trained = [weight(scope, str(index), one) for index, one in enumerate(layer.trainable_variables)]
+    kept = scope.serving(Role.STATISTIC)
+    frozen = [weight(kept, f"frozen{index}", one) for index, one in enumerate(layer.non_trainable_variables)]
+    # Unlike `stateless_call`, this also applies the layer's own activity regulariser.
+    values = zip([*layer.trainable_variables, *layer.non_trainable_variables], [*trained, *frozen], strict=True)
+    with tf.keras.StatelessScope(list(values), collect_losses=True):
+        features = layer(inputs)
+        scope.penalties.extend(tf.reduce_sum(loss) for loss in layer.losses)
+    return scope.flatten(features)
+
+
+def _refuse_changing_state(layer: Any, inputs: Any) -> None:
+    variables = layer.non_trainable_variables
+    if not variables:
+        return
+    before = [variable.numpy() for variable in variables]
+    _, after = layer.stateless_call(layer.trainable_variables, before, inputs, training=True)
+    if names := [one.path for one, old, new in zip(variables, before, after, strict=True) if np.any(old != new)]:
         raise ValueError(
-            f"features_extractor has non-trainable state ({names}); expected none, since acting and learning must "
-            "compute the same function. Use LayerNormalization in place of BatchNormalization, and no Dropout"
+            f"features_extractor has non-trainable state that training changes ({', '.join(names)}); expected none, "
+            "since acting and learning must compute the same function. Use LayerNormalization in place of "
+            "BatchNormalization, and no Dropout"
         )
-    weights = [
-        scope.weight(f"extractor/{index}/{variable.name}", tuple(variable.shape), _first_value(variable))
-        for index, variable in enumerate(layer.trainable_variables)
-    ]
-    return scope.flatten(layer.stateless_call(weights, [], inputs)[0])
 
 
 def _first_value(variable: Any) -> Any:

@@ -23,3 +23,7 @@ class Interrupted(SharedError, KeyboardInterrupt):
 
 class Terminated(SharedError, SystemExit):
     """SIGTERM, once the checkpoint is written."""
+
+
+class StallError(TimeoutError):
+    """An environment has not answered in time. Unlike the others, it is raised on that environment's rank alone."""

@@ -1,24 +1,45 @@
 """The processes that train one model. A lone process is a group of one, and needs no MPI library."""
 
+import os
 import sys
 from typing import Any, TypeVar
 
 import numpy as np
 
-from .launcher import is_one_of_several_ranks, launcher_size
+from .launcher import launcher_rank, launcher_size, may_be_one_of_several_ranks
 
 T = TypeVar("T")
 
 
 def import_mpi() -> Any:
+    import mpi4py
+
+    # MPICH aborts the process if it is started under a launcher that it cannot talk to, so we look first.
+    is_put_off = "PMIX_NAMESPACE" in os.environ and "mpi4py.MPI" not in sys.modules and mpi4py.rc.initialize
+    if is_put_off:
+        mpi4py.rc(initialize=False, finalize=True)
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         raise RuntimeError(
-            f"this job has {launcher_size()} ranks, but mpi4py found no MPI library; load your cluster's MPI, "
+            "a launcher has started this process, but mpi4py found no MPI library; load your cluster's MPI, "
             'or in a clone of stable_baselines_lstm run: pip install ".[mpich]"'
         ) from error
+    if "PMIX_NAMESPACE" in os.environ and not MPI.Is_initialized():
+        speaks_pmix = MPI.get_vendor()[0] != "MPICH" or "pmix" in MPI.Get_library_version().lower()
+        if not speaks_pmix and "MPIR_CVAR_PMI_VERSION" not in os.environ:
+            raise _foreign_launcher(MPI, "cannot talk to it")
+        MPI.Init_thread()
     return MPI
+
+
+def _foreign_launcher(mpi: Any, symptom: str) -> RuntimeError:
+    library = " ".join(mpi.Get_library_version().splitlines()[0].strip("\0 ").split())
+    started = "this process" if launcher_size() is None else f"{launcher_size()} ranks"
+    return RuntimeError(
+        f"the launcher started {started}, but the MPI library ({library}) {symptom}, so separate jobs would run; "
+        "use the mpirun that belongs to that library, or pass comm=MPI.COMM_SELF if you want separate jobs"
+    )
 
 
 class Group:
@@ -63,26 +84,29 @@ def join(comm: Any = None) -> Group:
             given = "MPI.COMM_NULL, or was freed" if hasattr(comm, "Allreduce") else repr(comm)
             raise ValueError(f"comm is {given}; expected an mpi4py communicator that holds this rank, or None")
         return Group(comm)
-    if not is_one_of_several_ranks():
+    if not may_be_one_of_several_ranks():
         _refuse_unknown_launcher()
         return Group()
     mpi = import_mpi()
-    if mpi.COMM_WORLD.Get_size() != launcher_size():
-        library = mpi.Get_library_version().splitlines()[0].strip("\0 ")
-        raise RuntimeError(
-            f"the launcher started {launcher_size()} ranks, but the MPI library ({' '.join(library.split())}) sees "
-            f"{mpi.COMM_WORLD.Get_size()}, so separate jobs would run; use the mpirun that belongs to that library, "
-            "or pass comm=MPI.COMM_SELF if you want separate jobs"
-        )
+    size = mpi.COMM_WORLD.Get_size()
+    if launcher_size() not in (size, None) or (size == 1 and not _knows_its_launcher(mpi)):
+        raise _foreign_launcher(mpi, f"sees {size}")
     return Group(mpi.COMM_WORLD)
+
+
+def _knows_its_launcher(mpi: Any) -> bool:
+    """Whether a library that sees one rank was told so. Open MPI speaks PMIx alone, and MPICH says if it is adrift."""
+    if mpi.get_vendor()[0] == "Open MPI":
+        return launcher_rank() == 0 and "PMIX_NAMESPACE" in os.environ
+    return launcher_rank() == 0 and mpi.COMM_WORLD.Get_attr(mpi.APPNUM) is not None
 
 
 def _refuse_unknown_launcher() -> None:
     mpi = sys.modules.get("mpi4py.MPI")
-    if mpi is None or launcher_size() > 1 or not mpi.Is_initialized() or mpi.Is_finalized():
+    if mpi is None or launcher_size() != 1 or not mpi.Is_initialized() or mpi.Is_finalized():
         return
     if (size := mpi.COMM_WORLD.Get_size()) > 1:
         raise RuntimeError(
-            f"the MPI library sees {size} ranks, but the launcher has set neither PMI_SIZE nor OMPI_COMM_WORLD_SIZE; "
+            f"the MPI library sees {size} ranks, but the launcher has set none of the usual variables; "
             "pass comm=MPI.COMM_WORLD to train one model, or comm=MPI.COMM_SELF for separate jobs"
         )

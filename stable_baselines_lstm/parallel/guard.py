@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from . import roll_call
 from .errors import SharedError
 from .group import Group, import_mpi, join
-from .launcher import is_one_of_several_ranks, launcher_rank, launcher_size
+from .launcher import launcher_rank, may_be_one_of_several_ranks
 
 # How long a rank that has failed waits for the others: inside `learn` to fail too, and outside it to finish a save.
 _PATIENCE_SECONDS = 3
@@ -27,13 +27,13 @@ _is_installed = False
 def install() -> None:
     """Watch for this rank's exit. Does nothing without a launcher."""
     global _is_installed
-    if not is_one_of_several_ranks() or os.environ.get("SB_LSTM_EXIT_GUARD") == "0":
+    if not may_be_one_of_several_ranks() or os.environ.get("SB_LSTM_EXIT_GUARD") == "0":
         return
     previous_hook = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         previous_hook(kind, error, trace)
-        if is_one_of_several_ranks() and hasattr(signal, "alarm"):
+        if may_be_one_of_several_ranks() and hasattr(signal, "alarm"):
             is_shared = isinstance(error, KeyboardInterrupt) or hasattr(error, _ON_ALL_RANKS)
             _say("" if is_shared else f"rank {launcher_rank()} failed, so the job is being stopped\n")
             # Launchers end a job when a rank dies of a signal, even if MPI is not started or is stuck.
@@ -59,7 +59,7 @@ def collectively(comm: Any) -> Iterator[Group]:
         yield group
     except BaseException as error:
         _abort_if_alone(error, failures)
-        if group.size == launcher_size():
+        if group.size == import_mpi().COMM_WORLD.Get_size():
             vars(error)[_ON_ALL_RANKS] = True
         raise
     finally:

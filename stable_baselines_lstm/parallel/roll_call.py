@@ -16,7 +16,7 @@ import numpy as np
 
 from .errors import RankMismatchError
 from .group import import_mpi
-from .launcher import is_one_of_several_ranks, launcher_offers_mpi
+from .launcher import launcher_offers_mpi, may_be_one_of_several_ranks
 
 _LOOK_AROUND_SECONDS = 1.0
 _LONG_WAIT_SECONDS = 300.0
@@ -41,7 +41,7 @@ def answer_as_learning(comm: Any) -> None:
 
 def answer_as_leaving() -> None:
     """Returns once all ranks are leaving."""
-    if not is_one_of_several_ranks():
+    if not may_be_one_of_several_ranks():
         return
     if "mpi4py.MPI" not in sys.modules and not launcher_offers_mpi():
         return  # then no other rank can be waiting for this one to start MPI

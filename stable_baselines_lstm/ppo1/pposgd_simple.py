@@ -69,7 +69,7 @@ class PPO1(OnPolicyModel):
         peers: Other models with the same spaces. They are only read.
     """
 
-    _name = "PPO1"
+    _name, _horizon_name = "PPO1", "timesteps_per_actorbatch"
     _recurrent_defaults: ClassVar = {"normalize_observations": True, "normalize_values": True}
 
     timesteps_per_actorbatch: int
@@ -142,6 +142,7 @@ class PPO1(OnPolicyModel):
         checkpoint_dir: str | os.PathLike[str] | None = None,
         checkpoint_interval: float = 60.0,
         progress_bar: bool = False,
+        stall_timeout: float | None = None,
     ) -> "PPO1":
         """Train. Under `mpirun`, every rank must call it.
 
@@ -155,12 +156,9 @@ class PPO1(OnPolicyModel):
             checkpoint_dir: Resume from this folder, and write to it periodically and on SIGTERM or Ctrl-C.
             checkpoint_interval: Seconds between checkpoints.
             progress_bar: Show the return and the time left.
+            stall_timeout: End the job with a `StallError` if an environment takes this many seconds to answer.
         """
         return self._learn(locals())
-
-    @property
-    def _horizon(self) -> int:
-        return _checks.count("timesteps_per_actorbatch", self.timesteps_per_actorbatch)
 
     def _new_adam(self) -> Adam:
         return AdaptiveAdam(self._agent.network.layout.trainable.stop, epsilon=self.adam_epsilon)

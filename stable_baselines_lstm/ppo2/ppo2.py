@@ -49,7 +49,7 @@ class PPO2(OnPolicyModel):
         sequence_length: By default the whole rollout, or a minibatch if that is shorter.
     """
 
-    _name = "PPO2"
+    _name, _horizon_name = "PPO2", "n_steps"
     _requires_vec_env = _continues_episodes = _ends_a_stopped_rollout = True
     _step_variables = RUNNER_VARIABLES
     _settings_in_locals = ("cliprange_vf",)
@@ -124,6 +124,7 @@ class PPO2(OnPolicyModel):
         checkpoint_dir: str | os.PathLike[str] | None = None,
         checkpoint_interval: float = 60.0,
         progress_bar: bool = False,
+        stall_timeout: float | None = None,
     ) -> "PPO2":
         """As `PPO1.learn`, but `total_timesteps` is rounded down, and one iteration in `log_interval` is logged.
 
@@ -136,11 +137,9 @@ class PPO2(OnPolicyModel):
                 "so nothing is learned; raise it, or lower n_steps",
                 stacklevel=2,
             )
+        self._check_settings()
+        self.learning_rate, self.cliprange = get_schedule_fn(self.learning_rate), get_schedule_fn(self.cliprange)
         return self._learn(arguments)
-
-    @property
-    def _horizon(self) -> int:
-        return _checks.count("n_steps", self.n_steps)
 
     @property
     def _minibatch_steps(self) -> int:

@@ -151,7 +151,9 @@ class Collector:
     def load_state_dict(self, state: dict[str, Any] | None) -> bool:
         """True if the episodes go on where they were; otherwise new ones open."""
         state = state if state is not None and len(state["starts"]) == self.batch.size else None
-        restored = self.batch.load_state_dict(None if state is None else state["environments"])
+        saved = None if state is None else state["environments"]
+        # Format 1 has a bare list for environments that were in no VecEnv.
+        restored = self.batch.load_state_dict({"environments": saved} if isinstance(saved, list) else saved)
         if state is None or not restored or state["observations"] is None:
             self.abandon_episodes()
             return False
@@ -253,19 +255,22 @@ class Collector:
         after = {
             x.name: (self._observations[x.name][index] if final is None else x.pick(final)[0]) for x in self.leaves
         }
+        after = before if final is None and index in transition.finals else after
         return unflatten(space, before), sent[index], unflatten(space, after)
 
     def _close_episodes(self, t: int, transition: Transition) -> None:
         segment = self.segment
         for index, final in transition.finals.items():
-            episode = self.tally.close(index, transition.infos[index])
+            episode = self.tally.close(index, transition.infos[index], transition.terminated[index])
             if episode is not None:
                 segment.episodes.append(episode)
-            if transition.truncated[index] and self.plan.bootstrap_time_limits and final is not None:
+            if not (transition.truncated[index] and self.plan.bootstrap_time_limits):
+                segment.terminated[t, index] = True
+            elif final is None:
+                segment.truncated[t, index] = True
+            else:
                 last = {x.name: np.asarray(x.pick(final), x.dtype).reshape(1, *x.shape) for x in self.leaves}
                 self._note_cutoff(t, index, last)
-            else:
-                segment.terminated[t, index] = True
         self._starts = transition.terminated | transition.truncated
         if transition.idle is not None:
             segment.idle[t] = transition.idle
@@ -312,5 +317,6 @@ class Collector:
             None if state is None else np.concatenate([state, *(cutoff.state for cutoff in cutoffs)]),
         )
         segment.values[-1] = values[: self.batch.size]
+        segment.final_values[segment.truncated] = segment.values[:-1][segment.truncated]  # unless we know better
         for cutoff, value in zip(cutoffs, values[self.batch.size :], strict=True):
             segment.final_values[cutoff.step, cutoff.environment] = value

@@ -8,7 +8,8 @@ import gymnasium
 import numpy as np
 
 from ..network.leaves import flatten, leaves_of
-from .gym_compat import convert_space, layers, split_reset, split_step
+from .episodes import EPISODE_GOES_ON
+from .gym_compat import calm_old_checker, convert_space, layers, split_reset, split_step
 
 # Keeps memory flat in an episode that never ends. A longer episode is restarted on resume, not replayed.
 _LONGEST_REPLAY = 50_000
@@ -21,18 +22,18 @@ class Driver:
     began and the actions taken since, and resuming plays them again.
     """
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, index: int = 0) -> None:
         missing = [name for name in ("observation_space", "action_space", "reset", "step") if not hasattr(env, name)]
         if missing:
             raise TypeError(f"got {env!r}, which has no {', '.join(missing)}; expected an environment or its id")
-        self.env = env
+        self.env, self.index = env, index
         self.observation_space = convert_space(env.observation_space)
         self.action_space = convert_space(env.action_space)
         self._layers = list(layers(env))
         self._base = self._layers[-1]
-        for layer in self._layers:
-            if type(layer).__module__ == "gym.wrappers.env_checker":
-                layer.checked_step = True  # old gym's check of a step uses a name that NumPy 2 removed
+        calm_old_checker(env)
+        self._monitor = next((layer for layer in self._layers if _episode_token(layer) is not None), None)
+        self.is_monitored = self._monitor is not None
         self._mask_source = next((layer for layer in self._layers if hasattr(layer, "action_masks")), None)
         self.may_mask = self._mask_source is not None  # saves asking on every step
         self._next_seed: int | None = None
@@ -62,6 +63,16 @@ class Driver:
         self._observation, self._info = split_reset(result, self.observation_space)
         self.may_mask |= "action_mask" in self._info
         return self._observation, self._info
+
+    def reset_after(self, info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """The next episode's first observation, and the last one's `info`.
+
+        That gains EPISODE_GOES_ON if a Monitor further in has not seen the end, which was then only a lost life.
+        """
+        if self._monitor is None or "episode" in info:
+            return self.reset()[0], info
+        token, info = _episode_token(self._monitor), dict(info)
+        return self.reset()[0], info | {EPISODE_GOES_ON: _episode_token(self._monitor) is token}
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         taken = self._actions
@@ -139,6 +150,13 @@ class Driver:
             generator.bit_generator.state = state
         elif state is not None and isinstance(generator, np.random.RandomState):
             generator.set_state(state)
+
+
+def _episode_token(layer: Any) -> Any:
+    """An object that a wrapper which records episodes replaces at each reset; None for any other."""
+    kinds = {kind.__name__ for kind in type(layer).__mro__}
+    name = "rewards" if "Monitor" in kinds else "episode_start_time" if "RecordEpisodeStatistics" in kinds else ""
+    return getattr(layer, "__dict__", {}).get(name)
 
 
 def _takes_seed(layer: Any, by_name: bool) -> bool:

@@ -1,5 +1,8 @@
 """Whatever a user calls an environment, as one batch that resets itself."""
 
+import inspect
+import math
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -10,7 +13,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from ..network.leaves import flatten, leaves_of, stack, unflatten
 from .driver import Driver
-from .gym_compat import convert_space, make_env
+from .final_observations import Audit
+from .gym_compat import calm_old_checker, convert_space, make_env, split_reset
 
 
 class Transition(NamedTuple):
@@ -40,15 +44,24 @@ class Batch(Protocol):
 
 def as_batch(env: Any) -> Batch:
     """From an environment, an id, a list of those or of factories, a VecEnv, or a gymnasium vector environment."""
-    if isinstance(env, VectorEnv):
+    if is_gym_vector(env):
         return _GymnasiumVector(env)
     if is_vec_env(env):
         return _UpstreamVector(env)
     return _Singles([instantiate(one) for one in (env if isinstance(env, list | tuple) else [env])])
 
 
+def is_gym_vector(env: Any) -> bool:
+    """gymnasium's, or old gym's, whose spaces describe the whole batch."""
+    return any(kind.__name__ == "VectorEnv" for kind in type(env).__mro__) and hasattr(env, "single_action_space")
+
+
 def is_vec_env(env: Any) -> bool:
-    return hasattr(env, "num_envs") and hasattr(env, "step_wait") and not isinstance(env, VectorEnv)
+    return hasattr(env, "num_envs") and hasattr(env, "step_wait") and not is_gym_vector(env)
+
+
+def is_vector(env: Any) -> bool:
+    return is_vec_env(env) or is_gym_vector(env)
 
 
 def instantiate(env: Any) -> Any:
@@ -70,7 +83,7 @@ class _Singles:
             raise ValueError("got an empty list of environments; expected at least one")
         if len({id(env) for env in envs}) < len(envs):
             raise ValueError("the same environment object is in the list twice; make a new one for each place")
-        self._drivers = [Driver(env) for env in envs]
+        self._drivers = [Driver(env, index) for index, env in enumerate(envs)]
         self.size = len(envs)
         self.observation_space = self._drivers[0].observation_space
         self.action_space = self._drivers[0].action_space
@@ -100,7 +113,7 @@ class _Singles:
                 terminated, truncated = terminated.copy(), truncated.copy()
                 terminated[index], truncated[index] = ended, cut_short and not ended
                 finals[index] = self._stack([observation])
-                observation = driver.reset()[0]
+                observation, info = driver.reset_after(info)
             observations.append(observation)
             rewards.append(reward)
             infos.append(info)
@@ -113,10 +126,11 @@ class _Singles:
         return None
 
     def state_dict(self) -> Any:
-        return [driver.state_dict() for driver in self._drivers]
+        return {"environments": [driver.state_dict() for driver in self._drivers]}
 
     def load_state_dict(self, state: Any) -> bool:
-        states = state if isinstance(state, list) and len(state) == self.size else [None] * self.size
+        states = (state or {}).get("environments", [])
+        states = states if len(states) == self.size else [None] * self.size
         restored = [driver.load_state_dict(own) for driver, own in zip(self._drivers, states, strict=True)]
         return all(restored)
 
@@ -134,6 +148,38 @@ def _as_rewards(rewards: list[Any]) -> np.ndarray:
     return np.array([np.ravel(reward)[0] for reward in rewards], np.float64)
 
 
+def _terminal_observations(result: Any) -> dict[int, Any]:
+    ended = np.flatnonzero(result[2]).tolist()
+    return {i: result[3][i]["terminal_observation"] for i in ended if "terminal_observation" in result[3][i]}
+
+
+def _final_observations(result: Any) -> dict[int, Any]:
+    infos = result[-1]
+    finals: Any = infos.get("final_obs", infos.get("final_observation", ())) if isinstance(infos, dict) else ()
+    return {index: final for index, final in enumerate(finals) if final is not None}
+
+
+def _trusted(space: Any, final: Any, audit: Audit, is_needed: bool, key: str) -> Any:
+    """An episode's last observation as a batch of one; None unless it is what the policy would have seen."""
+    try:
+        fits = all(np.size(leaf.pick(final)) == math.prod(leaf.shape) for leaf in leaves_of(space))
+    except ValueError:
+        fits = False
+    if final is not None and fits and audit.culprit is None:
+        return stack(space, [final])
+    if is_needed and not audit.has_warned:
+        audit.has_warned = True
+        fault = f"{audit.culprit} changes the observations but not info[{key!r}]"
+        if audit.culprit is None:
+            fault = f"info[{key!r}] " + ("is missing" if final is None else "does not fit the observation space")
+        warnings.warn(
+            f"{fault}, so a time limit is bootstrapped from the last step's value; for the exact one, put the "
+            "episode's last observation there, transformed like the others",
+            stacklevel=2,
+        )
+    return None
+
+
 class _UpstreamVector:
     """A VecEnv. One written for upstream lacks the methods for masks and checkpoints."""
 
@@ -142,6 +188,7 @@ class _UpstreamVector:
         self.size = env.num_envs
         self.observation_space = convert_space(env.observation_space)
         self.action_space = convert_space(env.action_space)
+        self._audit = Audit(env, "step_wait", _terminal_observations)
         self._none = np.broadcast_to(False, self.size)
 
     def seed(self, seeds: Sequence[int]) -> None:
@@ -151,7 +198,7 @@ class _UpstreamVector:
         return self._env.reset()
 
     def step(self, actions: np.ndarray) -> Transition:
-        observations, rewards, dones, infos = self._env.step(actions)
+        observations, rewards, dones, infos = self._audit.step(actions)
         rewards, dones = np.asarray(rewards, np.float64).reshape(self.size), np.asarray(dones, bool)
         ended = dones.nonzero()[0].tolist()
         if not ended:
@@ -160,7 +207,9 @@ class _UpstreamVector:
         for index in ended:
             truncated[index] = infos[index].get("TimeLimit.truncated", False)
             final = infos[index].get("terminal_observation")
-            finals[index] = None if final is None else stack(self.observation_space, [final])
+            finals[index] = _trusted(
+                self.observation_space, final, self._audit, truncated[index], "terminal_observation"
+            )
         return Transition(observations, rewards, dones ^ truncated, truncated, infos, None, finals)
 
     def action_masks(self) -> list[Any] | None:
@@ -174,18 +223,24 @@ class _UpstreamVector:
 
 
 class _GymnasiumVector:
-    def __init__(self, env: VectorEnv) -> None:
-        self._env: Any = env
+    """Or one of old gym's, which resets within the step."""
+
+    def __init__(self, env: Any) -> None:
+        self._env, self._is_old = env, not isinstance(env, VectorEnv)
         self.size = env.num_envs
-        self.observation_space = env.single_observation_space
-        self.action_space = env.single_action_space
+        self.observation_space = convert_space(env.single_observation_space)
+        self.action_space = convert_space(env.single_action_space)
         self._leaves = leaves_of(self.observation_space)
-        mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        self._mode = AutoresetMode(mode)
+        mode = AutoresetMode.SAME_STEP if self._is_old else env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", mode))
         if self._mode is AutoresetMode.DISABLED:
             raise ValueError("the vector environment has autoreset disabled; expected NEXT_STEP or SAME_STEP")
-        self._has_members = hasattr(env.unwrapped, "call")
+        self._audit = Audit(env, "step", _final_observations)
+        self._final_key = "final_observation" if self._is_old else "final_obs"
+        self._has_members = hasattr(env.unwrapped, "call") and not self._is_old
         self._has_mask_method = self._has_members and all(self._base.call("has_wrapper_attr", "action_masks"))
+        for member in getattr(self._base, "envs", ()) if self._is_old else ():
+            calm_old_checker(member)
         self._seed: int | None = None
         self._ended = np.zeros(self.size, bool)
         self._latest: list[dict[str, Any]] = []
@@ -195,27 +250,36 @@ class _GymnasiumVector:
         return self._env.unwrapped
 
     def seed(self, seeds: Sequence[int]) -> None:
-        self._seed = seeds[0]
+        if self._is_old and "seed" not in inspect.signature(self._base.reset).parameters:
+            self._env.seed(seeds[0])
+        else:
+            self._seed = seeds[0]
 
     def reset(self) -> Any:
-        observations, info = self._env.reset(seed=self._seed)
+        result = self._env.reset() if self._seed is None else self._env.reset(seed=self._seed)
+        observations, info = split_reset(result, self.observation_space)
         self._seed, self._ended, self._latest = None, np.zeros(self.size, bool), _split_info(info, self.size)
         return observations
 
     def step(self, actions: np.ndarray) -> Transition:
-        observations, rewards, terminated, truncated, info = self._env.step(actions)
+        result = self._audit.step(actions) if self._mode is AutoresetMode.SAME_STEP else self._env.step(actions)
+        observations, rewards, ended, *cut_short, info = result
         self._latest = infos = _split_info(info, self.size)
-        ended = terminated | truncated
-        indices = ended.nonzero()[0].tolist()
-        idle = None
+        truncated = cut_short[0] & ~ended if cut_short else ended & [x.get("TimeLimit.truncated", False) for x in infos]
+        ended, idle = ended | truncated, None
         if self._mode is AutoresetMode.SAME_STEP:
-            finals = {index: stack(self.observation_space, [infos[index]["final_obs"]]) for index in indices}
-            infos = [one.get("final_info", one) if ended[index] else one for index, one in enumerate(infos)]
+            finals, infos, key = {}, list(infos), self._final_key
+            for i in ended.nonzero()[0].tolist():
+                finals[i] = _trusted(self.observation_space, infos[i].get(key), self._audit, truncated[i], key)
+                # Vector wrappers put their keys beside the step's own, among those of the reset.
+                beside = {name: one for name, one in infos[i].items() if name not in (key, "final_info")}
+                infos[i] = beside | infos[i].get("final_info", {})
         else:
-            finals = {index: self._row(observations, index) for index in indices}
+            finals = {index: self._row(observations, index) for index in ended.nonzero()[0].tolist()}
             idle, self._ended = self._ended if self._ended.any() else None, ended
-        rewards = np.asarray(rewards, np.float64)
-        return Transition(observations, rewards, terminated, truncated & ~terminated, infos, idle, finals)
+        return Transition(
+            observations, np.asarray(rewards, np.float64), ended ^ truncated, truncated, infos, idle, finals
+        )
 
     def _row(self, observations: Any, index: int) -> Any:
         arrays = flatten(self._leaves, observations)
@@ -230,6 +294,8 @@ class _GymnasiumVector:
         return _if_any([None if ended else mask for mask, ended in zip(masks, self._ended, strict=True)])
 
     def state_dict(self) -> Any:
+        if self._is_old:
+            return None
         generators = self._base.get_attr("np_random") if self._has_members else [self._base.np_random]
         return {"random": [generator.bit_generator.state for generator in generators]}
 
@@ -237,7 +303,7 @@ class _GymnasiumVector:
         """Only the random streams go on: the members' episodes cannot be replayed one by one."""
         if self._has_members and all(self._base.call("has_wrapper_attr", "continue_log")):
             self._base.call("continue_log")
-        if isinstance(state, dict) and "random" in state:
+        if isinstance(state, dict) and "random" in state and not self._is_old:
             generators = [np.random.default_rng() for _ in state["random"]]
             for generator, saved in zip(generators, state["random"], strict=True):
                 generator.bit_generator.state = saved

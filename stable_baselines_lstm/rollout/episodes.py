@@ -8,6 +8,8 @@ import numpy as np
 
 from .segment import Episode
 
+EPISODE_GOES_ON = "Monitor.episode_goes_on"  # in `info`
+
 
 class Tally:
     """In lists, since a step of a few environments costs NumPy more than it costs Python."""
@@ -27,7 +29,7 @@ class Tally:
         self.returns = list(map(add, self.returns, rewards))
         self.steps += 1
 
-    def close(self, index: int, info: dict[str, Any]) -> Episode | None:
+    def close(self, index: int, info: dict[str, Any], terminated: bool) -> Episode | None:
         """A Monitor knows better than we do: it sits under the wrappers that scale rewards or end on a lost life."""
         own = self.latest[index] = Episode(self.returns[index], self.steps - self._began[index])
         self.restart([index])
@@ -35,7 +37,7 @@ class Tally:
         if isinstance(report, dict) and "r" in report:
             self._monitored = True
             return Episode(float(np.sum(report["r"])), int(np.sum(report.get("l", own.length))))
-        return None if self._monitored else own
+        return None if info.get(EPISODE_GOES_ON, self._monitored and terminated) else own
 
     def restart(self, indices: Iterable[int]) -> None:
         for index in indices:

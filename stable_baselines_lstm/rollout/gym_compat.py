@@ -1,5 +1,6 @@
 """Old gym, gymnasium and duck-typed environments, seen through gymnasium's conventions."""
 
+import importlib
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
@@ -36,19 +37,24 @@ def convert_space(space: Any) -> spaces.Space:
 
 def make_env(env_id: str, **kwargs: Any) -> Any:
     """Make a registered environment. A retired id gives its successor, with a warning."""
-    if ":" in env_id or env_id in gymnasium.registry:
-        return gymnasium.make(env_id, **kwargs)
-    namespace, name, version = parse_env_id(env_id)
+    module, _, bare_id = env_id.rpartition(":")
+    if module:
+        importlib.import_module(module)
+    if bare_id in gymnasium.registry:
+        return gymnasium.make(bare_id, **kwargs)
+    namespace, name, version = parse_env_id(bare_id)
     newest = find_highest_version(namespace, name)
     if version is not None and newest is not None and version < newest:
         successor = get_env_id(namespace, name, newest)
         warnings.warn(f"{env_id} is retired; using {successor}, whose scores may differ", stacklevel=2)
         return gymnasium.make(successor, **kwargs)
     old_gym: Any = sys.modules.get("gym")
-    if newest is None and old_gym is not None and env_id in getattr(old_gym.envs, "registry", ()):
-        # Its checker uses names that NumPy 2 removed.
-        return old_gym.make(env_id, disable_env_checker=True, **kwargs)
-    return gymnasium.make(env_id, **kwargs)
+    registry = getattr(getattr(old_gym, "envs", None), "registry", ())
+    if newest is None and bare_id in getattr(registry, "env_specs", registry):  # up to gym 0.23 it is no mapping
+        if hasattr(old_gym.spec(bare_id), "disable_env_checker"):  # the checker uses names that NumPy 2 removed
+            kwargs = {"disable_env_checker": True, **kwargs}
+        return old_gym.make(bare_id, **kwargs)
+    return gymnasium.make(bare_id, **kwargs)
 
 
 def is_reset_pair(result: Any, space: spaces.Space) -> bool:
@@ -84,3 +90,10 @@ def layers(env: Any) -> Iterator[Any]:
         seen.add(id(env))
         attributes = getattr(env, "__dict__", {})
         env = attributes.get("venv", attributes.get("env"))
+
+
+def calm_old_checker(env: Any) -> None:
+    """Old gym's check of a step uses a name that NumPy 2 removed."""
+    for layer in layers(env):
+        if type(layer).__module__ == "gym.wrappers.env_checker":
+            layer.checked_step = True

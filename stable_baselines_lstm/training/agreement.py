@@ -30,7 +30,7 @@ def synchronize(model: "OnPolicyModel", group: Group, **also: Any) -> None:
 def identity(model: "OnPolicyModel") -> dict[str, str]:
     """What makes a model this one and not another, in words."""
     shape = model._agent.network.architecture
-    worded = {field.name: _in_words(getattr(shape, field.name)) for field in fields(shape)}
+    worded = {field.name: in_words(getattr(shape, field.name)) for field in fields(shape)}
     del worded["value_weights"]
     return {
         "algorithm": model._name,
@@ -48,7 +48,7 @@ def identity(model: "OnPolicyModel") -> dict[str, str]:
 
 def hyperparameters(model: "OnPolicyModel") -> dict[str, str]:
     settings = {**model._saved_settings(), "reward_streams": model._streams().by_name}
-    return {name: _in_words(value) for name, value in settings.items() if name not in _MAY_DIFFER}
+    return {name: in_words(value) for name, value in settings.items() if name not in _MAY_DIFFER}
 
 
 def first_difference(one: Mapping[str, Any], other: Mapping[str, Any]) -> str | None:
@@ -97,14 +97,14 @@ def _is_unanimous(group: Group, content: Any) -> bool:
     return not (votes % group.size).any()
 
 
-def _in_words(value: Any) -> str:
+def in_words(value: Any) -> str:
     """The same text in every process, which a function's `repr`, with its address, is not."""
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key}: {_in_words(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f"{key}: {in_words(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_in_words, value)) + "]"
+        return "[" + ", ".join(map(in_words, value)) + "]"
     if hasattr(type(value), "__dataclass_fields__") and type(value).__module__.startswith("stable_baselines_lstm."):
-        return _in_words(vars(value))
+        return in_words(vars(value))
     if isinstance(value, int | float) and not isinstance(value, bool):
         return str(int(value)) if float(value).is_integer() else str(float(value))
     if value is None or isinstance(value, str | bool) or hasattr(value, "tolist"):

@@ -3,6 +3,7 @@
 import math
 import os
 import time
+import warnings
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
 from itertools import chain
@@ -25,6 +26,7 @@ from .recovery import Recovery
 from .reporting import Progress, Reporter, critic_row
 from .signals import Signals
 from .threads import limited_threads
+from .watchdog import Watchdog
 
 if TYPE_CHECKING:
     from .model import OnPolicyModel
@@ -44,11 +46,14 @@ class Request:
     checkpoint_dir: str | os.PathLike[str] | None
     checkpoint_interval: float
     progress_bar: bool
+    stall_timeout: float | None
 
     @classmethod
     def of(cls, arguments: dict[str, Any]) -> "Request":
         _checks.number("total_timesteps", arguments["total_timesteps"])
         _checks.number("checkpoint_interval", arguments["checkpoint_interval"])
+        if arguments["stall_timeout"] is not None:
+            _checks.number("stall_timeout", arguments["stall_timeout"], high=1e9, above=True)
         if not isinstance(folder := arguments["checkpoint_dir"], str | os.PathLike | None) or folder == "":
             raise ValueError(f"checkpoint_dir is {folder!r}; expected the path of a folder, or None")
         interval = _checks.count("log_interval", arguments["log_interval"] or 1)
@@ -64,6 +69,7 @@ class _Status(NamedTuple):
     checkpoint_due: bool
     is_listened_to: bool
     episodes: list[Episode]
+    has_steps_that_count: bool
 
 
 def train(model: "OnPolicyModel", request: Request) -> None:
@@ -92,7 +98,11 @@ class _Run:
 
     def run(self) -> None:
         with closing(self._reporter):
-            with closing(self._checkpoints), self._signals.watching(self._checkpoints.enabled, self._group.size > 1):
+            with (
+                closing(self._checkpoints),
+                self._signals.watching(self._checkpoints.enabled, self._group.size > 1),
+                Watchdog(self._request.stall_timeout, self._group.rank, self._signals).watching(),
+            ):
                 try:
                     self._open()
                     stopped = False
@@ -165,7 +175,9 @@ class _Run:
                 hooks.idle_step()
         episodes = [] if segment is None else segment.episodes
         flags = (hooks.stop_requested, self._checkpoints.is_due(), self._reporter.is_listened_to)
-        return segment, _Status(collector.fault, signals.received, *flags, episodes)
+        return segment, _Status(
+            collector.fault, signals.received, *flags, episodes, segment is not None and bool(segment.valid.any())
+        )
 
     def _goes_on(self, statuses: list[_Status]) -> bool:
         """Closes the rollout. Raises if any rank has met a signal or a bad number."""
@@ -188,6 +200,10 @@ class _Run:
         reporting, steps = any(status.is_listened_to for status in statuses), segment.valid.size * group.size
         settings = model._settings(model._remaining(progress, steps))
         insist_on_settings(model, group, settings, segment.valid.size)
+        if group.rank == 0 and not any(status.has_steps_that_count for status in statuses) and not segment.idle.all():
+            warnings.warn(
+                'info["loss_mask"] hides every step of a rollout, so nothing is learned from it', stacklevel=1
+            )
         try:
             prepared = self._actors.prepare(segment, model.lam, [peer._agent for peer in model._peers()], group)
             row = model._update(prepared.sequences, settings, group, self._stream(Purpose.MINIBATCHES))

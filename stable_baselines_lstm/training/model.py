@@ -1,5 +1,6 @@
 """The model that PPO1, PPO2 and TRPO share. They add their arguments, their update, and their log's keys."""
 
+import copy
 import inspect
 import math
 import os
@@ -9,9 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
+import cloudpickle
 import numpy as np
 
 from .. import _checks
+from .._room import insist_on_room
 from .._unsupported import POLICY_ADVICE
 from ..common._step_locals import GENERATOR_VARIABLES, Table
 from ..common.base_class import ActorCriticRLModel
@@ -20,6 +23,7 @@ from ..common.vec_env import VecNormalize
 from ..parallel.adam import Adam
 from ..parallel.group import Group
 from ..rollout.collector import Plan
+from ..rollout.gym_compat import layers
 from ..rollout.sequences import Sequences
 from ..rollout.streams import Streams
 from ..storage.reading import PathOrFile
@@ -52,6 +56,22 @@ def _explaining_tensorflow_1() -> Iterator[None]:
         raise NotImplementedError(f"{error}: {POLICY_ADVICE}") from error
 
 
+def _normalizers(env: Any) -> list[tuple[VecNormalize, dict[str, Any]]]:
+    """With all their attributes. Their own pickles leave the environments out, as upstream's do."""
+    return [(layer, vars(layer)) for layer in layers(env) if isinstance(layer, VecNormalize)]
+
+
+def _filled(model: Any, own: dict[str, Any], normalizers: list[tuple[VecNormalize, dict[str, Any]]]) -> Any:
+    for part, attributes in [(model, own), *normalizers]:
+        vars(part).update(attributes)
+    return model
+
+
+def _unpickled(pickled: bytes) -> Any:
+    kind, *parts = cloudpickle.loads(pickled)
+    return _filled(object.__new__(kind), *parts)
+
+
 class _Loader:
     """A class method that notices when it is called on an instance, which it leaves as it was."""
 
@@ -76,6 +96,7 @@ class OnPolicyModel(ActorCriticRLModel):
     """Each constructor argument is an attribute of that name. Hyperparameters may be changed between iterations."""
 
     _name: ClassVar[str]
+    _horizon_name: ClassVar[str]
     _arguments: ClassVar[tuple[str, ...]]
     # Where upstream never ran, the defaults of the new options are ours.
     _recurrent_defaults: ClassVar[dict[str, bool]] = {}
@@ -127,6 +148,7 @@ class OnPolicyModel(ActorCriticRLModel):
             raise ValueError("env is None; expected an environment, or _init_setup_model=False and set_env later")
         self.set_random_seed(self.seed)
         self._build()
+        self._check_size(self.n_envs)
         self._agent.initialize(stream(self._drawn_entropy(), Purpose.WEIGHTS))
         self.policy_pi._rng = stream(self._drawn_entropy(), Purpose.PREDICTIONS, self.rank)
 
@@ -214,12 +236,28 @@ class OnPolicyModel(ActorCriticRLModel):
 
         return export(self._agent, path, format=format, transform=self._transform(), action_masks=action_masks)
 
+    def __reduce__(self) -> Any:
+        """Through cloudpickle, for the sake of lambdas. An environment that cannot be pickled is left out."""
+        own = {**vars(self), "_actors": None}
+        peers = {name: own.pop(name) for name in ("peers",) if name in own}  # which may refer back to this model
+        try:
+            return _unpickled, (cloudpickle.dumps((type(self), own, _normalizers(self.env))),), peers
+        except Exception as error:
+            bare = own | {"_env": None, "_batch": None, "comm": None, "_trained_through": self._transform(warn=False)}
+            pickled = cloudpickle.dumps((type(self), bare, []))
+            warnings.warn(f"the copy has no environment or comm, which cannot be pickled ({error})", stacklevel=2)
+            return _unpickled, (pickled,), peers
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        twin = memo[id(self)] = object.__new__(type(self))
+        return _filled(twin, *copy.deepcopy((vars(self), _normalizers(self.env)), memo))
+
     # What an algorithm supplies
 
     @property
     def _horizon(self) -> int:
         """Steps of each environment in a rollout."""
-        raise NotImplementedError
+        return _checks.count(self._horizon_name, getattr(self, self._horizon_name))
 
     def _new_adam(self) -> Adam:
         raise NotImplementedError
@@ -266,6 +304,7 @@ class OnPolicyModel(ActorCriticRLModel):
         saved_code.refuse_missing(self._saved_settings())
         self._check_settings()
         self._check_network()
+        self._check_size(self.n_envs)
         self._peers()
         request = Request.of(arguments)
         self.set_random_seed(arguments["seed"])
@@ -319,6 +358,14 @@ class OnPolicyModel(ActorCriticRLModel):
                     f"{name} is {getattr(self, name)!r}, but the network was built with {getattr(built, name)}; "
                     "set it back, or call setup_model() for a new network"
                 )
+
+    def _check_size(self, environments: int) -> None:
+        network = self._agent.network
+        numbers = network.distribution.head_size + network.state_size / self._sequence_length + 12
+        step = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in network.leaves) + int(4 * numbers)
+        what = f"a rollout of {self._horizon:,} steps of {environments:,} environment(s)"
+        # As it is collected, and as it is cut into sequences.
+        insist_on_room(2 * step * self._horizon * environments, what, f"lower {self._horizon_name}, or their number")
 
     def _plan(self) -> Plan:
         return Plan(self._horizon, self._sequence_length, self._streams(), self.bootstrap_time_limits)

@@ -22,7 +22,7 @@ from ..storage.errors import UnreadableFileError
 from ..storage.reading import PathOrFile, name_of
 from ..storage.spaces import space_from_tree, space_to_tree
 from ..storage.upstream import read_upstream_model
-from . import saved_code, transfer, upstream_models
+from . import policy_check, saved_code, transfer, upstream_models
 from .randomness import Purpose, stream
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 KIND = "model"
 _SPACES = ("observation_space", "action_space")
+_NO_SCHEDULES = ("policy",)  # any other setting that can be called is one
 _loads = itertools.count()
 
 
@@ -67,7 +68,8 @@ def to_tree(model: "OnPolicyModel", state: dict[str, Any] | None = None, with_pe
         "library_version": __version__,
         **{name: space_to_tree(getattr(model, name)) for name in _SPACES},
         "n_envs": model.n_envs,
-        "settings": saved_code.encode(settings),
+        "settings": {name: saved_code.encode(one, name, name not in _NO_SCHEDULES) for name, one in settings.items()},
+        "network": policy_check.evidence(model._agent, weights),
         "defaulted": sorted(model._defaulted),
         "parameters": {entry.name: weights[entry.name] for entry in network.layout.entries},
         "training": {name: state[name] for name in ("num_timesteps", "iterations", "adam")},
@@ -137,6 +139,11 @@ def _rebuild(cls: Any, saved: Saved, given: dict[str, Any], code: Mapping[str, A
         transfer.load_parameters(model, saved.parameters, exact_match=True, whole=True)
     except ValueError as error:
         raise UnreadableFileError(f"cannot load {saved.name}: {error}") from None
+    with _blaming(saved.name):
+        recorded = saved.tree["network"] if "network" in saved.tree else _as_described(cls, saved, given)
+        difference = recorded is not None and policy_check.difference(recorded, model._agent)
+    if difference:
+        warnings.warn(f"{saved.name} {difference}, so this model acts differently from the saved one", stacklevel=4)
     # An opponent that is loaded for each episode must not make the same "random" choices in each.
     seed = _next_global_number() if model.seed is None else int(model.seed)
     model.policy_pi._rng = stream(seed, Purpose.PREDICTIONS, model.rank, 0 if "seed" in given else next(_loads))
@@ -144,6 +151,19 @@ def _rebuild(cls: Any, saved: Saved, given: dict[str, Any], code: Mapping[str, A
         with _blaming(saved.name):
             _restore_training(model, saved)
     return model
+
+
+def _as_described(cls: Any, saved: Saved, given: dict[str, Any]) -> dict[str, Any] | None:
+    """For a file that does not record its network: that of its own policy, if that is known and is being replaced."""
+    if not given.keys() & {"policy", "policy_kwargs"} or not isinstance(saved.settings.get("policy"), str):
+        return None
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            agent = _rebuild(cls, saved, {}, {}, allow_pickle=False)._agent
+    except (ValueError, NotImplementedError):
+        return None
+    return policy_check.evidence(agent, agent.weights)
 
 
 def _next_global_number() -> int:
@@ -156,7 +176,7 @@ def _blaming(name: str) -> Iterator[None]:
     """For code that trips over a tree whose checksums are right, but whose fields are not."""
     try:
         yield
-    except (AttributeError, KeyError, TypeError) as error:
+    except (AttributeError, LookupError, TypeError) as error:
         raise UnreadableFileError(f"cannot read {name}: a part of the model is malformed ({error!r})") from error
 
 

@@ -1,10 +1,14 @@
 """Settings as trees that a file can hold. Only a user's own classes and functions are pickled."""
 
+import math
 import os
 import pickle
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NoReturn
 
 import cloudpickle
@@ -16,6 +20,7 @@ from ..network.architecture import activation_name
 from ..rollout.streams import RewardStream
 
 _OBJECT = "$object"
+_MOST_SAMPLES = 8192
 
 
 @dataclass(frozen=True)
@@ -36,11 +41,22 @@ class Missing:
         return f"the saved {self.key} is code of your own ({self.name}), which load does not run; pass it {how}{trust}"
 
 
-def encode(value: Any, key: str = "") -> Any:
+class Sampled:
+    """A user's schedule, as the straight lines between its saved values. Saving it again loses nothing."""
+
+    def __init__(self, node: dict[str, Any]) -> None:
+        self.node, self.__name__ = node, node["name"].rpartition(".")[2]
+        self._places, self._values = np.asarray(node["samples"], np.float64)
+
+    def __call__(self, remaining: float) -> float:
+        return float(np.interp(remaining, self._places, self._values))
+
+
+def encode(value: Any, key: str = "", is_schedule: bool = False) -> Any:
     if key == "policy" and (name := _registered_name(value)) is not None:
         return name if _is_built_in(value) else {**_pickled(value), "registered": name}
     if type(value) is _Constant:
-        return encode(value.value)
+        return float(value)
     if key == "act_fun" and not isinstance(value, Missing) and (name := activation_name(value)) is not None:
         return name
     if value is policies.nature_cnn:
@@ -51,6 +67,10 @@ def encode(value: Any, key: str = "") -> Any:
         return encode(vars(value))
     if isinstance(value, Missing):
         return {_OBJECT: "code", "name": value.name, "pickle": value.pickled}
+    if isinstance(value, Sampled):
+        return value.node
+    if is_schedule and callable(value):
+        return _with_samples(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Mapping) and all(isinstance(name, str) and name != _OBJECT for name in value):
@@ -82,7 +102,7 @@ def decode(node: Any, key: str, replacements: Mapping[str, Any], allow_pickle: b
         return policy
     missing = Missing(node["name"], node["pickle"], key)
     if not allow_pickle or missing.pickled is None:
-        return missing
+        return Sampled(node) if "samples" in node else missing
     try:
         return pickle.loads(missing.pickled)
     except Exception as error:
@@ -127,6 +147,33 @@ def _is_built_in(policy: type) -> bool:
 
 def _registered_name(policy: Any) -> str | None:
     return next((name for name, known in policies._registry.items() if known is policy), None)
+
+
+def _with_samples(schedule: Callable[[float], float]) -> dict[str, Any]:
+    """At 1,025 even places, and at more wherever straight lines between those would miss a bend or a jump."""
+    node, values = _pickled(schedule), {}
+
+    def is_known(place: float) -> bool:
+        with suppress(ArithmeticError, ValueError):  # as 1 / remaining at 0, which training never reaches
+            if math.isfinite(value := float(schedule(place))):
+                values[place] = value
+        return place in values
+
+    # A schedule may count its calls, or look at anything else. We ask a copy, and store only what is a function.
+    try:
+        schedule = schedule if node["pickle"] is None else pickle.loads(node["pickle"])
+        pieces = deque(pairwise(filter(is_known, np.linspace(1, 0, 1025).tolist())))
+        while pieces and len(values) < _MOST_SAMPLES:
+            high, low = pieces.popleft()
+            if high - low > 2**-40 and is_known(middle := (high + low) / 2):
+                if math.isclose(values[middle], (values[high] + values[low]) / 2, rel_tol=1e-6, abs_tol=1e-15):
+                    del values[middle]
+                else:
+                    pieces += [(high, middle), (middle, low)]
+        is_function = all(float(schedule(place)) == values[place] for place in list(values)[::64])
+    except Exception:
+        return node
+    return {**node, "samples": np.array(sorted(values.items())).T} if values and is_function else node
 
 
 def _pickled(value: Any) -> dict[str, Any]:

@@ -1,24 +1,30 @@
 """Turn the first SIGTERM or Ctrl-C into a flag, so that the loop can stop at a point of its own choosing."""
 
+import faulthandler
 import math
 import os
 import signal
 import socket
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from subprocess import DEVNULL, PIPE
 from typing import Any
 
 from ..parallel.errors import Interrupted, SharedError, Terminated
 
 # One signal often comes twice: from a scheduler or `timeout` to every process, and again as a launcher relays it.
 _ECHO_SECONDS = 0.25
+DEAF_SECONDS = 20.0
 
 
 class Signals:
     def __init__(self) -> None:
         self.received: int | None = None
+        self.is_excusing = False
 
     @contextmanager
     def watching(self, checkpointing: bool, several_ranks: bool) -> Iterator[None]:
@@ -42,11 +48,14 @@ class Signals:
     @contextmanager
     def excusing_errors(self) -> Iterator[None]:
         """A signal to the whole process group also ends whatever processes the environments have."""
+        self.is_excusing = True
         try:
             yield
         except Exception:
             if self.received is None:
                 raise
+        finally:
+            self.is_excusing = False
 
     def _note(self, number: int, _frame: Any) -> None:
         self.received = self.received or number
@@ -72,10 +81,14 @@ def _exiting_on_repeat(numbers: list[int]) -> Iterator[None]:
     theirs.setblocking(False)
     previous = signal.set_wakeup_fd(theirs.fileno())
 
+    first = math.inf
+
     def listen() -> None:
-        first = math.inf
-        while (heard := ours.recv(1)) != b"\0":
+        nonlocal first
+        # The note is taken only once this thread runs again, which tells `_killed_if_deaf` that it does.
+        while ours.recv(1, socket.MSG_PEEK) and (heard := ours.recv(1)) != b"\0":
             if heard[0] in numbers:
+                faulthandler.dump_traceback_later(DEAF_SECONDS, exit=True, file=2)  # unless the watchdog still runs
                 first = min(first, time.monotonic())
                 if time.monotonic() - first > _ECHO_SECONDS:
                     os._exit(128 + heard[0])
@@ -85,7 +98,7 @@ def _exiting_on_repeat(numbers: list[int]) -> Iterator[None]:
 
     listener, process = threading.Thread(target=listen, daemon=True), os.getpid()
     listener.start()
-    with ours, theirs:
+    with ours, theirs, _killed_if_deaf(ours):
         try:
             yield
         finally:
@@ -93,6 +106,37 @@ def _exiting_on_repeat(numbers: list[int]) -> Iterator[None]:
                 signal.set_wakeup_fd(previous)
                 theirs.send(b"\0")
                 listener.join()
+                if first < math.inf:
+                    faulthandler.cancel_dump_traceback_later()
+
+
+# Native code that holds the interpreter's lock stops every thread, so only another process can act.
+_EXECUTIONER = """
+import os, select, signal, sys
+heard, parent = int(sys.argv[1]), os.getppid()
+for number in (signal.SIGINT, signal.SIGTERM):
+    signal.signal(number, signal.SIG_IGN)
+while 0 not in select.select([0, heard], [], [])[0] and os.getppid() == parent:
+    if not select.select([0], [], [], float(sys.argv[2]))[0] and select.select([heard], [], [], 0)[0]:
+        os.kill(parent, signal.SIGKILL)
+"""
+
+
+@contextmanager
+def _killed_if_deaf(heard: socket.socket) -> Iterator[None]:
+    """End this process if the note of a signal lies unread for long."""
+    if sys.platform == "win32":
+        yield
+        return
+    command = [sys.executable, "-ISc", _EXECUTIONER, str(heard.fileno()), str(DEAF_SECONDS)]
+    helper = subprocess.Popen(command, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, pass_fds=[heard.fileno()])
+    process = os.getpid()
+    try:
+        yield
+    finally:
+        if os.getpid() == process:
+            helper.kill()
+            helper.communicate()
 
 
 def _undo_in_child() -> None:

@@ -1,6 +1,7 @@
 """Put parameters into a model: its own, upstream's, or another algorithm's."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +35,7 @@ def load_parameters(model: "OnPolicyModel", given: Any, exact_match: bool, whole
     """`whole` says that these are all of some model's parameters, and no selection."""
     given = _by_name(model._agent.network, given) if isinstance(given, list) else given
     given = {name: value for name, value in given.items() if not str(name).startswith(_UNUSED)}
+    _follow_images(model, given)
     is_complete = given.keys() >= set(model._agent.network.layout.names(Role.POLICY))
     options: dict[str, Any] = {}
     if is_complete and (exact_match or whole or statistics.are_unseeded(model._agent)):
@@ -51,6 +53,22 @@ def load_parameters(model: "OnPolicyModel", given: Any, exact_match: bool, whole
         arrays = {name: earlier[name] for name in model._agent.weights if name in earlier} | arrays
     for name, array in arrays.items():
         model._agent.weights[name][...] = array
+
+
+def _follow_images(model: "OnPolicyModel", given: Mapping[str, Any]) -> None:
+    """Parameters from upstream, or in format 1, took an image as it came, even if its channels came first."""
+    policy, network = model.policy_pi, model._agent.network
+
+    def fit(network: Network) -> bool:
+        acting = [entry for entry in network.layout.entries if entry.role is Role.POLICY]
+        return all(entry.name in given and np.shape(given[entry.name]) == entry.shape for entry in acting)
+
+    if any(network.architecture.channels_first) and not fit(network):
+        with suppress(ValueError):
+            if fit(Network(as_they_came := policy._description(turn_images=False))):
+                policy._architecture = as_they_came
+                policy._build(**_model_options(model))
+                vars(model).update(_adam=None, _actors=None)
 
 
 def _model_options(model: "OnPolicyModel") -> dict[str, Any]:

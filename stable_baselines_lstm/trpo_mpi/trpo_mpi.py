@@ -43,7 +43,7 @@ class TRPO(OnPolicyModel):
             a task is solved. On by default with an LSTM.
     """
 
-    _name = "TRPO"
+    _name, _horizon_name = "TRPO", "timesteps_per_batch"
     _recurrent_defaults: ClassVar = {"normalize_observations": True, "normalize_values": True, "separate_critic": True}
     _episode_window = 40
 
@@ -99,13 +99,10 @@ class TRPO(OnPolicyModel):
         checkpoint_dir: str | os.PathLike[str] | None = None,
         checkpoint_interval: float = 60.0,
         progress_bar: bool = False,
+        stall_timeout: float | None = None,
     ) -> "TRPO":
         """As `PPO1.learn`."""
         return self._learn(locals())
-
-    @property
-    def _horizon(self) -> int:
-        return _checks.count("timesteps_per_batch", self.timesteps_per_batch)
 
     def _new_adam(self) -> Adam:
         part = self._agent.network.layout.value

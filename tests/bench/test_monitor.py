@@ -264,3 +264,10 @@ def test_what_cannot_be_loaded_gets_its_cause_named(tmp_path, content, cause):
         (tmp_path / "monitor.csv").write_text(content)
     with pytest.raises(LoadMonitorResultsError, match=cause):
         load_results(tmp_path)
+
+
+@pytest.mark.parametrize("last", ["3.0", "3.0,", "3.0,7", "3.0,7,"])
+def test_a_last_row_that_was_cut_is_dropped_with_a_warning(last, tmp_path):
+    (tmp_path / "monitor.csv").write_text('#{"t_start": 0}\nr,l,t\n1.0,5,0.1\n' + last)
+    with pytest.warns(UserWarning, match="monitor.csv ends within a row"):
+        assert load_results(tmp_path)["r"].tolist() == [1.0]

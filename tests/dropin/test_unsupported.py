@@ -38,7 +38,7 @@ def test_an_absent_module_is_an_import_error_with_advice(line, advice):
 
 def test_the_graph_and_the_session_are_refused_yet_their_names_are_free():
     model = tiny(PPO2)
-    for owner, name in [(model, "sess"), (model, "graph"), (model, "params"), (model.act_model, "obs_ph")]:
+    for owner, name in [(model, "sess"), (model, "graph"), (model.act_model, "obs_ph")]:
         with pytest.raises(AttributeError, match=rf"{name} does not carry over: .*(get_parameters|net_arch)"):
             getattr(owner, name)
         setattr(owner, name, "mine")

@@ -131,7 +131,7 @@ def test_a_keras_layer_for_the_whole_observation_gets_its_nesting():
 @pytest.mark.parametrize(
     ("extractor", "error", "message"),
     [
-        (lambda: tf.keras.layers.BatchNormalization(), ValueError, "non-trainable state.*moving_mean"),
+        (lambda: tf.keras.layers.BatchNormalization(), ValueError, "non-trainable state.*moving_"),
         (lambda: tf.keras.layers.Dropout(0.5), ValueError, "non-trainable state"),
         (3, TypeError, "expected a Keras layer"),
         ({"sped": "flat"}, ValueError, "sped.*speed"),

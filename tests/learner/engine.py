@@ -47,7 +47,7 @@ def stepwise(model, ops, weights, data):
     for t in range(len(data.valid)):
         observations = {name: array[t] for name, array in data.observations.items()}
         keep, legal = np.float32(~data.starts[t])[:, None], None if data.legal is None else data.legal[t]
-        head, values, memory = network.forward(ops, weights, Inputs(observations, keep, state, legal))
+        head, values, memory, _ = network.forward(ops, weights, Inputs(observations, keep, state, legal))
         if network.architecture.previous_action:
             memory = [*memory, network.distribution.encode(ops, data.actions[t])]
         state = ops.concat(memory) if memory else None

@@ -96,3 +96,11 @@ def test_an_iteration_is_the_same_through_xla(case, algorithm, xla_calls, monkey
     for name, array in learned().items():
         np.testing.assert_allclose(ours[name], array, atol=2e-5, err_msg=name)
     assert xla_calls
+
+
+def test_a_loops_counter_wraps_round_as_xlas_does(xla_calls):
+    def counted(x):
+        return tf.while_loop(lambda i, _: tf.less(0, i), lambda i, y: (i + 2**29, y + 1), (tf.constant(1), x))[1]
+
+    np.testing.assert_allclose(result_of(counted, X), X + 4, atol=1e-5)
+    assert not xla_calls

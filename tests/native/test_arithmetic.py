@@ -33,7 +33,9 @@ def computed(op, *arrays, dtype=None):
 @pytest.mark.parametrize("op", FUNCTIONS)
 def test_a_function_is_right_to_four_units_in_the_last_place(op):
     sizes = np.geomspace(1e-30, 1e30 if op.startswith("log-") or op == "log" else 87, 100_001)
-    x = np.concatenate([sizes, -sizes, np.linspace(-12, 12, 200_001), SPECIAL]).astype(np.float32)
+    x = np.concatenate([sizes, -sizes, np.linspace(87, 90, 1001), np.linspace(-12, 12, 200_001), SPECIAL]).astype(
+        np.float32
+    )
     with np.errstate(all="ignore"):
         expected = FUNCTIONS[op](x.astype(np.float64)).astype(np.float32)
     found, finite = computed(op, x), np.isfinite(expected)

@@ -10,6 +10,20 @@ from .support import run
 
 SIDES = (1, 2, 3, 4, 7, 8, 12, 16, 33)
 LANES = (4, 8, 16)
+ON_NUMPY = {
+    **{op: lambda node, _, *xs: getattr(np, node.op)(*xs) for op in ("add", "subtract", "maximum", "tanh", "dot")},
+    "argument": lambda node, arguments: arguments[node.detail],
+    "constant": lambda node, _: node.value,
+    "reshape": lambda node, _, x: x.reshape(node.shape),
+    "transpose": lambda node, _, x: x.transpose(node.detail),
+    "broadcast": lambda node, _, x: np.broadcast_to(
+        np.expand_dims(x, tuple({*range(x.ndim + 1)} - {*node.detail})), node.shape
+    ),
+    "slice": lambda node, _, x: x[tuple(map(slice, node.detail, np.add(node.detail, node.shape)))],
+    "concatenate": lambda node, _, *xs: np.concatenate(xs, node.detail),
+    "gather": lambda node, _, x, indices: np.take(x, indices, node.detail, mode="clip"),
+    "reduce": lambda node, _, x: getattr(np, node.detail[0]).reduce(x, node.detail[1]),
+}
 
 
 class RandomGraph:
@@ -23,6 +37,13 @@ class RandomGraph:
             moves = [self.combine, self.combine, self.squash, self.reshape, self.transpose, self.reduce, self.multiply]
             moves += [self.slice] * bool(x.shape) + [self.broadcast] * (len(x.shape) < 4 and x.size < 300)
             self.any(moves + [self.concatenate, self.gather] * (bool(x.shape) and x.size < 300))(x)
+
+    def evaluated(self, results, arguments):
+        """By NumPy, on other arguments."""
+        known, results = {}, list(results)
+        for node in self.graph.needed_for(results):
+            known[node] = np.asarray(ON_NUMPY[node.op](node, arguments, *(known[x] for x in node.operands)))
+        return [known[node] for node in results]
 
     def any(self, options):
         return options[self.rng.integers(len(options))]
@@ -107,6 +128,35 @@ def test_a_random_graph_gives_what_numpy_does(seed):
     largest = max(np.abs(value).max() for value in made.values.values())
     for node, found in zip(results, run(made.graph, results, *made.arguments, lanes=LANES[seed % 3]), strict=True):
         np.testing.assert_allclose(found, made.values[node], rtol=0, atol=1e-5 * largest, equal_nan=False)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_loop_gives_what_numpy_does(seed):
+    """The body is a random graph, some of whose arguments are carried."""
+    body = RandomGraph(1000 + seed)
+    floats = [node for node in body.values if node.dtype == np.float32]
+    fed_back = {
+        index: body.graph.apply("tanh", body.any([x for x in floats if x.shape == node.shape]))
+        for index, node in enumerate(body.graph.arguments)
+        if node.dtype == np.float32 and index % 3 != 2
+    }
+    assert fed_back
+    iterations, arrays = seed % 5, list(body.arguments)
+    for _ in range(iterations):
+        for index, value in zip(fed_back, body.evaluated(fed_back.values(), arrays), strict=True):
+            arrays[index] = value
+    graph, scope = Graph(), object()
+    first = [graph.argument(node.shape, node.dtype) for node in body.graph.arguments]
+    copies = dict(zip(body.graph.arguments, first, strict=True))
+    carried = tuple(graph.carried(first[index], scope) for index in fed_back)
+    copies |= {body.graph.arguments[index]: one for index, one in zip(fed_back, carried, strict=True)}
+    for node in body.graph.needed_for(fed_back.values()):
+        if node not in copies:
+            copies[node] = graph.node(node.op, node.shape, node.dtype, [copies[x] for x in node.operands], node.detail)
+    initial, updated = tuple(first[index] for index in fed_back), tuple(copies[x] for x in fed_back.values())
+    results = graph.loop(Loop(scope, iterations, carried, initial, updated))
+    for index, found in zip(fed_back, run(graph, results, *body.arguments, lanes=LANES[seed % 3]), strict=True):
+        np.testing.assert_allclose(found, arrays[index], atol=2e-3)
 
 
 @pytest.mark.parametrize("lanes", LANES)

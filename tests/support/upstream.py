@@ -38,29 +38,36 @@ class MicromambaMissing(RuntimeError):
 
 def build_upstream() -> Path:
     """Return the environment's interpreter, building the environment first if need be."""
+    return _built("upstream", CONDA_PACKAGES, PIP_INSTALLS) / "bin" / "python"
+
+
+def build_open_mpi() -> Path:
+    return _built("open-mpi", ["openmpi=5"], [])
+
+
+def _built(name, conda_packages, pip_installs):
     # Each recipe has its own folder, so a checkout with a new one cannot pull the rug from under another.
-    recipe = hashlib.sha256(repr((CONDA_PACKAGES, PIP_INSTALLS)).encode()).hexdigest()[:12]
-    prefix = user_cache_path("stable_baselines_lstm", ensure_exists=True) / f"upstream-{recipe}"
-    python, finished = prefix / "bin" / "python", prefix / ".finished"
+    recipe = hashlib.sha256(repr((conda_packages, pip_installs)).encode()).hexdigest()[:12]
+    prefix = user_cache_path("stable_baselines_lstm", ensure_exists=True) / f"{name}-{recipe}"
     with prefix.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (finished.exists() and python.exists()):
-            _install(prefix, lock)
-            finished.touch()
-    return python
+        if not ((prefix / ".finished").exists() and (prefix / "bin").exists()):
+            _install(prefix, conda_packages, pip_installs, lock)
+            (prefix / ".finished").touch()
+    return prefix
 
 
-def _install(prefix, lock):
+def _install(prefix, conda_packages, pip_installs, lock):
     micromamba = shutil.which("micromamba")
     if micromamba is None:
-        raise MicromambaMissing("micromamba is not on PATH; it builds the Python 3.7 that Stable Baselines 2 needs")
+        raise MicromambaMissing(f"micromamba is not on PATH; it installs {', '.join(conda_packages)}")
     if prefix.exists():  # left by an interrupted build
         shutil.rmtree(prefix)
     python = prefix / "bin" / "python"
     for command in [
-        [micromamba, "create", "-y", "-p", prefix, "--override-channels", "-c", "conda-forge", *CONDA_PACKAGES],
-        *([python, "-I", "-m", "pip", "install", *packages] for packages in PIP_INSTALLS),
-        [python, "-I", "-c", "from stable_baselines import PPO1"],
+        [micromamba, "create", "-y", "-p", prefix, "--override-channels", "-c", "conda-forge", *conda_packages],
+        *([python, "-I", "-m", "pip", "install", *packages] for packages in pip_installs),
+        *[[python, "-I", "-c", "from stable_baselines import PPO1"]] * bool(pip_installs),
     ]:
         # An installer that outlives a killed test run keeps the lock, so the next run waits for it.
         result = subprocess.run(command, capture_output=True, text=True, pass_fds=[lock.fileno()])
@@ -68,11 +75,21 @@ def _install(prefix, lock):
             raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{result.stdout}\n{result.stderr}")
 
 
-@pytest.fixture(scope="session")
-def upstream_python():
-    """The path of an interpreter that has unpatched Stable Baselines 2.10.2."""
+def _or_skip(build):
     try:
-        return str(build_upstream())
+        return build()
     except MicromambaMissing as missing:
         in_ci = os.environ.get("CI", "").lower() in {"true", "1"}
         (pytest.fail if in_ci else pytest.skip)(str(missing))
+
+
+@pytest.fixture(scope="session")
+def upstream_python():
+    """The path of an interpreter that has unpatched Stable Baselines 2.10.2."""
+    return str(_or_skip(build_upstream))
+
+
+@pytest.fixture(scope="session")
+def open_mpi():
+    """The folder in which Open MPI is installed."""
+    return _or_skip(build_open_mpi)

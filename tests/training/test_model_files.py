@@ -189,12 +189,9 @@ def test_a_policy_of_ones_own_is_asked_for_or_unpickled_or_registered(monkeypatc
 
 
 def test_a_schedule_is_unpickled_only_when_allowed_and_survives_a_load_without_it():
-    UNPICKLED.clear()
     file = saved(tiny(PPO2, learning_rate=Tattling()))
-    with pytest.warns(UserWarning, match="custom_objects={'learning_rate'.*can act, but not learn"):
-        model = PPO2.load(file, Cue())
-    with pytest.raises(ValueError, match="saved learning_rate is code of your own"):
-        model.learn(STEPS)
+    UNPICKLED.clear()
+    model = PPO2.load(file, Cue()).learn(STEPS)
     assert PPO2.load(file, custom_objects={"learning_rate": 0.1}).learning_rate == 0.1
     assert not UNPICKLED
     assert isinstance(PPO2.load(saved(model), allow_pickle=True).learning_rate, Tattling)

@@ -15,11 +15,11 @@ Transition = tuple[Any, float, bool, dict[str, Any]]
 class Member:
     """Adds the automatic reset to a `Driver`, and reaches attributes through the environment's wrappers."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, index: int = 0) -> None:
         if hasattr(env, "num_envs") and hasattr(env, "step_wait"):
             raise TypeError(f"expected a single environment, but got a {type(env).__name__}; use that VecEnv as it is")
         self._env = env
-        self.driver = Driver(env)
+        self.driver = Driver(env, index)
 
     def describe(self) -> tuple[Any, Any, dict[str, Any]]:
         return self.driver.observation_space, self.driver.action_space, metadata_of(self._env)
@@ -39,7 +39,8 @@ class Member:
             return observation, reward, False, info
         info["terminal_observation"] = pick(stack(self.driver.observation_space, [observation]), 0)
         info["TimeLimit.truncated"] = not terminated
-        return self.reset(), reward, True, info
+        observation, info = self.driver.reset_after(info)
+        return observation, reward, True, info
 
     def action_masks(self) -> np.ndarray | None:
         mask = self.driver.action_masks()

@@ -1,5 +1,6 @@
 """Observations that are nested dicts and tuples of arrays."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -18,7 +19,9 @@ def map_leaves(function: Callable[..., Any], structure: Any, *others: Any) -> An
     """`function(leaf, *matching parts of others)` at each leaf of a space or of a nest, nested alike."""
     branches = _branches(structure)
     if isinstance(branches, dict):
-        return {key: map_leaves(function, node, *[other[key] for other in others]) for key, node in branches.items()}
+        return OrderedDict(
+            (key, map_leaves(function, node, *[other[key] for other in others])) for key, node in branches.items()
+        )
     if isinstance(branches, tuple):
         return tuple(map_leaves(function, *nodes) for nodes in zip(branches, *others, strict=True))
     return function(structure, *others)
@@ -47,7 +50,7 @@ def stack(space: Any, observations: Sequence[Any], name: str = "observation") ->
     """One observation per environment as a nest of new `[N, ...]` arrays, of the space's shapes and dtypes."""
     branches = _branches(space)
     if isinstance(branches, dict):
-        return {key: _stack_branch(node, observations, name, key) for key, node in branches.items()}
+        return OrderedDict((key, _stack_branch(node, observations, name, key)) for key, node in branches.items())
     if isinstance(branches, tuple):
         return tuple(_stack_branch(node, observations, name, key) for key, node in enumerate(branches))
     if space.shape is None:
@@ -75,6 +78,15 @@ def _stack_branch(space: Any, observations: Sequence[Any], name: str, key: Any) 
     return stack(space, parts, f"{name}[{key!r}]")
 
 
+def fits(space: Any, observation: Any) -> bool:
+    """False for the `terminal_observation` that a wrapper which reshapes observations has left as it was."""
+    try:
+        alike = map_leaves(lambda leaf, part: leaf.shape in (None, np.shape(part)), space, observation)
+    except (LookupError, TypeError, ValueError):
+        return False
+    return all(leaf for _, leaf in named_leaves(alike, ""))
+
+
 def pick(batch: Any, index: int) -> Any:
     """One environment's part of a batch."""
     return map_leaves(lambda leaf: leaf[index], batch)
@@ -83,7 +95,7 @@ def pick(batch: Any, index: int) -> Any:
 def detached(value: Any) -> Any:
     """A copy of the arrays, dicts and lists in `value`, which its owner may reuse. Other objects are shared."""
     if isinstance(value, dict):
-        return {key: detached(item) for key, item in value.items()}
+        return (OrderedDict if isinstance(value, OrderedDict) else dict)((k, detached(v)) for k, v in value.items())
     if isinstance(value, np.ndarray):
         return value.copy()
     if type(value) in (list, tuple):

@@ -1,5 +1,6 @@
 """A child process that serves one environment, and the parent's handle on it."""
 
+import faulthandler
 import io
 import os
 import pickle
@@ -57,7 +58,7 @@ class Worker:
     """The parent's end. Each `send` has one reply, which is dropped if the next `send` comes before its `receive`."""
 
     def __init__(self, context: Any, index: int, make_env: Callable[[], Any]) -> None:
-        self._index = index
+        self.index = index
         self._factory = _Factory(make_env)
         self._connection, theirs = context.Pipe()
         with theirs:
@@ -90,7 +91,7 @@ class Worker:
             error = pickle.loads(pickled)
         except Exception:
             error = RuntimeError(summary)
-        raise error from WorkerTraceback(f"in the worker of environment {self._index}:\n{trace}")
+        raise error from WorkerTraceback(f"in the worker of environment {self.index}:\n{trace}")
 
     @property
     def ready(self) -> bool:
@@ -113,7 +114,7 @@ class Worker:
 
     def _transfer(self, operation: Callable[..., Any], *arguments: bytes) -> Any:
         if self._mid_message:
-            raise RuntimeError(f"a message to or from environment {self._index} was cut off; make a new SubprocVecEnv")
+            raise RuntimeError(f"a message to or from environment {self.index} was cut off; make a new SubprocVecEnv")
         self._mid_message = True
         try:
             result = operation(*arguments)
@@ -137,7 +138,13 @@ class Worker:
         code = self.process.exitcode
         cause = f"signal {-code}, {signal.strsignal(-code)}" if code and code < 0 else f"exit status {code}"
         advice = "" if self._has_replied else '; does the script keep its work under `if __name__ == "__main__":`?'
-        return RuntimeError(f"the worker of environment {self._index} died ({cause}){advice}")
+        return RuntimeError(f"the worker of environment {self.index} died ({cause}){advice}")
+
+    def show_stack(self) -> None:
+        """Have the worker print where it is."""
+        if hasattr(signal, "SIGURG"):
+            with suppress(OSError):
+                os.kill(self.process.pid, signal.SIGURG)
 
     def dismiss(self) -> None:
         with suppress(OSError):
@@ -222,6 +229,7 @@ def _leave_signals_to_parent() -> None:
         # Not SIG_IGN, which a simulator that the environment starts would inherit.
         signal.signal(number, lambda *_: None)
     if sys.platform != "win32":
+        faulthandler.register(signal.SIGURG, file=2)
         os.setpgid(0, 0)  # so that a signal to the parent's group spares such a simulator too
 
 

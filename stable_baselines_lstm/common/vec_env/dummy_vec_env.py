@@ -28,7 +28,7 @@ class DummyVecEnv(MemberVecEnv):
                 stacklevel=2,
             )
         self._driven = list(self.envs)
-        self._members = [Member(env) for env in self.envs]
+        self._members = [Member(env, index) for index, env in enumerate(self.envs)]
         super().__init__(len(self.envs))
         self.actions: Any = None
         self.buf_rews: np.ndarray = np.zeros(self.num_envs, np.float32)
@@ -62,5 +62,5 @@ class DummyVecEnv(MemberVecEnv):
         if self.envs != self._driven:
             for index, env in enumerate(self.envs):
                 if env is not self._driven[index]:
-                    self._driven[index], self._members[index] = env, Member(env)
+                    self._driven[index], self._members[index] = env, Member(env, index)
         return self._members

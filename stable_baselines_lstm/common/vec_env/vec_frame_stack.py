@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from stable_baselines_lstm.common.vec_env._nest import detached, map_leaves, map_space, named_leaves, pick
+from stable_baselines_lstm.common.vec_env._nest import detached, fits, map_leaves, map_space, named_leaves, pick
 from stable_baselines_lstm.common.vec_env.base_vec_env import State, StepResult, VecEnv, VecEnvWrapper
 
 __all__ = ["VecFrameStack"]
@@ -40,11 +40,10 @@ class VecFrameStack(VecEnvWrapper):
         observations, rewards, dones, infos = self.venv.step_wait()
         for index in np.flatnonzero(dones).tolist():
             info = infos[index]
-            if "terminal_observation" in info:
-                before = pick(self.stackedobs, index)
-                info["terminal_observation"] = self._pushed(before, info["terminal_observation"])
-            else:
+            if "terminal_observation" not in info:
                 warnings.warn(f"{type(self.unwrapped).__name__} gave no terminal_observation to stack", stacklevel=3)
+            elif fits(self._frame_space, info["terminal_observation"]):
+                info["terminal_observation"] = self._pushed(pick(self.stackedobs, index), info["terminal_observation"])
             for _, frames in named_leaves(self.stackedobs, ""):
                 frames[index] = 0
         self.stackedobs = self._pushed(self.stackedobs, observations)

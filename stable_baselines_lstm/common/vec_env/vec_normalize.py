@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 from stable_baselines_lstm.common.running_mean_std import RunningMeanStd
-from stable_baselines_lstm.common.vec_env._nest import detached, map_leaves, map_space
+from stable_baselines_lstm.common.vec_env._nest import detached, fits, map_leaves, map_space
 from stable_baselines_lstm.common.vec_env._statistics import by_name, new_statistics, restore, take_in, to_tree, usable
 from stable_baselines_lstm.common.vec_env.base_vec_env import State, StepResult, VecEnv, VecEnvWrapper
 from stable_baselines_lstm.parallel.group import Group
@@ -98,10 +98,11 @@ class VecNormalize(VecEnvWrapper):
             returns = self.ret * self.gamma + self.old_rews
             take_in(self.ret_rms, self._recent_returns, returns)
             self.ret = np.where(usable(returns), returns, 0.0)
+        space = self.observation_space
         for index, done in enumerate(dones):
             if done:
                 self.ret[index] = 0
-                if "terminal_observation" in (info := infos[index]):
+                if "terminal_observation" in (info := infos[index]) and fits(space, info["terminal_observation"]):
                     info["terminal_observation"] = self.normalize_obs(info["terminal_observation"])
         return self.normalize_obs(self.old_obs), self.normalize_reward(self.old_rews), dones, infos
 

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.vector import VectorEnv
 
 from stable_baselines_lstm.gail.dataset._images import ImageFolder, fits_image_file
 from stable_baselines_lstm.parallel.launcher import launcher_rank
-from stable_baselines_lstm.rollout.environments import Batch, as_batch, instantiate, is_vec_env
+from stable_baselines_lstm.rollout.environments import Batch, as_batch, instantiate, is_vector
 from stable_baselines_lstm.storage.atomic import atomic_write
 
 __all__ = ["generate_expert_traj"]
@@ -52,7 +51,7 @@ def generate_expert_traj(
     if env is None:
         raise ValueError("the expert has no environment to play in; pass env=")
     members = [instantiate(member) for member in (env if isinstance(env, list | tuple) else [env])]
-    vectorized = len(members) > 1 or is_vec_env(env) or isinstance(env, VectorEnv)
+    vectorized = len(members) > 1 or is_vector(env)
     batch = as_batch(members[0] if len(members) == 1 else members)
     observation_shape, action_shape = _row_shape(batch.observation_space), _row_shape(batch.action_space)
     if batch.size > 1:

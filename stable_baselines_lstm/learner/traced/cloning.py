@@ -15,10 +15,10 @@ def cloning_sums(network: Network, flat: Tensor, data: Sequences, rows: Tensor) 
     weights, sources = trained(network, flat, Role.POLICY)
     with tf.GradientTape() as tape:
         tape.watch(sources)
-        head = run(network, weights, batch, Role.POLICY).head
+        head, _, _, penalty = run(network, weights, batch, Role.POLICY)
         if isinstance(distribution, Gaussian):
             errors = tf.reduce_mean(tf.square(distribution.choose(ops, head, None) - batch.actions), axis=-1)
         else:
             errors = -distribution.log_probability(ops, head, batch.actions)
-        loss = masked_sum(batch.valid, errors)
+        loss = masked_sum(batch.valid, errors + penalty)
     return packed(gradient_of(tape, loss, sources), batch.valid, [errors])

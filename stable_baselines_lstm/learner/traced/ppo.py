@@ -21,14 +21,14 @@ def loss_sums(network: Network, flat: Tensor, data: Sequences, rows: Tensor, num
     old_log_probability = distribution.log_probability(ops, batch.heads, batch.actions)
     with tf.GradientTape() as tape:
         tape.watch(sources)
-        head, values, _ = run(network, weights, batch, Role.POLICY, Role.VALUE)
+        head, values, _, penalty = run(network, weights, batch, Role.POLICY, Role.VALUE)
         log_probability = distribution.log_probability(ops, head, batch.actions)
         log_ratio = losses.bounded(log_probability - old_log_probability)
         ratio = tf.exp(log_ratio)
         policy = losses.clipped_surrogate(ratio, advantages, knobs.clip)
         value = losses.clipped_value_error(values, batch.values, batch.returns, knobs.value_clip)
         entropy = distribution.entropy(ops, head)
-        loss = policy + knobs.value_coefficient * value - knobs.entropy_coefficient * entropy
+        loss = policy + knobs.value_coefficient * value - knobs.entropy_coefficient * entropy + penalty
         separation, gaps = tf.zeros_like(loss), []
         for peer, coefficient in zip(peers, diversity_coefficients, strict=True):
             gaps.append(losses.probability_gap(log_probability, distribution.log_probability(ops, peer, batch.actions)))

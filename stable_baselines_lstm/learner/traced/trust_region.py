@@ -17,9 +17,9 @@ def gain_sums(network: Network, flat: Tensor, data: Sequences, rows: Tensor, num
     old_log_probability = distribution.log_probability(ops, batch.heads, batch.actions)
     with tf.GradientTape() as tape:
         tape.watch(sources)
-        head = run(network, weights, batch, Role.POLICY).head
+        head, _, _, penalty = run(network, weights, batch, Role.POLICY)
         ratio = tf.exp(losses.bounded(distribution.log_probability(ops, head, batch.actions) - old_log_probability))
-        surrogate = ratio * (batch.advantages - advantage_mean) / advantage_deviation
+        surrogate = ratio * (batch.advantages - advantage_mean) / advantage_deviation - penalty
         entropy = distribution.entropy(ops, head)
         gain = masked_sum(batch.valid, surrogate + entropy_coefficient * entropy)
     kl = distribution.kl(ops, batch.heads, head)
@@ -51,8 +51,9 @@ def value_sums(network: Network, flat: Tensor, data: Sequences, rows: Tensor) ->
     weights, sources = trained(network, flat, Role.VALUE)
     with tf.GradientTape() as tape:
         tape.watch(sources)
-        errors = losses.value_error(run(network, weights, batch, Role.VALUE).values, batch.returns)
-        total = masked_sum(batch.valid, errors)
+        _, values, _, penalty = run(network, weights, batch, Role.VALUE)
+        errors = losses.value_error(values, batch.returns)
+        total = masked_sum(batch.valid, errors + penalty)
     return packed(gradient_of(tape, total, sources), batch.valid, [errors])
 
 

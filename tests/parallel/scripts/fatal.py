@@ -37,7 +37,7 @@ def main(fault, folder=None):
     if fault == "unknown launcher":
         from mpi4py import MPI
 
-        del os.environ["PMI_SIZE"]
+        del os.environ["PMI_SIZE"], os.environ["PMI_RANK"]
     if fault == "preemption":
         slowly = [At(1, lambda _: print("learning", flush=True)), lambda *_: time.sleep(0.001)]
         tiny(timesteps_per_actorbatch=1000).learn(1e99, slowly, checkpoint_dir=folder)
