@@ -17,9 +17,9 @@ from pathlib import Path
 
 import numpy as np
 
+from stable_baselines_lstm._engine.parallel.group import join
 from stable_baselines_lstm.cli import building, settings
 from stable_baselines_lstm.common.evaluation import evaluate_policy
-from stable_baselines_lstm.parallel.group import join
 
 HERE = Path(__file__).parent
 SEEDS = (0, 1, 2, 3, 4)

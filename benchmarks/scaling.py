@@ -66,10 +66,12 @@ def iteration_seconds(model, steps: int, **options) -> float:
 
 
 def long_run(algorithm: str, iterations: int) -> list:
-    from stable_baselines_lstm.network.compiled import compilations
+    from stable_baselines_lstm._engine.backends import compiled
 
     def measure() -> tuple[float, int]:
-        return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20, compilations()
+        return int(
+            Path("/proc/self/statm").read_text().split()[1]
+        ) * resource.getpagesize() / 2**20, compiled.compilations
 
     with tempfile.TemporaryDirectory() as folder:
         sampler = Sampler(measure)

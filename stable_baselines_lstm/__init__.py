@@ -1,15 +1,16 @@
 """Stable Baselines 2's PPO1, TRPO and PPO2, with LSTM policies that learn, alone or under MPI."""
 
 from . import logger, tasks
-from ._alias import install_as_stable_baselines
-from ._unsupported import missing_names as _missing_names
+from ._engine.alias import install_as_stable_baselines
+from ._engine.parallel import guard as _guard
+from ._engine.parallel.errors import CheckpointError, NonFiniteError, RankMismatchError, StallError
+from ._engine.rollout.streams import RewardStream
+from ._engine.storage.errors import UnreadableFileError
+from ._engine.unsupported import missing_names as _missing_names
 from ._version import __version__
-from .parallel import guard as _guard
-from .parallel.errors import CheckpointError, NonFiniteError, RankMismatchError, StallError
+from .algorithms import Model
 from .ppo1 import PPO1
 from .ppo2 import PPO2
-from .rollout.streams import RewardStream
-from .storage.errors import UnreadableFileError
 from .trpo_mpi import TRPO
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "PPO2",
     "TRPO",
     "CheckpointError",
+    "Model",
     "NonFiniteError",
     "RankMismatchError",
     "RewardStream",

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
-from stable_baselines_lstm._logs.formats import (
+from ._engine.logs.formats import (
     Console,
     CSVOutputFormat,
     HumanOutputFormat,
@@ -23,9 +23,9 @@ from stable_baselines_lstm._logs.formats import (
     is_console,
     make_output_format,
 )
-from stable_baselines_lstm._logs.readers import read_csv, read_json, read_tb
-from stable_baselines_lstm._logs.tensorboard import summary_val, valid_float_value
-from stable_baselines_lstm.parallel.launcher import launcher_rank
+from ._engine.logs.readers import read_csv, read_json, read_tb
+from ._engine.logs.tensorboard import summary_val, valid_float_value
+from ._engine.parallel.launcher import launcher_rank
 
 __all__ = [
     "DEBUG",

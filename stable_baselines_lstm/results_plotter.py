@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from stable_baselines_lstm._extras import require
-from stable_baselines_lstm.bench.monitor import LoadMonitorResultsError, load_results
+from ._engine.extras import require
+from .bench.monitor import LoadMonitorResultsError, load_results
 
 __all__ = [
     "COLORS",

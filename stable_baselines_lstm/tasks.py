@@ -14,7 +14,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from . import _checks
+from ._engine import checks
 
 __all__ = ["Cue", "HideObservations"]
 
@@ -26,7 +26,7 @@ class Cue(gymnasium.Env[np.ndarray, int]):
     """
 
     def __init__(self, length: int = 6, cues: int = 2) -> None:
-        self.length, self.cues = _checks.count("length", length, least=2), _checks.count("cues", cues, least=2)
+        self.length, self.cues = checks.count("length", length, least=2), checks.count("cues", cues, least=2)
         self.observation_space = spaces.Box(0.0, 1.0, (self.cues + 1,), np.float32)
         self.action_space = spaces.Discrete(self.cues)  # type: ignore[assignment]
         self._cue = self._time = 0

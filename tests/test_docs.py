@@ -23,7 +23,7 @@ def test_the_examples_run(page, tmp_path):
     (tmp_path / "example.py").write_text("\n".join(BLOCK.findall(page.read_text())))
     # Each page gets a process of its own, from a server that has imported TensorFlow once for all.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["stable_baselines_lstm.network.tensorflow_runtime"])
+    context.set_forkserver_preload(["stable_baselines_lstm._engine.backends.tensorflow_runtime"])
     process = context.Process(target=run_example, args=(tmp_path,))
     process.start()
     process.join()

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stable_baselines_lstm import logger
-from stable_baselines_lstm._logs.tensorboard import EventWriter, run_folder
+from stable_baselines_lstm._engine.logs.tensorboard import EventWriter, run_folder
 from tests.support.mpi import mpirun
 
 PROGRESS = Path(__file__).parent / "data" / "reference" / "progress.csv"

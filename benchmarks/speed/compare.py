@@ -43,11 +43,12 @@ def build_sb3():
 class Worker(subprocess.Popen):
     """One library's process, or one on each of several cores. It sleeps while the others are timed."""
 
-    def __init__(self, library, cores, **variables):
+    def __init__(self, library, cores, checkout=HERE.parents[1], **variables):
         self.ranks = len(cores)
         launcher = [MPIRUN, "-np", str(self.ranks), "-bind-to", "core"] if self.ranks > 1 else []
         python = {"ours": lambda: sys.executable, "upstream": build_upstream, "sb3": build_sb3}[library]()
-        command = [*launcher, python, HERE / "worker.py", library]
+        command = [*launcher, python, checkout / "benchmarks/speed/worker.py", library]
+        variables |= {"PYTHONPATH": str(checkout)} if library == "ours" else {}
         self.launched = time.time()
         super().__init__(
             ["taskset", "-c", ",".join(map(str, cores)), *command],
@@ -139,6 +140,15 @@ def throughput(options):
             row(f"`{name}`", *map(spread, everyone), *ratio)
 
 
+def change(options):
+    """This checkout against another, such as main's."""
+    table("Steps per second", "This checkout", str(options.against), "Ratio")
+    with Worker("ours", options.cores[:1]) as ours, Worker("ours", options.cores[:1], options.against) as other:
+        for name in options.workloads:
+            new, old = rates_in_turns([ours, other], name, options)
+            row(f"`{name}`", spread(new), spread(old), spread(new / old, 2))
+
+
 def ranks(options):
     """One rank on each core in turn, then both of those at once, which shows what the host allows, then two ranks.
 
@@ -196,8 +206,11 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=2.0, help="that each library learns in a round")
     parser.add_argument("--limit", type=float, default=200.0, help="seconds after which time-to-learn gives up")
+    parser.add_argument("--against", type=Path, help="only compare with another checkout of this library")
     options = parser.parse_args()
     options.cores = sorted(os.sched_getaffinity(0))
+    if options.against:
+        return change(options)
     build_upstream(), build_sb3()
     print("Each cell is the median and the range of the rounds.")
     for name in options.measures:

@@ -10,7 +10,7 @@ from environments import images
 from workloads import EPOCHS, RETURN_WINDOW
 
 from stable_baselines_lstm import PPO1, TRPO
-from stable_baselines_lstm.parallel.group import join
+from stable_baselines_lstm._engine.parallel.group import join
 
 
 def make(workload, seed):
@@ -40,7 +40,7 @@ def agree(function):
 
 
 def import_everything():
-    for module in ("network.tracing", "cli.building"):
+    for module in ("_engine.backends.tracing", "cli.building"):
         importlib.import_module(f"stable_baselines_lstm.{module}")
 
 

@@ -9,11 +9,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from stable_baselines_lstm._extras import require
-from stable_baselines_lstm._logs.episodes import COLUMNS, SUFFIX, EpisodeLog, read_episodes
-from stable_baselines_lstm._logs.readers import json_lines
-from stable_baselines_lstm.rollout.environments import is_vector
-from stable_baselines_lstm.rollout.gym_compat import layers, split_step
+from .._engine.extras import require
+from .._engine.logs.episodes import COLUMNS, SUFFIX, EpisodeLog, read_episodes
+from .._engine.logs.readers import json_lines
+from .._engine.rollout.environments import is_vector
+from .._engine.rollout.gym_compat import layers, split_step
 
 __all__ = ["LoadMonitorResultsError", "Monitor", "get_monitor_files", "load_results"]
 

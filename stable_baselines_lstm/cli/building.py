@@ -10,12 +10,12 @@ from typing import Any
 
 import gymnasium
 
-from .. import _checks
+from .._engine import checks
+from .._engine.rollout import gym_compat
+from .._engine.training.model import BaseModel
 from ..common.cmd_util import make_vec_env
 from ..common.schedules import PolynomialDecay
 from ..common.vec_env import SubprocVecEnv, VecEnv, VecNormalize
-from ..rollout import gym_compat
-from ..training.model import OnPolicyModel
 from . import catalogue
 from .mistakes import Mistake, checking
 from .settings import Settings
@@ -37,7 +37,7 @@ def make_raw_env(settings: Settings, **options: Any) -> VecEnv:
         return make_vec_env(partial(_make_one, settings.env, settings.env_kwargs), seed=settings.seed, **options)
 
 
-def make_model(settings: Settings, env: VecEnv | None = None) -> OnPolicyModel:
+def make_model(settings: Settings, env: VecEnv | None = None) -> BaseModel:
     """An untrained model, by default on `make_env(settings)`. It writes nothing."""
     with checking():
         arguments = {name: _scheduled(name, value) for name, value in settings.arguments.items()}
@@ -78,7 +78,7 @@ def _named(reference: str) -> Callable[..., Any]:
     module = _import(module_name)
     found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
     if not callable(found):
-        hint = _checks.suggestion(name, [*(other for other in dir(module) if other != name), *gymnasium.registry])
+        hint = checks.suggestion(name, [*(other for other in dir(module) if other != name), *gymnasium.registry])
         raise Mistake(f"{reference}: {module_name} has no class or function {name!r}{hint}")
     return found
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
-from .. import _checks
+from .._engine import checks
 from ..common.policies import LstmPolicy
 from ..ppo1 import PPO1
 from ..ppo2 import PPO2
@@ -25,12 +25,12 @@ SYNONYMS = (
     ("envs", "n_envs", "num_envs"),
 )
 # These have a meaning of their own here, or no form that a file can hold, or no effect.
-_LEFT_OUT = ("seed", "policy_kwargs", "full_tensorboard_log", "divcoeff", "sepcoeff", "reuse")
+_LEFT_OUT = ("seed", "policy_kwargs", "full_tensorboard_log", "divcoeff", "sepcoeff", "reuse", "losses")
 
 
 def algorithm_named(name: Any) -> str:
     if str(name).strip().upper() not in ALGORITHMS:
-        raise _checks.unknown("algorithm", name, ALGORITHMS)
+        raise checks.unknown("algorithm", name, ALGORITHMS)
     return name.strip().upper()
 
 

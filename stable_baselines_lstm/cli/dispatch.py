@@ -7,9 +7,9 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from .. import _checks
+from .._engine import checks
+from .._engine.parallel.launcher import launcher_rank
 from .._version import __version__
-from ..parallel.launcher import launcher_rank
 from . import evaluate, export, flags, plot, train
 from .mistakes import PROGRAM, Failure, Mistake
 
@@ -66,7 +66,7 @@ def _run(words: list[str]) -> None:
         top.parse_args(words[:1] or ["--help"])
     name, *rest = words
     if name not in _COMMANDS:
-        raise Mistake(_checks.unknown("command", name, _COMMANDS))
+        raise Mistake(checks.unknown("command", name, _COMMANDS))
     arguments = flags.parse(parsers[name], rest)
     # Only training has work for every rank.
     if name == "train" or launcher_rank() == 0:

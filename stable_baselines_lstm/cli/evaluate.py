@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from .._extras import require
+from .._engine.extras import require
 from ..common.vec_env import VecEnv, VecNormalize
 from . import flags, loading, scoring
 from .mistakes import Mistake, checking

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .. import _checks
+from .._engine import checks
 from . import catalogue
 from .mistakes import Mistake
 from .settings import own_parameters
@@ -28,7 +28,7 @@ def parse(parser: argparse.ArgumentParser, words: Sequence[str]) -> argparse.Nam
         if option in declared:
             rest.append(option + has_value + value)
         elif parser.get_default("overrides") is None or _is_misspelt_option(option, list(declared)):
-            parser.error(f"unknown option {flag}{_checks.suggestion(option, declared)}")
+            parser.error(f"unknown option {flag}{checks.suggestion(option, declared)}")
         else:
             _take_setting(flag, value if has_value else None, waiting, overrides)
     arguments = parser.parse_intermixed_args(rest)
@@ -41,7 +41,7 @@ def count(least: int) -> Callable[[str], int]:
 
     def convert(text: str) -> int:
         try:
-            return _checks.count("the value", literal(text), least)
+            return checks.count("the value", literal(text), least)
         except ValueError as error:
             raise argparse.ArgumentTypeError(str(error)) from None
 
@@ -73,7 +73,7 @@ def _take_setting(flag: str, text: str | None, waiting: deque[str], overrides: d
 
 def _is_misspelt_option(option: str, declared: list[str]) -> bool:
     settings = [f"--{name}".replace("_", "-") for name in _parameters()]
-    return bool(hint := _checks.suggestion(option, declared)) and hint == _checks.suggestion(
+    return bool(hint := checks.suggestion(option, declared)) and hint == checks.suggestion(
         option, [*declared, *settings]
     )
 

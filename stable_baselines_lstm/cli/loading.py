@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
+from .._engine.training import model_files
 from ..common.vec_env import DummyVecEnv, VecNormalize
-from ..training import model_files
 from . import building, catalogue
 from .mistakes import Mistake, checking
 from .runs import Run

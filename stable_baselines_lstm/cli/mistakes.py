@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import gymnasium
 
-from ..parallel.group import Group
+from .._engine.parallel.group import Group
 
 PROGRAM = "sb-lstm"
 _REFUSALS = (ValueError, TypeError, OSError, ImportError, gymnasium.error.Error)

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from .._extras import require
-from ..storage.atomic import atomic_write
+from .._engine.extras import require
+from .._engine.storage.atomic import atomic_write
 from . import curves, flags
 from .curves import Curve
 from .mistakes import Mistake, checking

@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
+from .._engine.storage.atomic import atomic_write, try_lock
 from .._version import __version__
-from ..storage.atomic import atomic_write, try_lock
 from .mistakes import Mistake
 from .settings import Settings, differences, read
 

@@ -13,11 +13,11 @@ import gymnasium
 import numpy as np
 
 from .. import logger
-from ..common.evaluation import _play_episodes
+from .._engine.rollout.gym_compat import split_step
+from .._engine.storage.atomic import atomic_write
+from ..common.evaluation import evaluate_policy
 from ..common.misc_util import set_global_seeds
 from ..common.vec_env import VecEnv, VecVideoRecorder
-from ..rollout.gym_compat import split_step
-from ..storage.atomic import atomic_write
 from .building import make_raw_env
 from .settings import Settings
 
@@ -77,8 +77,8 @@ def _play(model: Any, env: VecEnv, settings: Settings, episodes: int, wipe_memor
     model.set_random_seed(settings.seed)
     set_global_seeds(settings.seed)
     env.seed(settings.seed)
-    options = {"deterministic": settings.eval_deterministic, "wipe_memory": wipe_memory}
-    return Score(*_play_episodes(_OnRawObservations(model), env, episodes, **options))  # type: ignore[arg-type]
+    player = _OnRawObservations(model, wipe_memory)
+    return Score(*evaluate_policy(player, env, episodes, settings.eval_deterministic, return_episode_rewards=True))
 
 
 def _rounded(value: float) -> str:
@@ -88,11 +88,12 @@ def _rounded(value: float) -> str:
 class _OnRawObservations:
     """A model whose `predict` is its actor, which applies the normalisation that it was trained with."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, wipes_memory: bool) -> None:
+        self._wipes_memory = wipes_memory
         self.initial_state, self.policy_pi, self._actor = model.initial_state, model.policy_pi, model.actor()
 
     def predict(self, observations: Any, state: Any, deterministic: bool, mask: Any = None, **options: Any) -> Any:
-        self._actor.state, self._actor.deterministic = state, deterministic
+        self._actor.state, self._actor.deterministic = None if self._wipes_memory else state, deterministic
         return self._actor(observations, mask, **options), self._actor.state
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import tomli_w
 
-from .. import _checks
+from .._engine import checks
+from .._engine.rollout.streams import RewardStream
 from ..common.schedules import PolynomialDecay
-from ..rollout.streams import RewardStream
 from . import catalogue
 from .mistakes import PROGRAM, Mistake, checking
 from .values import NONE, literal, name_of, read_toml, whole
@@ -138,7 +138,7 @@ def _checked(table: dict[str, Any], algorithm: str) -> dict[str, Any]:
     checked = {name: _typed(value, parameters[name]) for name, value in table.items() if name not in TABLES}
     for setting in fields(Settings):
         if checked.get(setting.name) is not None and setting.metadata.get("least") is not None:
-            _checks.count(setting.name, checked[setting.name], setting.metadata["least"])
+            checks.count(setting.name, checked[setting.name], setting.metadata["least"])
     policy_parameters, policy_kwargs = catalogue.policy_parameters(), table["policy_kwargs"]
     for name in policy_kwargs:
         if name in parameters:
@@ -155,7 +155,7 @@ def _checked(table: dict[str, Any], algorithm: str) -> dict[str, Any]:
 def _unknown(name: str, algorithm: str, known: list[str]) -> Mistake:
     same = [other for names in catalogue.SYNONYMS if name in names for other in names if other in known]
     owners = [other for other in catalogue.ALGORITHMS if name in catalogue.algorithm_parameters(other)]
-    hint = _checks.suggestion(name, known)
+    hint = checks.suggestion(name, known)
     if same:
         hint = f" (did you mean {same[0]!r}?)"
     elif owners:
@@ -194,7 +194,7 @@ def _fields(subject: str, given: Any, kind: type) -> dict[str, Any]:
     table, parameters = _renamed(_table(subject, given)), inspect.signature(kind).parameters
     for name in table:
         if name not in parameters:
-            raise _checks.unknown(f"part of {subject}:", name, parameters)
+            raise checks.unknown(f"part of {subject}:", name, parameters)
     # A reward is a function, which a file gives by name.
     return {name: value if name == "reward" else _typed(value, parameters[name]) for name, value in table.items()}
 

@@ -14,11 +14,12 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from .. import _checks, logger
+from .. import logger
+from .._engine import checks
+from .._engine.parallel.errors import CheckpointError, NonFiniteError, RankMismatchError, StallError
+from .._engine.parallel.group import Group, join
 from ..common.callbacks import EvalCallback
 from ..common.vec_env import VecEnv, VecNormalize
-from ..parallel.errors import CheckpointError, NonFiniteError, RankMismatchError, StallError
-from ..parallel.group import Group, join
 from ..ppo2 import PPO2
 from . import building, catalogue, loading, scoring
 from .mistakes import PROGRAM, Failure, Mistake, checking, on_all_ranks
@@ -123,9 +124,9 @@ def _named(arguments: argparse.Namespace) -> dict[str, str]:
 
 def _try_out(settings: Settings, env: VecEnv, group: Group) -> None:
     with checking():
-        _checks.number("checkpoint_interval", settings.checkpoint_interval)
+        checks.number("checkpoint_interval", settings.checkpoint_interval)
         if settings.stall_timeout is not None:
-            _checks.number("stall_timeout", settings.stall_timeout, high=1e9, above=True)
+            checks.number("stall_timeout", settings.stall_timeout, high=1e9, above=True)
         settings.to_toml()
     model = building.make_model(settings, env)
     with checking():

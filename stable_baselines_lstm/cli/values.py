@@ -9,7 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from .._logs.table import decode
+from .._engine.logs.table import decode
 from .mistakes import Mistake
 
 if sys.version_info >= (3, 11):

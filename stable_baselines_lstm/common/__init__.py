@@ -1,6 +1,6 @@
 """Upstream's `common` package."""
 
-from .._unsupported import missing_names as _missing_names
+from .._engine.unsupported import missing_names as _missing_names
 from .base_class import ActorCriticRLModel, BaseRLModel
 from .cmd_util import make_vec_env
 from .math_util import (

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..network import numpy_ops
-from ..network.definition import Decision
-from ..network.leaves import unflatten
-from ..rollout.collector import Collector
-from ..rollout.environments import Transition
+from .._engine import numpy_ops
+from .._engine.network.definition import Decision
+from .._engine.network.leaves import unflatten
+from .._engine.rollout.collector import Collector
+from .._engine.rollout.environments import Transition
 
 
 class Step(NamedTuple):

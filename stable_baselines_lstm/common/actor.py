@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .vec_env._nest import map_leaves
+from .._engine.trees import mapped
 
 __all__ = ["Actor"]
 
@@ -31,7 +31,7 @@ class Actor:
             )
         if self._transform is not None:
             # From the observation as it came: rounding a large float64 first would lose its small variations.
-            batch, _, _ = self._model._as_batch(map_leaves(_standardized, self._transform, observation))
+            batch, _, _ = self._model._as_batch(mapped(_standardized, self._transform, observation))
         state = self._model.policy_pi.initial_state_for(rows) if self.state is None else self.state
         options = {} if action_masks is None else {"action_masks": action_masks}
         actions, self.state = self._model.predict(batch, state, episode_start, self.deterministic, **options)
@@ -39,9 +39,7 @@ class Actor:
 
     def __getstate__(self) -> dict[str, Any]:
         """Playing needs no environment, which might not pickle."""
-        model = object.__new__(type(self._model))
-        vars(model).update(vars(self._model), _env=None, _batch=None, comm=None, _trained_through=None, peers=())
-        return {**vars(self), "_model": model}
+        return {**vars(self), "_model": self._model._without_environment()}
 
     def reset(self, dones: Any = None) -> None:
         """Forget everything, or only the episodes of the rows in which `dones` is True."""

@@ -10,8 +10,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces, wrappers
 
-from stable_baselines_lstm._extras import require
-from stable_baselines_lstm.rollout.gym_compat import make_env
+from .._engine.extras import require
+from .._engine.rollout.gym_compat import make_env
 
 __all__ = [
     "ClipRewardEnv",

@@ -4,20 +4,19 @@ import warnings
 from collections import OrderedDict, deque
 from functools import partial
 from math import isnan
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import spaces
 
-from .. import _checks
-from .._unsupported import GRAPH_ADVICE, POLICY_ADVICE, RUNNER_ADVICE, UnsupportedAttribute, missing_names
-from ..network import numpy_ops
-from ..network.agent import Agent
-from ..network.distributions import clipped, distribution_for
-from ..network.leaves import as_rows, leaves_of, unflatten
-from ..parallel.launcher import launcher_rank
-from ..rollout.environments import Batch, as_batch, instantiate, is_vector
-from ..rollout.gym_compat import is_reset_pair
+from .._engine import checks, numpy_ops
+from .._engine.network.bound import BoundNetwork
+from .._engine.network.distributions import clipped, distribution_for
+from .._engine.network.leaves import as_rows, leaves_of, unflatten
+from .._engine.parallel.launcher import launcher_rank
+from .._engine.rollout.environments import Environments, as_environments, instantiate, is_vector
+from .._engine.rollout.gym_compat import is_reset_pair
+from .._engine.unsupported import GRAPH_ADVICE, POLICY_ADVICE, RUNNER_ADVICE, UnsupportedAttribute, missing_names
 from .actor import Actor
 from .policies import ActorCriticPolicy, FeedForwardPolicy, LstmPolicy, get_policy_from_name
 from .vec_env import DummyVecEnv, VecNormalize, unwrap_vec_normalize
@@ -42,7 +41,7 @@ class BaseRLModel:
     sess = UnsupportedAttribute("sess", GRAPH_ADVICE)
     graph = UnsupportedAttribute("graph", GRAPH_ADVICE)
     runner = UnsupportedAttribute("runner", RUNNER_ADVICE)
-    _requires_vec_env = False
+    _requires_vec_env: ClassVar[bool] = False
 
     verbose: int
     comm: Any
@@ -53,7 +52,7 @@ class BaseRLModel:
         self.n_envs = 1
         self.num_timesteps = 0
         self._env: Any = None
-        self._batch: Batch | None = None
+        self._batch: Environments | None = None
         self.set_env(env)
 
     @property
@@ -67,7 +66,10 @@ class BaseRLModel:
 
     @env.setter
     def env(self, env: Any) -> None:
-        self.set_env(env)
+        if "_batch" in vars(self):
+            self.set_env(env)
+        else:  # a constructor is only storing its arguments
+            self._env = env
 
     def get_env(self) -> Any:
         """The environment. An id, a function or a list has become a DummyVecEnv, as has PPO2's single environment."""
@@ -84,7 +86,7 @@ class BaseRLModel:
             return
         is_list = isinstance(env, list | tuple)
         made = [instantiate(one) for one in env] if is_list else instantiate(env)
-        batch = as_batch(made)
+        batch = as_environments(made)
         leaves_of(batch.observation_space)
         distribution_for(batch.action_space)
         if self.observation_space is None:
@@ -96,7 +98,7 @@ class BaseRLModel:
                 )
         if not is_vector(made) and (made is not env or self._requires_vec_env):
             made = DummyVecEnv([partial(instantiate, one) for one in (made if is_list else [made])])
-            batch = as_batch(made)
+            batch = as_environments(made)
         self._env, self._batch, self.n_envs = made, batch, batch.size
 
 
@@ -215,7 +217,8 @@ class ActorCriticRLModel(BaseRLModel):
             decision = policy._decide_rows(arrays, state, mask, action_masks, not deterministic)
             if isnan(np.vdot(decision.head, decision.head)):  # the first of NaN logits would pass for a choice
                 raise ValueError(_cause_of_nan(arrays if state is None else {**arrays, "state": state}))
-            actions, state = policy._agent.network.distribution.to_space(decision.actions), decision.state
+            actions, state = policy.bound_network.network.distribution.to_space(decision.actions), decision.state
+            state = state if state.shape[1] else None
         else:
             batch, rows, batched = self._as_batch(observation)
             options = {} if action_masks is None else {"action_masks": action_masks}
@@ -244,7 +247,7 @@ class ActorCriticRLModel(BaseRLModel):
             if batched:
                 return result
             return [part[0] for part in result] if isinstance(result, list) else result[0]
-        distribution = self._agent.network.distribution
+        distribution = self._bound.network.distribution
         taken, head = distribution.from_space(actions), self._policy._decide(*arguments, action_masks).head
         if len(taken) not in (1, rows):
             raise ValueError(f"got {len(taken)} actions; expected one for each of the {rows} observations")
@@ -257,16 +260,16 @@ class ActorCriticRLModel(BaseRLModel):
 
         With `normalize` it takes raw observations, and applies the VecNormalize that the model was trained with.
         """
-        return Actor(self, _checks.flag("deterministic", deterministic), self._transform() if normalize else None)
+        return Actor(self, checks.flag("deterministic", deterministic), self._transform() if normalize else None)
 
     def get_parameters(self) -> "OrderedDict[str, np.ndarray]":
         """Copies of all weights and running statistics, under upstream's names."""
-        agent = self._agent
-        return OrderedDict((entry.name, agent.weights[entry.name].copy()) for entry in agent.network.layout.entries)
+        bound = self._bound
+        return OrderedDict((entry.name, bound.weights[entry.name].copy()) for entry in bound.network.layout.entries)
 
     def get_parameter_list(self) -> list[str]:
         """The parameters' names, each of which also has a `name` and a `shape`."""
-        return [_Parameter.of(entry.name, entry.shape) for entry in self._agent.network.layout.entries]
+        return [_Parameter.of(entry.name, entry.shape) for entry in self._bound.network.layout.entries]
 
     @property
     def params(self) -> list[str]:
@@ -284,8 +287,8 @@ class ActorCriticRLModel(BaseRLModel):
         return self.policy_pi
 
     @property
-    def _agent(self) -> Agent:
-        return self._policy._agent
+    def _bound(self) -> BoundNetwork:
+        return self._policy.bound_network
 
     def _transform(self) -> Any:
         """What the observations went through before the model saw them."""
@@ -302,7 +305,7 @@ class ActorCriticRLModel(BaseRLModel):
                 "got the pair (observation, info) that reset() returns; expected the observation alone: "
                 "observation, info = env.reset()"
             )
-        return as_rows(self._agent.network.leaves, observation)
+        return as_rows(self._bound.network.leaves, observation)
 
     def _note_state(self, state: Any, mask: Any) -> None:
         if not self.policy.recurrent or self._stateless_calls >= _STATELESS_CALLS_BEFORE_WARNING:

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from stable_baselines_lstm import logger
-from stable_baselines_lstm.common.evaluation import _check_episode_count, evaluate_policy
-from stable_baselines_lstm.common.vec_env import DummyVecEnv, sync_envs_normalization, unwrap_vec_normalize
-from stable_baselines_lstm.parallel.launcher import launcher_rank
-from stable_baselines_lstm.rollout.environments import as_batch, instantiate, is_vector
-from stable_baselines_lstm.rollout.gym_compat import layers
-from stable_baselines_lstm.storage.atomic import atomic_write
+from .. import logger
+from .._engine.parallel.launcher import launcher_rank
+from .._engine.rollout.environments import as_environments, instantiate, is_vector
+from .._engine.rollout.gym_compat import layers
+from .._engine.storage.atomic import atomic_write
+from .evaluation import _check_episode_count, evaluate_policy
+from .vec_env import DummyVecEnv, sync_envs_normalization, unwrap_vec_normalize
 
 __all__ = [
     "BaseCallback",
@@ -334,7 +334,7 @@ class EvalCallback(EventCallback):
         self.evaluations_length = [row[kept].tolist() for row, kept in zip(fields["ep_lengths"], played, strict=True)]
         # With no state, this only tells the Monitors to append. Wrappers are skipped: training may be using them.
         *_, innermost = layers(self.eval_env)
-        as_batch(innermost).load_state_dict(None)
+        as_environments(innermost).load_state_dict(None)
 
 
 class StopTrainingOnRewardThreshold(BaseCallback):

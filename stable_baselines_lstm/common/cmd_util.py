@@ -9,13 +9,13 @@ from typing import Any
 import gymnasium
 from gymnasium.wrappers import FilterObservation, FlattenObservation
 
-from stable_baselines_lstm import logger
-from stable_baselines_lstm.bench.monitor import Monitor
-from stable_baselines_lstm.common.atari_wrappers import make_atari, wrap_deepmind
-from stable_baselines_lstm.common.misc_util import mpi_rank_or_zero, set_global_seeds
-from stable_baselines_lstm.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
-from stable_baselines_lstm.parallel.launcher import launcher_rank
-from stable_baselines_lstm.rollout.gym_compat import make_env
+from .. import logger
+from .._engine.parallel.launcher import launcher_rank
+from .._engine.rollout.gym_compat import make_env
+from ..bench.monitor import Monitor
+from .atari_wrappers import make_atari, wrap_deepmind
+from .misc_util import mpi_rank_or_zero, set_global_seeds
+from .vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 __all__ = [
     "arg_parser",

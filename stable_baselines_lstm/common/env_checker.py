@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from stable_baselines_lstm.common.vec_env._nest import named_leaves
-from stable_baselines_lstm.common.vec_env._rendering import render, render_modes
-from stable_baselines_lstm.network.leaves import leaves_of
-from stable_baselines_lstm.rollout.gym_compat import convert_space, layers, split_reset
+from .._engine.network.leaves import leaves_of
+from .._engine.rollout.gym_compat import convert_space, layers, split_reset
+from .._engine.trees import named_leaves
+from .vec_env._rendering import render, render_modes
 
 __all__ = ["check_env"]
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from stable_baselines_lstm.rollout.gym_compat import convert_space
+from .._engine.rollout.gym_compat import convert_space
 
 __all__ = ["IdentityEnv", "IdentityEnvBox", "IdentityEnvMultiBinary", "IdentityEnvMultiDiscrete"]
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from stable_baselines_lstm.parallel.launcher import launcher_rank
+from .._engine.parallel.launcher import launcher_rank
 
 __all__ = ["boolean_flag", "flatten_lists", "mpi_rank_or_zero", "set_global_seeds", "zipsame"]
 

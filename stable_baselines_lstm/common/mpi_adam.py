@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stable_baselines_lstm.common.math_util import flatten_arrays, unflatten_vector
-from stable_baselines_lstm.parallel.adam import Adam
-from stable_baselines_lstm.parallel.errors import NonFiniteError, RankMismatchError
-from stable_baselines_lstm.parallel.group import join
+from .._engine import numpy_ops
+from .._engine.parallel.errors import NonFiniteError, RankMismatchError
+from .._engine.parallel.group import join
+from ..optimizers import Adam
+from .math_util import flatten_arrays, unflatten_vector
 
 __all__ = ["MpiAdam"]
 
@@ -44,22 +45,8 @@ class MpiAdam:
         self.scale_grad_by_procs = scale_grad_by_procs
         self._group = join(comm)
         self.comm = self._group.comm if comm is None else comm
-        self._adam = Adam(self.getflat().size)
-
-    @property
-    def step(self) -> int:
-        """How many updates have been made."""
-        return self._adam.steps
-
-    @property
-    def exp_avg(self) -> np.ndarray:
-        """The running mean of the gradient."""
-        return self._adam.mean
-
-    @property
-    def exp_avg_sq(self) -> np.ndarray:
-        """The running mean of its square."""
-        return self._adam.square
+        self.step = 0  # how many updates have been made
+        self.exp_avg, self.exp_avg_sq = np.zeros((2, self.getflat().size), np.float32)  # the gradient's two moments
 
     def getflat(self) -> np.ndarray:
         """All variables, as one new vector."""
@@ -83,9 +70,10 @@ class MpiAdam:
             raise NonFiniteError(f"the gradient of update {self.step + 1} is not finite; no variable was changed")
         if self.scale_grad_by_procs:
             gradient /= self._group.size
-        parameters = self.getflat()
-        self._adam.beta1, self._adam.beta2, self._adam.epsilon = self.beta1, self.beta2, self.epsilon
-        self._adam.bind(parameters, gradient)(learning_rate)
+        self.step += 1
+        adam, moments = Adam(self.beta1, self.beta2, self.epsilon), {"mean": self.exp_avg, "square": self.exp_avg_sq}
+        parameters, moments = adam.step(numpy_ops, self.getflat(), gradient, moments, learning_rate, self.step)
+        self.exp_avg[:], self.exp_avg_sq[:] = moments["mean"], moments["square"]
         self.setfromflat(parameters)
 
     def sync(self) -> None:

@@ -1,24 +1,24 @@
 """Upstream's policies. A policy describes a network and acts with it; it holds no TensorFlow graph."""
 
 import inspect
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 from gymnasium import spaces
 
-from .. import _checks
-from .._unsupported import POLICY_ADVICE, Placeholder, UnsupportedAttribute
-from ..network import encoders, numpy_ops
-from ..network.action_masks import legal_rows
-from ..network.agent import Agent
-from ..network.architecture import Architecture, describe
-from ..network.definition import Decision, Network
-from ..network.leaves import as_rows
-from ..network.scope import current
-from ..rollout.gym_compat import convert_space
+from .._engine import checks, numpy_ops
+from .._engine.network import encoders
+from .._engine.network.action_masks import legal_rows
+from .._engine.network.architecture import Architecture, NetworkOptions, describe
+from .._engine.network.bound import BoundNetwork
+from .._engine.network.definition import Decision, Network
+from .._engine.network.leaves import as_rows
+from .._engine.network.scope import current
+from .._engine.rollout.gym_compat import convert_space
+from .._engine.unsupported import POLICY_ADVICE, Placeholder, UnsupportedAttribute
+from ..memory._choice import stack_of
 from .tf_layers import conv, conv_to_fc, linear, lstm
 
 __all__ = [
@@ -100,10 +100,29 @@ class ActorCriticPolicy(BasePolicy):
     episode opens with this observation.
     """
 
-    _architecture: Architecture | None = None
-    _separate_critic: bool | None = None
-    _built: Agent | None = None
-    _rng: np.random.Generator
+    # What follows is for the model, and no part of the API.
+    asks_for_separate_critic: bool | None = None
+    _description: Callable[..., Architecture] | None = None
+    _generator: Any = None
+
+    def network_for(self, options: NetworkOptions) -> Network:
+        if self._description is None:
+            raise NotImplementedError(f"{type(self).__name__} describes no network: {POLICY_ADVICE}")
+        return Network(
+            options.applied_to(self._architecture if options.turn_images else self._description(turn_images=False))
+        )
+
+    @cached_property
+    def bound_network(self) -> BoundNetwork:
+        """A model sets it. This is for a policy that was made without one."""
+        bound = BoundNetwork(self.network_for(NetworkOptions(separate_critic=bool(self.asks_for_separate_critic))))
+        self._generator = np.random.default_rng(np.random.randint(2**31))
+        bound.initialize(self._generator)
+        return bound
+
+    def draw_from(self, make_generator: Callable[[], np.random.Generator]) -> None:
+        """Sampled actions use that generator from now on. It is made only if it is needed."""
+        self._generator = make_generator
 
     @property
     def initial_state(self) -> np.ndarray | None:
@@ -112,38 +131,25 @@ class ActorCriticPolicy(BasePolicy):
 
     def initial_state_for(self, rows: int) -> np.ndarray | None:
         """Empty memory for any number of environments."""
-        return self._agent.initial_state(rows)
+        return self.bound_network.initial_state(rows) if self.recurrent else None
 
     def step(
         self, obs: Any, state: Any = None, mask: Any = None, deterministic: bool = False, *, action_masks: Any = None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, np.ndarray]:
         """Unclipped actions, values, the next state, and the actions' negative log-probabilities."""
         decision = self._decide(obs, state, mask, action_masks, sample=not deterministic)
-        distribution = self._agent.network.distribution
+        distribution = self.bound_network.network.distribution
+        state = decision.state if self.recurrent else None
         neglogp = -distribution.log_probability(numpy_ops, decision.head, decision.actions)
-        return distribution.to_space(decision.actions), self._combined(decision.values), decision.state, neglogp
+        return distribution.to_space(decision.actions), self._combined(decision.values), state, neglogp
 
     def proba_step(self, obs: Any, state: Any = None, mask: Any = None, *, action_masks: Any = None) -> Any:
         """Probabilities; a list of them for MultiDiscrete; `[mean, std]` for a Box."""
-        return self._agent.network.distribution.probabilities(self._decide(obs, state, mask, action_masks).head)
+        return self.bound_network.network.distribution.probabilities(self._decide(obs, state, mask, action_masks).head)
 
     def value(self, obs: Any, state: Any = None, mask: Any = None) -> np.ndarray:
         """The expected return in the reward's own units; with several reward streams, their weighted sum."""
         return self._combined(self._decide(obs, state, mask).values)
-
-    @property
-    def _agent(self) -> Agent:
-        if self._built is None:  # a policy that was made without a model
-            self._rng = np.random.default_rng(np.random.randint(2**31))
-            self._build(separate_critic=bool(self._separate_critic)).initialize(self._rng)
-        assert self._built is not None
-        return self._built
-
-    def _build(self, **model_options: Any) -> Agent:
-        if self._architecture is None:
-            raise NotImplementedError(f"{type(self).__name__} describes no network: {POLICY_ADVICE}")
-        self._built = Agent(Network(replace(self._architecture, **model_options)))
-        return self._built
 
     def _describe(self, cnn_extractor: Any, separate_critic: bool | None, extra: dict[str, Any], **rest: Any) -> None:
         extractor = None if cnn_extractor is nature_cnn else cnn_extractor
@@ -153,34 +159,41 @@ class ActorCriticPolicy(BasePolicy):
         self._architecture = self._description()
         accepted = _options_of_encoders(self._architecture.encoders)
         for name in extra:
+            if name == "memory":
+                raise ValueError(
+                    f"{type(self).__name__} has no memory to choose; use MlpLstmPolicy, CnnLstmPolicy or LstmPolicy"
+                )
             if accepted is not None and name not in accepted:
                 base = LstmPolicy if self.recurrent else FeedForwardPolicy
                 known = list(inspect.signature(base).parameters)[6:-1]
-                raise _checks.unknown(f"option of {type(self).__name__}", name, [*known, *accepted])
+                raise checks.unknown(f"option of {type(self).__name__}", name, [*known, *accepted])
         if separate_critic is not None:
-            self._separate_critic = _checks.flag("separate_critic", separate_critic)
+            self.asks_for_separate_critic = checks.flag("separate_critic", separate_critic)
 
     def _decide(self, obs: Any, state: Any, mask: Any, action_masks: Any = None, sample: bool = False) -> Decision:
-        return self._decide_rows(as_rows(self._agent.network.leaves, obs)[0], state, mask, action_masks, sample)
+        return self._decide_rows(as_rows(self.bound_network.network.leaves, obs)[0], state, mask, action_masks, sample)
 
     def _decide_rows(
         self, observations: dict[str, np.ndarray], state: Any, mask: Any, action_masks: Any, sample: bool
     ) -> Decision:
-        agent, rows = self._agent, len(next(iter(observations.values())))
-        distribution = agent.network.distribution
+        bound, rows = self.bound_network, len(next(iter(observations.values())))
+        distribution = bound.network.distribution
         legal = legal_rows(distribution, action_masks, rows)
-        state, mask = self._memory(state, mask, rows)
-        noise = distribution.noise(self._rng, (rows,)) if sample else None
-        return agent.decide(agent.inputs(observations, mask, state, legal), noise)
+        state, mask = self._memory(state, mask, rows) if self.recurrent else (bound.initial_state(rows), np.zeros(rows))
+        if sample and callable(self._generator):
+            self._generator = self._generator()
+        return bound.decide(
+            observations, mask, state, legal, distribution.noise(self._generator, (rows,)) if sample else None
+        )
 
     def _memory(self, state: Any, mask: Any, rows: int) -> tuple[Any, Any]:
         """A user's `state` and `mask`, checked, with one row for each observation."""
         if not self.recurrent:
             return state, mask
-        return _checked_state(state, (rows, self._agent.network.state_size)), _checked_starts(mask, rows)
+        return _checked_state(state, (rows, self.bound_network.network.state_size)), _checked_starts(mask, rows)
 
     def _combined(self, values: np.ndarray) -> np.ndarray:
-        return (values * np.array(self._agent.network.architecture.value_weights, np.float32)).sum(-1)
+        return (values * np.array(self.bound_network.network.architecture.value_weights, np.float32)).sum(-1)
 
 
 def _options_of_encoders(chosen: Sequence[Any]) -> Sequence[str] | None:
@@ -246,6 +259,7 @@ class LstmPolicy(RecurrentActorCriticPolicy):
         layer_norm: Normalise inside the LSTM.
         feature_extraction: "cnn", "mlp", or "auto", which gives a CNN to images that are large enough for it.
         separate_critic: Give the value function an encoder and an LSTM of its own. The algorithm chooses if None.
+        memory: A kind's name, which `n_lstm` gives its size; a `memory.Memory`; or a list of those, which stacks them.
         previous_action: Feed the last action to the LSTM.
         features_extractor: A Keras layer for the whole observation, or a mapping from its parts' names to a Keras
             layer, an image encoder's name, or "flat".
@@ -270,6 +284,7 @@ class LstmPolicy(RecurrentActorCriticPolicy):
         feature_extraction: str = "auto",
         *,
         separate_critic: bool | None = None,
+        memory: Any = "lstm",
         previous_action: bool = False,
         features_extractor: Any = None,
         **kwargs: Any,
@@ -279,11 +294,10 @@ class LstmPolicy(RecurrentActorCriticPolicy):
             cnn_extractor,
             separate_critic,
             kwargs,
-            n_lstm=_checks.count("n_lstm", n_lstm),
+            memory=stack_of(memory, checks.count("n_lstm", n_lstm), checks.flag("layer_norm", layer_norm)),
             layers=layers,
             net_arch=net_arch,
             act_fun=act_fun,
-            layer_norm=layer_norm,
             feature_extraction=feature_extraction,
             previous_action=previous_action,
             features_extractor=features_extractor,
@@ -317,7 +331,7 @@ class FeedForwardPolicy(ActorCriticPolicy):
             cnn_extractor,
             separate_critic,
             kwargs,
-            n_lstm=None,
+            memory=(),
             layers=layers,
             net_arch=net_arch,
             act_fun=act_fun,
@@ -409,7 +423,7 @@ _registry: dict[str, type[ActorCriticPolicy]] = {
 def get_policy_from_name(base_policy_type: type, name: str) -> type[ActorCriticPolicy]:
     known = {key: policy for key, policy in _registry.items() if issubclass(policy, base_policy_type)}
     if name not in known:
-        raise _checks.unknown("policy", name, known)
+        raise checks.unknown("policy", name, known)
     return known[name]
 
 

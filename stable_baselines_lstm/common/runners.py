@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._unsupported import ALGORITHMS, missing_names
-from ..network.distributions import distribution_for
-from ..network.leaves import unflatten
-from ..parallel.errors import NonFiniteError
-from ..rollout.collector import Collector, Plan
-from ..rollout.environments import as_batch
-from ..rollout.players import StepPlayer
-from ..rollout.segment import Segment
-from ..rollout.streams import Streams
+from .._engine import checks
+from .._engine.network.distributions import distribution_for
+from .._engine.network.leaves import unflatten
+from .._engine.parallel.errors import NonFiniteError
+from .._engine.rollout.action_sources import StepMethodSource
+from .._engine.rollout.collector import Collector, Plan
+from .._engine.rollout.environments import as_environments
+from .._engine.rollout.segment import Segment
+from .._engine.rollout.streams import Streams
+from .._engine.unsupported import ALGORITHMS, missing_names
 from ._step_locals import GENERATOR_VARIABLES, Step
 from .callbacks import _goes_on
 
@@ -34,13 +34,13 @@ def traj_segment_generator(
     """
     if gail or reward_giver is not None:
         raise NotImplementedError(f"GAIL is not part of stable_baselines_lstm: {ALGORITHMS['GAIL']}")
-    batch = as_batch(env)
+    batch = as_environments(env)
     state = policy.initial_state
     if state is not None and len(state) != batch.size:
         state = np.repeat(state[:1], batch.size, axis=0)
-    player = StepPlayer(policy, state, batch.observation_space, distribution_for(batch.action_space))
-    plan = Plan(_checks.count("horizon", horizon), sequence_length=1, streams=Streams(None, gamma=1.0))
-    return _segments(Collector(env, batch, player, plan), policy, callback)
+    source = StepMethodSource(policy, state, batch.observation_space, distribution_for(batch.action_space))
+    plan = Plan(checks.count("horizon", horizon), sequence_length=1, streams=Streams(None, gamma=1.0))
+    return _segments(Collector(env, batch, source, plan), policy, callback)
 
 
 def _segments(collector: Collector, policy: Any, callback: Any) -> Iterator[dict[str, Any]]:
@@ -57,7 +57,7 @@ def _segments(collector: Collector, policy: Any, callback: Any) -> Iterator[dict
     while going_on:
         if callback is not None:
             callback.on_rollout_start()
-        segment = collector.collect(on_step)
+        segment = collector.collect(None, on_step)
         if collector.fault is not None:
             source, value, step, environment = collector.fault
             raise NonFiniteError(f"{source} is {value} {collector.describe_step(step or 0, environment or 0)}")

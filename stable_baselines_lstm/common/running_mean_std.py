@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stable_baselines_lstm.network.moments import Moments
+from .._engine.network.moments import Moments
 
 __all__ = ["RunningMeanStd"]
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 from numbers import Real
 from typing import Any
 
-from stable_baselines_lstm import _checks
+from .._engine import checks
 
 __all__ = [
     "SCHEDULES",
@@ -25,6 +25,9 @@ __all__ = [
     "linear_schedule",
     "middle_drop",
 ]
+
+
+Schedulable = float | Callable[[float], float]  # a number, or a function of the remaining share of training
 
 
 class Schedule:
@@ -98,9 +101,9 @@ class PolynomialDecay:
     power: float = 1.0
 
     def __post_init__(self) -> None:
-        _checks.number("the initial value of a PolynomialDecay", self.initial, -float("inf"))
-        _checks.number("the final value of a PolynomialDecay", self.final, -float("inf"))
-        _checks.number("the power of a PolynomialDecay", self.power, above=True)
+        checks.number("the initial value of a PolynomialDecay", self.initial, -float("inf"))
+        checks.number("the final value of a PolynomialDecay", self.final, -float("inf"))
+        checks.number("the power of a PolynomialDecay", self.power, above=True)
 
     def __call__(self, remaining: float) -> float:
         return self.final + (self.initial - self.final) * min(max(remaining, 0.0), 1.0) ** self.power

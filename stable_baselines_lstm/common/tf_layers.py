@@ -5,9 +5,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .._unsupported import POLICY_ADVICE
-from ..network.parameters import orthogonal
-from ..network.scope import current
+from .._engine.network.scope import current
+from .._engine.parameters import orthogonal
+from .._engine.unsupported import POLICY_ADVICE
 
 __all__ = ["conv", "conv_to_fc", "linear", "lnlstm", "lstm", "mlp", "ortho_init"]
 

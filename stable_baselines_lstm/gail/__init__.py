@@ -1,8 +1,8 @@
 """Expert data for `pretrain`. The GAIL algorithm itself is not part of this library."""
 
-from stable_baselines_lstm._unsupported import missing_names
-from stable_baselines_lstm.gail.dataset.dataset import DataLoader, ExpertDataset
-from stable_baselines_lstm.gail.dataset.record_expert import generate_expert_traj
+from .._engine.unsupported import missing_names
+from .dataset.dataset import DataLoader, ExpertDataset
+from .dataset.record_expert import generate_expert_traj
 
 __all__ = ["DataLoader", "ExpertDataset", "generate_expert_traj"]
 

@@ -1,34 +1,98 @@
-"""PPO1: its arguments, and its log."""
+"""Proximal policy optimisation (Schulman et al. 2017): its loss, its update, and PPO1's arguments."""
 
 import math
-import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Any, ClassVar, cast
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
 
-import numpy as np
-
-from .. import _checks
+from .. import optimizers
+from .._engine import checks
+from .._engine.learning.algorithm import OnPolicy, earned_share
+from .._engine.learning.learner import Learner, Means
+from .._engine.numpy_ops import Array, Ops
+from .._engine.training.built_model import Folder
+from .._engine.training.model import BaseModel
 from ..common.base_class import ActorCriticRLModel, _same_space
-from ..common.schedules import SCHEDULES
-from ..learner import ppo
-from ..learner.adaptive import AdaptiveAdam
-from ..learner.advantage_statistics import of_rollout
-from ..learner.settings import PPOSettings
-from ..parallel.adam import Adam
-from ..parallel.group import Group
-from ..rollout.sequences import Sequences
-from ..training.model import OnPolicyModel
-from ..training.reporting import Progress
-from ..training.saved_code import scheduled
+from ..common.schedules import SCHEDULES, Schedulable
+from ..losses import Batch, Divergence, Diversity, Entropy, Loss, Outputs, Separation, ValueLoss
+from ..losses.terms import NO_CLIP, clip, log_ratio
 
 __all__ = ["PPO1"]
 
-_Schedulable = float | Callable[[float], float]
+
+@dataclass(frozen=True)
+class _ClippedSurrogate(Loss):
+    """-min(r·A, clip(r, 1 ± ε)·A) (eq. 7)."""
+
+    name: ClassVar = "policy"
+    knobs: ClassVar = ("weight", "clip")
+    clip: float = 0.2
+
+    def per_step(self, ops: Ops, batch: Batch, outputs: Outputs) -> Array:
+        ratio = ops.exp(log_ratio(ops, batch, outputs))
+        return -ops.minimum(ratio * batch.advantages, clip(ops, ratio, 1 - self.clip, 1 + self.clip) * batch.advantages)
 
 
-class PPO1(OnPolicyModel):
+@dataclass(frozen=True)
+class _ClipFraction(_ClippedSurrogate):
+    name: ClassVar = "clipfrac"
+    trains: ClassVar = False
+
+    def per_step(self, ops: Ops, batch: Batch, outputs: Outputs) -> Array:
+        return ops.to_float(abs(ops.exp(log_ratio(ops, batch, outputs)) - 1) > self.clip)
+
+
+@dataclass(frozen=True)
+class _ApproximateKl(Divergence):
+    name: ClassVar = "approxkl"
+
+    def per_step(self, ops: Ops, batch: Batch, outputs: Outputs) -> Array:
+        return 0.5 * (change := log_ratio(ops, batch, outputs)) * change
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Ppo(OnPolicy):
+    epochs: int
+    batch_steps: int
+    stepsize: float
+    clip: float
+    entropy_coefficient: float
+    value_coefficient: float  # of the mean squared error
+    value_clip: float | None
+    max_grad_norm: float | None
+    target_kl: float | None = None
+    adaptive: bool = False
+
+    def update(self, learner: Learner, data: Batch) -> dict[str, float]:
+        data, deviation = learner.standardized(data)
+        stepsize = self.stepsize * math.sqrt(earned_share(learner, deviation) if self.adaptive else 1)
+        for _ in range(self.epochs):
+            if (means := self.epoch(learner, data, stepsize, learner.minibatches(data, self.batch_steps))).stopped:
+                break
+        return {
+            "loss_pol_surr": means["policy"],
+            "loss_pol_entpen": -self.entropy_coefficient * means["entropy"],
+            "loss_vf_loss": means["value"],
+            "loss_kl": means["kl"],
+            "loss_ent": means["entropy"],
+            "approxkl": means["approxkl"],
+            "clipfrac": means["clipfrac"],
+            "stepsize": stepsize,
+        }
+
+    def epoch(self, learner: Learner, data: Batch, stepsize: float, minibatches: Sequence[Array]) -> Means:
+        terms = [
+            _ClippedSurrogate(1.0, self.clip),
+            ValueLoss(self.value_coefficient, NO_CLIP if self.value_clip is None else min(self.value_clip, NO_CLIP)),
+            Entropy(-self.entropy_coefficient),
+            *(Divergence(), _ApproximateKl(), _ClipFraction(clip=self.clip)),
+        ]
+        limit = None if self.target_kl is None else ("kl", 1.5 * self.target_kl)
+        return learner.descend(terms, data, stepsize, minibatches, max_grad_norm=self.max_grad_norm, limit=limit)
+
+
+@dataclass(eq=False, repr=False)
+class PPO1(BaseModel):
     """Proximal policy optimisation (Schulman et al. 2017), in one process or on all ranks of an MPI job.
 
     Args:
@@ -46,7 +110,7 @@ class PPO1(OnPolicyModel):
         schedule: Scales `optim_stepsize` and `clip_param`: "linear", "constant", "double_linear_con", "middle_drop"
             or "double_middle_drop". Those two and `entcoeff` may instead be functions of the remaining share of
             training, such as a `PolynomialDecay`, which `schedule` leaves alone.
-        verbose: 1 prints a table after each iteration.
+        verbose: 1 prints a table after each iteration; 2 also says which backend runs each function.
         tensorboard_log: A folder for TensorBoard's events.
         policy_kwargs: Arguments of the policy.
         full_tensorboard_log: Accepted, and has no effect.
@@ -58,6 +122,9 @@ class PPO1(OnPolicyModel):
         bootstrap_time_limits: Value an episode that was cut short by its last observation, and not as ended.
         reward_streams: Names, each with a `RewardStream` or a dict of its fields.
         comm: An mpi4py communicator; by default all ranks that the launcher started.
+        losses: Further terms of the loss; see `losses.Loss`.
+        optimizer: "adam", "adamw", "rmsprop" or an `optimizers.Optimizer`; by default the algorithm's own.
+        backend: "native" or "xla" runs every compiled function on that one. By default each gets the faster.
         clip_value: How far a value may move from the rollout's, in normalised units. True uses the clip range.
         vf_coef: The weight of the values' mean squared error.
         max_grad_norm: Scale longer gradients down to this norm.
@@ -69,162 +136,80 @@ class PPO1(OnPolicyModel):
         peers: Other models with the same spaces. They are only read.
     """
 
-    _name, _horizon_name = "PPO1", "timesteps_per_actorbatch"
+    _name: ClassVar = "PPO1"
+    _horizon_name: ClassVar = "timesteps_per_actorbatch"
     _recurrent_defaults: ClassVar = {"normalize_observations": True, "normalize_values": True}
 
-    timesteps_per_actorbatch: int
-    clip_param: _Schedulable
-    entcoeff: _Schedulable
-    optim_epochs: int
-    optim_stepsize: _Schedulable
-    optim_batchsize: int | None
-    adam_epsilon: float
-    schedule: str
-    clip_value: float | bool | None
-    vf_coef: float
-    max_grad_norm: float | None
-    target_kl: float | None
-    adaptive_stepsize: bool | None
-    divcoeff: float
-    sepcoeff: float
+    gamma: float = 0.99
+    timesteps_per_actorbatch: int = 256
+    clip_param: Schedulable = 0.2
+    entcoeff: Schedulable = 0.01
+    optim_epochs: int = 4
+    optim_stepsize: Schedulable = 1e-3
+    optim_batchsize: int | None = 64
+    lam: float = 0.95
+    adam_epsilon: float = 1e-5
+    schedule: str = "linear"
+    verbose: int = 0
+    tensorboard_log: Folder = None
+    _init_setup_model: bool = True
+    policy_kwargs: Mapping[str, Any] | None = None
+    full_tensorboard_log: bool = False
+    seed: int | None = None
+    n_cpu_tf_sess: int | None = 1
+    _: KW_ONLY
+    clip_value: float | bool | None = None
+    vf_coef: float = 1.0
+    max_grad_norm: float | None = None
+    target_kl: float | None = None
+    adaptive_stepsize: bool | None = None
+    divcoeff: float = 0.0
+    sepcoeff: float = 0.0
+    peers: Sequence[ActorCriticRLModel] = ()
 
-    def __init__(
-        self,
-        policy: Any,
-        env: Any,
-        gamma: float = 0.99,
-        timesteps_per_actorbatch: int = 256,
-        clip_param: _Schedulable = 0.2,
-        entcoeff: _Schedulable = 0.01,
-        optim_epochs: int = 4,
-        optim_stepsize: _Schedulable = 1e-3,
-        optim_batchsize: int | None = 64,
-        lam: float = 0.95,
-        adam_epsilon: float = 1e-5,
-        schedule: str = "linear",
-        verbose: int = 0,
-        tensorboard_log: str | os.PathLike[str] | None = None,
-        _init_setup_model: bool = True,
-        policy_kwargs: Mapping[str, Any] | None = None,
-        full_tensorboard_log: bool = False,
-        seed: int | None = None,
-        n_cpu_tf_sess: int | None = 1,
-        *,
-        sequence_length: int | None = None,
-        normalize_observations: bool | None = None,
-        normalize_values: bool | None = None,
-        bootstrap_time_limits: bool = True,
-        reward_streams: Mapping[str, Any] | None = None,
-        comm: Any = None,
-        clip_value: float | bool | None = None,
-        vf_coef: float = 1.0,
-        max_grad_norm: float | None = None,
-        target_kl: float | None = None,
-        adaptive_stepsize: bool | None = None,
-        divcoeff: float = 0.0,
-        sepcoeff: float = 0.0,
-        peers: Sequence[ActorCriticRLModel] = (),
-    ) -> None:
-        self.peers = peers
-        super().__init__(locals())
+    def __post_init__(self) -> None:
+        super().__post_init__()
         if self.observation_space is not None:
             self._checked_peers()
 
-    def learn(
-        self,
-        total_timesteps: float,
-        callback: Any = None,
-        log_interval: int = 100,
-        tb_log_name: str = "PPO1",
-        reset_num_timesteps: bool = True,
-        *,
-        seed: int | None = None,
-        checkpoint_dir: str | os.PathLike[str] | None = None,
-        checkpoint_interval: float = 60.0,
-        progress_bar: bool = False,
-        stall_timeout: float | None = None,
-    ) -> "PPO1":
-        """Train. Under `mpirun`, every rank must call it.
-
-        Args:
-            total_timesteps: Steps of all environments of all ranks, rounded up to whole rollouts.
-            callback: A `BaseCallback`, a function of `(locals, globals)`, or a list of those.
-            log_interval: As upstream, without effect: every iteration is logged.
-            tb_log_name: The run's name in `tensorboard_log`.
-            reset_num_timesteps: If False, `num_timesteps` and the TensorBoard run go on from the last call.
-            seed: Calls `set_random_seed` first.
-            checkpoint_dir: Resume from this folder, and write to it periodically and on SIGTERM or Ctrl-C.
-            checkpoint_interval: Seconds between checkpoints.
-            progress_bar: Show the return and the time left.
-            stall_timeout: End the job with a `StallError` if an environment takes this many seconds to answer.
-        """
-        return self._learn(locals())
-
-    def _new_adam(self) -> Adam:
-        return AdaptiveAdam(self._agent.network.layout.trainable.stop, epsilon=self.adam_epsilon)
-
-    def _settings(self, remaining: float) -> PPOSettings:
+    def _algorithm(self, remaining: float) -> _Ppo:
         if self.schedule not in SCHEDULES:
-            raise _checks.unknown("schedule", self.schedule, SCHEDULES)
-        _checks.number("adam_epsilon", self.adam_epsilon, above=True)
-        factor, rollout = SCHEDULES[self.schedule](1 - remaining), self._horizon * self.n_envs
+            raise checks.unknown("schedule", self.schedule, SCHEDULES)
+        checks.number("divcoeff", self.divcoeff), checks.number("sepcoeff", self.sepcoeff)
 
         def annealed(name: str) -> float:
-            value = getattr(self, name)
-            return scheduled(name, value, remaining, _checks.number) * (1.0 if callable(value) else factor)
+            factor = 1.0 if callable(getattr(self, name)) else SCHEDULES[self.schedule](1 - remaining)
+            return self._scheduled(name, remaining) * factor
 
-        def optional(name: str) -> float | None:
-            value = getattr(self, name)
-            return None if value is None or value is False else _checks.number(name, value, above=True)
-
-        batch_steps = rollout if self.optim_batchsize is None else self.optim_batchsize
         adaptive = self.policy.recurrent if self.adaptive_stepsize is None else self.adaptive_stepsize
-        return PPOSettings(
-            epochs=_checks.count("optim_epochs", self.optim_epochs),
-            batch_steps=_checks.count("optim_batchsize", batch_steps),
+        return _Ppo(
+            self._horizon,
+            checks.number("lam", self.lam, 0, 1),
+            epochs=self._count("optim_epochs"),
+            batch_steps=self._horizon * self.n_envs if self.optim_batchsize is None else self._count("optim_batchsize"),
             stepsize=annealed("optim_stepsize"),
             clip=annealed("clip_param"),
-            entropy_coefficient=scheduled("entcoeff", self.entcoeff, remaining, partial(_checks.number, low=-math.inf)),
-            value_coefficient=_checks.number("vf_coef", self.vf_coef),
-            value_clip=annealed("clip_param") if self.clip_value is True else optional("clip_value"),
-            max_grad_norm=optional("max_grad_norm"),
-            target_kl=optional("target_kl"),
-            diversity_coefficient=_checks.number("divcoeff", self.divcoeff),
-            separation_coefficient=_checks.number("sepcoeff", self.sepcoeff),
-            adaptive=_checks.flag("adaptive_stepsize", adaptive),
+            entropy_coefficient=self._scheduled("entcoeff", remaining, -math.inf),
+            value_coefficient=checks.number("vf_coef", self.vf_coef),
+            value_clip=annealed("clip_param") if self.clip_value is True else self._positive_or_none("clip_value"),
+            max_grad_norm=self._positive_or_none("max_grad_norm"),
+            target_kl=self._positive_or_none("target_kl"),
+            adaptive=checks.flag("adaptive_stepsize", adaptive),
         )
 
-    def _update(
-        self, data: Sequences, settings: PPOSettings, group: Group, rng: np.random.Generator
-    ) -> dict[str, float]:
-        optimizer, standard = cast(AdaptiveAdam, self._optimizer()), of_rollout(data, group)
-        if settings.adaptive:
-            share = optimizer.earned_share(self._agent, standard)
-            settings = replace(settings, stepsize=settings.stepsize * math.sqrt(share))
-        last = ppo.update(self._agent, optimizer, data, standard, settings, group, rng, self.n_envs)[-1]
-        row = {
-            "loss_pol_surr": last["policy"],
-            "loss_pol_entpen": -settings.entropy_coefficient * last["entropy"],
-            "loss_vf_loss": last["value"],
-            "loss_kl": last["kl"],
-            "loss_ent": last["entropy"],
-            "approxkl": last["approximate_kl"],
-            "clipfrac": last["clip_fraction"],
-            "stepsize": settings.stepsize,
-        }
-        return (
-            row if data.peer_heads is None else row | {"diversity": last["diversity"], "closeness": last["separation"]}
-        )
+    def _optimizer(self) -> optimizers.Optimizer:
+        return optimizers._named(self.optimizer or "adam", checks.number("adam_epsilon", self.adam_epsilon, above=True))
 
-    def _progress_row(self, progress: Progress, explained_variance: float) -> dict[str, float]:
-        return {"ev_tdlam_before": explained_variance, **progress.episode_row(self.num_timesteps)}
-
-    def _peers(self) -> list[ActorCriticRLModel]:
+    def _terms(self, remaining: float) -> list[Loss]:
+        terms = super()._terms(remaining)
         if not (self.divcoeff or self.sepcoeff):
-            return []
+            return terms
         if not (peers := self._checked_peers()):
             raise ValueError("divcoeff or sepcoeff is set, but there are no peers; pass peers=[model], or set .peers")
-        return peers
+        for index, peer in enumerate(peers):
+            which = (f"peer{index}", peer.policy_pi.bound_network)
+            terms += [Diversity(-self.divcoeff, *which), Separation(self.sepcoeff, *which)]
+        return terms
 
     def _checked_peers(self) -> list[ActorCriticRLModel]:
         """Without this model itself, so that all members of a group can be given one list."""

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from .._engine.rollout.advantages import lambda_returns
 from ..common.misc_util import flatten_lists
 from ..common.runners import traj_segment_generator
-from ..rollout.advantages import lambda_returns
 
 __all__ = ["add_vtarg_and_adv", "flatten_lists", "traj_segment_generator"]
 

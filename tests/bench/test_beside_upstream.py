@@ -23,7 +23,7 @@ def describe(function):
 for name, module in zip(names, modules):
     for key, value in vars(module).items():
         home = getattr(value, "__module__", "")
-        if key.startswith("_") or not (key.isupper() or home == module.__name__ or "._logs." in home):
+        if key.startswith("_") or not (key.isupper() or home == module.__name__ or "._engine.logs." in home):
             continue
         if inspect.isfunction(value):
             report["signatures"][name + "." + key] = describe(value)

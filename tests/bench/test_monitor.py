@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from stable_baselines_lstm._engine.rollout.environments import as_environments
 from stable_baselines_lstm.bench import Monitor, load_results
 from stable_baselines_lstm.bench.monitor import LoadMonitorResultsError, get_monitor_files
-from stable_baselines_lstm.rollout.environments import as_batch
 from tests.support.mpi import mpirun
 from tests.support.scripted import Clock, OldClock, play
 
@@ -164,14 +164,14 @@ def test_a_run_that_has_checkpointed_never_brings_back_the_file_it_replaced(tmp_
 
 def test_a_checkpoint_in_mid_episode_resumes_with_the_same_counters(tmp_path):
     first = Monitor(Clock(3), tmp_path)
-    batch = as_batch(first)
+    batch = as_environments(first)
     batch.reset()
     for action in [0, 1, 2, 0]:
         batch.step([action])
     state = batch.state_dict()
     first.close()
     second = Monitor(Clock(3), tmp_path)
-    batch = as_batch(second)
+    batch = as_environments(second)
     assert batch.load_state_dict(state)
     for action in [1, 9]:
         batch.step([action])

@@ -29,7 +29,7 @@ def test_a_mistake_gets_one_line_for_all_ranks():
 def test_a_bug_on_one_rank_gets_one_traceback_and_ends_the_job():
     Path("moody.py").write_text(
         "from stable_baselines_lstm.tasks import Cue\n"
-        "from stable_baselines_lstm.parallel.launcher import launcher_rank\n"
+        "from stable_baselines_lstm._engine.parallel.launcher import launcher_rank\n"
         "def make():\n"
         "    return Cue(2 + 0 // (1 - launcher_rank()))\n"
     )

@@ -4,6 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from stable_baselines_lstm._engine.rollout.borrowing import Claim
+from stable_baselines_lstm._engine.storage.archive import read_archive, write_archive
 from stable_baselines_lstm.bench import Monitor, load_results
 from stable_baselines_lstm.common.callbacks import (
     BaseCallback,
@@ -15,8 +17,6 @@ from stable_baselines_lstm.common.callbacks import (
     _as_callback,
 )
 from stable_baselines_lstm.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
-from stable_baselines_lstm.rollout.borrowing import Claim
-from stable_baselines_lstm.storage.archive import read_archive, write_archive
 from tests.support.scripted import Clock, Counter
 
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
+from stable_baselines_lstm._engine.rollout.borrowing import Claim
 from stable_baselines_lstm.bench import Monitor
-from stable_baselines_lstm.common.evaluation import _play_episodes, evaluate_policy
+from stable_baselines_lstm.common.evaluation import evaluate_policy
 from stable_baselines_lstm.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
-from stable_baselines_lstm.rollout.borrowing import Claim
 from tests.support.scripted import Clock, Counter, OldClock
 
 BATCHES = {
@@ -36,11 +36,6 @@ def test_each_environment_has_its_own_memory_and_an_even_share_of_episodes(kind)
 
 def test_there_can_be_fewer_episodes_than_environments():
     assert evaluate_policy(Counter(), clocks("VecEnv", 6, 2, 1), 2) == (4, 2)
-
-
-@pytest.mark.parametrize("kind", BATCHES)
-def test_with_memory_wiped_only_the_first_step_is_right(kind):
-    assert _play_episodes(Counter(), clocks(kind, 4, 4), 4, wipe_memory=True) == ([1] * 4, [4] * 4)
 
 
 def test_a_hand_written_policy_gets_single_observations():

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from stable_baselines_lstm._engine.storage.archive import read_archive, write_archive
 from stable_baselines_lstm.common.vec_env import (
     DummyVecEnv,
     NotSteppingError,
@@ -20,7 +21,6 @@ from stable_baselines_lstm.common.vec_env import (
     VecNormalize,
 )
 from stable_baselines_lstm.common.vec_env.util import copy_obs_dict, dict_to_obs, obs_space_info
-from stable_baselines_lstm.storage.archive import read_archive, write_archive
 from tests.common.vec_toys import Counter, Nested, Script
 
 

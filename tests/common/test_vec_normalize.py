@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from stable_baselines_lstm._engine.storage.archive import write_archive
+from stable_baselines_lstm._engine.storage.errors import UnreadableFileError
 from stable_baselines_lstm.common.cmd_util import make_vec_env
 from stable_baselines_lstm.common.identity_env import IdentityEnv
 from stable_baselines_lstm.common.vec_env import (
@@ -16,8 +18,6 @@ from stable_baselines_lstm.common.vec_env import (
     sync_envs_normalization,
     unwrap_vec_normalize,
 )
-from stable_baselines_lstm.storage.archive import write_archive
-from stable_baselines_lstm.storage.errors import UnreadableFileError
 from tests.common.vec_toys import Counter, Nested, Script
 
 REFERENCE = Path(__file__).parents[1] / "data" / "reference"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from stable_baselines_lstm._unsupported import Placeholder
+from stable_baselines_lstm._engine.unsupported import Placeholder
 from tests.support.mpi import ROOT
 
 SCENARIO = Path(__file__).parent / "upstream_scripts" / "scenario.py"

@@ -4,7 +4,7 @@ import onnx
 import onnxruntime
 from ai_edge_litert.interpreter import Interpreter
 
-from stable_baselines_lstm.network.tensorflow_runtime import tf
+from stable_baselines_lstm._engine.backends.tensorflow_runtime import tf
 
 PATHS = {"saved_model": "agent", "tflite": "agent.tflite", "onnx": "agent.onnx"}
 

@@ -7,8 +7,8 @@ import pytest
 from gymnasium import spaces
 
 from stable_baselines_lstm import PPO1
+from stable_baselines_lstm._engine.trees import rows_of
 from stable_baselines_lstm.common.vec_env import VecFrameStack, VecNormalize
-from stable_baselines_lstm.common.vec_env._nest import pick
 from tests.export.models import CHOICE, TORQUE, VECTOR, noise_env, normalized_env, random_model, recording, run_script
 
 NESTED = spaces.Dict({"arm": spaces.Tuple([spaces.Box(5, 9, (2,)), CHOICE]), "eye": VECTOR})
@@ -64,7 +64,7 @@ def test_one_observation_gives_one_action_of_the_space(policy, action_space):
     model, steps = random_model(noise_env(NESTED, action_space), policy), recording(NESTED, rows=1)
     actor = model.actor()
     for (observations, starts), expected in zip(steps, predicted(model, steps)[0], strict=True):
-        action = actor(pick(observations, 0), bool(starts[0]))
+        action = actor(rows_of(observations, 0), bool(starts[0]))
         assert action_space.contains(action)
         assert_close(action, expected[0])
 

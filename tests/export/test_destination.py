@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from stable_baselines_lstm.network.tensorflow_runtime import tf
+from stable_baselines_lstm._engine.backends.tensorflow_runtime import tf
 from tests.export.models import TORQUE, VECTOR, noise_env, random_model, run_script
 from tests.export.runtimes import LOADERS, PATHS
 

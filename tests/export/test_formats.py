@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from stable_baselines_lstm._engine import numpy_ops
+from stable_baselines_lstm._engine.backends.tensorflow_runtime import tf
+from stable_baselines_lstm._engine.export import onnx_ops
 from stable_baselines_lstm.common.tf_layers import conv, conv_to_fc, linear
-from stable_baselines_lstm.export import onnx_ops
-from stable_baselines_lstm.network import numpy_ops
-from stable_baselines_lstm.network.tensorflow_runtime import tf
 from tests.export.models import CHOICE, TORQUE, VECTOR, noise_env, normalized_env, random_model, recording
 from tests.export.runtimes import PATHS, exported
 

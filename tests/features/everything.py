@@ -7,9 +7,9 @@ import numpy as np
 from gymnasium import spaces
 
 from stable_baselines_lstm import PPO1, TRPO, RewardStream
+from stable_baselines_lstm._engine.parallel.launcher import launcher_rank
 from stable_baselines_lstm.common.schedules import PolynomialDecay
-from stable_baselines_lstm.parallel.launcher import launcher_rank
-from tests.learner.support import HORIZON, LENGTH, VECTOR, Noise, jitter
+from tests.learning.support import HORIZON, LENGTH, VECTOR, Noise, jitter
 
 OBSERVATIONS = spaces.Dict(
     {

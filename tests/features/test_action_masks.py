@@ -7,9 +7,9 @@ from gymnasium import spaces
 
 from stable_baselines_lstm.common.vec_env import DummyVecEnv
 from tests.features.support import BLANK, Bandit, Reporting, arms, quick, score, with_logits
-from tests.learner import engine
-from tests.learner.oracle import PLAIN_DESCENT, descend
-from tests.learner.support import Noise, log_of
+from tests.learning import engine
+from tests.learning.oracle import PLAIN_DESCENT, descend
+from tests.learning.support import Noise, log_of
 
 
 class Barred(Bandit):

@@ -6,11 +6,12 @@ import pytest
 from gymnasium import spaces
 
 from stable_baselines_lstm import PPO1
-from stable_baselines_lstm.network import numpy_ops, tensorflow_ops
-from stable_baselines_lstm.network.tensorflow_runtime import tf
+from stable_baselines_lstm._engine import numpy_ops
+from stable_baselines_lstm._engine.backends import tensorflow_ops
+from stable_baselines_lstm._engine.backends.tensorflow_runtime import tf
 from tests.features.support import quick, score
-from tests.learner import engine
-from tests.learner.support import VECTOR, Noise, assert_close, jitter, log_of, weights_of
+from tests.learning import engine
+from tests.learning.support import VECTOR, Noise, assert_close, jitter, log_of, weights_of
 
 
 def image(side, channels=1):

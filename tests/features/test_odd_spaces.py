@@ -4,8 +4,8 @@ import pytest
 from gymnasium import spaces
 
 from tests.features.support import BLANK, Reporting, quick, score, with_logits
-from tests.learner import engine
-from tests.learner.support import Noise
+from tests.learning import engine
+from tests.learning.support import Noise
 
 SHIFTED = spaces.Discrete(3, start=-1)
 GRID = spaces.MultiDiscrete([[2, 3], [2, 2]], start=[[0, 5], [-4, 1]])

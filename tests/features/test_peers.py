@@ -5,11 +5,11 @@ import pytest
 from gymnasium import spaces
 
 from stable_baselines_lstm import PPO1, TRPO
-from stable_baselines_lstm.network import numpy_ops
+from stable_baselines_lstm._engine import numpy_ops
 from tests.features.support import Bandit, Reporting, arms, quick, with_logits
-from tests.learner import engine
-from tests.learner.oracle import PLAIN_DESCENT, assert_ppo_follows_the_oracle
-from tests.learner.support import Noise, assert_close, jitter, log_of, make
+from tests.learning import engine
+from tests.learning.oracle import PLAIN_DESCENT, assert_ppo_follows_the_oracle
+from tests.learning.support import Noise, assert_close, jitter, log_of, make
 
 
 def test_both_terms_equal_the_worked_example():
@@ -70,11 +70,13 @@ def test_a_recurrent_peer_runs_on_its_own_memory_across_rollouts():
         state=peer.policy_pi.initial_state_for(2),
         **{
             name: np.concatenate([getattr(data, name) for data in rollouts])
-            for name in ("actions", "starts", "valid", "legal", "peer_heads")
+            for name in ("actions", "starts", "valid", "legal")
         },
     )
     heads, _ = engine.stepwise(peer, numpy_ops, peer.get_parameters(), whole)
-    assert whole.peer_heads[:, :, 0].reshape(heads.shape) == pytest.approx(heads, abs=1e-5)
+    assert np.concatenate([data.columns["peer0"] for data in rollouts]).reshape(heads.shape) == pytest.approx(
+        heads, abs=1e-5
+    )
 
 
 @pytest.mark.parametrize(("settings", "differs"), [({}, False), ({"divcoeff": 10.0}, True), ({"sepcoeff": 10.0}, True)])

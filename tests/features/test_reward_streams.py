@@ -3,12 +3,12 @@ import numpy as np
 import pytest
 
 from stable_baselines_lstm import PPO1, RewardStream
+from stable_baselines_lstm._engine.rollout.advantages import value_targets
+from stable_baselines_lstm._engine.rollout.streams import Streams
 from stable_baselines_lstm.common.vec_env import DummyVecEnv
-from stable_baselines_lstm.rollout.advantages import value_targets
-from stable_baselines_lstm.rollout.streams import Streams
 from tests.features.support import BLANK, Bandit, Reporting, arms, quick
-from tests.learner import engine
-from tests.learner.support import log_of
+from tests.learning import engine
+from tests.learning.support import log_of
 from tests.rollout.support import Countdown, segment_of
 
 

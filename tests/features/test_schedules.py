@@ -6,8 +6,8 @@ import pytest
 from stable_baselines_lstm import PPO1
 from stable_baselines_lstm.common.schedules import PolynomialDecay
 from tests.features.support import Bandit, arms, quick, with_logits
-from tests.learner import engine
-from tests.learner.support import log_of
+from tests.learning import engine
+from tests.learning.support import log_of
 
 
 def test_polynomial_decay_equals_the_worked_example():

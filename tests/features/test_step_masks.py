@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from stable_baselines_lstm.rollout.advantages import value_targets
-from stable_baselines_lstm.rollout.streams import Streams
+from stable_baselines_lstm._engine.rollout.advantages import value_targets
+from stable_baselines_lstm._engine.rollout.streams import Streams
 from stable_baselines_lstm.tasks import Cue
 from tests.features.support import BLANK, Bandit, Reporting, arms, quick, score
-from tests.learner import engine
-from tests.learner.support import assert_close, log_of
+from tests.learning import engine
+from tests.learning.support import assert_close, log_of
 from tests.rollout.support import segment_of
 
 

@@ -4,7 +4,7 @@ import pytest
 from stable_baselines_lstm import PPO1, TRPO
 from tests.features import everything
 from tests.features.everything import STREAMS, build, environments
-from tests.learner.support import ROLLOUT, assert_close, log_of, weights_of
+from tests.learning.support import ROLLOUT, assert_close, log_of, weights_of
 from tests.support.mpi import mpirun
 
 pytestmark = pytest.mark.parametrize("algorithm", [PPO1, TRPO])

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from stable_baselines_lstm import gail
+from stable_baselines_lstm._engine.storage.errors import UnreadableFileError
 from stable_baselines_lstm.gail import DataLoader, ExpertDataset, generate_expert_traj
-from stable_baselines_lstm.storage.errors import UnreadableFileError
 from tests.gail.environments import Colours, colours
 from tests.storage.support import REFERENCE, assert_same, damaged
 

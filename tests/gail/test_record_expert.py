@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
+from stable_baselines_lstm._engine.storage.errors import UnreadableFileError
 from stable_baselines_lstm.common.vec_env import DummyVecEnv
 from stable_baselines_lstm.gail import ExpertDataset, generate_expert_traj
-from stable_baselines_lstm.storage.errors import UnreadableFileError
 from tests.gail.environments import Clock, Colours, colours
 from tests.storage.support import assert_same
 from tests.support.mpi import mpirun
@@ -17,7 +17,7 @@ UNEQUAL = [lambda: Clock(3), lambda: Clock(2)]
 EVERY_RANK_RECORDS = """
 import sys
 from stable_baselines_lstm.gail import generate_expert_traj
-from stable_baselines_lstm.parallel.launcher import launcher_rank
+from stable_baselines_lstm._engine.parallel.launcher import launcher_rank
 from tests.gail.environments import Colours
 recording = generate_expert_traj(lambda _: 1, f"{sys.argv[1]}/{launcher_rank()}/expert", Colours(3), n_episodes=1)
 assert len(recording["obs"]) == 3

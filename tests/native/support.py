@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stable_baselines_lstm.native.program import Program, code_for
+from stable_baselines_lstm._engine.backends.native.program import Program, code_for
 
 FENCE, FENCE_BYTES = 0xFF, 256  # as a float it is NaN, so a stray read shows too
 

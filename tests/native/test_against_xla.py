@@ -5,9 +5,9 @@ import pytest
 from gymnasium import spaces
 
 from stable_baselines_lstm import PPO1, TRPO
-from stable_baselines_lstm.network import compiled, tensorflow_ops, tracing
-from stable_baselines_lstm.network.tensorflow_runtime import tf
-from tests.learner.support import ROLLOUT, Noise, log_of, make, weights_of
+from stable_baselines_lstm._engine.backends import compiled, tensorflow_ops, tracing
+from stable_baselines_lstm._engine.backends.tensorflow_runtime import tf
+from tests.learning.support import ROLLOUT, Noise, log_of, make, weights_of
 
 X = np.random.default_rng(0).normal(scale=4, size=(5, 9)).astype(np.float32)
 WITHOUT_NATIVE_CODE = {
@@ -30,7 +30,7 @@ def xla_calls(monkeypatch):
 
 
 def result_of(function, *arrays):
-    run, results = compiled.bind(function, (), *arrays)
+    run, results = compiled.Compiler().bind(lambda _ops, *given: function(*given), (), *arrays)
     run()
     return results[0] if len(results) == 1 else results
 
@@ -82,18 +82,14 @@ def test_no_dense_network_needs_xla(action_space, xla_calls):
 
 
 @pytest.mark.parametrize(("case", "algorithm"), [("masks", PPO1), ("layer norm", TRPO)])
-def test_an_iteration_is_the_same_through_xla(case, algorithm, xla_calls, monkeypatch):
-    def learned():
+def test_an_iteration_is_the_same_through_xla(case, algorithm, xla_calls):
+    def learned(backend):
         settings = {"cg_iters": 2, "vf_iters": 1} if algorithm is TRPO else {}
-        return weights_of(make(case, algorithm, **settings).learn(ROLLOUT))
+        return weights_of(make(case, algorithm, backend=backend, **settings).learn(ROLLOUT))
 
-    def traced_only(function, settings, signature, threads):
-        return tracing.Traced(function, settings, signature.arrays, threads)
-
-    ours = learned()
+    ours = learned("native")
     assert not xla_calls
-    monkeypatch.setattr(compiled, "_compile", traced_only)
-    for name, array in learned().items():
+    for name, array in learned("xla").items():
         np.testing.assert_allclose(ours[name], array, atol=2e-5, err_msg=name)
     assert xla_calls
 

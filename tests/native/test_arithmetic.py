@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from stable_baselines_lstm.native.graph import Graph
+from stable_baselines_lstm._engine.backends.native.graph import Graph
 
 from .support import run
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from stable_baselines_lstm.native.graph import Graph, Loop
-from stable_baselines_lstm.native.program import Program, code_for
+from stable_baselines_lstm._engine.backends.native.graph import Graph, Loop
+from stable_baselines_lstm._engine.backends.native.program import Program, code_for
 
 from .support import run
 

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from stable_baselines_lstm.network import code_key
-from stable_baselines_lstm.network.code_key import key_of
-from stable_baselines_lstm.network.compiled import Deferred
+from stable_baselines_lstm._engine.backends import code_key
+from stable_baselines_lstm._engine.backends.code_key import key_of
+from stable_baselines_lstm._engine.learning import traced
 from tests.training.tiny import tiny
 
-ARCHITECTURE = tiny()._agent.network.architecture
+ARCHITECTURE = tiny()._bound.network.architecture
 
 
 def box(last=1.0, dtype=np.float32):
@@ -46,7 +46,7 @@ def test_every_field_of_the_architecture_counts():
 
 
 def test_a_network_counts_by_its_architecture_and_not_by_its_weights():
-    first, second, wider = (tiny(**how)._agent.network for how in ({"seed": 0}, {"seed": 1}, {"n_lstm": 5}))
+    first, second, wider = (tiny(**how)._bound.network for how in ({"seed": 0}, {"seed": 1}, {"n_lstm": 5}))
     assert key_of(first) == key_of(second)
     assert_all_differ([first, wider])
 
@@ -68,7 +68,7 @@ def test_sampling_or_printing_a_space_does_not_count():
 
 def test_the_function_and_the_shapes_count():
     shapes = [((2, 3), np.dtype("f4")), ((3, 2), np.dtype("f4")), ((2, 3), np.dtype("i4")), None]
-    assert_all_differ([Deferred("a", "b"), Deferred("a", "c"), Deferred("c", "b"), *shapes])
+    assert_all_differ([traced.run, traced.packed, *shapes])
 
 
 def test_a_users_own_code_has_no_key():
@@ -79,7 +79,7 @@ def test_a_users_own_code_has_no_key():
         assert key_of(replace(ARCHITECTURE, **change)) is None
 
 
-@pytest.mark.parametrize("file", ["learner/traced/losses.py", "native/kernels.py", "network/lstm.py"])
+@pytest.mark.parametrize("file", ["ppo1/pposgd_simple.py", "_engine/backends/native/kernels.py", "memory/lstm.py"])
 def test_an_edit_gives_new_processes_a_new_key_and_this_one_none(package, file, monkeypatch):
     before = key_of(ARCHITECTURE)
     with (package / file).open("a") as source:
@@ -92,8 +92,8 @@ def test_an_edit_gives_new_processes_a_new_key_and_this_one_none(package, file, 
 
 def test_neither_another_clock_nor_an_editors_lock_changes_the_key(package, monkeypatch):
     before = key_of(ARCHITECTURE)
-    os.utime(package / "network/lstm.py", (2**32, 2**32))
-    (package / "network/.#lstm.py").symlink_to("nothing")
+    os.utime(package / "memory/lstm.py", (2**32, 2**32))
+    (package / "memory/.#lstm.py").symlink_to("nothing")
     start_anew(monkeypatch)
     assert key_of(ARCHITECTURE) == before is not None
 

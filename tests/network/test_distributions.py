@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from stable_baselines_lstm.network import numpy_ops as ops
-from stable_baselines_lstm.network.distributions import distribution_for
+from stable_baselines_lstm._engine import numpy_ops as ops
+from stable_baselines_lstm._engine.network.distributions import distribution_for
 
 LOG2 = math.log(2)
 

@@ -7,10 +7,11 @@ import pytest
 from gymnasium import spaces
 
 from stable_baselines_lstm import PPO1
+from stable_baselines_lstm._engine import numpy_ops
+from stable_baselines_lstm._engine.backends import tensorflow_ops
 from stable_baselines_lstm.common.policies import MlpLstmPolicy
-from stable_baselines_lstm.network import numpy_ops, tensorflow_ops
-from tests.learner import engine
-from tests.learner.support import Noise, jitter
+from tests.learning import engine
+from tests.learning.support import Noise, jitter
 
 
 def test_the_lstm_cell_equals_the_worked_example():

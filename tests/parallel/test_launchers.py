@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from stable_baselines_lstm.parallel import launcher
+from stable_baselines_lstm._engine.parallel import launcher
 from tests.support.mpi import MPIRUN, mpirun
 
 WHO = Path(__file__).parent / "scripts" / "who.py"

@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from stable_baselines_lstm.rollout.segment import Segment
+from stable_baselines_lstm._engine.rollout.segment import Segment
 
 
 def segment_of(rewards, values, terminated=(), truncated=None, masked=(), idle=()):

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stable_baselines_lstm.rollout.advantages import discounted_so_far, value_targets
-from stable_baselines_lstm.rollout.streams import Streams
+from stable_baselines_lstm._engine.rollout.advantages import discounted_so_far, value_targets
+from stable_baselines_lstm._engine.rollout.streams import Streams
 from stable_baselines_lstm.trpo_mpi.utils import add_vtarg_and_adv, flatten_lists
 from tests.rollout.support import segment_of
 

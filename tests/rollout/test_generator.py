@@ -6,8 +6,8 @@ from stable_baselines_lstm import PPO1
 from stable_baselines_lstm.common.runners import traj_segment_generator
 from stable_baselines_lstm.common.vec_env import DummyVecEnv
 from stable_baselines_lstm.trpo_mpi import utils
-from tests.learner import engine
-from tests.learner.support import jitter
+from tests.learning import engine
+from tests.learning.support import jitter
 from tests.rollout.support import Countdown
 
 

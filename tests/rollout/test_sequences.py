@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stable_baselines_lstm.network import numpy_ops
-from stable_baselines_lstm.rollout.sequences import cut
-from tests.learner import engine
-from tests.learner.support import Noise, make
+from stable_baselines_lstm._engine import numpy_ops
+from stable_baselines_lstm._engine.rollout.sequences import cut
+from tests.learning import engine
+from tests.learning.support import Noise, make
 from tests.rollout.support import segment_of
 
 

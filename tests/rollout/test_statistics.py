@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.learner import engine
-from tests.learner.support import make
+from tests.learning import engine
+from tests.learning.support import make
 
 
 @pytest.mark.parametrize("rollouts", [1, 3])

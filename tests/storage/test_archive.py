@@ -14,9 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from stable_baselines_lstm.storage import limits
-from stable_baselines_lstm.storage.archive import FORMAT_VERSION, is_archive, read_archive, write_archive
-from stable_baselines_lstm.storage.errors import NewerFormatError, UnreadableFileError
+from stable_baselines_lstm._engine.storage import limits
+from stable_baselines_lstm._engine.storage.archive import FORMAT_VERSION, is_archive, read_archive, write_archive
+from stable_baselines_lstm._engine.storage.errors import NewerFormatError, UnreadableFileError
 from tests.storage.support import REFERENCE, assert_same, damaged, members_of, zip_of
 
 # The content of data/format-1.zip.
@@ -131,7 +131,7 @@ def test_a_damaged_file_loads_whole_or_is_refused(tmp_path):
 
 
 def test_a_newer_format_says_to_upgrade():
-    with pytest.raises(NewerFormatError, match=r"version 2, is newer.*upgrade"):
+    with pytest.raises(NewerFormatError, match=rf"version {FORMAT_VERSION + 1}, is newer.*upgrade"):
         read_archive(forged({"unheard of": 1}, version=FORMAT_VERSION + 1), "model")
 
 
@@ -241,7 +241,7 @@ def test_a_text_file_object_is_refused():
 
 def test_files_and_expert_data_need_no_heavy_import():
     script = (
-        "import sys, stable_baselines_lstm.storage.upstream, stable_baselines_lstm.gail;"
+        "import sys, stable_baselines_lstm._engine.storage.upstream, stable_baselines_lstm.gail;"
         "print({'tensorflow', 'mpi4py', 'imageio', 'matplotlib'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

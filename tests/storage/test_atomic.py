@@ -8,15 +8,15 @@ import threading
 
 import pytest
 
-from stable_baselines_lstm.storage import atomic
-from stable_baselines_lstm.storage.archive import read_archive, write_archive
-from stable_baselines_lstm.storage.atomic import atomic_write
+from stable_baselines_lstm._engine.storage import atomic
+from stable_baselines_lstm._engine.storage.archive import read_archive, write_archive
+from stable_baselines_lstm._engine.storage.atomic import atomic_write
 from tests.support.mpi import mpirun
 
 # The archive's manifest is already in the draft when the process stops to be killed.
 STALLED_SAVE = """
 import os, sys, numpy as np
-from stable_baselines_lstm.storage.archive import write_archive
+from stable_baselines_lstm._engine.storage.archive import write_archive
 
 def stall(frame, event, argument):
     if event == "call" and frame.f_code.co_name == "write" and len(frame.f_locals.get("data", "")) == 800_008:
@@ -29,7 +29,7 @@ write_archive(sys.argv[1], "model", {"written": np.zeros(100_000), "never": np.z
 
 FULL_DISK = """
 import resource, sys, numpy as np
-from stable_baselines_lstm.storage.archive import write_archive
+from stable_baselines_lstm._engine.storage.archive import write_archive
 resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[2]),) * 2)
 try:
     write_archive(sys.argv[1], "model", {"weights": np.zeros(10_000)})
@@ -40,7 +40,7 @@ except OSError as error:
 RACE = """
 import sys, numpy as np
 from mpi4py import MPI
-from stable_baselines_lstm.storage.archive import read_archive, write_archive
+from stable_baselines_lstm._engine.storage.archive import read_archive, write_archive
 rank = MPI.COMM_WORLD.rank
 MPI.COMM_WORLD.Barrier()
 for _ in range(20):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from stable_baselines_lstm.storage.archive import read_archive, write_archive
-from stable_baselines_lstm.storage.errors import UnreadableFileError
-from stable_baselines_lstm.storage.spaces import space_from_tree, space_to_tree
+from stable_baselines_lstm._engine.storage.archive import read_archive, write_archive
+from stable_baselines_lstm._engine.storage.errors import UnreadableFileError
+from stable_baselines_lstm._engine.storage.spaces import space_from_tree, space_to_tree
 
 
 def round_trip(space):

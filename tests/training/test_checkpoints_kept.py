@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 from stable_baselines_lstm import PPO1
+from stable_baselines_lstm._engine.storage.archive import FORMAT_VERSION, read_archive
 from stable_baselines_lstm.common.callbacks import EveryNTimesteps
 from stable_baselines_lstm.common.vec_env import VecNormalize
-from stable_baselines_lstm.storage.archive import FORMAT_VERSION, read_archive
+from tests.learning import engine
 from tests.training.tiny import BATCH, HORIZON, At, tiny, walks
 
 DATA = Path(__file__).parent / "data"
@@ -50,10 +51,11 @@ def test_a_kept_checkpoint_resumes(tmp_path, version):
     opening = {}
 
     def look(model):
-        opening.update(parameters=model.get_parameters(), moment=model._adam.mean.copy())
+        opening.update(parameters=model.get_parameters(), moment=engine.moment(model).copy())
 
     model, counter = run(tmp_path, At(0, look))
-    np.testing.assert_equal(opening, {"parameters": kept["parameters"], "moment": kept["training"]["adam"]["mean"]})
+    moment = kept["training"]["adam"]["mean"] if version == 1 else kept["training"]["buffers"]["policy+value/adam/mean"]
+    np.testing.assert_equal(opening, {"parameters": kept["parameters"], "moment": moment})
     assert (model.num_timesteps, counter.n_calls) == (4 * BATCH, 4 * HORIZON)
     assert model.get_vec_normalize_env().obs_rms.count == pytest.approx(4 * BATCH)
     replayed = [env.steps - 2 * HORIZON for env in model.env.venv.envs]

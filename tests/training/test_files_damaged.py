@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from stable_baselines_lstm import PPO1, UnreadableFileError
+from stable_baselines_lstm._engine.storage.archive import read_archive, write_archive
 from stable_baselines_lstm.common.vec_env import VecNormalize
-from stable_baselines_lstm.storage.archive import read_archive, write_archive
 from tests.training.tiny import BATCH, fingerprint, tiny, walks
 
 

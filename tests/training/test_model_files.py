@@ -11,10 +11,10 @@ import pytest
 from gymnasium import spaces
 
 from stable_baselines_lstm import PPO1, PPO2, TRPO, RewardStream, UnreadableFileError
+from stable_baselines_lstm._engine.storage.archive import read_archive, write_archive
 from stable_baselines_lstm.common import policies
 from stable_baselines_lstm.common.schedules import PolynomialDecay, constfn
 from stable_baselines_lstm.common.vec_env import DummyVecEnv, VecNormalize
-from stable_baselines_lstm.storage.archive import read_archive, write_archive
 from stable_baselines_lstm.tasks import Cue
 from tests.dropin.tiny import ALGORITHMS, NETWORK, STEPS, behaviour, jittered, same_parameters, tiny
 from tests.support.mpi import ROOT

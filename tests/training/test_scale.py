@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from stable_baselines_lstm import PPO1
+from stable_baselines_lstm._engine.backends import compiled as backends
 from stable_baselines_lstm.bench import Monitor
 from stable_baselines_lstm.common.callbacks import BaseCallback
 from stable_baselines_lstm.common.vec_env import VecNormalize
-from stable_baselines_lstm.network.compiled import compilations
-from stable_baselines_lstm.training.actors import Actors
+from tests.learning import engine
 from tests.training.tiny import ALGORITHMS, BATCH, names_in, tiny, walks
 
 
@@ -27,6 +27,10 @@ class Watch(BaseCallback):
     def _on_rollout_start(self):
         if self.model.num_timesteps // BATCH in self.iterations:
             self.taken.append(self.measure())
+
+
+def compilations():
+    return backends.compilations
 
 
 def live_blocks():
@@ -71,10 +75,9 @@ def test_a_checkpoint_does_not_grow_with_the_episodes_played(tmp_path):
 def test_a_rollouts_memory_is_linear_in_its_length():
     def peak(horizon):
         model = tiny(timesteps_per_actorbatch=horizon)
-        model._update = lambda *_: {}  # whose memory is TensorFlow's, which tracemalloc cannot see
         tracemalloc.start()
         try:
-            model.learn(1)
+            engine.rollouts(model)  # with no update, whose memory tracemalloc cannot see
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
@@ -83,13 +86,12 @@ def test_a_rollouts_memory_is_linear_in_its_length():
     assert peak(2000) < 4.4 * peak(500)
 
 
-def test_images_stay_bytes_up_to_the_update(monkeypatch):
+def test_images_stay_bytes_up_to_the_update():
     space = gymnasium.spaces.Box(0, 255, (36, 36, 1), np.uint8)
     env = gymnasium.wrappers.TransformObservation(walks().envs[0], lambda _: space.sample(), space)
-    model, seen = PPO1("CnnLstmPolicy", env, timesteps_per_actorbatch=4, policy_kwargs={"n_lstm": 4}), []
-    prepare = Actors.prepare
-    monkeypatch.setattr(Actors, "prepare", lambda *arguments: seen.append(prepare(*arguments)) or seen[0])
-    model._update = lambda *_: {}
-    model.learn(4)
-    stored = [*seen[0].segment.observations.values(), *seen[0].sequences.observations.values()]
+    model = PPO1("CnnLstmPolicy", env, timesteps_per_actorbatch=4, policy_kwargs={"n_lstm": 4})
+    stored = [
+        *engine.rollouts(model)[0].observations.values(),
+        *model._workspace.collector.segment.observations.values(),
+    ]
     assert [array.dtype for array in stored] == [np.uint8, np.uint8]

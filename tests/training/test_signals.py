@@ -5,13 +5,13 @@ import os
 import signal
 import threading
 import time
-from functools import partial
 from pathlib import Path
 
 import gymnasium
 import pytest
 
 from stable_baselines_lstm.common.callbacks import BaseCallback
+from tests.learning import engine
 from tests.support.mpi import finish, launch, mpirun, wait_for
 from tests.training.tiny import BATCH, At, Walk, contents_of, fingerprint, names_in, send, tiny
 
@@ -80,14 +80,13 @@ def test_a_signal_in_the_last_update_or_after_it_is_not_swallowed(tmp_path, hear
 
 def test_an_interrupt_in_an_update_leaves_none_of_it_behind():
     model = tiny()
-    before, bind = fingerprint(model), model._adam.bind
+    before = fingerprint(model)
 
-    def step_then_interrupt(step, *args, **kwargs):
-        step(*args, **kwargs)
+    def update_then_interrupt(update, *given):
+        update(*given)
         raise KeyboardInterrupt
 
-    model._adam.bind = lambda *arrays: partial(step_then_interrupt, bind(*arrays))
-    with pytest.raises(KeyboardInterrupt):
+    with engine.updating_by(model, update_then_interrupt), pytest.raises(KeyboardInterrupt):
         model.learn(TOTAL)
     assert fingerprint(model) == before
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from stable_baselines_lstm import PPO1, StallError
-from stable_baselines_lstm.training import watchdog
+from stable_baselines_lstm._engine.training import watchdog
 from tests.support.mpi import finish, launch, mpirun, wait_for
 from tests.training.tiny import BATCH, At, tiny, walks
 

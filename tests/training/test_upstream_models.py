@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from stable_baselines_lstm import PPO1, PPO2, TRPO, UnreadableFileError
+from stable_baselines_lstm._engine.storage.upstream import read_upstream_model
 from stable_baselines_lstm.common import policies
 from stable_baselines_lstm.common.cmd_util import make_vec_env
 from stable_baselines_lstm.common.evaluation import evaluate_policy
 from stable_baselines_lstm.common.vec_env import VecNormalize
-from stable_baselines_lstm.storage.upstream import read_upstream_model
 from tests.support.mpi import ROOT
 
 DATA = ROOT / "tests" / "data"

@@ -14,10 +14,10 @@ import pytest
 from gymnasium import spaces
 
 from stable_baselines_lstm import PPO1, PPO2, TRPO
+from stable_baselines_lstm._engine.backends.tensorflow_runtime import tf
 from stable_baselines_lstm.bench import Monitor
 from stable_baselines_lstm.common.policies import LstmPolicy, MlpPolicy, get_policy_from_name, register_policy
 from stable_baselines_lstm.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
-from stable_baselines_lstm.network.tensorflow_runtime import tf
 from tests.support.mpi import ROOT
 from tests.training.tiny import BATCH, Walk, fingerprint, tiny, walks
 
@@ -54,7 +54,7 @@ def test_a_sweep_over_a_value_that_a_function_reads_trains_with_each():
 
 
 def test_spaces_whose_bounds_nearly_agree_share_no_code():
-    first, same, near = (small(env=Shows(spaces.Box(0, high, (2,))))._agent.network for high in (1e-9, 1e-9, 2e-9))
+    first, same, near = (small(env=Shows(spaces.Box(0, high, (2,))))._bound.network for high in (1e-9, 1e-9, 2e-9))
     assert first == same and first != near
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from dataclasses import replace
 from functools import partial
 
 import gymnasium
@@ -102,7 +103,9 @@ def throw(error):
 def fingerprint(model):
     """Of all that learning changes: weights, statistics, Adam's moments, counters and VecNormalize."""
     with np.printoptions(floatmode="unique", threshold=10**9):
-        return hashlib.sha256(repr(model._state_dict()).encode()).hexdigest()[:16]
+        return hashlib.sha256(
+            repr(replace(state := model._workspace.snapshot(), own={}, buffers=sorted(state.buffers.items()))).encode()
+        ).hexdigest()[:16]
 
 
 def names_in(folder):

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from stable_baselines_lstm.common.vec_env._nest import detached, pick, stack
-from stable_baselines_lstm.common.vec_env._rendering import metadata_of, render
-from stable_baselines_lstm.rollout.driver import Driver
-from stable_baselines_lstm.rollout.gym_compat import layers
+from ..._engine.rollout.driver import Driver
+from ..._engine.rollout.gym_compat import layers
+from ..._engine.trees import rows_of
+from ._nest import detached, stack
+from ._rendering import metadata_of, render
 
 Transition = tuple[Any, float, bool, dict[str, Any]]
 
@@ -37,7 +38,7 @@ class Member:
         info = detached(info) if info else {}
         if not (terminated or truncated):
             return observation, reward, False, info
-        info["terminal_observation"] = pick(stack(self.driver.observation_space, [observation]), 0)
+        info["terminal_observation"] = rows_of(stack(self.driver.observation_space, [observation]), 0)
         info["TimeLimit.truncated"] = not terminated
         observation, info = self.driver.reset_after(info)
         return observation, reward, True, info

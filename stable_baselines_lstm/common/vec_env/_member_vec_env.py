@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from stable_baselines_lstm.common.vec_env._member import Transition
-from stable_baselines_lstm.common.vec_env._nest import stack
-from stable_baselines_lstm.common.vec_env.base_vec_env import Indices, State, StepResult, VecEnv
+from ._member import Transition
+from ._nest import stack
+from .base_vec_env import Indices, State, StepResult, VecEnv
 
 EnvFactory = Callable[[], Any]
 Calls = Sequence[tuple[int, tuple[Any, ...]]]

@@ -1,30 +1,13 @@
-"""Observations that are nested dicts and tuples of arrays."""
+"""Batching the observations of a VecEnv's members."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-_CONTAINER_SPACES = (spaces.Dict, spaces.Tuple)
-
-
-def _branches(node: Any) -> Any:
-    # Testing against the spaces' abstract classes is slow, and most nodes have no such attribute.
-    return node.spaces if hasattr(node, "spaces") and isinstance(node, _CONTAINER_SPACES) else node
-
-
-def map_leaves(function: Callable[..., Any], structure: Any, *others: Any) -> Any:
-    """`function(leaf, *matching parts of others)` at each leaf of a space or of a nest, nested alike."""
-    branches = _branches(structure)
-    if isinstance(branches, dict):
-        return OrderedDict(
-            (key, map_leaves(function, node, *[other[key] for other in others])) for key, node in branches.items()
-        )
-    if isinstance(branches, tuple):
-        return tuple(map_leaves(function, *nodes) for nodes in zip(branches, *others, strict=True))
-    return function(structure, *others)
+from ..._engine.trees import arrays_in, branches, mapped
 
 
 def map_space(function: Callable[[Any], spaces.Space], space: spaces.Space) -> spaces.Space:
@@ -36,23 +19,13 @@ def map_space(function: Callable[[Any], spaces.Space], space: spaces.Space) -> s
     return function(space)
 
 
-def named_leaves(structure: Any, name: str) -> Iterator[tuple[str, Any]]:
-    """Each leaf of a space or of a nest, with the expression that selects it, such as `name['arm'][0]`."""
-    branches = _branches(structure)
-    if isinstance(branches, dict | tuple):
-        for key, node in branches.items() if isinstance(branches, dict) else enumerate(branches):
-            yield from named_leaves(node, f"{name}[{key!r}]")
-    else:
-        yield name, structure
-
-
 def stack(space: Any, observations: Sequence[Any], name: str = "observation") -> Any:
     """One observation per environment as a nest of new `[N, ...]` arrays, of the space's shapes and dtypes."""
-    branches = _branches(space)
-    if isinstance(branches, dict):
-        return OrderedDict((key, _stack_branch(node, observations, name, key)) for key, node in branches.items())
-    if isinstance(branches, tuple):
-        return tuple(_stack_branch(node, observations, name, key) for key, node in enumerate(branches))
+    parts = branches(space)
+    if isinstance(parts, dict):
+        return OrderedDict((key, _stack_branch(node, observations, name, key)) for key, node in parts.items())
+    if isinstance(parts, tuple):
+        return tuple(_stack_branch(node, observations, name, key) for key, node in enumerate(parts))
     if space.shape is None:
         return np.fromiter(observations, object, len(observations))
     try:
@@ -81,15 +54,10 @@ def _stack_branch(space: Any, observations: Sequence[Any], name: str, key: Any) 
 def fits(space: Any, observation: Any) -> bool:
     """False for the `terminal_observation` that a wrapper which reshapes observations has left as it was."""
     try:
-        alike = map_leaves(lambda leaf, part: leaf.shape in (None, np.shape(part)), space, observation)
+        alike = mapped(lambda leaf, part: leaf.shape in (None, np.shape(part)), space, observation)
     except (LookupError, TypeError, ValueError):
         return False
-    return all(leaf for _, leaf in named_leaves(alike, ""))
-
-
-def pick(batch: Any, index: int) -> Any:
-    """One environment's part of a batch."""
-    return map_leaves(lambda leaf: leaf[index], batch)
+    return all(arrays_in(alike))
 
 
 def detached(value: Any) -> Any:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from stable_baselines_lstm._extras import require
-from stable_baselines_lstm.rollout.gym_compat import layers
+from ..._engine.extras import require
+from ..._engine.rollout.gym_compat import layers
 
 
 def render_modes(env: Any) -> list[str]:

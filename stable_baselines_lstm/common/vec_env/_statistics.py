@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from stable_baselines_lstm.common.running_mean_std import RunningMeanStd
-from stable_baselines_lstm.common.vec_env._nest import map_leaves, named_leaves
+from ..._engine.trees import mapped, named_leaves
+from ..running_mean_std import RunningMeanStd
 
 # Beyond this a square could overflow, and the variance would be lost for good.
 _LARGEST = 1e150
 
 
 def new_statistics(space: Any) -> Any:
-    return map_leaves(lambda leaf: RunningMeanStd(shape=leaf.shape) if isinstance(leaf, spaces.Box) else None, space)
+    return mapped(lambda leaf: RunningMeanStd(shape=leaf.shape) if isinstance(leaf, spaces.Box) else None, space)
 
 
 def usable(values: np.ndarray) -> np.ndarray:

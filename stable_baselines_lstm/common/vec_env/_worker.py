@@ -19,8 +19,8 @@ from typing import Any
 
 import cloudpickle
 
-from stable_baselines_lstm._alias import WorkerName
-from stable_baselines_lstm.common.vec_env._member import Member
+from ..._engine.alias import WorkerName
+from ._member import Member
 
 _POLL_SECONDS = 0.5
 _GRACE_SECONDS = 3.0

@@ -8,9 +8,9 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from stable_baselines_lstm.common.tile_images import tile_images
-from stable_baselines_lstm.common.vec_env._rendering import show
-from stable_baselines_lstm.rollout.gym_compat import convert_space
+from ..._engine.rollout.gym_compat import convert_space
+from ..tile_images import tile_images
+from ._rendering import show
 
 __all__ = ["AlreadySteppingError", "CloudpickleWrapper", "NotSteppingError", "VecEnv", "VecEnvWrapper"]
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from stable_baselines_lstm.common.vec_env._member import Member
-from stable_baselines_lstm.common.vec_env._member_vec_env import Calls, EnvFactory, MemberVecEnv, checked_factories
-from stable_baselines_lstm.common.vec_env.base_vec_env import NotSteppingError, StepResult
+from ._member import Member
+from ._member_vec_env import Calls, EnvFactory, MemberVecEnv, checked_factories
+from .base_vec_env import NotSteppingError, StepResult
 
 __all__ = ["DummyVecEnv"]
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from stable_baselines_lstm.common.vec_env._member_vec_env import Calls, EnvFactory, MemberVecEnv, checked_factories
-from stable_baselines_lstm.common.vec_env._worker import Worker, stop
-from stable_baselines_lstm.common.vec_env.base_vec_env import AlreadySteppingError, NotSteppingError, StepResult
-from stable_baselines_lstm.parallel.launcher import outside_launcher
+from ..._engine.parallel.launcher import outside_launcher
+from ._member_vec_env import Calls, EnvFactory, MemberVecEnv, checked_factories
+from ._worker import Worker, stop
+from .base_vec_env import AlreadySteppingError, NotSteppingError, StepResult
 
 __all__ = ["SubprocVecEnv"]
 

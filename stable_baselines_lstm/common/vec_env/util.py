@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from stable_baselines_lstm.rollout.gym_compat import convert_space
+from ..._engine.rollout.gym_compat import convert_space
 
 __all__ = ["copy_obs_dict", "dict_to_obs", "obs_space_info"]
 

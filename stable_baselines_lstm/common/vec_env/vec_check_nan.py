@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from stable_baselines_lstm.common.vec_env._nest import named_leaves
-from stable_baselines_lstm.common.vec_env.base_vec_env import StepResult, VecEnv, VecEnvWrapper
+from ..._engine.trees import named_leaves
+from .base_vec_env import StepResult, VecEnv, VecEnvWrapper
 
 __all__ = ["VecCheckNan"]
 

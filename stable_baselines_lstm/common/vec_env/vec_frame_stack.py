@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from stable_baselines_lstm.common.vec_env._nest import detached, fits, map_leaves, map_space, named_leaves, pick
-from stable_baselines_lstm.common.vec_env.base_vec_env import State, StepResult, VecEnv, VecEnvWrapper
+from ..._engine.trees import mapped, named_leaves, rows_of
+from ._nest import detached, fits, map_space
+from .base_vec_env import State, StepResult, VecEnv, VecEnvWrapper
 
 __all__ = ["VecFrameStack"]
 
@@ -43,7 +44,9 @@ class VecFrameStack(VecEnvWrapper):
             if "terminal_observation" not in info:
                 warnings.warn(f"{type(self.unwrapped).__name__} gave no terminal_observation to stack", stacklevel=3)
             elif fits(self._frame_space, info["terminal_observation"]):
-                info["terminal_observation"] = self._pushed(pick(self.stackedobs, index), info["terminal_observation"])
+                info["terminal_observation"] = self._pushed(
+                    rows_of(self.stackedobs, index), info["terminal_observation"]
+                )
             for _, frames in named_leaves(self.stackedobs, ""):
                 frames[index] = 0
         self.stackedobs = self._pushed(self.stackedobs, observations)
@@ -65,12 +68,10 @@ class VecFrameStack(VecEnvWrapper):
         return restored
 
     def _blank(self) -> Any:
-        return map_leaves(
-            lambda leaf: np.zeros((self.num_envs, *(leaf.shape or ())), leaf.dtype), self.observation_space
-        )
+        return mapped(lambda leaf: np.zeros((self.num_envs, *(leaf.shape or ())), leaf.dtype), self.observation_space)
 
     def _pushed(self, stacked: Any, newest: Any) -> Any:
-        return map_leaves(_push, self._frame_space, stacked, newest)
+        return mapped(_push, self._frame_space, stacked, newest)
 
 
 def _stackable(space: spaces.Space) -> bool:

@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from stable_baselines_lstm.common.running_mean_std import RunningMeanStd
-from stable_baselines_lstm.common.vec_env._nest import detached, fits, map_leaves, map_space
-from stable_baselines_lstm.common.vec_env._statistics import by_name, new_statistics, restore, take_in, to_tree, usable
-from stable_baselines_lstm.common.vec_env.base_vec_env import State, StepResult, VecEnv, VecEnvWrapper
-from stable_baselines_lstm.parallel.group import Group
-from stable_baselines_lstm.storage.archive import is_archive, read_archive, write_archive
-from stable_baselines_lstm.storage.errors import UnreadableFileError
-from stable_baselines_lstm.storage.reading import PathOrFile, name_of
-from stable_baselines_lstm.storage.upstream import read_upstream_moments, read_upstream_vec_normalize
+from ..._engine.parallel.group import Group
+from ..._engine.storage.archive import is_archive, read_archive, write_archive
+from ..._engine.storage.errors import UnreadableFileError
+from ..._engine.storage.reading import PathOrFile, name_of
+from ..._engine.storage.upstream import read_upstream_moments, read_upstream_vec_normalize
+from ..._engine.trees import mapped
+from ..running_mean_std import RunningMeanStd
+from ._nest import detached, fits, map_space
+from ._statistics import by_name, new_statistics, restore, take_in, to_tree, usable
+from .base_vec_env import State, StepResult, VecEnv, VecEnvWrapper
 
 __all__ = ["VecNormalize", "sync_envs_normalization", "unwrap_vec_normalize"]
 
@@ -94,7 +95,7 @@ class VecNormalize(VecEnvWrapper):
     def step_wait(self) -> StepResult:
         self.old_obs, self.old_rews, dones, infos = self.venv.step_wait()
         if self.training:
-            map_leaves(take_in, self.obs_rms, self._recent_observations, self.old_obs)
+            mapped(take_in, self.obs_rms, self._recent_observations, self.old_obs)
             returns = self.ret * self.gamma + self.old_rews
             take_in(self.ret_rms, self._recent_returns, returns)
             self.ret = np.where(usable(returns), returns, 0.0)
@@ -108,7 +109,7 @@ class VecNormalize(VecEnvWrapper):
 
     def normalize_obs(self, obs: Any) -> Any:
         """Standardise an observation, or a batch, by the present statistics, which do not change."""
-        return map_leaves(self._standardized, self.obs_rms, obs) if self.norm_obs else obs
+        return mapped(self._standardized, self.obs_rms, obs) if self.norm_obs else obs
 
     def normalize_reward(self, reward: np.ndarray) -> np.ndarray:
         """Scale rewards by the present statistics, which do not change."""
@@ -222,7 +223,7 @@ class VecNormalize(VecEnvWrapper):
                 return None
             return Standardizer(np.array(moments.mean), np.sqrt(moments.var + self.epsilon), self.clip_obs)
 
-        return map_leaves(freeze, self.obs_rms) if self.norm_obs else None
+        return mapped(freeze, self.obs_rms) if self.norm_obs else None
 
     def state_dict(self) -> State:
         own = {"statistics": self.statistics_state(), "returns": self.ret.copy()}
@@ -240,7 +241,7 @@ class VecNormalize(VecEnvWrapper):
         return restored
 
     def _forget_recent(self) -> None:
-        self._recent_observations = map_leaves(
+        self._recent_observations = mapped(
             lambda moments: moments and RunningMeanStd(0, np.shape(moments.mean)), self.obs_rms
         )
         self._recent_returns = RunningMeanStd(0)

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from stable_baselines_lstm import logger
-from stable_baselines_lstm._extras import require
-from stable_baselines_lstm.common.tile_images import tile_images
-from stable_baselines_lstm.common.vec_env.base_vec_env import State, StepResult, VecEnv, VecEnvWrapper
-from stable_baselines_lstm.parallel.launcher import launcher_rank
+from ... import logger
+from ..._engine.extras import require
+from ..._engine.parallel.launcher import launcher_rank
+from ..tile_images import tile_images
+from .base_vec_env import State, StepResult, VecEnv, VecEnvWrapper
 
 __all__ = ["VecVideoRecorder"]
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from stable_baselines_lstm._extras import require
-from stable_baselines_lstm.storage.atomic import atomic_write
-from stable_baselines_lstm.storage.errors import UnreadableFileError
+from ..._engine.extras import require
+from ..._engine.storage.atomic import atomic_write
+from ..._engine.storage.errors import UnreadableFileError
 
 # OpenCV takes four channels for BGRA and upstream does not convert them, so its files have two channels exchanged.
 _FOUR_CHANNEL_ORDER = [2, 1, 0, 3]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stable_baselines_lstm.gail.dataset._images import with_images
+from ._images import with_images
 
 
 class DataLoader:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from stable_baselines_lstm import logger
-from stable_baselines_lstm._extras import require
-from stable_baselines_lstm.gail.dataset._images import locate_images, with_images
-from stable_baselines_lstm.gail.dataset._loader import DataLoader
-from stable_baselines_lstm.storage.reading import PathOrFile
-from stable_baselines_lstm.storage.upstream_recording import read_recording
+from ... import logger
+from ..._engine.extras import require
+from ..._engine.storage.reading import PathOrFile
+from ..._engine.storage.upstream_recording import read_recording
+from ._images import locate_images, with_images
+from ._loader import DataLoader
 
 __all__ = ["DataLoader", "ExpertDataset"]
 

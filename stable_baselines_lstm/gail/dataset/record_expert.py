@@ -2,26 +2,18 @@
 
 import os
 import warnings
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any
 
 import numpy as np
 from gymnasium import Space
 
-from stable_baselines_lstm.gail.dataset._images import ImageFolder, fits_image_file
-from stable_baselines_lstm.parallel.launcher import launcher_rank
-from stable_baselines_lstm.rollout.environments import Batch, as_batch, instantiate, is_vector
-from stable_baselines_lstm.storage.atomic import atomic_write
+from ..._engine.parallel.launcher import launcher_rank
+from ..._engine.rollout.playing import Stage
+from ..._engine.storage.atomic import atomic_write
+from ._images import ImageFolder, fits_image_file
 
 __all__ = ["generate_expert_traj"]
-
-
-class _Step(NamedTuple):
-    observation: np.ndarray
-    action: np.ndarray
-    reward: float
-    start: bool
-    end: bool
 
 
 def generate_expert_traj(
@@ -50,9 +42,8 @@ def generate_expert_traj(
         env = model.get_env()
     if env is None:
         raise ValueError("the expert has no environment to play in; pass env=")
-    members = [instantiate(member) for member in (env if isinstance(env, list | tuple) else [env])]
-    vectorized = len(members) > 1 or is_vector(env)
-    batch = as_batch(members[0] if len(members) == 1 else members)
+    stage = Stage(env[0] if isinstance(env, list | tuple) and len(env) == 1 else env)
+    batch = stage.environments
     observation_shape, action_shape = _row_shape(batch.observation_space), _row_shape(batch.action_space)
     if batch.size > 1:
         warnings.warn(f"got {batch.size} environments; only the first one's episodes are recorded", stacklevel=2)
@@ -64,13 +55,21 @@ def generate_expert_traj(
     if n_timesteps > 0 and hasattr(model, "learn"):
         model.learn(n_timesteps)
 
-    steps, episodes = [], 0
-    for step in _play(model, batch, vectorized):
-        observation = images.add(step.observation) if images else step.observation.reshape(observation_shape)
-        steps.append((observation, step.action.reshape(action_shape), step.reward, step.start))
-        episodes += step.end
-        if episodes == n_episodes:
-            break
+    steps, state, episodes = [], None, 0
+
+    def act(observations: Any, starts: np.ndarray, _masks: Any) -> Any:
+        """The expert sees a batch only if the user gave one."""
+        nonlocal state
+        seen = observations[0] if stage.is_single else observations
+        chosen, state = model.predict(seen, state, starts) if hasattr(model, "predict") else (model(seen), None)
+        return [chosen] if stage.is_single else chosen
+
+    for step in chain.from_iterable(stage.play(act, [n_episodes] + [0] * (batch.size - 1))):
+        seen, transition = step.observation.astype(batch.observation_space.dtype), step.transition
+        observation = images.add(seen) if images else seen.reshape(observation_shape)
+        steps.append((observation, step.actions[0].reshape(action_shape), transition.rewards[0], step.opens))
+        if (episodes := episodes + (transition.terminated[0] | transition.truncated[0])) == n_episodes:
+            break  # which a Monitor's episodes, of several lives each, would not be yet
     observations, actions, rewards, starts = (np.array(column) for column in zip(*steps, strict=True))
     recording: dict[str, Any] = {
         "actions": actions,
@@ -82,7 +81,7 @@ def generate_expert_traj(
     if path is not None:
         with atomic_write(path.removesuffix(".npz") + ".npz") as file:
             np.savez(file, **recording)
-    for member in members:
+    for member in stage.env if stage.is_list else [stage.env]:
         if hasattr(member, "close"):
             member.close()
     return recording
@@ -92,24 +91,3 @@ def _row_shape(space: Space) -> tuple[int, ...]:
     if space.shape is None:
         raise ValueError(f"cannot record the space {space}; expected Box, Discrete, MultiDiscrete or MultiBinary")
     return space.shape or (1,)
-
-
-def _play(expert: Any, batch: Batch, vectorized: bool) -> Iterator[_Step]:
-    """The first environment's steps, without end. The expert sees a batch only if the user gave one."""
-    observations, state, starts = batch.reset(), None, np.ones(batch.size, bool)
-    while True:
-        # Copies, as an environment may reuse its buffers and an expert may change its argument.
-        observation = np.array(observations[0], batch.observation_space.dtype)
-        seen = observations if vectorized else observations[0]
-        if hasattr(expert, "predict"):
-            chosen, state = expert.predict(seen, state, starts)
-        else:
-            chosen = expert(seen)
-        actions: Any = chosen if vectorized else [chosen]
-        action = np.array(actions[0])
-        transition = batch.step(actions)
-        ends = transition.terminated | transition.truncated
-        idle = np.zeros(batch.size, bool) if transition.idle is None else transition.idle
-        if not idle[0]:
-            yield _Step(observation, action, float(transition.rewards[0]), bool(starts[0]), bool(ends[0]))
-        observations, starts = transition.observations, ends | idle

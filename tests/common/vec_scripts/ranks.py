@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from mpi4py import MPI  # at the top, so that every worker imports it too
 
+from stable_baselines_lstm._engine.parallel.group import join
 from stable_baselines_lstm.common.cmd_util import make_vec_env
 from stable_baselines_lstm.common.misc_util import mpi_rank_or_zero
 from stable_baselines_lstm.common.mpi_adam import MpiAdam
 from stable_baselines_lstm.common.vec_env import SubprocVecEnv, VecNormalize, VecVideoRecorder
-from stable_baselines_lstm.parallel.group import join
 from tests.common.vec_toys import Nested
 
 

@@ -14,11 +14,12 @@ world, total = MPI.COMM_WORLD, 20 * BATCH
 with suppress(SystemExit):
     tiny().learn(total, At(total // 2, send(signal.SIGTERM)) if world.rank else None, checkpoint_dir=sys.argv[1])
 resumed, unbroken = tiny().learn(total, checkpoint_dir=sys.argv[1]), tiny().learn(total)
+buffers = resumed._workspace.state.buffers
 seen = {
     "network": os.readlink("/proc/self/ns/net"),
     "neighbours": world.Split_type(MPI.COMM_TYPE_SHARED).size - 1,
     "states": [fingerprint(resumed), fingerprint(unbroken)],
-    "gradient_bytes": resumed._adam.mean.nbytes * resumed._adam.steps,
+    "gradient_bytes": buffers["policy+value/adam/mean"].nbytes * int(buffers["policy+value/adam/count"]),
 }
 if ranks := world.gather(seen):
     print(json.dumps(ranks))

@@ -6,8 +6,8 @@ import sys
 import time
 from functools import partial
 
+from stable_baselines_lstm._engine.parallel.launcher import launcher_rank
 from stable_baselines_lstm.common.vec_env import SubprocVecEnv
-from stable_baselines_lstm.parallel.launcher import launcher_rank
 from tests.training.tiny import At, Walk, do_without_tensorflow, send, throw, tiny, walks
 
 IN_A_STEP = {

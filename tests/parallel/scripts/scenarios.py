@@ -14,7 +14,7 @@ from mpi4py import MPI
 from stable_baselines_lstm import PPO1
 from stable_baselines_lstm.common.callbacks import CheckpointCallback, EvalCallback
 from stable_baselines_lstm.common.vec_env import VecNormalize
-from stable_baselines_lstm.parallel.group import Group
+from tests.learning import engine
 from tests.training import tiny as toys
 from tests.training.tiny import ALGORITHMS, BATCH, HORIZON, At, Walk, fingerprint, send, throw, tiny, walks
 
@@ -86,14 +86,19 @@ def unequal_counts(algorithm):
     # Heavy damping makes TRPO's step its gradient, whichever sequences the Fisher product samples.
     options = {"cg_damping": 1e4, "max_kl": 1.0} if algorithm == "TRPO" else {}
     model = tiny(algorithm, walks(counts=lambda t: owners[t // 4] == RANK and t != 6), **options)
-    update, seen = model._update, {}
+    seen = {}
 
-    def both_ways(data, settings, group, _rng):
-        opening, parts = model._state_dict(), WORLD.allgather(data)
-        for name, (sequences, ranks) in {"alone": (merged(parts), Group()), "together": (data, group)}.items():
-            model._load_state_dict(opening)
-            row = update(sequences, settings, ranks, np.random.default_rng(0))
-            seen[name] = {"step": model._agent.flat - opening["flat"], "moment": model._adam.mean.copy(), "row": row}
+    def both_ways(update, learner, data):
+        opening, parts, alone = model._workspace.snapshot(), WORLD.allgather(data), engine.learner_of(model)
+        for name, (sequences, own) in {"alone": (merged(parts), alone), "together": (data, learner)}.items():
+            model._workspace.restore(opening)
+            own.rng = np.random.default_rng(0)
+            row = update(own, sequences)
+            seen[name] = {
+                "step": model._bound.flat - opening.parameters,
+                "moment": engine.moment(model).copy(),
+                "row": row,
+            }
         seen["count"] = int(data.valid.sum())
         return dict(row)  # the loop adds to it
 
@@ -109,8 +114,8 @@ def unequal_counts(algorithm):
                 fields[name] = pick(arrays, 0 if name == "state" else 1)
         return parts[0]._replace(**fields)
 
-    model._update = both_ways
-    model.learn(STEPS)
+    with engine.updating_by(model, both_ways):
+        model.learn(STEPS)
     return seen
 
 

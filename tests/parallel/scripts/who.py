@@ -2,8 +2,8 @@
 
 import os
 
+from stable_baselines_lstm._engine.parallel.group import join
 from stable_baselines_lstm.common.misc_util import mpi_rank_or_zero
-from stable_baselines_lstm.parallel.group import join
 
 before, group = mpi_rank_or_zero(), join()
 os.write(1, f"{before} {group.rank} {group.size}\n".encode())

@@ -10,7 +10,7 @@ import sys
 
 import numpy as np
 
-from stable_baselines_lstm.parallel.group import join
+from stable_baselines_lstm._engine.parallel.group import join
 from tests.training.tiny import ALGORITHMS, BATCH, fingerprint, tiny
 
 group = join()

@@ -6,9 +6,9 @@ import time
 from contextlib import suppress
 from functools import partial
 
+from stable_baselines_lstm._engine.parallel.group import join
+from stable_baselines_lstm._engine.training import signals, watchdog
 from stable_baselines_lstm.common.vec_env import SubprocVecEnv
-from stable_baselines_lstm.parallel.group import join
-from stable_baselines_lstm.training import signals, watchdog
 from tests.training.tiny import HORIZON, Walk, tiny, walks
 
 

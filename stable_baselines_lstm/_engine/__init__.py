@@ -1,0 +1,1 @@
+"""Internal. Nothing below here is part of the API."""

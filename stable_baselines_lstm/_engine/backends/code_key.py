@@ -1,0 +1,93 @@
+"""A name for all that a function's machine code depends on, which is the same in every process."""
+
+import hashlib
+from contextlib import suppress
+from dataclasses import fields, is_dataclass
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+_PACKAGE = Path(__file__).parents[2]
+_UNTRACED = ("cli", "common", "logs", "storage", "training", "parallel")
+_FILLED_IN_BY_USE = ("_np_random", "low_repr", "high_repr")  # in a space
+
+
+class _Unknown(Exception):
+    """Something cannot be told from its name, as a user's function cannot."""
+
+
+def key_of(question: Any) -> str | None:
+    """None if the code must not outlive this process."""
+    try:
+        return digest_of((question, _source(), _versions()))
+    except (_Unknown, OSError):
+        return None
+
+
+def digest_of(value: Any) -> str | None:
+    """Equal only for values that are exactly alike. None for a user's code, which may read anything."""
+    try:
+        return hashlib.sha256(repr(_described(value)).encode()).hexdigest()
+    except _Unknown:
+        return None
+
+
+def _described(value: Any) -> Any:
+    """As plain data, whose `repr` leaves nothing out."""
+    if value is None or isinstance(value, str | bytes | int | float | np.dtype):
+        return value
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype, value.shape, value.tobytes()
+    if isinstance(value, tuple | list):
+        return [_described(part) for part in value]
+    if isinstance(value, dict):
+        return _described(list(value.items()))
+    if isinstance(value, FunctionType) and _is_ours(value) and "<" not in value.__qualname__:
+        return value.__module__, value.__qualname__
+    if _is_ours(type(value)) and (hasattr(value, "architecture") or is_dataclass(value)):
+        parts = [getattr(value, one.name) for one in fields(value)] if is_dataclass(value) else value.architecture
+        return type(value).__qualname__, _described(parts)
+    if isinstance(value, spaces.Space) and type(value).__module__.startswith("gymnasium."):
+        settings = {name: part for name, part in vars(value).items() if name not in _FILLED_IN_BY_USE}
+        return type(value).__name__, _described(settings)
+    raise _Unknown
+
+
+def _is_ours(code: Any) -> bool:
+    return bool(code.__module__.startswith(f"{_PACKAGE.name}."))
+
+
+def _stamps() -> dict[Path, tuple[int, int]]:
+    """The source files, each with its time and size."""
+    stamps = {}
+    for path in sorted(x for x in _PACKAGE.rglob("*.py") if not set(_UNTRACED) & set(x.relative_to(_PACKAGE).parts)):
+        with suppress(OSError):  # such as an editor's lock, which is a link to nothing
+            status = path.stat()
+            stamps[path] = status.st_mtime_ns, status.st_size
+    return stamps
+
+
+_AS_IMPORTED = _stamps()
+
+
+def _source() -> list[bytes]:
+    """Once a file has changed, it no longer tells what this process runs."""
+    digests = [hashlib.sha256(path.read_bytes()).digest() for path in _AS_IMPORTED]
+    if not digests or _stamps() != _AS_IMPORTED:
+        raise _Unknown
+    return digests
+
+
+@cache
+def _versions() -> tuple[str | None, str]:
+    """Another version may trace the same function so that it rounds differently."""
+    from importlib import metadata
+
+    try:
+        return metadata.version("tensorflow"), np.__version__
+    except metadata.PackageNotFoundError:  # it goes by another name here, such as tensorflow-cpu
+        return None, np.__version__

@@ -1,0 +1,188 @@
+"""Read an HLO module, the form into which TensorFlow lowers a function for XLA, as a graph."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...trees import arrays_in, rebuilt
+from .arithmetic import ELEMENTWISE, REDUCTIONS
+from .graph import Graph, Loop, Node, Unsupported
+
+Tree = Any  # a node, or a tuple of trees
+# By XLA's PrimitiveType: the type, and the field in which a literal holds it.
+_TYPES: dict[int, tuple[Any, str]] = {
+    1: (bool, "preds"),
+    4: (np.int32, "s32s"),
+    5: (np.int64, "s64s"),
+    6: (np.uint8, "u8s"),
+    11: (np.float32, "f32s"),
+}
+_COUNTING = {"add": operator.add, "LT": operator.lt, "and": operator.and_}
+_LONGEST_LOOP = 2**20
+
+
+def read(module: Any) -> tuple[Graph, list[Node]]:
+    """The graph of an HloModuleProto, and its results. Raises Unsupported."""
+    graph, computations = Graph(), {one.id: one for one in module.computations}
+    parameters = computations[module.entry_computation_id].program_shape.parameters
+    arguments = [graph.argument(shape.dimensions, _type_of(shape)[0]) for shape in parameters]
+    return graph, arrays_in(_Reader(graph, computations).call(module.entry_computation_id, arguments))
+
+
+class _Reader:
+    def __init__(self, graph: Graph, computations: dict[int, Any]) -> None:
+        self._graph, self._computations = graph, computations
+        self._in_loop = False
+
+    def call(self, identifier: int, arguments: list[Tree]) -> Tree:
+        computation = self._computations[identifier]
+        values: dict[int, Tree] = {}
+        for instruction in computation.instructions:
+            operands = [values[one] for one in instruction.operand_ids]
+            values[instruction.id] = self._value(instruction, operands, arguments)
+        return values[computation.root_id]
+
+    def _value(self, instruction: Any, operands: list[Tree], arguments: list[Tree]) -> Tree:
+        match instruction.opcode:
+            case "parameter":
+                return arguments[instruction.parameter_number]
+            case "tuple":
+                return tuple(operands)
+            case "get-tuple-element":
+                return operands[0][instruction.tuple_index]
+            case "opt-barrier":
+                return operands[0]
+            case "call":
+                return self.call(instruction.called_computation_ids[0], operands)
+            case "while":
+                body, condition = instruction.called_computation_ids
+                return self._loop(body, condition, operands[0])
+        return self._array(instruction, operands)
+
+    def _array(self, instruction: Any, operands: list[Node]) -> Node:
+        graph, op, axes = self._graph, instruction.opcode, tuple(instruction.dimensions)
+        shape, (dtype, field) = tuple(instruction.shape.dimensions), _type_of(instruction.shape)
+        match op:
+            case "constant":
+                return graph.constant(_literal(instruction.literal, field, dtype))
+            case "iota":
+                return graph.broadcast(graph.constant(np.arange(shape[axes[0]]).astype(dtype)), shape, axes)
+            case "reshape":
+                return graph.reshape(operands[0], shape)
+            case "transpose":
+                return graph.transpose(operands[0], axes)
+            case "broadcast" if list(axes) == sorted(axes):
+                return graph.broadcast(operands[0], shape, axes)
+            case "concatenate":
+                return graph.concatenate(operands, axes[0], shape)
+            case "slice" if all(axis.stride == 1 for axis in instruction.slice_dimensions):
+                return graph.slice(operands[0], [axis.start for axis in instruction.slice_dimensions], shape)
+            case "pad" if all(_pads_edges(axis) for axis in instruction.padding_config.dimensions):
+                starts = [axis.edge_padding_low for axis in instruction.padding_config.dimensions]
+                return graph.overlay(graph.broadcast(operands[1], shape), operands[0], starts)
+            case "dynamic-update-slice" if None not in (starts := [_count(one, {}) for one in operands[2:]]):
+                inside = np.clip(starts, 0, np.subtract(shape, operands[1].shape)).tolist()
+                return graph.overlay(operands[0], operands[1], inside)
+            case "gather":
+                return graph.node(op, shape, dtype, operands, _gathered_axis(instruction, *operands))
+            case "dynamic-update-slice" if operands[1].shape == (1, *shape[1:]):
+                return graph.node("update", shape, dtype, operands[:3])
+            case "dot" if dtype is np.float32:
+                return self._product(operands[0], operands[1], instruction.dot_dimension_numbers)
+            case "reduce" if dtype is not bool:
+                return self._reduction(instruction.called_computation_ids[0], operands[0], operands[1], shape, axes)
+            case "compare" if instruction.comparison_type != "TOTALORDER":
+                return graph.node(instruction.comparison_direction, shape, dtype, operands)
+            case "convert" if operands[0].dtype == dtype:
+                return operands[0]
+            case _ if op in ELEMENTWISE:
+                return graph.node(op, shape, dtype, [graph.broadcast(one, shape) for one in operands])
+        return graph.node("unknown", shape, dtype, operands, op)  # it may turn out that nothing needs it
+
+    def _product(self, left: Node, right: Node, axes: Any) -> Node:
+        summed = (*axes.lhs_contracting_dimensions, *axes.rhs_contracting_dimensions)
+        if axes.lhs_batch_dimensions or {len(summed), len(left.shape), len(right.shape)} != {2}:
+            raise Unsupported("a product of anything but two matrices")
+        left = self._graph.transpose(left, (1 - summed[0], summed[0]))
+        right = self._graph.transpose(right, (summed[1], 1 - summed[1]))
+        return self._graph.node("dot", (left.shape[0], right.shape[1]), left.dtype, [left, right])
+
+    def _reduction(self, combiner: int, x: Node, start: Node, shape: tuple[int, ...], axes: tuple[int, ...]) -> Node:
+        steps = [one.opcode for one in self._computations[combiner].instructions if one.opcode != "parameter"]
+        if len(steps) != 1 or steps[0] not in REDUCTIONS:
+            raise Unsupported(f"a reduction by {steps}")
+        whole = self._graph.node("reduce", shape, x.dtype, [x], (steps[0], axes))
+        if start.op == "constant" and start.value == REDUCTIONS[steps[0]](x.dtype):
+            return whole
+        return self._graph.apply(steps[0], whole, start)
+
+    def _loop(self, body: int, condition: int, state: Tree) -> Tree:
+        if self._in_loop:
+            raise Unsupported("a loop inside a loop")
+        self._in_loop, scope, initial = True, object(), arrays_in(state)
+        # A first pass finds what the body hands on unchanged, so that work on that alone stays outside the loop.
+        trial = [self._graph.carried(one, scope) for one in initial]
+        handed_on = arrays_in(self.call(body, [rebuilt(state, trial)]))
+        inside = [
+            first if last in (one, first) else one for one, first, last in zip(trial, initial, handed_on, strict=True)
+        ]
+        tree = rebuilt(state, inside)
+        goes_on, updated = arrays_in(self.call(condition, [tree]))[0], arrays_in(self.call(body, [tree]))
+        changing = [index for index, one in enumerate(inside) if one is trial[index]]
+        parts = [tuple(nodes[index] for index in changing) for nodes in (inside, initial, updated)]
+        final = dict(zip(changing, self._graph.loop(Loop(scope, _iterations(goes_on, *parts), *parts)), strict=True))
+        self._in_loop = False
+        return rebuilt(state, (final.get(index, one) for index, one in enumerate(initial)))
+
+
+def _iterations(goes_on: Node, carried: Sequence[Node], initial: Sequence[Node], updated: Sequence[Node]) -> int:
+    """Only a loop that counts, up to a constant, is known."""
+    state = {one: _count(first, {}) for one, first in zip(carried, initial, strict=True)}
+    for iteration in range(_LONGEST_LOOP):
+        if (answer := _count(goes_on, state)) is None:
+            break
+        if not answer:
+            return iteration
+        state = {one: _count(last, state) for one, last in zip(carried, updated, strict=True) if not one.shape}
+    raise Unsupported("a loop whose length is not a constant")
+
+
+def _count(node: Node, known: dict[Node, Any]) -> Any:
+    """The value of a whole number or a truth; None unless it follows from constants and from what is `known`."""
+    if node.op == "constant" and node.size == 1 and node.dtype.kind != "f":
+        return node.value.ravel()[0]
+    operands = [_count(one, known) for one in node.operands] if node.op in _COUNTING and not node.shape else [None]
+    if None in operands:
+        return known.get(node)
+    with np.errstate(over="ignore"):  # in the counter's own type, which wraps round
+        return _COUNTING[node.op](*operands)
+
+
+def _pads_edges(axis: Any) -> bool:
+    return not axis.interior_padding and min(axis.edge_padding_low, axis.edge_padding_high) >= 0
+
+
+def _type_of(shape: Any) -> tuple[Any, str]:
+    if shape.element_type not in _TYPES or any(shape.is_dynamic_dimension):
+        raise Unsupported(f"an array of dynamic size, or of XLA's type {shape.element_type}")
+    return _TYPES[shape.element_type]
+
+
+def _literal(literal: Any, field: str, dtype: Any) -> np.ndarray:
+    order = list(literal.shape.layout.minor_to_major)[::-1]
+    stored = np.array(list(getattr(literal, field)), dtype).reshape([literal.shape.dimensions[axis] for axis in order])
+    return stored.transpose(np.argsort(order).tolist())
+
+
+def _gathered_axis(instruction: Any, x: Node, indices: Node) -> int:
+    """Only the gather that `np.take` does is known."""
+    numbers, rank = instruction.gather_dimension_numbers, len(indices.shape)
+    axis = next(iter(numbers.start_index_map), 0)
+    found = [list(one) for one in (numbers.start_index_map, numbers.collapsed_slice_dims, numbers.offset_dims)]
+    found += [list(instruction.gather_slice_sizes), [numbers.index_vector_dim]]
+    kept = [*range(axis), *range(axis + rank, len(x.shape) + rank - 1)]
+    if found != [[axis], [axis], kept, [*x.shape[:axis], 1, *x.shape[axis + 1 :]], [rank]]:
+        raise Unsupported("a gather along several axes")
+    return axis

@@ -1,0 +1,89 @@
+"""What an export computes, in any array library: raw observations in, the environment's actions out."""
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from ..network.bound import BoundNetwork
+from ..network.definition import Inputs
+from ..network.leaves import Leaf
+from ..numpy_ops import Array, Ops
+
+
+class Port(NamedTuple):
+    """An input, without its batch axis."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+
+
+class Step:
+    """`Network.step` between named inputs and outputs. Besides the network's operations it needs `cast` and `rint`."""
+
+    def __init__(self, bound: BoundNetwork, transform: Any, action_masks: bool) -> None:
+        self.network, self._weights, self._transform = bound.network, bound.weights, transform
+        self._leaves = _by_input_name(self.network.leaves)
+        self.inputs = {name: Port(leaf.shape, leaf.dtype) for name, leaf in self._leaves.items()}
+        if self.network.state_size:
+            self.inputs["state"] = Port((self.network.state_size,), np.float32)
+            self.inputs["episode_start"] = Port((), np.bool_)
+        if action_masks:
+            distribution = self.network.distribution
+            if not distribution.mask_size:
+                raise ValueError(f"got action_masks=True for {distribution.space}; masks need a discrete action space")
+            self.inputs["action_masks"] = Port((distribution.mask_size,), np.bool_)
+
+    def run(self, ops: Ops, given: Mapping[str, Array]) -> dict[str, Array]:
+        observations = {leaf.name: self._normalized(ops, leaf, given[name]) for name, leaf in self._leaves.items()}
+        keep = 1.0 - ops.reshape(ops.to_float(given["episode_start"]), (-1, 1)) if "state" in given else None
+        inputs = Inputs(observations, keep, given.get("state", np.zeros((1, 0), np.float32)), given.get("action_masks"))
+        decision = self.network.step(ops, self._weights, inputs, None)
+        action = _in_space(ops, self.network.distribution.space, decision.actions)
+        return {"action": action} | ({"next_state": decision.state} if "state" in given else {})
+
+    def _normalized(self, ops: Ops, leaf: Leaf, x: Array) -> Array:
+        standardizer = None if self._transform is None else leaf.pick(self._transform)
+        if standardizer is None:
+            return x
+        # Rounding a large mean to float32 matters beside a small deviation. The remainder goes after the division,
+        # because TensorFlow would merge two subtractions in a row.
+        mean, deviation = np.asarray(standardizer.mean, np.float32), np.asarray(standardizer.std, np.float32)
+        remainder = np.asarray((standardizer.mean - mean) / standardizer.std, np.float32)
+        x = (ops.to_float(x) - mean) / deviation - remainder
+        return ops.minimum(ops.maximum(x, -float(standardizer.clip)), float(standardizer.clip))
+
+
+def _by_input_name(leaves: Sequence[Leaf]) -> dict[str, Leaf]:
+    """Names that every runtime accepts, and that Python accepts as keywords."""
+    named: dict[str, Leaf] = {}
+    for leaf in leaves:
+        name = plain = re.sub(r"\W", "_", leaf.name, flags=re.ASCII).lower()  # as a SavedModel would
+        numbers = count(2)
+        while name in named:
+            name = f"{plain}_{next(numbers)}"
+        named[name] = leaf
+    return named
+
+
+def _in_space(ops: Ops, space: Any, rows: Array) -> Array:
+    """The network's actions in the bounds, the shape and the type of `space`."""
+    if isinstance(space, spaces.Box):
+        rows = ops.minimum(ops.maximum(rows, _inward(space.low, np.inf)), _inward(space.high, -np.inf))
+        if space.dtype.kind != "f":
+            rows = ops.rint(rows)
+    elif np.any(start := getattr(space, "start", 0)):
+        rows = ops.cast(rows, np.int64) + np.ravel(start).astype(np.int64)
+    return ops.cast(ops.reshape(rows, (-1, *space.shape)), space.dtype)
+
+
+def _inward(bound: np.ndarray, inside: float) -> np.ndarray:
+    """The nearest float32 that is not outside `bound`, since TFLite cannot clip a float64."""
+    exact = np.ravel(bound)
+    with np.errstate(over="ignore"):
+        rounded = exact.astype(np.float32)
+        outside = rounded < exact if inside > 0 else rounded > exact
+        return np.where(outside, np.nextafter(rounded, np.float32(inside)), rounded)

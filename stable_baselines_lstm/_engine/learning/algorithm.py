@@ -1,0 +1,92 @@
+"""What an algorithm is, and the part that all on-policy ones share."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..rollout.advantages import discounted_so_far, value_targets
+from ..rollout.segment import Segment
+from ..rollout.sequences import Sequences
+from . import statistics
+from .learner import Learner
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """One iteration's settings, and what to do with its rollout. It keeps nothing: that belongs in `learner.state`."""
+
+    n_steps: int = 128  # of each environment of each rank in a rollout
+
+    def prepare(self, learner: Learner, segment: Segment) -> Any:
+        """What `update` learns from."""
+        raise NotImplementedError(f"{type(self).__name__} must define prepare(learner, segment)")
+
+    def update(self, learner: Learner, data: Any) -> dict[str, float]:
+        """Learn. Returns values for the log."""
+        raise NotImplementedError(f"{type(self).__name__} must define update(learner, data)")
+
+    def conclude(self, learner: Learner, segment: Segment, data: Any) -> None:
+        """Count the observations into the statistics; only now, so that an update begins with the policy that acted."""
+        if not learner.state.own.pop("observations_counted", False):
+            statistics.add_observations(learner.bound, segment.observations, segment.valid, learner.group)
+
+
+@dataclass(frozen=True)
+class OnPolicy(Algorithm):
+    """It learns from the latest rollout, as sequences with `advantages` and `returns` (Schulman et al. 2016)."""
+
+    lam: float = 0.95
+
+    def prepare(self, learner: Learner, segment: Segment) -> Sequences:
+        bound, own, streams = learner.bound, learner.state.own, learner.plan.streams
+        unseeded, old_scale = statistics.are_unseeded(bound), bound.value_scale()
+        if bound.network.architecture.normalize_values:  # which the policy does not depend on
+            discounted = discounted_so_far(segment, streams, own.get("discounted", np.zeros(1)))
+            own["discounted"] = discounted[-1].copy()
+            statistics.add_returns(bound, discounted, segment.valid, learner.group)
+        if statistics.observations_are_unseeded(bound):
+            own["observations_counted"] = np.array(True)
+            statistics.add_observations(bound, segment.observations, segment.valid, learner.group)
+        if unseeded:
+            segment, old_scale = learner.reevaluate(), bound.value_scale()
+        returns, values = value_targets(segment, streams, self.lam), segment.values[:-1]
+        if learner.is_listened_to:
+            learner.log |= _critic_row(learner, segment, returns)
+        advantages = (returns - values) @ streams.weights
+        return learner.sequences(
+            segment, advantages=advantages, returns=returns / bound.value_scale(), values=values / old_scale
+        )
+
+
+def earned_share(learner: Learner, deviation: float) -> float:
+    """min(1, the advantages' variance / its mean over all updates), in the critic's units.
+
+    Once a task is solved, the advantages are only the critic's small errors. Standardising them hides that, and a full
+    step along noise in every iteration is a random walk away from the solution.
+    """
+    unit = math.hypot(*(learner.bound.value_scale() * learner.plan.streams.weights).tolist()) or 1.0
+    variance = (deviation / unit) * (deviation / unit)
+    if not 0 < variance < math.inf:
+        return 1.0
+    so_far = learner.state.buffer("advantage_variance", (2,), dtype=np.float64)
+    so_far += (variance, 1)
+    return min(1.0, float(variance * so_far[1] / so_far[0]))
+
+
+def _critic_row(learner: Learner, segment: Segment, returns: np.ndarray) -> dict[str, float]:
+    """The variance of the combined return that the critic explained, and each named stream's figures."""
+    streams, valid = learner.plan.streams, segment.valid
+    returns, values = (np.column_stack([x[valid], x[valid] @ streams.weights]) for x in (returns, segment.values[:-1]))
+    rewards, errors = np.pad(segment.rewards[valid], [(0, 0), (0, 1)]), returns - values
+    columns = (np.ones_like(returns), rewards, values, returns, returns**2, errors, errors**2)
+    sums = learner.group.sum(np.array([column.sum(0) for column in columns]))
+    with np.errstate(all="ignore"):
+        _, reward, value, target, target_square, error, error_square = sums / sums[0]
+        variance = target_square - target**2
+        explained = np.where(variance > 0, 1 - (error_square - error**2) / variance, np.nan)
+    figures = {"reward": reward, "value": value, "explained_variance": explained}
+    names = enumerate(streams.by_name if streams.named else ())
+    row = {f"{name}/{key}": float(figure[index]) for index, name in names for key, figure in figures.items()}
+    return {"explained_variance": float(explained[-1]), **row}

@@ -1,0 +1,230 @@
+"""What an algorithm works with. Every method is collective, and gives the same answer on all ranks."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ...losses.base import Loss
+from ...optimizers import Optimizer
+from ..addresses import aligned
+from ..network.bound import BoundNetwork
+from ..parallel.group import Group
+from ..parameters import Role
+from ..rollout.collector import Plan
+from ..rollout.segment import Segment
+from ..rollout.sequences import Sequences, cut
+from .state import TrainState
+from .summation import Summation
+from .traced import loss_gradient, optimizer_step, with_fields
+
+ALL_WEIGHTS = (Role.POLICY, Role.VALUE)
+# A pass over a whole rollout goes in pieces of about this many steps, so that its memory does not grow with it.
+_STEPS_AT_ONCE = 2048
+_IMAGE_STEPS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Means:
+    """Over the steps that count, on all ranks; NaN if none does. `means[NAME]` is a term's, without its weight."""
+
+    terms: dict[str, float]
+    loss: float  # the weighted sum
+    steps: float
+    gradient: np.ndarray | None = None  # of `loss`
+    stopped: bool = False
+
+    def __getitem__(self, name: str) -> float:
+        return self.terms[name]
+
+
+@dataclass
+class Learner:
+    """It lasts for one call of `learn`. All that must outlive that belongs in `state`."""
+
+    bound: BoundNetwork
+    state: TrainState
+    group: Group
+    environments: int = 1  # of each rank
+    # The loop sets the rest for each iteration.
+    plan: Plan = field(init=False)
+    optimizer: Optimizer = field(init=False)
+    rng: np.random.Generator = field(init=False)
+    reevaluate: Callable[[], Segment] = field(init=False)  # the latest rollout, as the network sees it now
+    extra_terms: Sequence[Loss] = ()  # the model's `losses`, which join every loss
+    log: dict[str, float] = field(default_factory=dict)  # for this iteration's row
+    is_listened_to: bool = False  # if not, figures that only the log needs can be left out
+    say: Callable[[str], None] = lambda _: None
+    _kept: dict[Any, Any] = field(default_factory=dict)  # buffers and bound calls, which are dear to make
+
+    def parameters(self, *roles: Role) -> np.ndarray:
+        """A view of the flat vector."""
+        return self.state.parameters[self.bound.network.layout.part(*roles)]
+
+    def sequences(self, segment: Segment, **fields: Any) -> Sequences:
+        """The rollout, cut up, with further `fields` [T, N, ...]. The next call overwrites the result."""
+        columns = {
+            key: make for term in self.extra_terms for key, make in term.columns(segment, self.state.own).items()
+        }
+        if columns:
+            fields["columns"] = {key: make() for key, make in columns.items()} | fields.get("columns", {})
+        if any(not type(term).__module__.startswith("stable_baselines_lstm.") for term in self.extra_terms):
+            fields = {"rewards": segment.rewards, "next_observations": segment.next_observations()} | fields
+        self._kept["sequences"] = cut(segment, self.plan.sequence_length, self._kept.get("sequences"), **fields)
+        return self._kept["sequences"]
+
+    def minibatches(self, data: Sequences, steps: int) -> list[np.ndarray]:
+        """One epoch's: the numbers of whole sequences that make about `steps` steps. The last may be short."""
+        order, width = self.rng.permutation(data.valid.shape[1]), width_for(steps, data)
+        return [order[start : start + width] for start in range(0, len(order), width)]
+
+    def standardized(self, data: Sequences, minibatches: Sequence[np.ndarray] | None = None) -> tuple[Sequences, float]:
+        """`data` with advantages of mean 0 and deviation 1, overall or in each minibatch, and their deviation."""
+        if self._kept.get("standardized", [None])[0] is not data:
+            self._kept["standardized"] = data, data._replace(advantages=aligned(data.advantages.shape))
+        result = self._kept["standardized"][1]
+        parts: Any = [slice(None)] if minibatches is None else minibatches
+        advantages = np.where(data.valid, data.advantages, 0).astype(np.float64)
+        by_sequence = np.stack([data.valid.sum(0), advantages.sum(0), np.square(advantages).sum(0)], axis=-1)
+        sums = self.group.sum(np.array([by_sequence[rows].sum(0) for rows in parts]))
+        for rows, (steps, total, squares) in zip(parts, sums.tolist(), strict=True):
+            mean = total / max(steps, 1)
+            deviation = math.sqrt(max(squares / max(steps, 1) - mean * mean, 0)) + 1e-8
+            with np.errstate(all="ignore"):  # the loss then shows what is wrong
+                result.advantages[:, rows] = (advantages[:, rows] - mean) / deviation
+        return result, deviation if steps else math.nan
+
+    def evaluate(
+        self, terms: Sequence[Loss], data: Sequences, roles: Sequence[Role] = ALL_WEIGHTS, check: bool = True
+    ) -> Means:
+        """The means over all of `data`, and the gradient by `roles`. With `check`, a NaN stops the training."""
+        terms, rows = [*terms, *self.extra_terms], np.arange(data.valid.shape[1])
+        summation = self._objective(terms, data, self._width_for_all(data, len(rows)), roles)
+        sums, size = summation(rows), len(summation.sums) - len(terms) - 2
+        if check:
+            summation.squared_norm(size, rows, self.environments)
+        return self._means(terms, sums[size:], gradient=sums[:size] / max(sums[-1], 1))
+
+    def descend(
+        self,
+        terms: Sequence[Loss],
+        data: Sequences,
+        stepsize: float,
+        minibatches: Sequence[np.ndarray] | None = None,
+        *,
+        roles: Sequence[Role] = ALL_WEIGHTS,
+        max_grad_norm: float | None = None,
+        limit: tuple[str, float] | None = None,
+    ) -> Means:
+        """One step of the optimiser for each minibatch, or one for all of `data`. Returns the means before the steps.
+
+        Args:
+            roles: The parameters to move.
+            max_grad_norm: Scale longer gradients down to this norm.
+            limit: A term's name and a bound. The first minibatch whose mean is above it ends the descent.
+        """
+        terms, count = [*terms, *self.extra_terms], data.valid.shape[1]
+        width = self._width_for_all(data, count) if minibatches is None else max(map(len, minibatches))
+        summation = self._objective(terms, data, width, roles)
+        size, totals = len(summation.sums) - len(terms) - 2, np.zeros(len(terms) + 2)
+        step, numbers = self._stepper(summation, size, roles)
+        watched = limit and size + 1 + [term.name for term in terms].index(limit[0])
+        has_caps = any(term.cap is not None for term in terms)
+        for rows in [np.arange(count)] if minibatches is None else minibatches:
+            sums = _within_caps(summation, rows, terms) if has_caps else summation(rows)
+            if (steps := float(sums[-1])) == 0:
+                continue
+            norm = math.sqrt(summation.squared_norm(size, rows, self.environments)) / steps
+            totals += sums[size:]
+            if limit is not None and sums[watched] > limit[1] * steps:
+                return self._means(terms, totals, stopped=True)
+            numbers[:] = (
+                stepsize,
+                (1.0 if max_grad_norm is None else min(1.0, max_grad_norm / max(norm, 1e-30))) / steps,
+            )
+            step()
+        return self._means(terms, totals)
+
+    def mean_of(self, function: Callable[..., Any], data: Sequences, rows: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        """Masked means from a traced `function(ops, network, flat, data, rows, extra)` that returns `packed` sums."""
+        width = self._width_for_all(data, len(rows))
+        summation = self._summation((function, width), function, lambda: (), data, width, len(extra))
+        summation.extra[:] = extra
+        sums = summation(rows)
+        return sums[:-1] / max(sums[-1], 1)
+
+    def _objective(self, terms: Sequence[Loss], data: Sequences, width: int, roles: Sequence[Role]) -> Summation:
+        def settings() -> Any:
+            return tuple(with_fields(term, dict.fromkeys([*term.knobs, *_ignored(term)])) for term in terms), tuple(
+                roles
+            )
+
+        knobs = [getattr(term, name) for term in terms for name in term.knobs]
+        summation = self._summation(
+            (*map(_identity, terms), width, *roles), loss_gradient, settings, data, width, len(knobs)
+        )
+        summation.extra[:] = knobs
+        return summation
+
+    def _summation(self, key: Any, function: Any, settings: Any, data: Sequences, width: int, extra: int) -> Summation:
+        if key not in self._kept or self._kept[key].data is not data:
+            self._kept[key] = Summation(function, settings(), self.bound, data, width, extra, self.group)
+        return self._kept[key]
+
+    def _stepper(self, summation: Summation, size: int, roles: Sequence[Role]) -> tuple[Callable[[], Any], np.ndarray]:
+        optimizer = self.optimizer
+        prefix = f"{'+'.join(role.name.lower() for role in roles)}/{optimizer.name}/"
+        moments = {name: self.state.buffer(prefix + name, (size,), first) for name, first in optimizer.moments.items()}
+        count, kept = self.state.buffer(prefix + "count", ()), self._kept.get(prefix)
+        if kept is None or kept[0] is not summation or kept[1] is not count or kept[2] != optimizer:
+            weights, numbers = self.parameters(*roles), aligned((2,))
+            arrays = (weights, moments, count, summation.sums[:size], numbers)
+            call = self.bound.compiler.bind(
+                optimizer_step, (optimizer,), *arrays, into=[weights, *moments.values(), count]
+            )
+            kept = self._kept[prefix] = summation, count, optimizer, call.run, numbers
+        return kept[3], kept[4]
+
+    def _means(self, terms: Sequence[Loss], sums: np.ndarray, **more: Any) -> Means:
+        loss, *each, steps = sums.tolist()
+        means = dict.fromkeys((term.name for term in terms), 0.0)
+        for term, total in zip(terms, each, strict=True):
+            means[term.name] += min(total / steps, math.inf if term.cap is None else term.cap) if steps else math.nan
+        self.log |= {term.name: means[term.name] for term in self.extra_terms}
+        return Means(means, loss / steps if steps else math.nan, steps, **more)
+
+    def _width_for_all(self, data: Sequences, count: int) -> int:
+        """The width that takes `count` sequences in the fewest equal pieces."""
+        widest = width_for(_STEPS_AT_ONCE if self.bound.network.architecture.is_dense else _IMAGE_STEPS_AT_ONCE, data)
+        return -(-count // -(-count // widest))
+
+
+def width_for(steps: int, data: Sequences) -> int:
+    """How many sequences a minibatch of about `steps` steps holds."""
+    length, count = data.valid.shape
+    return count if steps >= np.count_nonzero(data.present) else max(1, steps // length)
+
+
+def _ignored(term: Loss) -> list[str]:
+    return [name for name, one in term.__dataclass_fields__.items() if not one.compare]
+
+
+def _identity(term: Loss) -> tuple[Any, ...]:
+    """All that its compiled code depends on."""
+    fixed = (one for name, one in vars(term).items() if name not in term.knobs)
+    return type(term), *(one if isinstance(one, str | int | float | None) else id(one) for one in fixed)
+
+
+def _within_caps(summation: Summation, rows: np.ndarray, terms: Sequence[Loss]) -> np.ndarray:
+    """A cap is on the mean over all ranks, so only a first pass tells whether a term has a gradient."""
+    summation.extra[:] = [getattr(term, name) for term in terms for name in term.knobs]
+    *totals, steps = summation(rows)[-len(terms) - 1 :].tolist()
+    capped = [term.cap is not None and total > term.cap * steps for term, total in zip(terms, totals, strict=True)]
+    if not any(capped):
+        return summation.sums
+    summation.extra[
+        [is_capped and name == "weight" for term, is_capped in zip(terms, capped, strict=True) for name in term.knobs]
+    ] = 0
+    return summation(rows)

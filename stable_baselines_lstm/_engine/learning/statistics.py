@@ -1,0 +1,62 @@
+"""The running statistics inside a network, pooled over all ranks."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..network.bound import BoundNetwork
+from ..network.encoders import statistics_name
+from ..network.moments import Moments
+from ..parallel.group import Group
+
+_RETURNS = "ret_rms"
+_LARGEST_VARIANCE = 1e37  # of float32
+_NUMBERS_AT_ONCE = 2**20
+# Returns that never vary would make a unit of nearly zero. With this share of zeros, it is a tenth of their mean.
+_SHARE_OF_ZERO_RETURNS = 0.01
+
+
+def are_unseeded(bound: BoundNetwork) -> bool:
+    """Whether some statistics have seen no data yet."""
+    return observations_are_unseeded(bound) or bool(bound.weights.get(f"model/{_RETURNS}/count:0") == 0)
+
+
+def observations_are_unseeded(bound: BoundNetwork) -> bool:
+    names = map(statistics_name, bound.network.standardized_leaves)
+    return any(bound.weights[f"model/{name}/count:0"] == 0 for name in names)
+
+
+def add_observations(
+    bound: BoundNetwork, observations: Mapping[str, np.ndarray], valid: np.ndarray, group: Group
+) -> None:
+    for leaf in bound.network.standardized_leaves:
+        _add(bound, statistics_name(leaf), observations[leaf.name], valid, group)
+
+
+def add_returns(bound: BoundNetwork, returns: np.ndarray, valid: np.ndarray, group: Group) -> None:
+    """`returns` are [T, N, K]."""
+    _add(bound, _RETURNS, returns, valid, group, _SHARE_OF_ZERO_RETURNS)
+
+
+def _add(
+    bound: BoundNetwork, name: str, samples: np.ndarray, valid: np.ndarray, group: Group, zeros: float = 0.0
+) -> None:
+    mean, variance, count = (bound.weights[f"model/{name}/{part}:0"] for part in ("mean", "var", "count"))
+    rows, counted, centre = samples.reshape(valid.size, -1), valid.ravel(), mean.astype(np.float64).ravel()
+    sums, stride = np.zeros((3, mean.size)), max(1, _NUMBERS_AT_ONCE // mean.size)
+    for start in range(0, len(rows), stride):
+        shifted = rows[start : start + stride].compress(counted[start : start + stride], axis=0) - centre
+        ones = np.ones(len(shifted))  # a product sums narrow columns several times faster than `sum` does
+        sums[0] += len(shifted)
+        sums[1] += ones @ shifted
+        sums[2] += ones @ np.square(shifted)
+    added = float(group.sum(sums)[0, 0])
+    if added == 0:
+        return
+    moments, shift = Moments(count=float(count)), sums[1] / added
+    moments.mean, moments.var = centre, variance.astype(np.float64).ravel()
+    moments.merge(centre + shift, np.maximum(sums[2] / added - shift * shift, 0), added)
+    moments.merge(0.0, 0.0, zeros * added)
+    mean[...] = moments.mean.reshape(mean.shape)
+    variance[...] = np.minimum(moments.var, _LARGEST_VARIANCE).reshape(mean.shape)
+    count[...] = moments.count

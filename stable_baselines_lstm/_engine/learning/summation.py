@@ -1,0 +1,66 @@
+"""Masked means across ranks: each rank sums over its sequences, and the sums and counts are pooled."""
+
+from collections.abc import Callable
+from math import isfinite
+from typing import Any
+
+import numpy as np
+
+from ..addresses import aligned
+from ..network.bound import BoundNetwork
+from ..parallel.group import Group
+from ..rollout.segment import Fault, UpdateFault
+from ..rollout.sequences import Sequences
+
+
+class Summation:
+    """`function(ops, network, *settings, flat, data, rows, extra)`, which returns `packed` sums."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        settings: Any,
+        bound: BoundNetwork,
+        data: Sequences,
+        width: int,
+        extra: int,
+        group: Group,
+    ) -> None:
+        self.data, self.extra = data, aligned((extra,))
+        self._rows, self._group = aligned((width,), np.int32), group
+        arrays = (bound.flat, data, self._rows, self.extra)
+        self._run, (self.sums,) = bound.compiler.bind(function, (bound.network, *settings), *arrays)
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        """The sums over the sequences `rows` of all ranks. Every call overwrites, and returns, `sums`."""
+        return self._group.sum(self._local(rows))
+
+    def squared_norm(self, size: int, rows: np.ndarray, environments: int) -> float:
+        """Of the gradient, which is the first `size` sums. Raises UpdateFault unless all is finite."""
+        squared = float(np.vdot(self.sums[:size], self.sums[:size]))
+        if isfinite(squared + sum(self.sums[size:].tolist())):
+            return squared
+        overall, own = _fault_in(self.sums, size) or Fault("loss", np.inf), None
+        for row in rows.tolist():
+            if (own := _fault_in(self._local(np.array([row])), size)) is not None:
+                own = own._replace(environment=row % environments)
+                break
+        found = [(fault, rank) for rank, fault in enumerate(self._group.gather(own)) if fault is not None]
+        raise UpdateFault(*(found[0] if found else (overall, 0)))
+
+    def _local(self, rows: np.ndarray) -> np.ndarray:
+        width = len(self._rows)
+        if len(rows) > width:
+            self.sums[:] = sum(self._local(rows[start : start + width]) for start in range(0, len(rows), width))
+            return self.sums
+        self._rows[: len(rows)] = rows
+        self._rows[len(rows) :] = -1
+        self._run()
+        return self.sums
+
+
+def _fault_in(sums: np.ndarray, size: int) -> Fault | None:
+    for source, value in (("loss", sum(sums[size:].tolist())), ("gradient", float(np.vdot(sums[:size], sums[:size])))):
+        if not isfinite(value):
+            return Fault(source, value)
+    return None

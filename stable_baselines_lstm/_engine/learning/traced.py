@@ -1,0 +1,82 @@
+"""The functions that learning compiles. They return masked sums, which ranks pool before anything is divided."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ...losses.base import Loss
+from ...optimizers import Optimizer
+from ..network.definition import Inputs, Network, Outputs
+from ..numpy_ops import Array, Ops
+from ..parameters import Role
+from ..rollout.sequences import Sequences, select
+
+
+def run(ops: Ops, network: Network, weights: dict[str, Array], batch: Sequences) -> Outputs:
+    """The network on each step of a selected batch. Episodes reset inside the unroll."""
+    keep = ops.to_float(~batch.starts)[:, None]
+    return network.run(ops, weights, Inputs(batch.observations, keep, batch.state, batch.legal, batch.actions))
+
+
+def differentiated(ops: Ops, network: Network, flat: Array, roles: Sequence[Role], function: Callable[..., Any]) -> Any:
+    """`function(weights)`, and the map from its cotangent to the gradients of `roles`, in the flat vector's order."""
+    weights = network.layout.unpack(ops, flat)
+    return ops.vjp(lambda own: function(weights | own), {name: weights[name] for name in network.layout.names(*roles)})
+
+
+def packed(ops: Ops, gradient: dict[str, Array], valid: Array, terms: Sequence[Array] = ()) -> Array:
+    """[gradient, the masked sum of each term, count]: one vector, so that one Allreduce carries it all."""
+    table = ops.reshape(ops.concat([*terms, ops.to_float(valid)]), (len(terms) + 1, -1))
+    return ops.concat(
+        [*(ops.reshape(one, (-1,)) for one in gradient.values()), ops.total(ops.where(valid, table, 0.0))]
+    )
+
+
+def loss_gradient(
+    ops: Ops,
+    network: Network,
+    terms: Sequence[Loss],
+    roles: Sequence[Role],
+    flat: Array,
+    data: Sequences,
+    rows: Array,
+    knobs: Array,
+) -> Array:
+    """Sums of the gradient, of the weighted loss, and of each term. `knobs` holds those of all terms, in order."""
+    batch, places = select(ops, data, rows), iter(range(knobs.shape[0]))
+    tuned: list[Any] = [with_fields(term, {name: knobs[next(places)] for name in term.knobs}) for term in terms]
+
+    def losses(weights: dict[str, Array]) -> tuple[Array, ...]:
+        outputs = run(ops, network, weights, batch)
+        each = [term.per_step(ops, batch, outputs) for term in tuned]
+        for term, one in zip(terms, each, strict=True):
+            if getattr(one, "shape", None) != batch.valid.shape:
+                found = tuple(one.shape) if hasattr(one, "shape") else one
+                raise ValueError(
+                    f"the loss {term.name!r} gave {found}; expected a number a step, {tuple(batch.valid.shape)}"
+                )
+        weighted = [term.weight * one for term, one in zip(tuned, each, strict=True) if term.trains]
+        return sum(weighted, outputs.penalty + ops.to_float(batch.valid) * 0), *each
+
+    sums, pull_back = differentiated(ops, network, flat, roles, losses)
+    return packed(ops, pull_back((ops.to_float(batch.valid), *[None] * len(terms))), batch.valid, sums)
+
+
+def optimizer_step(
+    ops: Ops,
+    optimizer: Optimizer,
+    weights: Array,
+    moments: dict[str, Array],
+    count: Array,
+    gradient: Array,
+    numbers: Array,
+) -> Any:
+    """`numbers` are the step size, and a factor for the gradient."""
+    weights, moved = optimizer.step(ops, weights, gradient * numbers[1], moments, numbers[0], count + 1)
+    return weights, {name: moved[name] for name in moments}, count + 1
+
+
+def with_fields(term: Loss, values: dict[str, Any]) -> Loss:
+    """Unlike `dataclasses.replace`, this runs no constructor."""
+    vars(changed := copy.copy(term)).update(values)
+    return changed

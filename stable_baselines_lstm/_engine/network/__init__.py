@@ -1,0 +1,1 @@
+"""Internal. What a policy computes: architecture, encoders, distributions and statistics."""

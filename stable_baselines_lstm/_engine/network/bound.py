@@ -1,0 +1,99 @@
+"""A network together with its parameters, run on NumPy arrays."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from .. import numpy_ops
+from ..addresses import aligned
+from ..backends.compiled import Compiler
+from ..numpy_ops import Array, Ops
+from ..trees import arrays_in, mapped, rebuilt
+from .call_tape import CallTape
+from .definition import Decision, Inputs, Network
+
+_MOST_TAPED_ROWS = 32
+
+
+def act(ops: Ops, network: Network, flat: Array, inputs: Inputs, noise: Array) -> Decision:
+    return network.step(ops, network.layout.unpack(ops, flat), inputs, noise)
+
+
+class BoundNetwork:
+    def __init__(self, network: Network, flat: np.ndarray | None = None) -> None:
+        self.network = network
+        self.flat = aligned((network.layout.size,)) if flat is None else flat
+        self.weights = network.layout.unpack(numpy_ops, self.flat)  # views of `flat`
+        self.compiler = Compiler()
+        self._tapes: dict[Any, Any] = {}
+
+    def __reduce__(self) -> Any:
+        """A copy's `weights` must be views of its own `flat`."""
+        return BoundNetwork, (self.network, self.flat)
+
+    def initialize(self, rng: np.random.Generator) -> None:
+        for entry in self.network.layout.entries:
+            self.weights[entry.name][...] = entry.initializer(rng, entry.shape)
+
+    def initial_state(self, rows: int) -> np.ndarray:
+        return np.zeros((rows, self.network.state_size), np.float32)
+
+    def value_scale(self) -> np.ndarray:
+        return self.network.value_scale(numpy_ops, self.weights)
+
+    # OpenBLAS's AVX-512 product of 5 columns by a vector computes on lanes of stale stack, which it then discards.
+    @np.errstate(invalid="ignore")
+    def decide(
+        self, observations: Mapping[str, Array], starts: Any, state: Any, legal: Any = None, noise: Any = None
+    ) -> Decision:
+        """One step of any number of rows."""
+        inputs = Inputs(observations, np.logical_not(starts).astype(np.float32)[:, None], state, legal)
+        if self.network.architecture.needs_tensorflow:
+            return mapped(np.array, self._graph(self.flat, inputs, noise))
+        if not self.network.architecture.is_dense or not 0 < len(state) <= _MOST_TAPED_ROWS:
+            return self.network.step(numpy_ops, self.weights, inputs, noise)
+        # Taken out while in use, so that threads which share a model never share buffers.
+        key = (len(state), legal is None, noise is None)
+        buffers, tape = self._tapes.pop(key, None) or self._record(inputs, noise)
+        for buffer, array in zip(
+            buffers, [x for x in (*observations.values(), *inputs[1:], noise) if x is not None], strict=True
+        ):
+            buffer[...] = array
+        decision = Decision(*[part.copy() for part in tape()])
+        self._tapes[key] = buffers, tape
+        return decision
+
+    @np.errstate(all="ignore")
+    def policy_once(self, observations: Mapping[str, Array], state: np.ndarray) -> np.ndarray:
+        """The head of the policy, with nothing recorded or traced."""
+        if not self.network.architecture.needs_tensorflow:
+            return self.network.run(numpy_ops, self.weights, Inputs(observations, None, state)).policy
+        from ..backends.tensorflow_ops import tf
+
+        flat, observations, state = mapped(tf.constant, (self.flat, observations, state))
+        return self._graph.python_function(flat, Inputs(observations, None, state), None).head.numpy()
+
+    def retrace(
+        self, observations: Mapping[str, Array], starts: Array, actions: Array, legal: Array | None, state: Array
+    ) -> Iterator[Decision]:
+        """What this network makes of each of the recorded steps [T, N], given the actions that were really taken."""
+        distribution = self.network.distribution
+        for t in range(len(starts)):
+            rows = {name: array[t] for name, array in observations.items()}
+            decision = self.decide(rows, starts[t], state, None if legal is None else legal[t])
+            state = decision.state
+            if self.network.architecture.previous_action:
+                state[:, -distribution.encoded_size :] = distribution.encode(numpy_ops, actions[t])
+            yield decision
+
+    def _record(self, *given: Any) -> tuple[list[np.ndarray], CallTape]:
+        buffers = [np.array(array, order="C") for array in arrays_in(given)]
+        return buffers, CallTape(partial(self.network.step, numpy_ops), self.weights, *rebuilt(given, buffers))
+
+    @cached_property
+    def _graph(self) -> Any:
+        from ..backends.autodiff import OPS, tf
+
+        return tf.function(partial(act, OPS, self.network), reduce_retracing=True, autograph=False)

@@ -1,0 +1,325 @@
+"""The one definition of the network, encoder → memory → named heads, over any of the array libraries."""
+
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from ...memory.base import Memory, Parameter
+from .. import numpy_ops
+from ..backends.code_key import digest_of
+from ..numpy_ops import Array, Ops
+from ..parameters import Entry, Initializer, Layout, Role
+from ..room import insist_on_room
+from . import encoders
+from .architecture import EXTRA_HEADS, FLAT, Architecture, Dense, is_image
+from .distributions import distribution_for
+from .leaves import Leaf, leaves_of, unflatten
+from .scope import Scope
+
+_BYTES_FOR_A_WEIGHT = 4 * 5  # itself, its gradient, two moments, and a copy to roll back to
+_USUAL_WIDTH = 16
+
+Weights = Mapping[str, Array]
+
+
+class Inputs(NamedTuple):
+    """R rows: one step of B environments, or L steps of B sequences, time first."""
+
+    observations: Mapping[str, Array]  # [R, ...]
+    keep: Array  # [R, 1]: 0 where an episode opens, else 1. None if the caller has cleared the state.
+    state: Array  # [B, state_size], before the first step; without memory it has no columns
+    legal: Array = None  # [R, mask_size]
+    actions: Array = None  # [R, action_size], which are known only in sequences
+
+
+class Decision(NamedTuple):
+    head: Array  # [B, head_size]
+    values: Array  # [B, K], in raw units
+    actions: Array  # [B, action_size]
+    state: Array  # [B, state_size]
+
+
+class Outputs:
+    """What the network makes of some steps. Each part is [R, ...], and is worked out when it is first asked for.
+
+    `outputs[NAME]` is the head that a loss term has declared.
+    """
+
+    def __init__(self, network: "Network", scope: Scope, inputs: Inputs) -> None:
+        self.network, self._scope, self._inputs = network, scope, inputs
+        self._known: dict[Any, Array] = {}
+        self._next: dict[str, list[Array]] = {}  # each trunk's memory after a single step
+        self._numbers = network.numbers(scope, inputs.observations)
+
+    @property
+    def policy(self) -> Array:
+        """The parameters of the action distribution: logits, or means and then log-stds."""
+        return self.head("pi")
+
+    @property
+    def values(self) -> Array:
+        """[R, reward streams], in the units of `batch.returns`."""
+        return self.head("vf")
+
+    @property
+    def penalty(self) -> Array:
+        """What a user's Keras layers have added to the loss so far."""
+        return sum(self._scope.penalties)
+
+    def log_probability(self, actions: Array, policy: Array = None) -> Array:
+        """Under this network, or under the distribution with the parameters `policy`."""
+        return self.network.distribution.log_probability(
+            self._scope.ops, self.policy if policy is None else policy, actions
+        )
+
+    def entropy(self) -> Array:
+        return self.network.distribution.entropy(self._scope.ops, self.policy)
+
+    def kl(self, policy: Array, other: Array) -> Array:
+        """KL(policy ‖ other)."""
+        return self.network.distribution.kl(self._scope.ops, policy, other)
+
+    def encoded(self, observations: Mapping[str, Array]) -> Array:
+        """Any observations as the network takes them: standardised or scaled, categories one-hot, in one flat row."""
+        numbers = self.network.numbers(self._scope, observations)
+        return self._scope.ops.concat([self._scope.flatten(x) for x in numbers.values()])
+
+    def __getitem__(self, name: str) -> Array:
+        if EXTRA_HEADS + name not in self.network.heads:
+            raise KeyError(f"the network has no head {name!r}; a loss term declares its own in `heads`")
+        return self.head(EXTRA_HEADS + name)
+
+    def head(self, name: str) -> Array:
+        if name not in self._known:
+            head = self.network.heads[name]
+            scope = self._scope.serving(head.role)
+            x = self.network.dense(scope, self.features(head.trunk), head.layers)
+            distribution, legal = self.network.distribution, self._inputs.legal
+            self._known[name] = (
+                scope.linear(x, name, head.size, head.gain) if head.size else distribution.head(scope, x, legal)
+            )
+        return self._known[name]
+
+    def features(self, trunk: str = "") -> Array:
+        """The output of the memory, and of any layers after it, which the heads read."""
+        if (trunk,) not in self._known:
+            network, shape = self.network, self.network.architecture
+            scope = self._scope.serving(network.trunks[trunk]).within(trunk)
+            x = network.dense(scope, network.encode(scope, self._numbers), shape.before)
+            x, self._next[trunk] = scope.ops.concat([x, self._previous_action]), []
+            for number, memory in enumerate(shape.memory, start=1):
+                x = self._remember(scope.within(f"{memory.name}{number}"), memory, x, trunk)
+            self._known[trunk,] = network.dense(scope, x, shape.after)
+        return self._known[trunk,]
+
+    def next_state(self, actions: Array) -> Array:
+        """After a single step."""
+        ops, network = self._scope.ops, self.network
+        parts = [part for trunk in network.trunks if self.features(trunk) is not None for part in self._next[trunk]]
+        taken = [network.distribution.encode(ops, actions)] if network.architecture.previous_action else []
+        return ops.concat([*parts, *taken] or [self._inputs.state])
+
+    def _remember(self, scope: Scope, memory: Memory, x: Array, trunk: str) -> Array:
+        weights = {
+            name: scope.weight(name, *_checked(memory, one)) for name, one in memory.parameters(x.shape[1]).items()
+        }
+        place = list(self.network.trunks).index(trunk) * len(self.network.architecture.memory) + len(self._next[trunk])
+        state, keep = self._state_parts[place], self._inputs.keep
+        if self._inputs.actions is not None:
+            self._next[trunk].append(None)
+            return memory.unroll(scope.ops, weights, x, keep, state)
+        x, after = memory.step(scope.ops, weights, x, state if keep is None else state * keep)
+        if tuple(after.shape[1:]) != (memory.state_size,) or len(x.shape) != 2:
+            raise ValueError(
+                f"the step of {memory} gave an output of shape {tuple(x.shape)} and a state of shape "
+                f"{tuple(after.shape)}; expected (rows, any width) and (rows, {memory.state_size}), its state_size"
+            )
+        self._next[trunk].append(after)
+        return x
+
+    @cached_property
+    def _state_parts(self) -> list[Array]:
+        return self._scope.ops.split(self._inputs.state, self.network.state_parts)
+
+    @cached_property
+    def _previous_action(self) -> Array:
+        ops, (_, keep, state, _, actions), last = self._scope.ops, self._inputs, self._state_parts[-1]
+        if not self.network.architecture.previous_action:
+            return last
+        if actions is not None:
+            last = ops.concat([last, self.network.distribution.encode(ops, actions)[: -state.shape[0]]], axis=0)
+        return last if keep is None else last * keep
+
+
+def _checked(memory: Memory, parameter: Any) -> Parameter:
+    if not isinstance(parameter, Parameter):
+        raise TypeError(f"{memory} declares {parameter!r}; expected memory.dense(…), filled(…) or Parameter(…)")
+    return parameter
+
+
+class Network:
+    """Pure functions of (weights, inputs). Equal networks share compiled code; one with a user's equals none."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        self.architecture, self._digest = architecture, digest_of(architecture)
+        self.leaves = leaves_of(architecture.observation_space)
+        self.distribution = distribution_for(architecture.action_space)
+        self.heads = {head.name: head for head in architecture.heads}
+        # A trunk belongs to the policy if any head of the policy's sits on it.
+        by_role = sorted(architecture.heads, key=lambda head: head.role)
+        self.trunks = {head.trunk: min(x.role for x in by_role if x.trunk == head.trunk) for head in by_role}
+        self.state_parts = [memory.state_size for _ in self.trunks for memory in architecture.memory]
+        self.state_parts.append(self.distribution.encoded_size * architecture.previous_action)
+        self.state_size = sum(self.state_parts)
+        self.standardized_leaves = [
+            leaf
+            for leaf, encoder in zip(self.leaves, architecture.encoders, strict=True)
+            if architecture.normalize_observations
+            and isinstance(leaf.space, spaces.Box)
+            and not self._is_scaled(leaf, encoder)
+        ]
+        self.layout = self._declare()
+
+    def __reduce__(self) -> Any:
+        return Network, (self.architecture,)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Network) and self._digest == other._digest is not None)
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
+    def run(self, ops: Ops, weights: Weights, inputs: Inputs) -> Outputs:
+        return Outputs(self, _scope(ops, weights), inputs)
+
+    def step(self, ops: Ops, weights: Weights, inputs: Inputs, noise: Array | None) -> Decision:
+        """Act once. Without `noise` the action is the most likely one."""
+        outputs = self.run(ops, weights, inputs)
+        actions, values = self.distribution.choose(ops, outputs.policy, noise), outputs.values
+        if self.architecture.normalize_values:
+            values = values * self.value_scale(ops, weights)
+        return Decision(outputs.policy, values, actions, outputs.next_state(actions))
+
+    def value_scale(self, ops: Ops, weights: Weights) -> Array:
+        """[K]: raw units per normalised unit."""
+        return self._value_scale(_scope(ops, weights))
+
+    def blank_inputs(self, rows: int, zeros: Any = np.zeros) -> Inputs:
+        observations = {leaf.name: zeros((rows, *leaf.shape), leaf.dtype) for leaf in self.leaves}
+        return Inputs(observations, None, zeros((rows, self.state_size), np.float32))
+
+    def _is_scaled(self, leaf: Leaf, encoder: Any) -> bool:
+        """Whether a leaf is rescaled by its bounds, as upstream does before a CNN."""
+        if self.architecture.extractor is not None or hasattr(encoder, "stateless_call"):
+            return is_image(leaf)
+        return encoder != FLAT and isinstance(leaf.space, spaces.Box)
+
+    def numbers(self, scope: Scope, observations: Mapping[str, Array]) -> dict[str, Array]:
+        numbers, standardized = {}, [leaf.path for leaf in self.standardized_leaves]
+        for leaf, encoder in zip(self.leaves, self.architecture.encoders, strict=True):
+            x = encoders.as_numbers(scope.ops, leaf, observations[leaf.name])
+            if leaf.path in standardized:
+                x = encoders.standardized(scope, leaf, x)
+            elif self._is_scaled(leaf, encoder):
+                x = encoders.scaled_by_bounds(leaf.space, x)
+            numbers[leaf.name] = x
+        return numbers
+
+    def encode(self, scope: Scope, numbers: dict[str, Array]) -> Array:
+        shape = self.architecture
+        if shape.extractor is not None:
+            return self._encode(scope, shape.extractor, unflatten(shape.observation_space, numbers))
+        vectors, features = [], []
+        for leaf, encoder, is_turned in zip(self.leaves, shape.encoders, shape.channels_first, strict=True):
+            x = scope.ops.transpose(numbers[leaf.name], (0, 2, 3, 1)) if is_turned else numbers[leaf.name]
+            if encoder == FLAT:
+                vectors.append(scope.flatten(x))
+            else:
+                features.append(self._encode(scope.within(leaf.name if leaf.path else ""), encoder, x))
+        if vectors:
+            features.append(self.dense(scope, scope.ops.concat(vectors), shape.vector_layers))
+        return scope.ops.concat(features)
+
+    def _encode(self, scope: Scope, encoder: Any, x: Any) -> Array:
+        options = self.architecture.encoder_options
+        if isinstance(encoder, str):
+            return encoders.IMAGE_ENCODERS[encoder].apply(scope, x, **options)
+        from . import user_layers
+
+        if hasattr(encoder, "stateless_call"):
+            return user_layers.call_layer(scope, encoder, x)
+        return user_layers.call_extractor(scope, encoder, x, options)
+
+    def dense(self, scope: Scope, x: Array, layers: Dense) -> Array:
+        activation = self.architecture.activation
+        activate = scope.ops.ACTIVATIONS[activation] if isinstance(activation, str) else activation
+        for name, width in layers:
+            x = activate(scope.linear(x, name, width))
+        return x
+
+    def _value_scale(self, scope: Scope) -> Array:
+        streams = len(self.architecture.value_weights)
+        if not self.architecture.normalize_values:
+            return np.ones(streams, np.float32)
+        return encoders.statistics(scope, "ret_rms", (streams,))[1]
+
+    def _to_shrink(self, name: str) -> str:
+        shape = self.architecture
+        for number, memory in enumerate(shape.memory, start=1):
+            if f"/{memory.name}{number}/" in name:
+                return f"lower n_lstm, or the size of {memory}"
+        if name.startswith("model/pi/"):
+            return f"make the action space, {shape.action_space}, smaller"
+        return (
+            f"lower the widths in layers or net_arch, or make the observation space, {shape.observation_space}, smaller"
+        )
+
+    def _declare(self) -> Layout:
+        """Run once on zeros, and note the weights that are asked for."""
+        ops: Ops = numpy_ops
+        zeros: Any = np.zeros
+        if self.architecture.needs_tensorflow:
+            from ..backends import tensorflow_ops
+
+            ops, zeros = tensorflow_ops, tensorflow_ops.tf.zeros
+        entries: dict[str, Entry] = {}
+
+        def note(name: str, shape: tuple[int, ...], role: Role, initializer: Initializer) -> Array:
+            if name in entries:
+                raise ValueError(f"two layers are both called {name.rpartition('/')[0]}; give each its own scope name")
+            entries[name] = Entry(name, tuple(map(int, shape)), role, initializer)
+            needed = _BYTES_FOR_A_WEIGHT * sum(entry.size for entry in entries.values())
+            insist_on_room(needed, f"training a network whose {name} has the shape {shape}", self._to_shrink(name))
+            return zeros(shape, np.float32)
+
+        for leaf in self.leaves:
+            categories = np.sum(getattr(leaf.space, "nvec", getattr(leaf.space, "n", 0)), dtype=float)
+            needed = _BYTES_FOR_A_WEIGHT * _USUAL_WIDTH * int(categories)
+            insist_on_room(needed, f"a first layer for the observation space {leaf.space}", "make that space smaller")
+        scope = Scope(ops, note)
+        for memory in self.architecture.memory:
+            insist_on_room(4 * memory.state_size, f"the state of {memory}", "lower n_lstm, or its size")
+        outputs = Outputs(self, scope, self.blank_inputs(1, zeros))
+        for trunk in self.trunks:
+            outputs.features(trunk)
+        in_trunks = len(entries)
+        for name in self.heads:
+            outputs.head(name)
+        self._value_scale(scope)
+        found = list(entries.values())
+        found[in_trunks:] = sorted(found[in_trunks:], key=self._upstreams_place)
+        return Layout(sorted(found, key=lambda entry: entry.role is Role.STATISTIC))
+
+    def _upstreams_place(self, entry: Entry) -> tuple[float, bool]:
+        """Its oldest files list arrays by position: the two towers, side by side if there is no memory, then heads."""
+        if (tower := re.match(r"model/(pi|vf)_fc(\d+)/", entry.name)) is None:
+            return np.inf, False
+        return 0 if self.architecture.memory else int(tower[2]), tower[1] == "vf"
+
+
+def _scope(ops: Ops, weights: Weights) -> Scope:
+    return Scope(ops, lambda name, _shape, _role, _initializer: weights[name])

@@ -1,0 +1,199 @@
+"""Action distributions, as pure functions of a `head` [R, head_size] that holds their parameters.
+
+Inside the library an action is a row [R, action_size]: zero-based indices, or unclipped reals.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from .. import numpy_ops
+from ..numpy_ops import Array, Ops
+from .scope import Scope
+
+HEAD_GAIN = 0.01
+# Finite, so that probability × log-probability is 0 and not NaN.
+_IMPOSSIBLE = np.float32(-1e20)
+
+
+class Categorical:
+    """Independent choices, one per branch. The head is a [branches, widest] grid of logits, flattened.
+
+    Discrete is one branch. A MultiBinary element is a branch with the logits (0, x).
+    """
+
+    action_dtype: Any = np.int32
+
+    def __init__(self, space: Any) -> None:
+        self.space = space
+        self._binary = isinstance(space, spaces.MultiBinary)
+        sizes = (
+            np.full(space.shape, 2) if self._binary else space.n if isinstance(space, spaces.Discrete) else space.nvec
+        )
+        self.sizes: list[int] = np.ravel(sizes).tolist()
+        self._start = np.ravel(getattr(space, "start", 0)).astype(np.int64)
+        self._shifted = bool(self._start.any())
+        self._shape = (-1, *space.shape)
+        self._grid = (-1, len(self.sizes), max(self.sizes))
+        self.action_size = len(self.sizes)
+        self.head_size = self.noise_size = len(self.sizes) * max(self.sizes)
+        self.mask_size = self.encoded_size = sum(self.sizes)
+
+    def head(self, scope: Scope, latent: Array, legal: Array | None) -> Array:
+        ops = scope.ops
+        logits = scope.linear(latent, "pi", self.action_size if self._binary else self.mask_size, HEAD_GAIN)
+        if self._binary:
+            logits = ops.reshape(logits[..., None] * np.array([0, 1], np.float32), (-1, self.mask_size))
+        if legal is not None:
+            logits = ops.where(legal, logits, _IMPOSSIBLE)
+        if self.head_size == self.mask_size:
+            return logits
+        padded = []
+        for branch, size in zip(ops.split(logits, self.sizes), self.sizes, strict=True):
+            padded.append(branch)
+            if size < self._grid[2]:
+                padded.append(ops.spread(np.full((1, self._grid[2] - size), _IMPOSSIBLE), branch))
+        return ops.concat(padded)
+
+    def noise(self, rng: np.random.Generator, rows: tuple[int, ...]) -> np.ndarray:
+        return rng.gumbel(size=(*rows, self.noise_size)).astype(np.float32)
+
+    def choose(self, ops: Ops, head: Array, noise: Array | None) -> Array:
+        """A sample by the Gumbel-max trick, or the mode when there is no noise."""
+        return ops.argmax(ops.reshape(head if noise is None else head + noise, self._grid))
+
+    def log_probability(self, ops: Ops, head: Array, actions: Array) -> Array:
+        return self._sum(ops, self._logs(ops, head) * ops.one_hot(actions, self._grid[2]))
+
+    def entropy(self, ops: Ops, head: Array) -> Array:
+        logs = self._logs(ops, head)
+        return -self._sum(ops, ops.exp(logs) * logs)
+
+    def kl(self, ops: Ops, head: Array, other: Array) -> Array:
+        """KL(head ‖ other)."""
+        logs = self._logs(ops, head)
+        return self._sum(ops, ops.exp(logs) * (logs - self._logs(ops, other)))
+
+    def metric(self, ops: Ops, head: Array, tangent: Array) -> Array:
+        """The Fisher matrix in the head's coordinates, diag(p) - p·pᵀ, times `tangent`."""
+        probabilities = ops.exp(self._logs(ops, head))
+        weighted = probabilities * ops.reshape(tangent, self._grid)
+        return ops.reshape(weighted - probabilities * ops.total(weighted, keepdims=True), (-1, self.head_size))
+
+    def encode(self, ops: Ops, actions: Array) -> Array:
+        """An action as the network's next input."""
+        return ops.concat([ops.one_hot(actions[:, branch], size) for branch, size in enumerate(self.sizes)])
+
+    def probabilities(self, head: np.ndarray) -> Any:
+        """In the form of upstream's `proba_step`."""
+        grid = np.exp(self._logs(numpy_ops, head))
+        if self._binary:
+            return grid[:, :, 1].reshape(self._shape)
+        branches = [grid[:, branch, :size] for branch, size in enumerate(self.sizes)]
+        return branches[0] if isinstance(self.space, spaces.Discrete) else branches
+
+    def to_space(self, actions: np.ndarray) -> np.ndarray:
+        return (actions + self._start if self._shifted else actions).astype(self.space.dtype).reshape(self._shape)
+
+    def from_space(self, actions: Any) -> np.ndarray:
+        rows = _as_rows(actions, self.action_size, self.space) - self._start
+        outside = ~((rows >= 0) & (rows < self.sizes) & (rows % 1 == 0))
+        if outside.any():
+            raise ValueError(f"got the action {(rows + self._start)[outside.any(1)][0]}; expected one in {self.space}")
+        return rows.astype(np.int32)
+
+    def _logs(self, ops: Ops, head: Array) -> Array:
+        return ops.log_softmax(ops.reshape(head, self._grid))
+
+    def _sum(self, ops: Ops, grid: Array) -> Array:
+        return ops.total(ops.reshape(grid, (-1, self.head_size)))
+
+
+class Gaussian:
+    """Independent normals. The head is [mean, log-std], and the log-std does not depend on the state."""
+
+    action_dtype: Any = np.float32
+    mask_size = 0
+
+    def __init__(self, space: spaces.Box) -> None:
+        self.space = space
+        self._shape = (-1, *space.shape)
+        self.action_size = self.noise_size = self.encoded_size = math.prod(space.shape)
+        self.head_size = 2 * self.action_size
+
+    def head(self, scope: Scope, latent: Array, legal: None) -> Array:
+        mean = scope.linear(latent, "pi", self.action_size, HEAD_GAIN)
+        return scope.ops.concat([mean, scope.ops.spread(scope.weight("pi/logstd", (1, self.action_size)), mean)])
+
+    def noise(self, rng: np.random.Generator, rows: tuple[int, ...]) -> np.ndarray:
+        return rng.standard_normal((*rows, self.noise_size), np.float32)
+
+    def choose(self, ops: Ops, head: Array, noise: Array | None) -> Array:
+        mean, log_std = self._parts(ops, head)
+        return mean if noise is None else mean + ops.exp(log_std) * noise
+
+    def log_probability(self, ops: Ops, head: Array, actions: Array) -> Array:
+        mean, log_std = self._parts(ops, head)
+        score = (actions - mean) * ops.exp(-log_std)
+        return -ops.total(0.5 * score * score + log_std + 0.5 * math.log(2 * math.pi))
+
+    def entropy(self, ops: Ops, head: Array) -> Array:
+        return ops.total(self._parts(ops, head)[1] + 0.5 * math.log(2 * math.pi * math.e))
+
+    def kl(self, ops: Ops, head: Array, other: Array) -> Array:
+        """KL(head ‖ other)."""
+        (mean, log_std), (other_mean, other_log_std) = self._parts(ops, head), self._parts(ops, other)
+        gap, score = log_std - other_log_std, (mean - other_mean) * ops.exp(-other_log_std)
+        return ops.total(0.5 * (ops.exp(2 * gap) + score * score - 1) - gap)
+
+    def metric(self, ops: Ops, head: Array, tangent: Array) -> Array:
+        """The Fisher matrix in the head's coordinates, diag(1 / σ², 2), times `tangent`."""
+        along_mean, along_log_std = self._parts(ops, tangent)
+        return ops.concat([along_mean * ops.exp(-2 * self._parts(ops, head)[1]), 2 * along_log_std])
+
+    def encode(self, ops: Ops, actions: Array) -> Array:
+        """An action as the network's next input: what the environment was given."""
+        low, high = (np.ravel(bound).astype(np.float32) for bound in (self.space.low, self.space.high))
+        return ops.minimum(ops.maximum(actions, low), high)
+
+    def probabilities(self, head: np.ndarray) -> list[np.ndarray]:
+        """In the form of upstream's `proba_step`: the mean and the standard deviation."""
+        mean, log_std = self._parts(numpy_ops, head)
+        return [mean.reshape(self._shape), np.exp(log_std).reshape(self._shape)]
+
+    def to_space(self, actions: np.ndarray) -> np.ndarray:
+        return actions.reshape(self._shape).copy()
+
+    def from_space(self, actions: Any) -> np.ndarray:
+        return _as_rows(actions, self.action_size, self.space).astype(np.float32)
+
+    def _parts(self, ops: Ops, head: Array) -> list[Array]:
+        return ops.split(head, [self.action_size] * 2)
+
+
+Distribution = Categorical | Gaussian
+
+
+def distribution_for(space: Any) -> Distribution:
+    if isinstance(space, spaces.Box):
+        return Gaussian(space)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        return Categorical(space)
+    raise TypeError(f"the action space is {space}; expected Box, Discrete, MultiDiscrete or MultiBinary")
+
+
+def clipped(space: Any, actions: np.ndarray) -> np.ndarray:
+    """What the environment gets."""
+    if not isinstance(space, spaces.Box):
+        return actions
+    inside = np.minimum(np.maximum(actions, space.low), space.high)
+    return (inside if space.dtype.kind == "f" else np.rint(inside)).astype(space.dtype, copy=False)
+
+
+def _as_rows(actions: Any, size: int, space: Any) -> np.ndarray:
+    array = np.asarray(actions)
+    if array.size % size or array.dtype.kind not in "biuf":
+        raise ValueError(f"got actions of shape {array.shape} and type {array.dtype}; expected actions of {space}")
+    return array.reshape(-1, size)

@@ -1,0 +1,104 @@
+"""From an observation's arrays to features."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from ..numpy_ops import Array
+from ..parameters import Role
+from .leaves import Leaf
+from .scope import ONE, Scope
+
+OBSERVATION_CLIP = 10.0
+VARIANCE_FLOOR = 1e-8
+# Bounds further apart than this mean "unbounded", and dividing by their span would erase the observation.
+_WIDEST_REAL_SPAN = 1e30
+
+
+def nature(scope: Scope, images: Array, **options: Any) -> Array:
+    """Mnih et al. 2015."""
+    return _conv_stack(scope, images, [(32, 8, 4), (64, 4, 2), (64, 3, 1)], 512, options)
+
+
+def small(scope: Scope, images: Array, **options: Any) -> Array:
+    """Mnih et al. 2013."""
+    return _conv_stack(scope, images, [(16, 8, 4), (32, 4, 2)], 256, options)
+
+
+def _conv_stack(scope: Scope, x: Array, layers: list[tuple[int, int, int]], width: int, options: Any) -> Array:
+    relu = scope.ops.ACTIVATIONS["relu"]
+    for number, (filters, size, stride) in enumerate(layers, start=1):
+        x = relu(scope.conv(x, f"c{number}", filters, size, stride, **options))
+    return relu(scope.linear(scope.flatten(x), "fc1", width))
+
+
+def impala(scope: Scope, x: Array) -> Array:
+    """The deep residual network of Espeholt et al. 2018."""
+    relu = scope.ops.ACTIVATIONS["relu"]
+    for number, filters in enumerate((16, 32, 32), start=1):
+        stage = scope.within(f"stage{number}")
+        x = scope.ops.max_pool(stage.conv(x, "c", filters, 3, 1, gain=1.0, pad="SAME"), 3, 2)
+        for block in ("res1", "res2"):
+            inner = stage.conv(relu(x), f"{block}/c1", filters, 3, 1, pad="SAME")
+            # A small last gain keeps six residual sums from inflating the features.
+            x = x + stage.conv(relu(inner), f"{block}/c2", filters, 3, 1, gain=0.1, pad="SAME")
+    return relu(scope.linear(scope.flatten(relu(x)), "fc1", 256))
+
+
+class ImageEncoder(NamedTuple):
+    apply: Callable[..., Array]
+    smallest_side: int
+
+
+IMAGE_ENCODERS = {
+    "nature": ImageEncoder(nature, 36),
+    "small": ImageEncoder(small, 20),
+    "impala": ImageEncoder(impala, 1),
+}
+
+
+def as_numbers(ops: Any, leaf: Leaf, x: Array) -> Array:
+    """Floats, with categories one-hot."""
+    space = leaf.space
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return ops.to_float(x)
+    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+    indices = ops.reshape(x, (-1, len(sizes)))
+    if np.any(space.start):
+        indices = indices - np.ravel(space.start).astype(np.int32)
+    if len(set(sizes)) == 1:
+        return ops.reshape(ops.one_hot(indices, sizes[0]), (-1, sum(sizes)))
+    return ops.concat([ops.one_hot(indices[:, column], size) for column, size in enumerate(sizes)])
+
+
+def scaled_by_bounds(space: spaces.Box, x: Array) -> Array:
+    """Into [0, 1]. An element with `low == high` becomes 0; a space without real bounds is left alone."""
+    low = space.low.astype(np.float64)
+    span = space.high - low
+    if not np.all(span < _WIDEST_REAL_SPAN):
+        return x
+    factor = np.divide(1.0, span, out=np.zeros_like(span), where=span > 0)
+    return (x - _compact(low) if low.any() else x) * _compact(factor)
+
+
+def _compact(array: np.ndarray) -> Any:
+    return float(array.flat[0]) if np.all(array == array.flat[0]) else array.astype(np.float32)
+
+
+def statistics(scope: Scope, name: str, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """The mean and the standard deviation of the running statistics `name`."""
+    scope = scope.within(name).serving(Role.STATISTIC)
+    mean, variance = scope.weight("mean", shape), scope.weight("var", shape, ONE)
+    scope.weight("count", ())
+    return mean, scope.ops.sqrt(variance + VARIANCE_FLOOR)
+
+
+def standardized(scope: Scope, leaf: Leaf, x: Array) -> Array:
+    mean, deviation = statistics(scope, statistics_name(leaf), leaf.shape)
+    return scope.ops.minimum(scope.ops.maximum((x - mean) / deviation, -OBSERVATION_CLIP), OBSERVATION_CLIP)
+
+
+def statistics_name(leaf: Leaf) -> str:
+    return "/".join(["obs_rms", *map(str, leaf.path)])

@@ -1,0 +1,104 @@
+"""The array operations that the network is written in, on NumPy. `tensorflow_ops` has the same names."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+Array = Any  # a NumPy array or a tensor
+Ops = Any  # this module or `tensorflow_ops`
+
+exp, log, sqrt, tanh = np.exp, np.log, np.sqrt, np.tanh
+minimum, maximum, where, matmul = np.minimum, np.maximum, np.where, np.matmul
+
+
+expm1, sin, cos = np.expm1, np.sin, np.cos
+
+
+def to_float(x: Array) -> Array:
+    return x if x.dtype == np.float32 else x.astype(np.float32)
+
+
+def reshape(x: Array, shape: tuple[int, ...]) -> Array:
+    return x.reshape(shape)
+
+
+def transpose(x: Array, axes: tuple[int, ...]) -> Array:
+    return x.transpose(axes)
+
+
+def concat(parts: list[Array], axis: int = -1) -> Array:
+    parts = [part for part in parts if part.shape[axis]] or parts[:1]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=axis)
+
+
+def split(x: Array, sizes: list[int]) -> list[Array]:
+    parts, start = [], 0
+    for size in sizes:
+        parts.append(x[..., start : start + size])
+        start += size
+    return parts
+
+
+def spread(constant: Array, like: Array) -> Array:
+    """`constant`, which is one row, repeated for each row of `like`."""
+    return np.broadcast_to(constant, (like.shape[0], *constant.shape[1:]))
+
+
+def total(x: Array, keepdims: Any = False) -> Array:
+    return np.add.reduce(x, axis=-1, keepdims=keepdims)
+
+
+def log_softmax(x: Array) -> Array:
+    shifted = x - np.maximum.reduce(x, axis=-1, keepdims=True)
+    return shifted - np.log(total(np.exp(shifted), keepdims=True))
+
+
+def argmax(x: Array) -> Array:
+    return np.argmax(x, axis=-1)
+
+
+def one_hot(indices: Array, size: int) -> Array:
+    return to_float(indices[..., None] == np.arange(size, dtype=indices.dtype))
+
+
+def _patches(x: Array, size: tuple[int, int], stride: int, padding: str, fill: float) -> Array:
+    """[N, rows, columns, *size, channels], padded as TensorFlow does."""
+    if padding == "SAME":
+        sides = zip(x.shape[1:3], size, strict=True)
+        missing = [max((-(-side // stride) - 1) * stride + window - side, 0) for side, window in sides]
+        x = np.pad(x, [(0, 0), *((gap // 2, gap - gap // 2) for gap in missing), (0, 0)], constant_values=fill)
+    windows = sliding_window_view(x, size, axis=(1, 2))  # type: ignore[call-overload, unused-ignore]
+    return windows[:, ::stride, ::stride].transpose(0, 1, 2, 4, 5, 3)
+
+
+def conv(x: Array, kernel: Array, stride: int, padding: str) -> Array:
+    return np.tensordot(_patches(x, kernel.shape[:2], stride, padding, 0.0), kernel, axes=3)
+
+
+def max_pool(x: Array, size: int, stride: int) -> Array:
+    return _patches(x, (size, size), stride, "SAME", -np.inf).max(axis=(3, 4))
+
+
+def _sigmoid(x: Array) -> Array:
+    return np.tanh(x * 0.5) * 0.5 + 0.5  # unlike 1 / (1 + exp(-x)), it cannot overflow
+
+
+def _elu(x: Array, alpha: float = 1.0) -> Array:
+    return np.maximum(x, 0.0) + np.expm1(np.minimum(x, 0.0)) * alpha
+
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "tanh": np.tanh,
+    "relu": lambda x: np.maximum(x, 0.0),
+    "relu6": lambda x: np.minimum(np.maximum(x, 0.0), 6.0),
+    "leaky_relu": lambda x: np.maximum(x, x * 0.2),
+    "elu": _elu,
+    "selu": lambda x: _elu(x, 1.6732632423543772) * 1.0507009873554805,
+    "sigmoid": _sigmoid,
+    "softplus": lambda x: np.logaddexp(x, 0.0),
+    "swish": lambda x: x * _sigmoid(x),
+    "identity": lambda x: x,
+}
+sigmoid, relu, softplus, stop_gradient = (ACTIVATIONS[name] for name in ("sigmoid", "relu", "softplus", "identity"))

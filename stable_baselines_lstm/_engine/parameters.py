@@ -1,0 +1,72 @@
+"""All of a network's numbers as one float32 vector, which Adam, MPI and compiled code share."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+Initializer = Callable[[np.random.Generator, tuple[int, ...]], Any]
+
+
+def constant(value: Any) -> Initializer:
+    return lambda _rng, _shape: value
+
+
+def orthogonal(gain: float) -> Initializer:
+    """Saxe et al. 2014, over all axes but the last."""
+
+    def draw(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        rows, columns = math.prod(shape[:-1]), shape[-1]
+        q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
+        q *= np.sign(np.diag(r))
+        return gain * (q if rows >= columns else q.T).reshape(shape)
+
+    return draw
+
+
+class Role(IntEnum):
+    """Also the order in the flat vector, so that each role is one slice."""
+
+    POLICY = 0  # anything that the action distribution depends on
+    VALUE = 1
+    STATISTIC = 2
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    shape: tuple[int, ...]
+    role: Role
+    initializer: Initializer = field(compare=False, repr=False)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Layout:
+    """Where each named array lies in the flat vector."""
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self.entries = tuple(entries)  # in upstream's order
+        self.stored = tuple(sorted(self.entries, key=lambda entry: entry.role))
+        self.size = sum(entry.size for entry in self.entries)
+
+    def unpack(self, ops: Any, flat: Any, *roles: Role) -> dict[str, Any]:
+        """Views by name, of a vector that holds all parameters, or just those of `roles`."""
+        entries = [entry for entry in self.stored if not roles or entry.role in roles]
+        parts = ops.split(flat, [entry.size for entry in entries])
+        return {entry.name: ops.reshape(part, entry.shape) for entry, part in zip(entries, parts, strict=True)}
+
+    def part(self, *roles: Role) -> slice:
+        """Of the flat vector. The roles must be neighbours."""
+        start, size = (
+            sum(e.size for e in self.entries if test(e.role)) for test in (min(roles).__gt__, roles.__contains__)
+        )
+        return slice(start, start + size)
+
+    def names(self, *roles: Role) -> list[str]:
+        return [entry.name for entry in self.stored if entry.role in roles]

@@ -1,0 +1,329 @@
+"""Whatever a user calls an environment, as one batch that resets itself."""
+
+import inspect
+import math
+import warnings
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from ..network.leaves import flatten, leaves_of, stack, unflatten
+from .driver import Driver
+from .final_observations import Audit
+from .gym_compat import calm_old_checker, convert_space, make_env, split_reset
+
+
+class Transition(NamedTuple):
+    """One step of N environments. Where an episode ended, `observations` opens the next one, unless a dummy follows."""
+
+    observations: Any  # [N, ...], nested like the space
+    rewards: np.ndarray  # [N]
+    terminated: np.ndarray  # [N]
+    truncated: np.ndarray  # [N]
+    infos: Sequence[dict[str, Any]]
+    idle: np.ndarray | None  # [N]: dummy steps of next-step autoreset, after which an episode opens
+    finals: dict[int, Any]  # for each environment that ended: its last observation as a batch of one, if known
+
+
+class Environments(Protocol):
+    size: int
+    observation_space: gymnasium.Space
+    action_space: gymnasium.Space
+
+    def seed(self, seeds: Sequence[int]) -> None: ...
+    def reset(self) -> Any: ...
+    def step(self, actions: np.ndarray) -> Transition: ...
+    def action_masks(self) -> list[Any] | None: ...
+    def state_dict(self) -> Any: ...
+    def load_state_dict(self, state: Any) -> bool: ...
+
+
+def as_environments(env: Any) -> Environments:
+    """From an environment, an id, a list of those or of factories, a VecEnv, or a gymnasium vector environment."""
+    if is_gym_vector(env):
+        return _GymnasiumVector(env)
+    if is_vec_env(env):
+        return _UpstreamVector(env)
+    return _Singles([instantiate(one) for one in (env if isinstance(env, list | tuple) else [env])])
+
+
+def is_gym_vector(env: Any) -> bool:
+    """gymnasium's, or old gym's, whose spaces describe the whole batch."""
+    return any(kind.__name__ == "VectorEnv" for kind in type(env).__mro__) and hasattr(env, "single_action_space")
+
+
+def is_vec_env(env: Any) -> bool:
+    return hasattr(env, "num_envs") and hasattr(env, "step_wait") and not is_gym_vector(env)
+
+
+def is_vector(env: Any) -> bool:
+    return is_vec_env(env) or is_gym_vector(env)
+
+
+def instantiate(env: Any) -> Any:
+    if isinstance(env, str):
+        return make_env(env)
+    return env() if isinstance(env, type) or (callable(env) and not hasattr(env, "step")) else env
+
+
+def _if_any(masks: list[Any]) -> list[Any] | None:
+    for mask in masks:
+        if mask is not None:
+            return masks
+    return None
+
+
+class _Singles:
+    def __init__(self, envs: Sequence[Any]) -> None:
+        if not envs:
+            raise ValueError("got an empty list of environments; expected at least one")
+        if len({id(env) for env in envs}) < len(envs):
+            raise ValueError("the same environment object is in the list twice; make a new one for each place")
+        self._drivers = [Driver(env, index) for index, env in enumerate(envs)]
+        self.size = len(envs)
+        self.observation_space = self._drivers[0].observation_space
+        self.action_space = self._drivers[0].action_space
+        for index, driver in enumerate(self._drivers):
+            if (driver.observation_space, driver.action_space) != (self.observation_space, self.action_space):
+                raise ValueError(
+                    f"environment {index} has the spaces {driver.observation_space} and {driver.action_space}; "
+                    f"expected those of environment 0, {self.observation_space} and {self.action_space}"
+                )
+        nested = leaves_of(self.observation_space)[0].path != ()
+        self._stack: Any = partial(stack, self.observation_space) if nested else np.array
+        self._none = np.broadcast_to(False, self.size)
+
+    def seed(self, seeds: Sequence[int]) -> None:
+        for driver, seed in zip(self._drivers, seeds, strict=True):
+            driver.seed(seed)
+
+    def reset(self) -> Any:
+        return self._stack([driver.reset()[0] for driver in self._drivers])
+
+    def step(self, actions: np.ndarray) -> Transition:
+        observations, rewards, infos, finals = [], [], [], {}
+        terminated = truncated = self._none
+        for index, driver in enumerate(self._drivers):
+            observation, reward, ended, cut_short, info = driver.step(actions[index])
+            if ended or cut_short:
+                terminated, truncated = terminated.copy(), truncated.copy()
+                terminated[index], truncated[index] = ended, cut_short and not ended
+                finals[index] = self._stack([observation])
+                observation, info = driver.reset_after(info)
+            observations.append(observation)
+            rewards.append(reward)
+            infos.append(info)
+        return Transition(self._stack(observations), _as_rewards(rewards), terminated, truncated, infos, None, finals)
+
+    def action_masks(self) -> list[Any] | None:
+        for driver in self._drivers:
+            if driver.may_mask:
+                return _if_any([driver.action_masks() for driver in self._drivers])
+        return None
+
+    def state_dict(self) -> Any:
+        return {"environments": [driver.state_dict() for driver in self._drivers]}
+
+    def load_state_dict(self, state: Any) -> bool:
+        states = (state or {}).get("environments", [])
+        states = states if len(states) == self.size else [None] * self.size
+        restored = [driver.load_state_dict(own) for driver, own in zip(self._drivers, states, strict=True)]
+        return all(restored)
+
+
+def _as_rewards(rewards: list[Any]) -> np.ndarray:
+    """Old environments often return a reward as an array of one element, and only on some steps."""
+    try:
+        array = np.array(rewards, np.float64)
+        if array.ndim == 1:
+            return array
+    except (TypeError, ValueError):
+        pass
+    if any(np.size(reward) != 1 for reward in rewards):
+        raise ValueError(f'got the rewards {rewards}; expected one number each (others go in info["rewards"])')
+    return np.array([np.ravel(reward)[0] for reward in rewards], np.float64)
+
+
+def _terminal_observations(result: Any) -> dict[int, Any]:
+    ended = np.flatnonzero(result[2]).tolist()
+    return {i: result[3][i]["terminal_observation"] for i in ended if "terminal_observation" in result[3][i]}
+
+
+def _final_observations(result: Any) -> dict[int, Any]:
+    infos = result[-1]
+    finals: Any = infos.get("final_obs", infos.get("final_observation", ())) if isinstance(infos, dict) else ()
+    return {index: final for index, final in enumerate(finals) if final is not None}
+
+
+def _trusted(space: Any, final: Any, audit: Audit, is_needed: bool, key: str) -> Any:
+    """An episode's last observation as a batch of one; None unless it is what the policy would have seen."""
+    try:
+        fits = all(np.size(leaf.pick(final)) == math.prod(leaf.shape) for leaf in leaves_of(space))
+    except ValueError:
+        fits = False
+    if final is not None and fits and audit.culprit is None:
+        return stack(space, [final])
+    if is_needed and not audit.has_warned:
+        audit.has_warned = True
+        fault = f"{audit.culprit} changes the observations but not info[{key!r}]"
+        if audit.culprit is None:
+            fault = f"info[{key!r}] " + ("is missing" if final is None else "does not fit the observation space")
+        warnings.warn(
+            f"{fault}, so a time limit is bootstrapped from the last step's value; for the exact one, put the "
+            "episode's last observation there, transformed like the others",
+            stacklevel=2,
+        )
+    return None
+
+
+class _UpstreamVector:
+    """A VecEnv. One written for upstream lacks the methods for masks and checkpoints."""
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        self.size = env.num_envs
+        self.observation_space = convert_space(env.observation_space)
+        self.action_space = convert_space(env.action_space)
+        self._audit = Audit(env, "step_wait", _terminal_observations)
+        self._none = np.broadcast_to(False, self.size)
+
+    def seed(self, seeds: Sequence[int]) -> None:
+        self._env.seed(seeds[0])
+
+    def reset(self) -> Any:
+        return self._env.reset()
+
+    def step(self, actions: np.ndarray) -> Transition:
+        observations, rewards, dones, infos = self._audit.step(actions)
+        rewards, dones = np.asarray(rewards, np.float64).reshape(self.size), np.asarray(dones, bool)
+        ended = dones.nonzero()[0].tolist()
+        if not ended:
+            return Transition(observations, rewards, self._none, self._none, infos, None, {})
+        truncated, finals = np.zeros(self.size, bool), {}
+        for index in ended:
+            truncated[index] = infos[index].get("TimeLimit.truncated", False)
+            final = infos[index].get("terminal_observation")
+            finals[index] = _trusted(
+                self.observation_space, final, self._audit, truncated[index], "terminal_observation"
+            )
+        return Transition(observations, rewards, dones ^ truncated, truncated, infos, None, finals)
+
+    def action_masks(self) -> list[Any] | None:
+        return _if_any(list(self._env.action_masks())) if hasattr(self._env, "action_masks") else None
+
+    def state_dict(self) -> Any:
+        return self._env.state_dict() if hasattr(self._env, "state_dict") else None
+
+    def load_state_dict(self, state: Any) -> bool:
+        return hasattr(self._env, "load_state_dict") and self._env.load_state_dict(state)
+
+
+class _GymnasiumVector:
+    """Or one of old gym's, which resets within the step."""
+
+    def __init__(self, env: Any) -> None:
+        self._env, self._is_old = env, not isinstance(env, VectorEnv)
+        self.size = env.num_envs
+        self.observation_space = convert_space(env.single_observation_space)
+        self.action_space = convert_space(env.single_action_space)
+        self._leaves = leaves_of(self.observation_space)
+        mode = AutoresetMode.SAME_STEP if self._is_old else env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", mode))
+        if self._mode is AutoresetMode.DISABLED:
+            raise ValueError("the vector environment has autoreset disabled; expected NEXT_STEP or SAME_STEP")
+        self._audit = Audit(env, "step", _final_observations)
+        self._final_key = "final_observation" if self._is_old else "final_obs"
+        self._has_members = hasattr(env.unwrapped, "call") and not self._is_old
+        self._has_mask_method = self._has_members and all(self._base.call("has_wrapper_attr", "action_masks"))
+        for member in getattr(self._base, "envs", ()) if self._is_old else ():
+            calm_old_checker(member)
+        self._seed: int | None = None
+        self._ended = np.zeros(self.size, bool)
+        self._latest: list[dict[str, Any]] = []
+
+    @property
+    def _base(self) -> Any:
+        return self._env.unwrapped
+
+    def seed(self, seeds: Sequence[int]) -> None:
+        if self._is_old and "seed" not in inspect.signature(self._base.reset).parameters:
+            self._env.seed(seeds[0])
+        else:
+            self._seed = seeds[0]
+
+    def reset(self) -> Any:
+        result = self._env.reset() if self._seed is None else self._env.reset(seed=self._seed)
+        observations, info = split_reset(result, self.observation_space)
+        self._seed, self._ended, self._latest = None, np.zeros(self.size, bool), _split_info(info, self.size)
+        return observations
+
+    def step(self, actions: np.ndarray) -> Transition:
+        result = self._audit.step(actions) if self._mode is AutoresetMode.SAME_STEP else self._env.step(actions)
+        observations, rewards, ended, *cut_short, info = result
+        self._latest = infos = _split_info(info, self.size)
+        truncated = cut_short[0] & ~ended if cut_short else ended & [x.get("TimeLimit.truncated", False) for x in infos]
+        ended, idle = ended | truncated, None
+        if self._mode is AutoresetMode.SAME_STEP:
+            finals, infos, key = {}, list(infos), self._final_key
+            for i in ended.nonzero()[0].tolist():
+                finals[i] = _trusted(self.observation_space, infos[i].get(key), self._audit, truncated[i], key)
+                # Vector wrappers put their keys beside the step's own, among those of the reset.
+                beside = {name: one for name, one in infos[i].items() if name not in (key, "final_info")}
+                infos[i] = beside | infos[i].get("final_info", {})
+        else:
+            finals = {index: self._row(observations, index) for index in ended.nonzero()[0].tolist()}
+            idle, self._ended = self._ended if self._ended.any() else None, ended
+        return Transition(
+            observations, np.asarray(rewards, np.float64), ended ^ truncated, truncated, infos, idle, finals
+        )
+
+    def _row(self, observations: Any, index: int) -> Any:
+        arrays = flatten(self._leaves, observations)
+        return unflatten(self.observation_space, {name: array[[index]] for name, array in arrays.items()})
+
+    def action_masks(self) -> list[Any] | None:
+        if self._has_mask_method:
+            masks = self._base.call("action_masks")
+        else:
+            masks = [info.get("action_mask") for info in self._latest]
+        # A finished game may have no legal move, and the dummy step's action is ignored anyway.
+        return _if_any([None if ended else mask for mask, ended in zip(masks, self._ended, strict=True)])
+
+    def state_dict(self) -> Any:
+        if self._is_old:
+            return None
+        generators = self._base.get_attr("np_random") if self._has_members else [self._base.np_random]
+        return {"random": [generator.bit_generator.state for generator in generators]}
+
+    def load_state_dict(self, state: Any) -> bool:
+        """Only the random streams go on: the members' episodes cannot be replayed one by one."""
+        if self._has_members and all(self._base.call("has_wrapper_attr", "continue_log")):
+            self._base.call("continue_log")
+        if isinstance(state, dict) and "random" in state and not self._is_old:
+            generators = [np.random.default_rng() for _ in state["random"]]
+            for generator, saved in zip(generators, state["random"], strict=True):
+                generator.bit_generator.state = saved
+            if self._has_members:
+                self._base.set_attr("np_random", generators)
+            else:
+                self._base.np_random = generators[0]
+            self._seed = None
+        return False
+
+
+def _split_info(info: Any, size: int) -> list[dict[str, Any]]:
+    """One dict per environment from gymnasium's dict of columns, where `_key` tells which rows of `key` are set."""
+    if isinstance(info, list | tuple):
+        return list(info)
+    rows: list[dict[str, Any]] = [{} for _ in range(size)]
+    for key, column in info.items():
+        if isinstance(key, str) and key.startswith("_") and key[1:] in info:
+            continue
+        values = _split_info(column, size) if isinstance(column, dict) else column
+        for index in np.flatnonzero(info.get(f"_{key}", np.ones(size))):
+            rows[index][key] = values[index] if isinstance(values, list | tuple | np.ndarray) else values
+    return rows

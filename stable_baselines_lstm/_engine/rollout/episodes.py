@@ -1,0 +1,54 @@
+"""The return and length of episodes, which may span many rollouts."""
+
+from collections.abc import Iterable
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from .segment import Episode
+
+EPISODE_GOES_ON = "Monitor.episode_goes_on"  # in `info`
+
+
+class Tally:
+    """In lists, since a step of a few environments costs NumPy more than it costs Python."""
+
+    def __init__(self, size: int) -> None:
+        self.returns = [0.0] * size
+        self._began = [0] * size
+        self.steps = 0
+        self._monitored = False
+        self.latest: dict[int, Episode] = {}  # by environment
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.steps - np.array(self._began)
+
+    def add(self, rewards: list[float]) -> None:
+        self.returns = list(map(add, self.returns, rewards))
+        self.steps += 1
+
+    def so_far(self, index: int) -> Episode:
+        return Episode(self.returns[index], self.steps - self._began[index])
+
+    def close(self, index: int, info: dict[str, Any], terminated: bool) -> Episode | None:
+        """A Monitor knows better than we do: it sits under the wrappers that scale rewards or end on a lost life."""
+        own = self.latest[index] = self.so_far(index)
+        self.restart([index])
+        report = info.get("episode")
+        if isinstance(report, dict) and "r" in report:
+            self._monitored = True
+            return Episode(float(np.sum(report["r"])), int(np.sum(report.get("l", own.length))))
+        return None if info.get(EPISODE_GOES_ON, self._monitored and terminated) else own
+
+    def restart(self, indices: Iterable[int]) -> None:
+        for index in indices:
+            self.returns[index], self._began[index] = 0.0, self.steps
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"returns": np.array(self.returns), "lengths": self.lengths, "monitored": self._monitored}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.returns, self._began = state["returns"].tolist(), (self.steps - state["lengths"]).tolist()
+        self._monitored = state["monitored"]

@@ -1,0 +1,98 @@
+"""The one loop that plays whole episodes, for scoring and for recording."""
+
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..network.leaves import stack
+from ..trees import rows_of
+from .borrowing import note_use
+from .driver import Driver
+from .environments import Transition, as_environments, instantiate, is_vector
+from .episodes import Tally
+from .segment import Episode
+
+# (observations, which of them open an episode, action masks) -> actions. Each has one row for each environment.
+Act = Callable[[Any, np.ndarray, Any], Any]
+
+
+@dataclass(frozen=True)
+class Played:
+    """One environment's step."""
+
+    index: int
+    observation: Any
+    opens: bool
+    actions: np.ndarray  # of all environments
+    transition: Transition  # likewise
+    so_far: Episode  # with this step
+
+
+class Stage:
+    """Any kind of environment, to play on. A lone one is not reset after its last episode, so it can be looked at."""
+
+    def __init__(self, env: Any) -> None:
+        self.is_list = isinstance(env, list | tuple)
+        self.env: Any = [instantiate(member) for member in env] if self.is_list else instantiate(env)
+        self.is_single = not (self.is_list or is_vector(self.env))
+        self.environments: Any = _Lone(self.env) if self.is_single else as_environments(self.env)
+        self.episodes: list[Episode] = []  # those that count, as they end
+
+    def play(self, act: Act, shares: list[int]) -> Iterator[list[Played]]:
+        """The steps that count, until each environment has finished its share of episodes."""
+        environments, remaining, tally = self.environments, np.array(shares), Tally(len(shares))
+        note_use(self.env)
+        observations, starts = environments.reset(), np.ones(len(shares), bool)
+        while remaining.any():
+            seen = copy.deepcopy(observations)  # an environment may reuse its buffers, and `act` may change them
+            actions = np.array(act(observations, starts, environments.action_masks()))
+            step = environments.step(actions)
+            idle, dones = (
+                np.zeros(len(shares), bool) if step.idle is None else step.idle,
+                step.terminated | step.truncated,
+            )
+            tally.add(step.rewards.tolist())
+            tally.restart(np.flatnonzero(idle))
+            counted = np.flatnonzero((remaining > 0) & ~idle).tolist()
+            yield [Played(i, rows_of(seen, i), bool(starts[i]), actions, step, tally.so_far(i)) for i in counted]
+            observations, starts, infos = step.observations, dones | idle, step.infos
+            if self.is_single and dones[0] and (remaining[0] > 1 or environments.may_go_on(infos[0])):
+                observations, infos = environments.reset_after(infos[0])
+            for index in counted:
+                if dones[index] and (episode := tally.close(index, infos[index], step.terminated[index])):
+                    self.episodes.append(episode)
+                    remaining[index] -= 1
+
+
+class _Lone:
+    """A batch of one that does not reset itself."""
+
+    size = 1
+
+    def __init__(self, env: Any) -> None:
+        self._driver = driver = Driver(env)
+        self.observation_space, self.action_space = driver.observation_space, driver.action_space
+
+    def reset(self) -> Any:
+        return stack(self.observation_space, [self._driver.reset()[0]])
+
+    def may_go_on(self, info: dict[str, Any]) -> bool:
+        return self._driver.is_monitored and "episode" not in info
+
+    def reset_after(self, info: dict[str, Any]) -> tuple[Any, list[dict[str, Any]]]:
+        observation, info = self._driver.reset_after(info)
+        return stack(self.observation_space, [observation]), [info]
+
+    def step(self, actions: np.ndarray) -> Transition:
+        observation, reward, *ends, info = self._driver.step(actions[0])
+        terminated, truncated = np.array(ends, bool)[:, None]
+        rewards = np.array(reward, np.float64).reshape(1)
+        return Transition(
+            stack(self.observation_space, [observation]), rewards, terminated, truncated, [info], None, {}
+        )
+
+    def action_masks(self) -> list[Any] | None:
+        return None if (masks := self._driver.action_masks()) is None else [masks]

@@ -1,0 +1,66 @@
+"""What one rollout leaves behind."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Episode(NamedTuple):
+    reward: float  # as a Monitor reports it, if there is one
+    length: int
+
+
+class Fault(NamedTuple):
+    """A NaN or an infinity, and where it was met."""
+
+    source: str
+    value: float
+    step: int | None = None  # within the segment
+    environment: int | None = None
+
+
+class UpdateFault(Exception):
+    """Raised on all ranks together."""
+
+    def __init__(self, fault: Fault, rank: int) -> None:
+        self.fault, self.rank = fault, rank
+
+
+@dataclass(frozen=True)
+class Segment:
+    """T steps of N environments, with K reward streams."""
+
+    observations: dict[str, np.ndarray]  # [T, N, ...]
+    actions: np.ndarray  # [T, N, action_size], unclipped
+    heads: np.ndarray  # [T, N, head_size]: the distribution that each action was drawn from
+    rewards: np.ndarray  # [T, N, K]
+    values: np.ndarray  # [T + 1, N, K], raw; the last row is that of the observation after the rollout
+    final_values: np.ndarray  # [T, N, K]: where `truncated`, the value of the episode's last observation
+    starts: np.ndarray  # [T + 1, N]: this step opens an episode
+    terminated: np.ndarray  # [T, N]
+    truncated: np.ndarray  # [T, N]
+    valid: np.ndarray  # [T, N]: this step counts in losses and statistics
+    idle: np.ndarray  # [T, N]: a dummy step of next-step autoreset, which is never valid
+    legal: np.ndarray | None  # [T, N, mask_size]
+    states: np.ndarray | None  # [ceil(T / L), N, state_size]: the memory before each sequence
+    episodes: list[Episode]  # those that ended
+    finals: dict[tuple[int, int], dict[str, np.ndarray]] = field(default_factory=dict)  # by step and environment
+    following: dict[str, np.ndarray] = field(default_factory=dict)  # [N, ...]: the observations after the rollout
+
+    def next_observations(self) -> dict[str, np.ndarray]:
+        """[T, N, ...]: what each step led to, before any reset. Where that is not known, the step's own observation."""
+        after = {name: np.concatenate([x[1:], self.following[name][None]]) for name, x in self.observations.items()}
+        for place in map(tuple, np.argwhere(self.terminated | self.truncated).tolist()):
+            for name, array in after.items():
+                array[place] = self.finals[place][name][0] if place in self.finals else self.observations[name][place]
+        return after
+
+
+def first_fault(source: str, array: np.ndarray, step: int | None = None) -> Fault | None:
+    """`array` is [N, ...] for a given `step`, and otherwise [T, N, ...]."""
+    bad = np.argwhere(~np.isfinite(array))
+    if not len(bad):
+        return None
+    place = bad[0].tolist()
+    return Fault(source, float(array[tuple(place)]), *(place[:2] if step is None else (step, place[0])))

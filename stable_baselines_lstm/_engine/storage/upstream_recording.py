@@ -1,0 +1,37 @@
+"""The .npz of an expert's recording, read without running pickled code."""
+
+import numpy as np
+
+from . import limits
+from .errors import ContentError
+from .npy import array_over, split_array_file
+from .reading import ZIP_MAGIC, PathOrFile, ZipReader, foreign, head_of, opened
+from .upstream_pickle import Call, Name
+from .upstream_values import Rebuilder
+
+__all__ = ["read_recording"]
+
+
+def read_recording(source: PathOrFile, keys: tuple[str, ...]) -> dict[str, np.ndarray]:
+    """The arrays of these names, all of which must be there."""
+    with opened(source) as file:
+        if not head_of(file).startswith(ZIP_MAGIC):
+            raise foreign(file, "an .npz of expert data")
+        archive = ZipReader(file, limits.MAX_RECORDING_BYTES)
+        if missing := [key for key in keys if f"{key}.npy" not in archive.names]:
+            raise ContentError(f"it lacks {missing}; expected an .npz of expert data with the arrays {list(keys)}")
+        return {key: _array(key, archive.read(f"{key}.npy")) for key in keys}
+
+
+def _array(key: str, content: bytearray) -> np.ndarray:
+    data, dtype, shape, fortran = split_array_file(content)
+    if not dtype.hasobject:
+        return array_over(data, dtype, shape, fortran)
+    # When upstream records a VecEnv, its `episode_starts` mixes a bool with arrays of one bool, and so is pickled.
+    rebuilder = Rebuilder(limits.MAX_RECORDING_PICKLE_STEPS)
+    match rebuilder.parse(bytes(data)):
+        case Call(Name(name="_reconstruct"), state=(*_, list(nodes))):
+            items = [rebuilder.value(node) for node in nodes]
+            if all(isinstance(item, int | float | np.generic | np.ndarray) and np.size(item) == 1 for item in items):
+                return np.array([np.asarray(item).item() for item in items]).reshape(shape)
+    raise ContentError(f"its {key!r} holds pickled Python objects; save it again as one array of numbers or text")

@@ -1,0 +1,168 @@
+"""What a model hands to the training loop."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...common._step_locals import GENERATOR_VARIABLES, RUNNER_VARIABLES, Table
+from ...common.policies import ActorCriticPolicy
+from ...common.vec_env import VecNormalize, unwrap_vec_normalize
+from ...losses.base import Loss
+from ...optimizers import Optimizer
+from ..learning.algorithm import Algorithm
+from ..learning.state import TrainState
+from ..network.bound import BoundNetwork
+from ..parallel.launcher import ranks_on_this_host
+from ..rollout.action_sources import ActionSource, CompiledSource, StepMethodSource
+from ..rollout.collector import Collector, Plan
+from ..rollout.environments import Environments
+from .reporting import Progress
+
+
+@dataclass
+class Workspace:
+    """The part of a model that the loop reads and changes. A callback may replace any of it, through the model."""
+
+    state: TrainState = field(default_factory=TrainState)
+    policy: ActorCriticPolicy | None = None
+    env: Any = None
+    environments: Environments | None = None  # `env`, adapted
+    collector: Collector | None = None  # None opens new episodes
+    seeds_pending: bool = True
+    finished_calls: dict[Path, int] = field(default_factory=dict)  # of `learn`, by checkpoint folder
+
+    @property
+    def bound(self) -> BoundNetwork:
+        assert self.policy is not None
+        return self.policy.bound_network
+
+    @property
+    def normalizer(self) -> VecNormalize | None:
+        return unwrap_vec_normalize(self.env)
+
+    def entropy(self) -> int:
+        if (
+            self.state.entropy is None
+        ):  # from the global generator, so that `set_global_seeds` makes a script repeatable
+            self.state.entropy = int(np.random.randint(2**31))
+        return self.state.entropy
+
+    def snapshot(self) -> TrainState:
+        self.entropy()
+        copy, normalizer = self.state.copy(), self.normalizer
+        copy.vec_normalize = None if normalizer is None else normalizer.statistics_state()
+        return copy
+
+    def restore(self, snapshot: TrainState) -> None:
+        self.state.assign(snapshot)
+        if (normalizer := self.normalizer) is not None and snapshot.vec_normalize is not None:
+            normalizer.load_statistics_state(snapshot.vec_normalize)
+
+    def current_collector(self, plan: Plan) -> Collector:
+        policy, environments = self.policy, self.environments
+        assert policy is not None and environments is not None
+        if self.collector is None:
+            source: ActionSource = CompiledSource(self.bound, environments.size)
+            if getattr(policy.step, "__func__", None) is not ActorCriticPolicy.step:
+                state = policy.initial_state_for(environments.size)
+                source = StepMethodSource(
+                    policy, state, environments.observation_space, self.bound.network.distribution
+                )
+            self.collector, self.state.own = Collector(self.env, environments, source, plan), {}
+        self.collector.plan = plan
+        return self.collector
+
+    def without_environment(self) -> "Workspace":
+        return replace(self, env=None, environments=None, collector=None)
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """The small ways in which upstream's loops differ."""
+
+    log_row: Callable[[Progress, dict[str, float]], dict[str, float]] = Progress.mpi_row
+    log_interval: int = 100  # its default
+    obeys_log_interval: bool = False
+    episode_window: int = 100
+    rounds_down: bool = False  # `total_timesteps`, to whole rollouts
+    continues_episodes: bool = False  # from one call of `learn` into the next
+    ends_a_stopped_rollout: bool = False
+    step_variables: Table = field(default_factory=lambda: GENERATOR_VARIABLES)
+    settings_in_locals: tuple[str, ...] = ()
+
+
+RUNNER_CONVENTIONS = Conventions(
+    Progress.runner_row,
+    log_interval=1,
+    obeys_log_interval=True,
+    rounds_down=True,
+    continues_episodes=True,
+    ends_a_stopped_rollout=True,
+    step_variables=RUNNER_VARIABLES,
+    settings_in_locals=("cliprange_vf",),
+)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One iteration's hyperparameters, checked, with their schedules applied."""
+
+    algorithm: Algorithm
+    optimizer: Optimizer
+    terms: tuple[Loss, ...] = ()
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `learn`."""
+
+    total_timesteps: float
+    callback: Any
+    log_interval: int
+    tb_log_name: str
+    reset_num_timesteps: bool
+    checkpoint_dir: str | os.PathLike[str] | None
+    checkpoint_interval: float
+    progress_bar: bool
+    stall_timeout: float | None
+
+
+@dataclass(frozen=True)
+class Job:
+    """The functions are asked anew in each iteration, since a callback may change the model's settings."""
+
+    model: Any  # for callbacks, and for its public attributes
+    workspace: Workspace
+    conventions: Conventions
+    plan: Callable[[], Plan]
+    recipe: Callable[[float], Recipe]  # of the share of training that remains
+    identity: Callable[[], dict[str, str]]  # what makes the model this one and not another, in words
+    settings: Callable[[], Mapping[str, Any]]
+    file_of: Callable[[TrainState], dict[str, Any]]
+
+
+def limited_threads(bound: BoundNetwork, threads: int | None) -> AbstractContextManager[Any]:
+    """Choose the network's threads, and hold NumPy's BLAS to one, since its idle threads spin on other ranks' cores."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    bound.compiler.threads = int(
+        threads or (1 if bound.network.architecture.is_dense else max(1, cores // ranks_on_this_host()))
+    )
+    if "tensorflow" in sys.modules:  # an environment may use it before we do, after which it is too late
+        from ..backends.tensorflow_runtime import use_threads
+
+        use_threads(bound.compiler.threads)
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

@@ -1,0 +1,253 @@
+"""The one training loop. Every decision in it is taken from gathered values, so that all ranks take it alike."""
+
+import math
+import time
+import warnings
+from contextlib import closing
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from ... import logger
+from ..learning.learner import Learner
+from ..parallel.errors import SharedError
+from ..parallel.group import Group
+from ..parallel.guard import collectively
+from ..rollout.collector import Collector
+from ..rollout.segment import Episode, Fault, Segment, UpdateFault
+from .agreement import in_words, insist_on, insist_on_weights, synchronize
+from .checkpoints import Checkpoints
+from .hooks import Hooks
+from .job import Job, Request, limited_threads
+from .randomness import Purpose, stream
+from .recovery import Recovery, blamed, refuse_bad_weights
+from .reporting import Progress, Reporter
+from .signals import Signals
+from .watchdog import Watchdog
+
+_ITERATIONS_BETWEEN_DRIFT_CHECKS = 10
+
+
+class _Status(NamedTuple):
+    """What a rank tells the others after each rollout."""
+
+    fault: Fault | None
+    signal: int | None
+    stop_requested: bool
+    checkpoint_due: bool
+    is_listened_to: bool
+    episodes: list[Episode]
+    has_steps_that_count: bool
+
+
+def train(job: Job, request: Request) -> None:
+    with collectively(job.model.comm) as group:
+        sizes = {
+            "number of environments": job.model.n_envs,
+            "number of loss terms, with peers'": len(job.recipe(1).terms),
+        }
+        synchronize(job, group, total_timesteps=float(request.total_timesteps), **sizes)
+        if group.broadcast(request.reset_num_timesteps):
+            job.workspace.state.num_timesteps = 0
+        with limited_threads(job.workspace.bound, job.model.n_cpu_tf_sess):
+            _Run(job, request, group).run()
+
+
+class _Run:
+    def __init__(self, job: Job, request: Request, group: Group) -> None:
+        self._job, self._request, self._group = job, request, group
+        self._model, self._workspace, self._state = job.model, job.workspace, job.workspace.state
+        self._checkpoints = Checkpoints(job, request.checkpoint_dir, request.checkpoint_interval, group)
+        self._signals, self._checkpoint_due = Signals(), False
+        self._progress = Progress(request.total_timesteps, job.conventions.episode_window, job.conventions.rounds_down)
+        self._hooks = Hooks(job, request.callback, self._progress)
+        self._reporter = Reporter(self._progress, self._model.verbose, group.rank == 0)
+        self._recovery = Recovery(job, self._progress, self._hooks.callback, self._checkpoints, self._signals)
+        self._learner = Learner(self._workspace.bound, self._state, group)
+        if not job.conventions.continues_episodes:
+            self._workspace.collector = None
+        self._collector: Collector = self._workspace.current_collector(job.plan())
+
+    def run(self) -> None:
+        with closing(self._reporter):
+            with (
+                closing(self._checkpoints),
+                self._signals.watching(self._checkpoints.enabled, self._group.size > 1),
+                Watchdog(self._request.stall_timeout, self._group.rank, self._signals).watching(),
+            ):
+                try:
+                    self._open()
+                    stopped = False
+                    while not stopped and not self._is_over():
+                        stopped = not self._iterate()
+                    self._close(stopped)
+                except BaseException:
+                    self._collector.abandon_episodes()
+                    raise
+            self._hooks.callback.on_training_end()
+
+    def _open(self) -> None:
+        model, request = self._model, self._request
+        self._hooks.callback.init_callback(model)
+        new_run = not self._recovery.resume() and self._state.num_timesteps == 0
+        self._reporter.open(model.tensorboard_log, request.tb_log_name, new_run, request.progress_bar)
+        updates = int(request.total_timesteps // self._batch_steps) if request.total_timesteps < math.inf else math.inf
+        times = dict.fromkeys(("t_start", "t_first_start"), time.time())
+        more = {"writer": self._reporter.writer, "new_tb_log": new_run, "n_updates": updates}
+        self._hooks.start({**vars(request), **times, **more, "policy": model.policy_pi})
+        self._recovery.resume_global_random()
+
+    def _is_over(self) -> bool:
+        self._collector = self._workspace.current_collector(self._job.plan())
+        return self._checkpoints.call_has_finished or self._progress.is_complete(self._batch_steps)
+
+    def _iterate(self) -> bool:
+        """False if a callback has stopped the training."""
+        self._recovery.open_iteration(self._checkpoint_due)
+        try:
+            segment, status = self._roll_out()
+            statuses = self._group.gather(status)
+            if not self._goes_on(statuses):
+                return False
+            assert segment is not None
+            self._report(self._learn_from(segment, statuses), statuses)
+        except BaseException as error:
+            # With several ranks, the others may not be there to take part in a checkpoint.
+            if self._group.size == 1 and not isinstance(error, SharedError):
+                self._recovery.save_opening()
+            raise
+        return True
+
+    def _roll_out(self) -> tuple[Segment | None, _Status]:
+        state, hooks, signals, collector = self._state, self._hooks, self._signals, self._collector
+        stride, alone, rng = self._stride, self._group.size == 1, self._stream(Purpose.ACTIONS)
+        collector.describe_step = lambda t, index: self._describe(self._group.rank, t, index)
+        collector.fault, collector.steps_taken = None, 0
+        # A policy whose `step` is overridden, or that a callback asks, draws what ours draws from the first.
+        self._model.policy_pi.draw_from(
+            partial(stream, self._workspace.entropy(), Purpose.ACTIONS, self._group.rank, state.iterations)
+        )
+
+        def on_step(*step: Any) -> bool:
+            state.num_timesteps += stride
+            hooks.step(collector, *step)
+            return signals.received is None and not (alone and hooks.stop_requested)
+
+        segment = None
+        with signals.excusing_errors():
+            if self._workspace.seeds_pending and self._model.seed is not None:
+                seeds = self._stream(Purpose.ENVIRONMENTS).integers(2**30, size=collector.batch.size)
+                collector.batch.seed(seeds.tolist())
+            self._workspace.seeds_pending = False
+            hooks.callback.on_rollout_start()
+            segment = collector.collect(rng, on_step)
+        # Other ranks' callbacks may be waiting for ours in a collective of their own.
+        for _ in range(0 if alone else collector.plan.horizon - collector.steps_taken):
+            state.num_timesteps += stride
+            with signals.excusing_errors():
+                hooks.idle_step()
+        flags = (hooks.stop_requested, self._checkpoints.is_due(), self._reporter.is_listened_to)
+        found = ([], False) if segment is None else (segment.episodes, bool(segment.valid.any() or segment.idle.all()))
+        return segment, _Status(collector.fault, signals.received, *flags, *found)
+
+    def _goes_on(self, statuses: list[_Status]) -> bool:
+        """Closes the rollout. Raises if any rank has met a signal or a bad number."""
+        self._checkpoint_due = statuses[0].checkpoint_due
+        self._recovery.obey((status.signal for status in statuses), in_rollout=True)
+        for rank, status in enumerate(statuses):
+            if status.fault is not None:
+                self._fail(status.fault, rank)
+        if (normalizer := self._workspace.normalizer) is not None:
+            normalizer.pool(self._group)
+        stopping = any(status.stop_requested for status in statuses)
+        if not stopping or self._job.conventions.ends_a_stopped_rollout:
+            self._hooks.end_rollout(self._collector)
+        if stopping:
+            self._recovery.save_opening()
+        elif self._group.rank == 0 and not any(status.has_steps_that_count for status in statuses):
+            warnings.warn(
+                'info["loss_mask"] hides every step of a rollout, so nothing is learned from it', stacklevel=1
+            )
+        return not stopping
+
+    def _learn_from(self, segment: Segment, statuses: list[_Status]) -> dict[str, float]:
+        group, collector, bound = self._group, self._collector, self._workspace.bound
+        recipe = self._job.recipe(self._progress.remaining(self._batch_steps))
+        if group.size > 1:  # a callback may have changed a hyperparameter on one rank alone
+            plan, model = self._job.plan(), self._model
+            sizes = {
+                "steps collected": segment.valid.size,
+                "steps in a rollout": plan.horizon,
+                "environments": model.n_envs,
+            }
+            settings = {"gamma": model.gamma, "sequence_length": plan.sequence_length, **vars(recipe.algorithm)}
+            insist_on(
+                group, sizes | settings | {"optimizer": in_words(recipe.optimizer), "losses": in_words(recipe.terms)}
+            )
+        learner = self._learner = self._learner if self._learner.bound is bound else Learner(bound, self._state, group)
+        learner.plan, learner.environments, learner.rng = (
+            collector.plan,
+            collector.batch.size,
+            self._stream(Purpose.MINIBATCHES),
+        )
+        learner.optimizer, learner.extra_terms, learner.log = recipe.optimizer, recipe.terms, {}
+        learner.is_listened_to, learner.reevaluate = (
+            any(x.is_listened_to for x in statuses),
+            partial(collector.reevaluate, bound),
+        )
+        learner.say = logger.warn if self._model.verbose >= 1 and group.rank == 0 else lambda _: None
+        try:
+            if not segment.heads.size:  # an overridden `step` tells nothing of the distributions
+                segment = learner.reevaluate()
+            data = recipe.algorithm.prepare(learner, segment)
+            row = recipe.algorithm.update(learner, data)
+            recipe.algorithm.conclude(learner, segment, data)
+            refuse_bad_weights(self._state.parameters)
+        except UpdateFault as error:
+            self._fail(*blamed(error, segment, group))
+        except BaseException:
+            self._recovery.roll_back()  # Ctrl-C must not leave half a line search behind
+            raise
+        self._state.iterations += 1
+        return row | learner.log
+
+    def _report(self, row: dict[str, float], statuses: list[_Status]) -> None:
+        progress, conventions = self._progress, self._job.conventions
+        progress.advance(self._batch_steps, list(chain.from_iterable(status.episodes for status in statuses)))
+        progress.num_timesteps, progress.serial_steps = self._state.num_timesteps, progress.steps // self._stride
+        if progress.iterations % _ITERATIONS_BETWEEN_DRIFT_CHECKS == 0:
+            insist_on_weights(self._group, self._workspace.bound)
+        if self._learner.is_listened_to:
+            is_due = progress.iterations == 1 or progress.iterations % self._request.log_interval == 0
+            self._reporter.record(conventions.log_row(progress, row), is_due or not conventions.obeys_log_interval)
+        self._reporter.tick()
+        self._hooks.end_iteration()
+
+    def _close(self, stopped: bool) -> None:
+        insist_on_weights(self._group, self._workspace.bound)
+        if not stopped:
+            self._recovery.finish()
+        self._recovery.obey(self._group.gather(self._signals.received), in_rollout=False)
+        self._checkpoints.finish_call()
+
+    def _fail(self, fault: Fault, rank: int, cause: str = "") -> NoReturn:
+        self._recovery.fail(fault, self._describe(rank, fault.step, fault.environment) + cause)
+
+    def _describe(self, rank: int, t: int | None, environment: int | None) -> str:
+        step = self._recovery.opening.state.num_timesteps + (self._batch_steps if t is None else self._stride * (t + 1))
+        place = f"rank {rank}" + ("" if environment is None else f", environment {environment}")
+        return f"{'in the update at' if t is None else 'at'} step {step:,} ({place})"
+
+    @property
+    def _stride(self) -> int:
+        """How many steps all environments of all ranks take together."""
+        return self._collector.batch.size * self._group.size
+
+    @property
+    def _batch_steps(self) -> int:
+        return self._stride * self._collector.plan.horizon
+
+    def _stream(self, purpose: Purpose) -> np.random.Generator:
+        return stream(self._workspace.entropy(), purpose, self._group.rank, self._state.iterations)

@@ -1,0 +1,109 @@
+"""The base of every algorithm's class: a thin face over the training loop."""
+
+import os
+from types import FunctionType
+from typing import Any, TypeVar
+
+from .. import checks
+from . import agreement, saved_code
+from .built_model import Arguments, Folder
+from .job import Job, Request
+from .loop import train
+from .pretraining import clone_behaviour
+from .stored_model import StoredModel
+
+Self = TypeVar("Self", bound="BaseModel")
+
+
+class BaseModel(StoredModel, Arguments):
+    """Each constructor argument is an attribute of that name. Hyperparameters may be changed between iterations."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Each algorithm's `learn` has defaults of its own."""
+        super().__init_subclass__(**options)
+        if "_name" in vars(cls) and "learn" not in vars(cls):
+            shared = BaseModel.learn
+            learn = FunctionType(
+                shared.__code__, globals(), "learn", (None, cls._conventions.log_interval, cls._name, True)
+            )
+            learn.__kwdefaults__, learn.__annotations__ = shared.__kwdefaults__, shared.__annotations__
+            cls.learn = learn  # type: ignore[method-assign]
+
+    def learn(
+        self: Self,
+        total_timesteps: float,
+        callback: Any = None,
+        log_interval: int = 100,
+        tb_log_name: str = "run",
+        reset_num_timesteps: bool = True,
+        *,
+        seed: int | None = None,
+        checkpoint_dir: Folder = None,
+        checkpoint_interval: float = 60.0,
+        progress_bar: bool = False,
+        stall_timeout: float | None = None,
+    ) -> Self:
+        """Train. Under `mpirun`, every rank must call it.
+
+        Args:
+            total_timesteps: Steps of all environments of all ranks, rounded up to whole rollouts; PPO2 rounds down.
+            callback: A `BaseCallback`, a function of `(locals, globals)`, or a list of those.
+            log_interval: One iteration in this many is logged; PPO1 and TRPO log all, as upstream's do.
+            tb_log_name: The run's name in `tensorboard_log`; by default the algorithm's.
+            reset_num_timesteps: If False, `num_timesteps` and the TensorBoard run go on from the last call.
+            seed: Calls `set_random_seed` first.
+            checkpoint_dir: Resume from this folder, and write to it periodically and on SIGTERM or Ctrl-C.
+            checkpoint_interval: Seconds between checkpoints.
+            progress_bar: Show the return and the time left.
+            stall_timeout: End the job with a `StallError` if an environment takes this many seconds to answer.
+        """
+        if self.env is None:
+            raise ValueError("the model has no environment to learn in; pass env= to load, or call set_env(env)")
+        saved_code.refuse_missing(self._saved_settings())
+        self._check_settings()
+        self._check_size(self.n_envs)
+        checks.number("total_timesteps", total_timesteps)
+        checks.number("checkpoint_interval", checkpoint_interval)
+        if stall_timeout is not None:
+            checks.number("stall_timeout", stall_timeout, high=1e9, above=True)
+        if not isinstance(checkpoint_dir, str | os.PathLike | None) or checkpoint_dir == "":
+            raise ValueError(f"checkpoint_dir is {checkpoint_dir!r}; expected the path of a folder, or None")
+        logs = (checks.count("log_interval", log_interval or 1), tb_log_name, reset_num_timesteps)
+        request = Request(
+            total_timesteps, callback, *logs, checkpoint_dir, checkpoint_interval, progress_bar, stall_timeout
+        )
+        job = self._job()
+        self._before_learning(request)
+        self.set_random_seed(seed)
+        self._trained_through = self.get_vec_normalize_env()
+        train(job, request)
+        return self
+
+    def pretrain(
+        self: Self,
+        dataset: Any,
+        n_epochs: int = 10,
+        learning_rate: float = 1e-4,
+        adam_epsilon: float = 1e-8,
+        val_interval: int | None = None,
+    ) -> Self:
+        """Imitate the expert of a `gail.ExpertDataset`; over sequences if the policy is recurrent. Collective."""
+        clone_behaviour(self._job(), dataset, n_epochs, learning_rate, adam_epsilon, val_interval)
+        return self
+
+    def _before_learning(self, request: Request) -> None:
+        self._recipe(1.0)
+
+    def _job(self) -> Job:
+        self._check_network()
+        parts = (self._plan, self._recipe, self._identity, self._saved_settings, self._file_of)
+        return Job(self, self._workspace, self._conventions, *parts)
+
+    def _identity(self) -> dict[str, str]:
+        return {
+            "algorithm": self._name,
+            **agreement.network_in_words(self._bound.network.architecture),
+            "reward_streams": ", ".join(self._plan().streams.by_name),
+            "number of parameters": f"{self._bound.flat.size:,}",
+            "use of VecNormalize": str(self.get_vec_normalize_env() is not None),
+        }

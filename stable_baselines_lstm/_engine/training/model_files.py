@@ -1,0 +1,94 @@
+"""A model's file, ours or upstream's, as a value. `docs/file-formats.md` describes the tree."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..storage.archive import is_archive, read_archive
+from ..storage.errors import UnreadableFileError
+from ..storage.reading import PathOrFile, name_of
+from ..storage.spaces import space_from_tree
+from ..storage.upstream import read_upstream_model
+from . import upstream_models
+
+KIND = "model"
+SPACES = ("observation_space", "action_space")
+
+
+@dataclass(frozen=True)
+class Saved:
+    """Code in it is still encoded."""
+
+    name: str
+    algorithm: str | None
+    settings: dict[str, Any]  # the constructor's arguments, the spaces, and n_envs
+    parameters: dict[str, np.ndarray] | list[np.ndarray]
+    tree: dict[str, Any] = field(default_factory=dict)  # empty for upstream's
+
+
+class _NoSuchModel(FileNotFoundError, ValueError):
+    """Upstream raised a ValueError, which scripts catch to start afresh."""
+
+
+def read(source: PathOrFile) -> Saved:
+    if isinstance(source, str | os.PathLike):
+        path = os.fspath(source)
+        found = next(filter(os.path.isfile, (path, f"{path}.zip", f"{path}.pkl")), None)
+        if found is None:
+            folder = "; it is a folder" if os.path.isdir(path) else ""
+            raise _NoSuchModel(f"there is no model file {path!r}, with or without .zip or .pkl{folder}")
+        source = found
+    if is_archive(source):
+        return from_tree(read_archive(source, KIND), name_of(source))
+    upstream = read_upstream_model(source)
+    algorithm, settings = upstream_models.translate(upstream, name_of(source))
+    return Saved(name_of(source), algorithm, settings, upstream.parameters)
+
+
+def from_tree(tree: dict[str, Any], name: str) -> Saved:
+    match tree := upgraded(tree):
+        case {
+            "algorithm": str(algorithm),
+            "observation_space": dict(),
+            "action_space": dict(),
+            "n_envs": int(n_envs),
+            "settings": {"policy": _} as settings,
+            "parameters": dict(parameters),
+            "training": {"num_timesteps": int(), "iterations": int(), "buffers": dict()},
+            "observation_transform": dict(),
+            "peers": list(),
+        }:
+            try:
+                spaces = {key: space_from_tree(tree[key]) for key in SPACES}
+            except UnreadableFileError as error:
+                raise UnreadableFileError(f"cannot read {name}: {error}") from None
+            return Saved(name, algorithm, {**settings, **spaces, "n_envs": n_envs}, parameters, tree)
+    raise UnreadableFileError(f"cannot read {name}: it lacks parts of a model")
+
+
+def upgraded(tree: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 has Adam's state where later ones have named buffers. A malformed tree is left as it is."""
+    with suppress(AttributeError, LookupError, TypeError, ValueError):
+        counters = dict(tree["training"])
+        adam, buffers = counters.pop("adam"), {}
+        if adam is not None:
+            prefix = "value/adam/" if tree["algorithm"] == "TRPO" else "policy+value/adam/"
+            buffers = {prefix + "mean": adam["mean"], prefix + "square": adam["square"]}
+            buffers[prefix + "count"] = np.array(adam["steps"], np.float32)
+            if adam.get("spread_count"):
+                buffers["advantage_variance"] = np.array([adam["spread_sum"], adam["spread_count"]], np.float64)
+        return {**tree, "training": {**counters, "buffers": buffers}}
+    return tree
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """For code that trips over a tree whose checksums are right, but whose fields are not."""
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError) as error:
+        raise UnreadableFileError(f"cannot read {name}: a part of the model is malformed ({error!r})") from error

@@ -1,0 +1,105 @@
+"""Behaviour cloning."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...losses import Cloning
+from ...optimizers import Adam
+from .. import checks
+from ..addresses import aligned
+from ..learning import statistics
+from ..learning.learner import Learner, width_for
+from ..learning.state import TrainState
+from ..network.bound import BoundNetwork
+from ..network.leaves import as_rows
+from ..parallel.errors import NonFiniteError
+from ..parallel.group import Group
+from ..parallel.guard import collectively
+from ..parameters import Role
+from ..rollout.segment import UpdateFault
+from ..rollout.sequences import Sequences, fold
+from ..trees import mapped
+from .agreement import synchronize
+from .job import Job, limited_threads
+from .randomness import Purpose, stream
+
+
+def clone_behaviour(
+    job: Job, dataset: Any, epochs: int, stepsize: float, epsilon: float, val_interval: int | None
+) -> None:
+    if not hasattr(dataset, "_split"):
+        raise TypeError(f"got the dataset {dataset!r}; expected a gail.ExpertDataset")
+    epochs, stepsize = checks.count("n_epochs", epochs), checks.number("learning_rate", stepsize)
+    optimizer = Adam(epsilon=checks.number("adam_epsilon", epsilon, above=True))
+    interval = max(1, epochs // 10) if val_interval is None else checks.count("val_interval", val_interval)
+    model, workspace, bound = job.model, job.workspace, job.workspace.bound
+    parts = dataset._split(by_episode=bound.network.state_size > 0)
+    train, validation = (Recording(bound, steps, job.plan().sequence_length) for steps in parts)
+    with collectively(model.comm) as group, limited_threads(bound, model.n_cpu_tf_sess):
+        synchronize(
+            job, group, n_epochs=epochs, learning_rate=stepsize, adam_epsilon=epsilon, batch_size=dataset.batch_size
+        )
+        opening = workspace.snapshot()
+        if statistics.observations_are_unseeded(bound):
+            statistics.add_observations(bound, train.sequences.observations, train.sequences.valid, group)
+        # With moments of its own, which `learn` has no use for.
+        learner, judge = (Learner(bound, TrainState(bound.flat), ranks) for ranks in (group, Group()))
+        learner.optimizer, data = optimizer, train.sequences
+        rng = stream(workspace.entropy(), Purpose.PRETRAINING, group.rank, opening.iterations)
+        count, width = data.valid.shape[1], width_for(dataset.batch_size, data)
+        # Ranks may hold unequal amounts of data, and must still take equally many steps.
+        starts = range(0, max(group.gather(-(-count // width))) * width, width)
+        try:
+            for epoch in range(1, epochs + 1):
+                order = rng.permutation(count) if dataset.randomize else np.arange(count)
+                minibatches = [order[start : start + width] for start in starts]
+                loss = learner.descend([Cloning()], train.refreshed(), stepsize, minibatches, roles=[Role.POLICY])[
+                    "cloning"
+                ]
+                if model.verbose > 0 and group.rank == 0 and epoch % interval == 0:
+                    held_out = math.nan
+                    if validation.sequences.valid.size:
+                        held_out = judge.evaluate([Cloning()], validation.refreshed(), [Role.POLICY], check=False)[
+                            "cloning"
+                        ]
+                    print(f"Epoch {epoch} of {epochs}: training loss {loss:.6f}, validation loss {held_out:.6f}")
+        except UpdateFault as error:
+            workspace.restore(opening)
+            source, value = error.fault[:2]
+            raise NonFiniteError(
+                f"{source} is {value} in pretraining (rank {error.rank}); no weights were changed"
+            ) from None
+
+
+class Recording:
+    """Expert steps, episodes end to end, cut into sequences."""
+
+    def __init__(self, bound: BoundNetwork, steps: dict[str, np.ndarray], length: int) -> None:
+        self._bound, network, count = bound, bound.network, len(steps["starts"])
+        shape, given = network.leaves[0].shape, steps["observations"]
+        if network.leaves[0].path or math.prod(given.shape[1:]) != math.prod(shape):
+            space = network.architecture.observation_space
+            raise ValueError(f"the expert's observations have shape {given.shape[1:]}; expected those of {space}")
+        if math.prod(steps["actions"].shape[1:]) != network.distribution.action_size:
+            found, space = steps["actions"].shape[1:], network.architecture.action_space
+            raise ValueError(f"the expert's actions have shape {found}; expected those of {space}")
+        observations, _ = as_rows(network.leaves, given.reshape(count, *shape))
+        actions, everything = network.distribution.from_space(steps["actions"]), np.ones(count, bool)
+        per_step = {"actions": actions, "starts": steps["starts"], "present": everything, "valid": everything}
+        folded = mapped(lambda array: fold(array[:, None], length), {"observations": observations, **per_step})
+        self.sequences = Sequences(**folded, state=aligned((-(-count // length), network.state_size)))
+
+    def refreshed(self) -> Sequences:
+        """With the memory before each sequence under the present weights. Each may need the one before it."""
+        bound, data, states = self._bound, self.sequences, self.sequences.state
+        self_contained = data.starts.any(0)
+        rows = np.flatnonzero(self_contained[:-1] & bool(states.size))
+        while len(rows):
+            observations = {name: array[:, rows] for name, array in data.observations.items()}
+            *_, last = bound.retrace(observations, data.starts[:, rows], data.actions[:, rows], None, states[rows])
+            states[rows + 1] = last.state
+            rows = rows[rows + 2 < len(states)] + 1
+            rows = rows[~self_contained[rows]]
+        return data

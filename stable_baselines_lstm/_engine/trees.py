@@ -1,0 +1,58 @@
+"""Nests of dicts and tuples: of arrays, of spaces, or of anything else."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from gymnasium import spaces
+
+_CONTAINER_SPACES = (spaces.Dict, spaces.Tuple)
+
+
+def branches(node: Any) -> Any:
+    """A Dict or Tuple space as a dict or a tuple, and anything else as it is."""
+    # Testing against the spaces' abstract classes is slow, and most nodes have no such attribute.
+    if hasattr(node, "spaces") and isinstance(node, _CONTAINER_SPACES):
+        return OrderedDict(node.spaces) if isinstance(node, spaces.Dict) else node.spaces
+    return node
+
+
+def mapped(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
+    """`function(leaf, *matching parts of others)` at each leaf, nested alike."""
+    parts = branches(tree)
+    if isinstance(parts, dict):
+        kind = OrderedDict if isinstance(parts, OrderedDict) else dict
+        return kind((key, mapped(function, part, *[other[key] for other in others])) for key, part in parts.items())
+    if isinstance(parts, tuple):
+        return getattr(parts, "_make", tuple)([mapped(function, *nodes) for nodes in zip(parts, *others, strict=True)])
+    return function(tree, *others)
+
+
+def with_paths(tree: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Each leaf, after the keys that lead to it."""
+    parts = branches(tree)
+    if isinstance(parts, dict | tuple):
+        for key, part in parts.items() if isinstance(parts, dict) else enumerate(parts):
+            yield from with_paths(part, (*path, key))
+    else:
+        yield path, tree
+
+
+def named_leaves(tree: Any, name: str) -> list[tuple[str, Any]]:
+    """Each leaf with the expression that selects it, such as `name['arm'][0]`."""
+    return [(name + "".join(f"[{key!r}]" for key in path), leaf) for path, leaf in with_paths(tree)]
+
+
+def arrays_in(tree: Any) -> list[Any]:
+    """Without the leaves that are None."""
+    return [leaf for _, leaf in with_paths(tree) if leaf is not None]
+
+
+def rebuilt(like: Any, arrays: Iterable[Any]) -> Any:
+    """The inverse of `arrays_in`."""
+    remaining = iter(arrays)
+    return mapped(lambda leaf: None if leaf is None else next(remaining), like)
+
+
+def rows_of(batch: Any, index: Any) -> Any:
+    return mapped(lambda leaf: leaf[index], batch)

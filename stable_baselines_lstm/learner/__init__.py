@@ -1,1 +1,0 @@
-"""Internal. Learning: masked losses, and the updates built from them."""

@@ -1,0 +1,42 @@
+"""What a term of a loss is."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .._engine.network.definition import Outputs
+from .._engine.numpy_ops import Array, Ops
+from .._engine.rollout.segment import Segment
+from .._engine.rollout.sequences import Sequences as Batch
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A subclass sets `name` and writes `per_step`. Learning lowers `weight` times its mean over the steps that count.
+
+    That mean, over all ranks, is logged under `name`. In `losses=`, the weight may be a schedule.
+    """
+
+    name: ClassVar[str] = "loss"
+    knobs: ClassVar[tuple[str, ...]] = ("weight",)  # fields that may change without compiling: they arrive as arrays
+    trains: ClassVar[bool] = True  # if False, it is only measured
+    cap: ClassVar[float | None] = None  # while its mean over a minibatch is above this, it has no gradient
+
+    weight: float | Callable[[float], float] = 1.0
+
+    def per_step(self, ops: Ops, batch: Batch, outputs: Outputs) -> Array:
+        """[R]: one number for each row of the batch. Masking and averaging are done for it."""
+        raise NotImplementedError(f"{type(self).__name__} must define per_step(ops, batch, outputs)")
+
+    def heads(self, observation_space: Any, action_space: Any) -> dict[str, int]:
+        """The sizes, by name, of the linear heads that it wants on the memory's output."""
+        return {}
+
+    def columns(self, segment: Segment, carried: dict[str, np.ndarray]) -> dict[str, Callable[[], np.ndarray]]:
+        """Arrays [T, N, ...] to work out from each rollout, for `batch.columns`. Terms may share one by its name.
+
+        What they put into `carried` is there at the next rollout, also after a resumption.
+        """
+        return {}

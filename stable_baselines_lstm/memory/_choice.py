@@ -1,0 +1,20 @@
+"""From a policy's `memory` argument to a stack."""
+
+from typing import Any
+
+from .._engine import checks
+from .base import Memory
+from .lstm import LayerNormLstm, Lstm
+
+KINDS: dict[str, Any] = {"lstm": Lstm}
+
+
+def stack_of(choice: Any, size: int, layer_norm: bool) -> tuple[Memory, ...]:
+    kinds = KINDS | ({"lstm": LayerNormLstm} if layer_norm else {})
+    stack = []
+    for one in choice if isinstance(choice, list | tuple) and choice else [choice]:
+        if not isinstance(one, Memory) and (not isinstance(one, str) or one not in kinds):
+            raise checks.unknown("memory", one, [*kinds, "an instance of memory.Memory", "a list of those"])
+        stack.append(one if isinstance(one, Memory) else kinds[one](size))
+        checks.count(f"the state_size of {stack[-1]}", getattr(stack[-1], "state_size", None))
+    return tuple(stack)

@@ -1,0 +1,88 @@
+"""Update rules, for `optimizer=`. Ranks feed theirs the same pooled gradient, and so stay bit-identical."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from ._engine import checks
+from ._engine.numpy_ops import Array, Ops
+
+__all__ = ["Adam", "AdamW", "Optimizer", "RMSProp"]
+
+Moments = dict[str, Array]
+
+
+class Optimizer:
+    """A subclass writes `step`, and lists in `moments` the vectors that it keeps, each with its first value."""
+
+    name: ClassVar[str] = "optimizer"  # under which its moments are saved
+    moments: ClassVar[dict[str, float]] = {}
+
+    def step(self, ops: Ops, weights: Array, gradient: Array, moments: Moments, stepsize: Array, count: Array) -> Any:
+        """The new weights and the new moments. All are flat vectors; `count` is 1 at the first step."""
+        raise NotImplementedError(f"{type(self).__name__} must define step")
+
+
+@dataclass(frozen=True)
+class Adam(Optimizer):
+    """Kingma and Ba 2015, in the form of their section 2: the bias correction is folded into the step size."""
+
+    name: ClassVar = "adam"
+    moments: ClassVar = {"mean": 0.0, "square": 0.0}
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+
+    def __post_init__(self) -> None:
+        for name in ("beta1", "beta2"):
+            checks.number(name, getattr(self, name), 0, 1 - 1e-7)
+        checks.number("epsilon", self.epsilon)
+
+    def step(self, ops: Ops, weights: Array, gradient: Array, moments: Moments, stepsize: Array, count: Array) -> Any:
+        mean = moments["mean"] * self.beta1 + gradient * (1 - self.beta1)
+        root = gradient * math.sqrt(1 - self.beta2)
+        square = moments["square"] * self.beta2 + root * root
+        first, second = (-ops.expm1(count * math.log(max(beta, 1e-30))) for beta in (self.beta1, self.beta2))
+        rate = stepsize * ops.sqrt(second) / first
+        return weights - mean / (ops.sqrt(square) + self.epsilon) * rate, {"mean": mean, "square": square}
+
+
+@dataclass(frozen=True)
+class AdamW(Adam):
+    """Adam, with weights that shrink by `weight_decay` times the step size (Loshchilov and Hutter 2019)."""
+
+    weight_decay: float = 0.01
+
+    def step(self, ops: Ops, weights: Array, gradient: Array, moments: Moments, stepsize: Array, count: Array) -> Any:
+        return super().step(ops, weights * (1 - stepsize * self.weight_decay), gradient, moments, stepsize, count)
+
+
+@dataclass(frozen=True)
+class RMSProp(Optimizer):
+    """As TensorFlow 1 defines it: the mean square starts at 1, and ε lies under the root."""
+
+    name: ClassVar = "rmsprop"
+    moments: ClassVar = {"square": 1.0, "velocity": 0.0}
+    decay: float = 0.99
+    momentum: float = 0.0
+    epsilon: float = 1e-5
+
+    def __post_init__(self) -> None:
+        for name in ("decay", "momentum"):
+            checks.number(name, getattr(self, name), 0, 1)
+        checks.number("epsilon", self.epsilon, above=True)
+
+    def step(self, ops: Ops, weights: Array, gradient: Array, moments: Moments, stepsize: Array, count: Array) -> Any:
+        square = moments["square"] * self.decay + gradient * gradient * (1 - self.decay)
+        velocity = moments["velocity"] * self.momentum + gradient * stepsize / ops.sqrt(square + self.epsilon)
+        return weights - velocity, {"square": square, "velocity": velocity}
+
+
+def _named(choice: Any, epsilon: float) -> Optimizer:
+    """`epsilon` is the algorithm's own, for Adam and AdamW."""
+    if isinstance(choice, Optimizer):
+        return choice
+    known = {"adam": lambda: Adam(epsilon=epsilon), "adamw": lambda: AdamW(epsilon=epsilon), "rmsprop": RMSProp}
+    if not isinstance(choice, str) or choice not in known:
+        raise checks.unknown("optimizer", choice, [*known, "an instance of optimizers.Optimizer"])
+    return known[choice]()  # type: ignore[operator]

@@ -1,0 +1,114 @@
+"""The tests' one way in to the update's internals. If a compiled function's signature changes, only this does."""
+
+import copy
+from contextlib import contextmanager
+from unittest import mock
+
+import numpy as np
+
+from stable_baselines_lstm._engine import numpy_ops
+from stable_baselines_lstm._engine.learning.learner import Learner
+from stable_baselines_lstm._engine.network.definition import Inputs
+from stable_baselines_lstm._engine.parallel.group import Group
+from stable_baselines_lstm._engine.parameters import Role
+from stable_baselines_lstm._engine.rollout.sequences import Sequences
+from stable_baselines_lstm.losses import Entropy, ValueLoss
+from stable_baselines_lstm.ppo1.pposgd_simple import _ClippedSurrogate
+from stable_baselines_lstm.trpo_mpi.trpo_mpi import _fisher_product, _Surrogate
+
+
+@contextmanager
+def updating_by(model, function):
+    """Have `function(update, learner, data)` stand in for the algorithm's update."""
+    kind = type(model._algorithm(1.0))
+    update = kind.update
+    with mock.patch.object(kind, "update", lambda self, *given: function(update.__get__(self), *given)):
+        yield
+
+
+def rollouts(model, count=1):
+    """What the update would be given in `count` iterations, as `Sequences`. No weight is trained."""
+    given = []
+    with updating_by(model, lambda _, __, data: given.append(copy.deepcopy(data)) or {}):
+        model.learn(count * model._horizon * model.n_envs)
+    return given
+
+
+def learner_of(model):
+    learner, recipe = Learner(model._bound, model._workspace.state, Group(), model.n_envs), model._recipe(1.0)
+    learner.plan, learner.optimizer, learner.extra_terms = model._plan(), recipe.optimizer, recipe.terms
+    learner.rng = np.random.default_rng(0)
+    return learner
+
+
+def update(model, data):
+    """One update with the model's own settings. Returns its row of the log."""
+    learner = learner_of(model)
+    return model._algorithm(1.0).update(learner, data) | learner.log
+
+
+def moment(model):
+    """Adam's running mean of the gradient."""
+    return next(x for name, x in model._workspace.state.buffers.items() if name.endswith("adam/mean"))
+
+
+def sequences(observations, actions, **fields):
+    """From arrays [L, B, ...], in which every step counts."""
+    steps = np.ones(observations.shape[:2], bool)
+    fields = {
+        "observations": observations,
+        "actions": actions,
+        "starts": ~steps,
+        "state": np.zeros((steps.shape[1], 0)),
+        **fields,
+    }
+    fields = {name: x.astype({"f": np.float32, "i": np.int32, "b": bool}[x.dtype.kind]) for name, x in fields.items()}
+    return Sequences(**fields | {"observations": {"observation": fields["observations"]}}, present=steps, valid=steps)
+
+
+def distribution(model):
+    return model._bound.network.distribution
+
+
+def policy_names(model):
+    """The parameters that the action distribution depends on."""
+    return model._bound.network.layout.names(Role.POLICY)
+
+
+def stepwise(model, ops, weights, data):
+    """Heads and normalised values, [L·B, ...], from one single step after another: no unroll, no custom gradient."""
+    network, state, outputs = model._bound.network, data.state, []
+    for t in range(len(data.valid)):
+        observations = {name: array[t] for name, array in data.observations.items()}
+        keep, legal = np.float32(~data.starts[t])[:, None], None if data.legal is None else data.legal[t]
+        step = network.run(ops, weights, Inputs(observations, keep, state, legal))
+        state = step.next_state(data.actions[t])
+        outputs.append((step.policy, step.values))
+    return [
+        ops.reshape(ops.concat([ops.reshape(x, (-1,)) for x in part]), (data.valid.size, -1))
+        for part in zip(*outputs, strict=True)
+    ]
+
+
+def ppo_gradient(model, data, clip, entropy_coefficient, value_coefficient):
+    """The mean gradient by name, and the mean terms. Advantages are used as given; `clip` serves the value too."""
+    terms = [_ClippedSurrogate(1.0, clip), ValueLoss(value_coefficient, clip), Entropy(-entropy_coefficient)]
+    means = learner_of(model).evaluate(terms, data)
+    return by_name(model, means.gradient, Role.POLICY, Role.VALUE), means
+
+
+def surrogate_gradient(model, data, entropy_coefficient=0.0):
+    """TRPO's, by name. Advantages are used as given."""
+    means = learner_of(model).evaluate([_Surrogate(), Entropy(entropy_coefficient)], data, [Role.POLICY])
+    return by_name(model, means.gradient, Role.POLICY)
+
+
+def fisher_product(model, data, tangent):
+    """Undamped, over all sequences. `tangent` and the result are by name."""
+    vector = np.concatenate([np.ravel(tangent[name]) for name in policy_names(model)]).astype(np.float32)
+    product = learner_of(model).mean_of(_fisher_product, data, np.arange(data.valid.shape[1]), vector)
+    return by_name(model, product, Role.POLICY)
+
+
+def by_name(model, vector, *roles):
+    return model._bound.network.layout.unpack(numpy_ops, vector, *roles)
