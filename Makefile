@@ -5,7 +5,12 @@ BIN := .venv/bin
 # Compiling only the modules that get imported, once, saves a minute of installing.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test lint docs
+QUICK := tests/storage/test_archive.py tests/network tests/native/test_graphs.py tests/rollout/test_advantages.py \
+	tests/rollout/test_generator.py tests/learning/test_ppo.py tests/learning/test_reference.py tests/test_logger.py \
+	tests/common/test_callbacks.py tests/common/test_evaluation.py tests/common/test_vec_env.py tests/bench/test_monitor.py \
+	tests/training/test_checkpoints.py tests/training/test_faults.py tests/training/test_model_files.py
+
+.PHONY: train test quick lint docs
 
 train: .venv/.train
 	$(BIN)/mpirun -np 2 $(BIN)/sb-lstm train --settings examples/first_run.toml --out runs/first
@@ -13,6 +18,10 @@ train: .venv/.train
 
 test: .venv/.dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+# For everyday work: no jobs of several ranks, no real upstream, and few compilations.
+quick: .venv/.dev
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(QUICK)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ nav:
       - algorithms.md
       - memory.md
       - features.md
+      - extending.md
       - performance.md
   - Running:
       - command-line.md

@@ -6,7 +6,6 @@ its own. `ranks` needs two free cores, and root for its two hosts.
 
 import argparse
 import json
-import math
 import os
 import pickle
 import resource
@@ -32,7 +31,6 @@ WORKLOADS = {
     "PPO1, 64 units, 16 × 256 steps": ("PPO1", 64, 16, 256, 1024),
     "TRPO, 64 units, 1 × 1,024 steps": ("TRPO", 64, 1, 1024, None),
 }
-RANKS = (8, 32, 128, 1024)
 LARGE_MESSAGE = 2**20
 
 
@@ -205,23 +203,6 @@ def report_ranks(options: argparse.Namespace) -> None:
     ]
     table(["An iteration of", "Work", "Allreduces", "Largest", "In all", "Status, and reading it"], rows)
 
-    small, large = list(links.values())[-1]
-    networks = {"as measured": (small, LARGE_MESSAGE / (large - small)), "assumed": (options.latency, options.rate)}
-    rows = [
-        [name, network, *(f"{efficiency(*figures, *link_figures, ranks):.0%}" for ranks in RANKS)]
-        for name, figures in measured.items()
-        for network, link_figures in networks.items()
-    ]
-    table(["Estimated efficiency", "Network", *(f"{ranks:,} ranks" for ranks in RANKS)], rows)
-
-
-def efficiency(seconds: float, sent: dict, latency: float, rate: float, ranks: int) -> float:
-    """An estimate of the share of an iteration that is work, with a reduce-scatter and an allgather per Allreduce."""
-    hops = 2 * math.log2(ranks) * latency
-    reducing = sum(hops + 2 * (ranks - 1) / ranks * size / rate for size in sent["reduced"])
-    gathering = sum(hops + ranks * size / rate for size in sent["gathered"]) + ranks * sent["reading"]
-    return seconds / (seconds + reducing + gathering)
-
 
 PARTS = {"memory": report_memory, "rollouts": report_rollouts, "checkpoints": report_checkpoints, "ranks": report_ranks}
 
@@ -229,8 +210,6 @@ PARTS = {"memory": report_memory, "rollouts": report_rollouts, "checkpoints": re
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=PARTS, help="by default all")
-    parser.add_argument("--latency", type=float, default=30e-6, help="seconds per message on the assumed network")
-    parser.add_argument("--rate", type=float, default=1e9, help="bytes per second and rank on the assumed network")
     parser.add_argument("--call", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.call is None:

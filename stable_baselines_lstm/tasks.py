@@ -3,7 +3,7 @@
 | Id | What is hidden | Without memory | Best |
 |---|---|---|---|
 | `Cue-v0` | A cue, shown on the first step and asked for on the last | 0.5 | 1 |
-| `CartPoleNoVelocity-v1` | CartPole-v1's two velocities | about 50 | 500 |
+| `CartPoleNoVelocity-v1` | CartPole-v1's two velocities | about 42 | 500 |
 | `PendulumNoVelocity-v1` | Pendulum-v1's angular velocity | | about -150 |
 """
 

@@ -2,11 +2,23 @@
 
 import ctypes
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 ALIGNMENT = 64  # bytes: a cache line, and what TensorFlow asks of memory that it shares
+
+
+@dataclass(frozen=True)
+class EachStep:
+    """An argument or a result of compiled code that is `rows[t]` in the call `run(t)`."""
+
+    rows: np.ndarray
+
+
+def at_step(array: "np.ndarray | EachStep", t: int = 0) -> np.ndarray:
+    return array.rows[t, ...] if isinstance(array, EachStep) else array
 
 
 def address_of(array: np.ndarray) -> int:

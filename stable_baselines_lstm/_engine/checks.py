@@ -11,7 +11,7 @@ import numpy as np
 
 def count(name: str, value: Any, least: int = 1) -> int:
     """A whole number. Scripts write large ones as floats, like 1e5."""
-    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    is_number = _is_number(value) and math.isfinite(value)
     if not is_number or value != int(value) or value < least:
         raise ValueError(f"{name} is {value!r}; expected a whole number of at least {least}")
     return int(value)
@@ -19,8 +19,7 @@ def count(name: str, value: Any, least: int = 1) -> int:
 
 def number(name: str, value: Any, low: float = 0.0, high: float = math.inf, *, above: bool = False) -> float:
     """A number in [low, high], or in (low, high] with `above`."""
-    is_number = isinstance(value, Real) and not isinstance(value, bool)
-    if not is_number or not low <= value <= high or (above and value == low):
+    if not _is_number(value) or not low <= value <= high or (above and value == low):
         expected = f" above {low:g}" if above else "" if low == -math.inf else f" of at least {low:g}"
         raise ValueError(
             f"{name} is {value!r}; expected a number{expected}" + (f" and at most {high:g}" if high < math.inf else "")
@@ -44,3 +43,8 @@ def suggestion(received: Any, known: Iterable[str]) -> str:
     by_folded = {name.casefold(): name for name in known}
     nearest = difflib.get_close_matches(str(received).casefold(), by_folded, n=1)
     return f" (did you mean {by_folded[nearest[0]]!r}?)" if nearest else ""
+
+
+def _is_number(value: Any) -> bool:
+    """Settings are checked in every iteration, and the abstract class is slow to ask."""
+    return type(value) in (float, int) or (isinstance(value, Real) and not isinstance(value, bool))

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._engine import numpy_ops
-from .._engine.network.definition import Decision
 from .._engine.network.leaves import unflatten
 from .._engine.rollout.collector import Collector
 from .._engine.rollout.environments import Transition
@@ -20,7 +19,6 @@ class Step(NamedTuple):
 
     collector: Collector
     t: int
-    decision: Decision
     sent: np.ndarray
     transition: Transition
 
@@ -75,11 +73,11 @@ class Locals(dict[str, Any]):
 
 
 def _actions(step: Step) -> np.ndarray:
-    return step.collector.distribution.to_space(step.decision.actions)
+    return step.collector.distribution.to_space(step.collector.segment.actions[step.t])
 
 
 def _values(step: Step) -> np.ndarray:
-    return step.collector.segment.values[step.t, :, 0]
+    return step.collector.segment.values[step.t, :, 0].copy()
 
 
 def _own(step: Step, array: np.ndarray) -> np.ndarray:
@@ -125,12 +123,12 @@ GENERATOR_VARIABLES: Table = {
     "action": _actions,
     "clipped_action": lambda step: step.sent,
     "vpred": _values,
-    "states": lambda step: None if step.decision.state is None else step.decision.state.copy(),
+    "states": lambda step: None if step.collector.source.state is None else step.collector.source.state.copy(),
     "observation": _observation,
-    **dict.fromkeys(("reward", "true_reward"), lambda step: step.transition.rewards[0]),
+    **dict.fromkeys(("reward", "true_reward"), lambda step: np.float64(step.transition.rewards[0])),
     "done": lambda step: 0 in step.transition.finals,
     "info": lambda step: step.transition.infos[0],
-    "infos": lambda step: step.transition.infos,
+    "infos": lambda step: list(step.transition.infos),
     "maybe_ep_info": lambda step: step.transition.infos[0].get("episode"),
     "episode_start": lambda step: bool(step.collector.segment.starts[step.t, 0]),
     **dict.fromkeys(("cur_ep_ret", "cur_ep_true_ret"), _return_so_far),
@@ -139,7 +137,7 @@ GENERATOR_VARIABLES: Table = {
     "ep_lens": lambda step: [one.length for one in step.collector.segment.episodes],
     "observations": lambda step: _stored_observations(step, lambda array: _own(step, array)),
     "actions": lambda step: _own(step, _stored_actions(step)),
-    **dict.fromkeys(("rewards", "true_rewards"), lambda step: _own(step, step.collector.segment.rewards[..., 0])),
+    **dict.fromkeys(("rewards", "true_rewards"), lambda step: _own(step, step.collector.rewards_so_far()[..., 0])),
     "vpreds": lambda step: _own(step, step.collector.segment.values[:-1, :, 0]),
     "dones": lambda step: _own(step, step.collector.segment.starts[1:]),
     "episode_starts": lambda step: _own(step, step.collector.segment.starts[:-1]),
@@ -163,16 +161,16 @@ RUNNER_VARIABLES: Table = {
     "values": _values,
     "neglogpacs": lambda step: _negative_log_probabilities(step, step.t)[0],
     "obs": lambda step: step.transition.observations,
-    "rewards": lambda step: step.transition.rewards,
+    "rewards": lambda step: np.asarray(step.transition.rewards),
     "dones": lambda step: step.transition.terminated | step.transition.truncated,
-    "infos": lambda step: step.transition.infos,
+    "infos": lambda step: list(step.transition.infos),
     "info": lambda step: step.transition.infos[-1],
     "maybe_ep_info": lambda step: step.transition.infos[-1].get("episode"),
     "ep_infos": lambda step: [{"r": one.reward, "l": one.length} for one in step.collector.segment.episodes],
     "mb_obs": lambda step: _stored_observations(step, lambda array: array[: step.t + 1]),
     "mb_actions": lambda step: _stored_actions(step)[: step.t + 1],
     "mb_values": lambda step: step.collector.segment.values[: step.t + 1, :, 0],
-    "mb_rewards": lambda step: step.collector.segment.rewards[: step.t, :, 0],
+    "mb_rewards": lambda step: step.collector.rewards_so_far()[: step.t, :, 0],
     "mb_dones": lambda step: step.collector.segment.starts[: step.t + 1],
     "mb_neglogpacs": lambda step: _negative_log_probabilities(step, 0),
     "mb_states": lambda step: None if step.collector.segment.states is None else step.collector.segment.states[0],

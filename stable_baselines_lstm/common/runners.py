@@ -38,9 +38,10 @@ def traj_segment_generator(
     state = policy.initial_state
     if state is not None and len(state) != batch.size:
         state = np.repeat(state[:1], batch.size, axis=0)
-    source = StepMethodSource(policy, state, batch.observation_space, distribution_for(batch.action_space))
+    distribution = distribution_for(batch.action_space)
+    source = StepMethodSource(policy, state, batch.observation_space, distribution)
     plan = Plan(checks.count("horizon", horizon), sequence_length=1, streams=Streams(None, gamma=1.0))
-    return _segments(Collector(env, batch, source, plan), policy, callback)
+    return _segments(Collector(env, batch, source, distribution, plan), policy, callback)
 
 
 def _segments(collector: Collector, policy: Any, callback: Any) -> Iterator[dict[str, Any]]:
@@ -64,7 +65,11 @@ def _segments(collector: Collector, policy: Any, callback: Any) -> Iterator[dict
         if callback is not None and going_on:
             callback.on_rollout_end()
         taken = collector.steps_taken * collector.batch.size
-        yield {**_as_upstream_segment(collector, segment), "total_timestep": taken, "continue_training": going_on}
+        yield {
+            **_as_upstream_segment(collector, segment.copy()),
+            "total_timestep": taken,
+            "continue_training": going_on,
+        }
 
 
 def _as_upstream_segment(collector: Collector, segment: Segment) -> dict[str, Any]:

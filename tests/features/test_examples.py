@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from tests.extending.test_examples import EXAMPLES
 from tests.support.mpi import ROOT
 
 REPORTS = {
@@ -13,10 +14,14 @@ REPORTS = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "examples").glob("*.py")))
+@pytest.mark.parametrize("name", REPORTS)
 def test_an_example_trains_for_a_few_steps_and_reports(name, monkeypatch, tmp_path, capsys):
     script = str(ROOT / "examples" / f"{name}.py")
     monkeypatch.setattr(sys, "argv", [script, "100"])
     monkeypatch.chdir(tmp_path)
     runpy.run_path(script, run_name="__main__")
     assert REPORTS[name] in capsys.readouterr().out
+
+
+def test_no_example_is_left_untested():
+    assert {path.stem for path in (ROOT / "examples").glob("*.py")} == {*REPORTS, *(path.stem for path in EXAMPLES)}

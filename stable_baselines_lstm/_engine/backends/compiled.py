@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 
 from .. import checks
-from ..addresses import aligned
-from ..trees import mapped, with_paths
+from ..addresses import EachStep, aligned, at_step
+from ..trees import arrays_in, mapped, with_paths
 from .code_key import digest_of, key_of
 from .native.graph import Unsupported
 
@@ -50,7 +50,7 @@ class Request:
 class Executable(Protocol):
     results: list[tuple[tuple[int, ...], np.dtype]]
 
-    def bind(self, arguments: Sequence[np.ndarray], results: Sequence[np.ndarray]) -> Callable[[], Any]:
+    def bind(self, arguments: Sequence[Any], results: Sequence[Any]) -> Callable[..., Any]:
         """A call that reads `arguments` as they are by then, and overwrites `results`."""
 
 
@@ -85,8 +85,8 @@ class Compiled(NamedTuple):
 
 
 class Bound(NamedTuple):
-    run: Callable[[], Any]
-    results: list[np.ndarray]  # the arrays that the function returns; each `run` overwrites them
+    run: Callable[..., Any]  # of the step, if any array is an `EachStep`
+    results: list[Any]  # the arrays that the function returns; each `run` overwrites them
 
 
 @dataclass
@@ -99,19 +99,22 @@ class Compiler:
     _own: list[tuple[Any, Compiled]] = field(default_factory=list)
 
     def bind(
-        self, function: Callable[..., Any], settings: tuple[Any, ...], *arrays: Any, into: Sequence[np.ndarray] = ()
+        self, function: Callable[..., Any], settings: tuple[Any, ...], *arrays: Any, into: Sequence[Any] = ()
     ) -> Bound:
         """`arrays` may be nested, and are not copied, so each run sees what they hold by then.
 
-        The first results overwrite the arrays `into`, which may be among the arguments.
+        The first results overwrite the arrays `into`, which may be among the arguments. Any may be an `EachStep`.
         """
-        arguments = [x for _, x in with_paths(arrays) if x is not None and x.size]
+        arguments = [x for x in arrays_in(arrays) if at_step(x).size]
         in_place = tuple((i, j) for i, out in enumerate(into) for j, x in enumerate(arguments) if x is out)
-        specs = mapped(lambda x: None if x is None else np.broadcast_to(x.dtype.type(0), x.shape), arrays)
+        specs = mapped(
+            lambda x: x if x is None else np.broadcast_to(at_step(x).dtype.type(0), at_step(x).shape), arrays
+        )
         request = Request(function, settings, specs, in_place, self.threads, self.backend is not None)
         executable = self._compiled(request).executable
         results = [*into, *(aligned(*spec) for spec in executable.results[len(into) :])]
-        return Bound(executable.bind([np.ascontiguousarray(x).reshape(x.shape) for x in arguments], results), results)
+        arguments = [x if isinstance(x, EachStep) or x.flags.c_contiguous else x.copy() for x in arguments]
+        return Bound(executable.bind(arguments, results), results)
 
     def _compiled(self, request: Request) -> Compiled:
         question = (self.backend, request.question)
@@ -142,6 +145,27 @@ class Compiler:
 
 _shared: dict[str | None, Compiled] = {}  # the one used last comes last
 compilations = 0  # how many functions have been compiled so far, or read from disk
+
+
+def in_turn(calls: Sequence[Callable[..., Any]], steps: int, flag: np.ndarray) -> Callable[[int, int], int]:
+    """`rounds(first, end)` makes all the calls for each of those steps, until one of them sets the int32 `flag[0]`.
+
+    It returns the step at which that happened, or else `end`. Only the first call depends on the step.
+    """
+    if all(hasattr(call, "rows") for call in calls):
+        from .native import program
+
+        return program.in_turn(calls, steps, flag)  # type: ignore[arg-type]
+
+    def rounds(first: int, end: int) -> int:
+        for t in range(first, end):
+            for call in calls:
+                call(t) if call is calls[0] else call()
+                if flag[0]:
+                    return t
+        return end
+
+    return rounds
 
 
 def check_backend(backend: Any) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..addresses import aligned, is_aligned
+from ..addresses import aligned, at_step, is_aligned
 from ..trees import arrays_in, mapped
 from .autodiff import OPS
 from .native.graph import Unsupported
@@ -43,15 +43,19 @@ class Traced:
         except ValueError:  # XLA says why when it is called
             raise Unsupported("what XLA cannot lower") from None
 
-    def bind(self, arguments: Sequence[np.ndarray], results: Sequence[np.ndarray]) -> Callable[[], None]:
-        shared = [x if is_aligned(x) else aligned(x.shape, x.dtype) for x in arguments]
+    def bind(self, arguments: Sequence[Any], results: Sequence[Any]) -> Callable[..., None]:
+        """TensorFlow shares the memory of those arrays that stay in one place, and that are aligned."""
+        shared = [
+            x if isinstance(x, np.ndarray) and is_aligned(x) else aligned(at_step(x).shape, at_step(x).dtype)
+            for x in arguments
+        ]
         call = direct_call(self._concrete, [tf.experimental.dlpack.from_dlpack(x.__dlpack__()) for x in shared])
         copies = [(copy, x) for copy, x in zip(shared, arguments, strict=True) if copy is not x]
 
-        def run() -> None:
+        def run(t: int = 0) -> None:
             for copy, argument in copies:
-                copy[...] = argument
+                copy[...] = at_step(argument, t)
             for result, tensor in zip(results, call(), strict=True):
-                result[...] = memoryview(tensor)
+                at_step(result, t)[...] = memoryview(tensor)
 
         return run

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,10 @@ from ..parameters import Role
 from ..rollout.collector import Plan
 from ..rollout.segment import Segment
 from ..rollout.sequences import Sequences, cut
+from .descent import NO_LIMIT, Descent
 from .state import TrainState
 from .summation import Summation
-from .traced import loss_gradient, optimizer_step, with_fields
+from .traced import loss_gradient, with_fields
 
 ALL_WEIGHTS = (Role.POLICY, Role.VALUE)
 # A pass over a whole rollout goes in pieces of about this many steps, so that its memory does not grow with it.
@@ -101,10 +103,10 @@ class Learner:
     ) -> Means:
         """The means over all of `data`, and the gradient by `roles`. With `check`, a NaN stops the training."""
         terms, rows = [*terms, *self.extra_terms], np.arange(data.valid.shape[1])
-        summation = self._objective(terms, data, self._width_for_all(data, len(rows)), roles)
+        summation = self._objective(terms, data, (1, self._width_for_all(data, len(rows))), roles)
         sums, size = summation(rows), len(summation.sums) - len(terms) - 2
         if check:
-            summation.squared_norm(size, rows, self.environments)
+            summation.insist_on_finite(size, rows, self.environments)
         return self._means(terms, sums[size:], gradient=sums[:size] / max(sums[-1], 1))
 
     def descend(
@@ -125,37 +127,32 @@ class Learner:
             max_grad_norm: Scale longer gradients down to this norm.
             limit: A term's name and a bound. The first minibatch whose mean is above it ends the descent.
         """
-        terms, count = [*terms, *self.extra_terms], data.valid.shape[1]
-        width = self._width_for_all(data, count) if minibatches is None else max(map(len, minibatches))
-        summation = self._objective(terms, data, width, roles)
-        size, totals = len(summation.sums) - len(terms) - 2, np.zeros(len(terms) + 2)
-        step, numbers = self._stepper(summation, size, roles)
-        watched = limit and size + 1 + [term.name for term in terms].index(limit[0])
-        has_caps = any(term.cap is not None for term in terms)
-        for rows in [np.arange(count)] if minibatches is None else minibatches:
-            sums = _within_caps(summation, rows, terms) if has_caps else summation(rows)
-            if (steps := float(sums[-1])) == 0:
-                continue
-            norm = math.sqrt(summation.squared_norm(size, rows, self.environments)) / steps
-            totals += sums[size:]
-            if limit is not None and sums[watched] > limit[1] * steps:
-                return self._means(terms, totals, stopped=True)
-            numbers[:] = (
-                stepsize,
-                (1.0 if max_grad_norm is None else min(1.0, max_grad_norm / max(norm, 1e-30))) / steps,
-            )
-            step()
-        return self._means(terms, totals)
+        terms, batches = (
+            [*terms, *self.extra_terms],
+            [np.arange(data.valid.shape[1])] if minibatches is None else minibatches,
+        )
+        widest = max(map(len, batches))
+        width = self._width_for_all(data, widest) if minibatches is None else widest
+        summation = self._objective(terms, data, (len(batches), width), roles)
+        descent = self._descent(summation, roles, 0 if limit is None else 1 + [x.name for x in terms].index(limit[0]))
+        descent.limits[:] = stepsize, min(max_grad_norm or NO_LIMIT, NO_LIMIT), math.inf if limit is None else limit[1]
+        pooled: Any = summation if self.group.size > 1 or widest > width else None
+        if any(term.cap is not None for term in terms):
+            pooled = partial(_within_caps, summation, terms=terms)
+        stopped = descent.run(batches, self.environments, pooled)
+        return self._means(terms, descent.totals, stopped=stopped)
 
     def mean_of(self, function: Callable[..., Any], data: Sequences, rows: np.ndarray, extra: np.ndarray) -> np.ndarray:
         """Masked means from a traced `function(ops, network, flat, data, rows, extra)` that returns `packed` sums."""
         width = self._width_for_all(data, len(rows))
-        summation = self._summation((function, width), function, lambda: (), data, width, len(extra))
+        summation = self._summation((function, width), function, lambda: (), data, (1, width), len(extra))
         summation.extra[:] = extra
         sums = summation(rows)
         return sums[:-1] / max(sums[-1], 1)
 
-    def _objective(self, terms: Sequence[Loss], data: Sequences, width: int, roles: Sequence[Role]) -> Summation:
+    def _objective(
+        self, terms: Sequence[Loss], data: Sequences, shape: tuple[int, int], roles: Sequence[Role]
+    ) -> Summation:
         def settings() -> Any:
             return tuple(with_fields(term, dict.fromkeys([*term.knobs, *_ignored(term)])) for term in terms), tuple(
                 roles
@@ -163,29 +160,30 @@ class Learner:
 
         knobs = [getattr(term, name) for term in terms for name in term.knobs]
         summation = self._summation(
-            (*map(_identity, terms), width, *roles), loss_gradient, settings, data, width, len(knobs)
+            (*map(_identity, terms), shape, *roles), loss_gradient, settings, data, shape, len(knobs)
         )
         summation.extra[:] = knobs
         return summation
 
-    def _summation(self, key: Any, function: Any, settings: Any, data: Sequences, width: int, extra: int) -> Summation:
+    def _summation(self, key: Any, function: Any, settings: Any, data: Sequences, shape: Any, extra: int) -> Summation:
         if key not in self._kept or self._kept[key].data is not data:
-            self._kept[key] = Summation(function, settings(), self.bound, data, width, extra, self.group)
+            stale = self._kept.get(key)
+            self._kept = {k: x for k, x in self._kept.items() if not (isinstance(x, Descent) and x.summation is stale)}
+            self._kept[key] = Summation(function, settings(), self.bound, data, shape, extra, self.group)
         return self._kept[key]
 
-    def _stepper(self, summation: Summation, size: int, roles: Sequence[Role]) -> tuple[Callable[[], Any], np.ndarray]:
-        optimizer = self.optimizer
+    def _descent(self, summation: Summation, roles: Sequence[Role], watched: int) -> Descent:
+        optimizer, kept = self.optimizer, self._kept.get((summation, watched))
         prefix = f"{'+'.join(role.name.lower() for role in roles)}/{optimizer.name}/"
-        moments = {name: self.state.buffer(prefix + name, (size,), first) for name, first in optimizer.moments.items()}
-        count, kept = self.state.buffer(prefix + "count", ()), self._kept.get(prefix)
-        if kept is None or kept[0] is not summation or kept[1] is not count or kept[2] != optimizer:
-            weights, numbers = self.parameters(*roles), aligned((2,))
-            arrays = (weights, moments, count, summation.sums[:size], numbers)
-            call = self.bound.compiler.bind(
-                optimizer_step, (optimizer,), *arrays, into=[weights, *moments.values(), count]
-            )
-            kept = self._kept[prefix] = summation, count, optimizer, call.run, numbers
-        return kept[3], kept[4]
+        if kept is None or kept.count is not self.state.buffers.get(prefix + "count") or kept.optimizer != optimizer:
+            weights = self.parameters(*roles)
+            moments = {
+                name: self.state.buffer(prefix + name, weights.shape, x) for name, x in optimizer.moments.items()
+            }
+            count = self.state.buffer(prefix + "count", ())
+            kept = Descent(summation, self.bound.compiler, optimizer, weights, moments, count, watched)
+            self._kept[summation, watched] = kept
+        return kept
 
     def _means(self, terms: Sequence[Loss], sums: np.ndarray, **more: Any) -> Means:
         loss, *each, steps = sums.tolist()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..addresses import aligned
+from ..addresses import EachStep, aligned
 from ..network.bound import BoundNetwork
 from ..parallel.group import Group
 from ..rollout.segment import Fault, UpdateFault
@@ -22,25 +22,25 @@ class Summation:
         settings: Any,
         bound: BoundNetwork,
         data: Sequences,
-        width: int,
+        shape: tuple[int, int],
         extra: int,
         group: Group,
     ) -> None:
+        """`run(t)` works on the sequences in row `t` of `rows`, which has that `shape`. A -1 is padding."""
         self.data, self.extra = data, aligned((extra,))
-        self._rows, self._group = aligned((width,), np.int32), group
-        arrays = (bound.flat, data, self._rows, self.extra)
-        self._run, (self.sums,) = bound.compiler.bind(function, (bound.network, *settings), *arrays)
+        self.rows, self._group = aligned(shape, np.int32), group
+        arrays = (bound.flat, data, EachStep(self.rows), self.extra)
+        self.run, (self.sums,) = bound.compiler.bind(function, (bound.network, *settings), *arrays)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         """The sums over the sequences `rows` of all ranks. Every call overwrites, and returns, `sums`."""
         return self._group.sum(self._local(rows))
 
-    def squared_norm(self, size: int, rows: np.ndarray, environments: int) -> float:
-        """Of the gradient, which is the first `size` sums. Raises UpdateFault unless all is finite."""
-        squared = float(np.vdot(self.sums[:size], self.sums[:size]))
-        if isfinite(squared + sum(self.sums[size:].tolist())):
-            return squared
-        overall, own = _fault_in(self.sums, size) or Fault("loss", np.inf), None
+    def insist_on_finite(self, size: int, rows: np.ndarray, environments: int) -> None:
+        """Raises UpdateFault, which names the environment. The first `size` sums are the gradient."""
+        overall, own = _fault_in(self.sums, size), None
+        if overall is None:
+            return
         for row in rows.tolist():
             if (own := _fault_in(self._local(np.array([row])), size)) is not None:
                 own = own._replace(environment=row % environments)
@@ -49,13 +49,12 @@ class Summation:
         raise UpdateFault(*(found[0] if found else (overall, 0)))
 
     def _local(self, rows: np.ndarray) -> np.ndarray:
-        width = len(self._rows)
+        width = self.rows.shape[1]
         if len(rows) > width:
             self.sums[:] = sum(self._local(rows[start : start + width]) for start in range(0, len(rows), width))
             return self.sums
-        self._rows[: len(rows)] = rows
-        self._rows[len(rows) :] = -1
-        self._run()
+        self.rows[0, : len(rows)], self.rows[0, len(rows) :] = rows, -1
+        self.run(0)
         return self.sums
 
 

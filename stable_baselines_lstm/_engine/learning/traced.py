@@ -1,6 +1,7 @@
 """The functions that learning compiles. They return masked sums, which ranks pool before anything is divided."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -60,6 +61,27 @@ def loss_gradient(
 
     sums, pull_back = differentiated(ops, network, flat, roles, losses)
     return packed(ops, pull_back((ops.to_float(batch.valid), *[None] * len(terms))), batch.valid, sums)
+
+
+def judge(ops: Ops, size: int, watched: int, totals: Array, sums: Array, limits: Array) -> Any:
+    """Between a gradient and its step: the `totals` of the other sums, the optimiser's numbers, and a flag.
+
+    `limits` are the step size, the longest gradient, and the largest mean of the sum `watched`. The flag asks for the
+    caller's attention, in place of a step.
+    """
+    gradient, rest = sums[:size], sums[size:]
+    # In many short sums side by side, since one long sum waits for each of its additions.
+    whole, left = (x * x for x in ops.split(gradient, [size - size % 64, size % 64]))
+    columns = [ops.total(ops.transpose(ops.reshape(whole, (-1, 64)), (1, 0)))] if size >= 64 else []
+    steps, squared = rest[-1], ops.total(ops.concat([*columns, left]))
+    is_finite = abs(squared + ops.total(rest)) < math.inf
+    is_usual = is_finite & (steps > 0) & (rest[watched] <= limits[2] * steps)
+    scale = ops.minimum(1.0, limits[1] * steps / ops.maximum(ops.sqrt(squared), 1e-30)) / steps
+    return (
+        ops.where(is_finite, totals + rest, totals),
+        ops.concat([limits[:1], scale[None]]),
+        ops.cast(~is_usual, "int32")[None],
+    )
 
 
 def optimizer_step(

@@ -17,7 +17,7 @@ from .definition import Decision, Inputs, Network
 _MOST_TAPED_ROWS = 32
 
 
-def act(ops: Ops, network: Network, flat: Array, inputs: Inputs, noise: Array) -> Decision:
+def _decide(ops: Ops, network: Network, flat: Array, inputs: Inputs, noise: Array) -> Decision:
     return network.step(ops, network.layout.unpack(ops, flat), inputs, noise)
 
 
@@ -96,4 +96,4 @@ class BoundNetwork:
     def _graph(self) -> Any:
         from ..backends.autodiff import OPS, tf
 
-        return tf.function(partial(act, OPS, self.network), reduce_retracing=True, autograph=False)
+        return tf.function(partial(_decide, OPS, self.network), reduce_retracing=True, autograph=False)

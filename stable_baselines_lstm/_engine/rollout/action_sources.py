@@ -1,104 +1,90 @@
 """How the collector gets actions: straight from the network, or through a `step` that a user wrote."""
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
 
-from ..addresses import aligned
-from ..network.bound import BoundNetwork, act
-from ..network.definition import Decision
+from ..addresses import EachStep, aligned
+from ..network.bound import BoundNetwork
+from ..network.definition import Decision, Inputs, Network
 from ..network.distributions import Distribution
 from ..network.leaves import unflatten
+from ..numpy_ops import Array, Ops
+from .segment import Segment
 
 Observations = dict[str, np.ndarray]
-_NOISE_STEPS = 256  # drawn at once, since a draw costs mostly its call
 
 
 class ActionSource(Protocol):
     state: np.ndarray | None  # [N, state_size], before the next step
     head_size: int
 
-    def prepare(self, rng: np.random.Generator) -> None:
-        """Called before each rollout, when the parameters may have changed."""
-
-    def play(self, observations: Observations, starts: np.ndarray | None, legal: np.ndarray | None) -> Decision:
-        """Act, and advance `state`. `starts` is None if no episode opens. The result holds until the next call."""
+    def player(self, segment: Segment, noise: np.ndarray) -> Callable[[int], Any]:
+        """`play(t)`, which reads that step's inputs from `segment`, writes its outputs there, and advances `state`."""
 
     def values(self, observations: Observations, starts: np.ndarray, state: np.ndarray | None) -> np.ndarray:
         """[rows, K], for any number of rows."""
 
 
+def act(
+    ops: Ops, network: Network, flat: Array, seen: Any, starts: Array, state: Array, legal: Array, noise: Array
+) -> Decision:
+    inputs = Inputs(seen, ops.to_float(~starts)[:, None], state, legal)
+    return network.step(ops, network.layout.unpack(ops, flat), inputs, noise)
+
+
 class CompiledSource:
-    """Computes what the built-in `step` does, to rounding, in compiled code."""
+    """Computes what the built-in `step` does, to rounding, in one call of compiled code."""
 
     def __init__(self, bound: BoundNetwork, rows: int) -> None:
-        self._bound, self._rows = bound, rows
-        self._distribution = bound.network.distribution
-        self._inputs = bound.network.blank_inputs(rows, aligned)
-        self._buffers = list(self._inputs.observations.items())
-        self._noise = aligned((rows, self._distribution.noise_size))
-        self._decide: Any = None
-        self.state: Any = self._inputs.state if self._inputs.state.size else None
-        self.head_size = self._distribution.head_size
+        self._bound, self._rows, self._state = bound, rows, aligned((rows, bound.network.state_size))
+        self.state: Any = self._state if self._state.size else None
+        self.head_size = bound.network.distribution.head_size
+        self._bound_to: list[Any] = []
+        self._judging: Any = None
 
     def __reduce__(self) -> Any:
         """Compiled code holds addresses, so a copy needs buffers and calls of its own."""
-        return CompiledSource, (self._bound, self._rows), self.state
+        return CompiledSource, (self._bound, self._rows), self._state
 
     def __setstate__(self, state: np.ndarray) -> None:
-        self._inputs.state[...] = state
+        self._state[...] = state
 
-    def prepare(self, rng: np.random.Generator) -> None:
-        if self._decide is None:
-            self._bind()
-        self._rng, self._draws = rng, iter(np.empty(0))
-
-    def play(self, observations: Observations, starts: np.ndarray | None, legal: np.ndarray | None) -> Decision:
-        if legal is not None or self._inputs.legal is not None:
-            self._set_legal(legal)
-        for name, buffer in self._buffers:
-            buffer[...] = observations[name]
-        noise = next(self._draws, None)
-        if noise is None:
-            self._draws = iter(self._distribution.noise(self._rng, (max(1, _NOISE_STEPS // self._rows), self._rows)))
-            noise = next(self._draws)
-        self._noise[...] = noise
-        state, decision = self.state, self._decision
-        if state is not None and starts is not None:
-            state[starts] = 0
-        self._decide()
-        return decision
+    def player(self, segment: Segment, noise: np.ndarray) -> Callable[[int], Any]:
+        if not self._bound_to or self._bound_to[0] is not noise or self._bound_to[1] is not segment.legal:
+            seen = {name: EachStep(array) for name, array in segment.observations.items()}
+            legal = None if segment.legal is None else EachStep(segment.legal)
+            into = [EachStep(array) for array in (segment.heads, segment.values, segment.actions) if array.size]
+            call = self._bind(seen, EachStep(segment.starts), self._state, legal, EachStep(noise), into=into)
+            self._bound_to, self._judging = [noise, segment.legal, call], None
+        return self._bound_to[2]
 
     def values(self, observations: Observations, starts: np.ndarray, state: np.ndarray | None) -> np.ndarray:
-        kept = None if self.state is None else self.state.copy()
-        values = np.empty((len(starts), self._decision.values.shape[1]), np.float32)
+        if self._judging is None:  # the same code, on buffers of its own
+            network, rows, (noise, legal, _) = self._bound.network, self._rows, self._bound_to
+            seen, _, memory, *_ = network.blank_inputs(rows, aligned)
+            distribution, opening = network.distribution, aligned((rows,), bool)
+            into = [aligned((rows, self.head_size)), aligned((rows, len(network.architecture.value_weights)))]
+            into.append(aligned((rows, distribution.action_size), distribution.action_dtype))
+            call = self._bind(
+                seen, opening, memory, None if legal is None else np.ones_like(legal[0]), noise[0], into=into
+            )
+            self._judging = seen, opening, memory, into[1], call
+        seen, opening, memory, found, call = self._judging
+        values = np.empty((len(starts), found.shape[1]), np.float32)
         for first in range(0, len(starts), self._rows):
-            rows, used = slice(first, first + self._rows), slice(len(starts) - first)
-            for name, buffer in self._buffers:
-                buffer[used] = observations[name][rows]
-            if state is not None:
-                self.state[used] = np.where(starts[rows, None], 0, state[rows])
-            self._decide()
-            values[rows] = self._decision.values[used]
-        if kept is not None:
-            self.state[...] = kept
+            part, used = slice(first, first + self._rows), slice(len(starts) - first)
+            for name, buffer in seen.items():
+                buffer[used] = observations[name][part]
+            opening[used], memory[used] = starts[part], 0 if state is None else state[part]
+            call()
+            values[part] = found[used]
         return values
 
-    def _bind(self) -> None:
-        bound, state = self._bound, self._inputs.state
-        streams, distribution = len(bound.network.architecture.value_weights), self._distribution
-        head, values = aligned((self._rows, self.head_size)), aligned((self._rows, streams))
-        self._decision = Decision(
-            head, values, aligned((self._rows, distribution.action_size), distribution.action_dtype), self.state
-        )
-        into = [array for array in (*self._decision[:3], state) if array.size]
-        self._decide = bound.compiler.bind(act, (bound.network,), bound.flat, self._inputs, self._noise, into=into).run
-
-    def _set_legal(self, legal: Any) -> None:
-        if self._inputs.legal is None:
-            self._inputs = self._inputs._replace(legal=aligned(legal.shape, bool))
-            self._bind()
-        self._inputs.legal[...] = True if legal is None else legal
+    def _bind(self, seen: Any, starts: Any, state: np.ndarray, legal: Any, noise: Any, into: list[Any]) -> Any:
+        bound, into = self._bound, [*into, state] if state.size else into
+        return bound.compiler.bind(act, (bound.network,), bound.flat, seen, starts, state, legal, noise, into=into).run
 
 
 class StepMethodSource:
@@ -110,27 +96,23 @@ class StepMethodSource:
         self._policy, self._space, self._distribution = policy, observation_space, distribution
         self.state = None if state is None else np.array(state)
 
-    def prepare(self, rng: np.random.Generator) -> None:
-        pass
+    def player(self, segment: Segment, noise: np.ndarray) -> Callable[[int], Any]:
+        def play(t: int) -> None:
+            options = {} if segment.legal is None else {"action_masks": segment.legal[t].copy()}
+            seen, state = self._seen(segment.observations, t), None if self.state is None else self.state.copy()
+            actions, values, state, _ = self._policy.step(seen, state, segment.starts[t].copy(), **options)
+            self.state = None if state is None else np.array(state)
+            segment.actions[t], segment.values[t] = self._distribution.from_space(actions), np.reshape(values, (-1, 1))
 
-    def play(self, observations: Observations, starts: np.ndarray | None, legal: np.ndarray | None) -> Decision:
-        starts = np.zeros(len(next(iter(observations.values()))), bool) if starts is None else starts
-        options = {} if legal is None else {"action_masks": legal}
-        actions, values, state, _ = self._policy.step(*self._arguments(observations, starts, self.state), **options)
-        self.state = None if state is None else np.array(state)
-        rows = self._distribution.from_space(actions)
-        return Decision(np.empty((len(rows), 0), np.float32), np.reshape(values, (-1, 1)), rows, self.state)
+        return play
 
     def values(self, observations: Observations, starts: np.ndarray, state: np.ndarray | None) -> np.ndarray:
         values = []
         for row in range(len(starts)):  # a policy written for one environment takes no other batch size
-            one = slice(row, row + 1)
-            rows = {name: array[one] for name, array in observations.items()}
-            arguments = self._arguments(rows, starts[one], None if state is None else state[one])
+            arguments = (self._seen(observations, [row]), None if state is None else state[[row]], starts[[row]])
             has_value = hasattr(self._policy, "value")
             values.append(self._policy.value(*arguments) if has_value else self._policy.step(*arguments)[1])
         return np.reshape(values, (-1, 1))
 
-    def _arguments(self, observations: Observations, starts: np.ndarray, state: Any) -> tuple[Any, Any, np.ndarray]:
-        copies = {name: array.copy() for name, array in observations.items()}
-        return unflatten(self._space, copies), None if state is None else state.copy(), starts.copy()
+    def _seen(self, observations: Observations, index: Any) -> Any:
+        return unflatten(self._space, {name: array[index].copy() for name, array in observations.items()})

@@ -1,30 +1,27 @@
-"""The one loop that steps environments."""
+"""The one loop that steps environments to learn from them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import isfinite
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from ..addresses import aligned
 from ..network.action_masks import legal_row
 from ..network.bound import BoundNetwork
-from ..network.definition import Decision
-from ..network.distributions import clipped, distribution_for
-from ..network.leaves import check_range, leaves_of, unflatten
+from ..network.distributions import Distribution, clipped
+from ..network.leaves import Leaf, check_range, leaves_of, unflatten
 from .action_sources import ActionSource, Observations
 from .borrowing import Claim
-from .environments import Environments, Transition
+from .environments import Environments, Transition, mentions
 from .episodes import Tally
 from .segment import Fault, Segment, first_fault
 from .streams import Streams
 
-# (step, decision, the actions that the environments got, what they answered) -> whether to go on
-OnStep = Callable[[int, Decision, np.ndarray, Transition], bool]
-_FLOAT32 = np.dtype(np.float32)
-_SURELY_FINITE = 1e30  # in float32 too
-_FEW = 64  # numbers, which Python adds sooner than NumPy sets up a call
+# (step, the actions that the environments got, what they answered) -> whether to go on
+OnStep = Callable[[int, np.ndarray, Transition], bool]
 
 
 @dataclass(frozen=True)
@@ -35,119 +32,105 @@ class Plan:
     bootstrap_time_limits: bool = True
 
 
-class _Cutoff(NamedTuple):
-    """An episode that was cut short, and what its value is bootstrapped from."""
-
-    step: int
-    environment: int
-    observations: Observations  # a batch of one
-    state: np.ndarray | None  # [1, state_size], before the reset
-
-
-def _seems_finite(array: np.ndarray) -> bool:
-    """The cheapest screen. A dot product can overflow on finite numbers, so False is never the verdict."""
-    return isfinite(sum(array.ravel().tolist()) if array.size <= _FEW else np.vdot(array, array))
-
-
 class Collector:
-    """Carries observations, memory and episodes from one rollout to the next.
+    """Carries observations, memory and episodes from one rollout to the next, which reuses the segment's arrays.
 
-    After `collect`, `steps_taken` is short of the horizon if `on_step` asked to stop or if `fault` is set.
+    A step does as little as it can: what can wait is checked and counted once, on whole arrays. After `collect`,
+    `steps_taken` is short of the horizon if `on_step` asked to stop. If `fault` is set, the segment is of no use.
     """
 
-    def __init__(self, env: Any, batch: Environments, source: ActionSource, plan: Plan) -> None:
-        self.env, self.batch, self.source, self.plan = env, batch, source, plan
-        self.tally = Tally(self.batch.size)
+    def __init__(
+        self, env: Any, batch: Environments, source: ActionSource, distribution: Distribution, plan: Plan
+    ) -> None:
+        self.env, self.batch, self.source, self.distribution, self.plan = env, batch, source, distribution, plan
         self.fault: Fault | None = None
         self.steps_taken = 0
         self.describe_step: Callable[[int, int], str] = lambda t, index: f"at step {t + 1:,} (environment {index})"
-        self._claim = Claim(env)
-        self.distribution = distribution_for(self.batch.action_space)
-        self.leaves = leaves_of(self.batch.observation_space)
-        self._expected = [(leaf, leaf.name, (self.batch.size, *leaf.shape), leaf.dtype) for leaf in self.leaves]
-        self._categories = [x for x in self.leaves if isinstance(x.space, spaces.Discrete | spaces.MultiDiscrete)]
-        self._no_starts = np.zeros(self.batch.size, bool)
-        self._starts = ~self._no_starts
-        self._observations: Observations = {}
-        self._cutoffs: list[_Cutoff] = []
+        self.leaves = leaves_of(batch.observation_space)
+        self._tally, self._tallied, self._claim = Tally(batch.size), 0, Claim(env)
+        self._following: Observations = {}  # where the episodes stand; empty if new ones must open
+        self._starts = np.ones(batch.size, bool)
+        self._states_at_cutoffs: dict[tuple[int, int], Any] = {}  # by step and environment, before the reset
+        self._sizes: Any = None
+        self.segment: Segment
 
-    def collect(self, rng: Any, on_step: OnStep) -> Segment:
-        batch, source, streams = self.batch, self.source, self.plan.streams
-        to_space, space, length = self.distribution.to_space, batch.action_space, self.plan.sequence_length
-        self.fault, self.steps_taken, self._cutoffs = None, 0, []
-        if not self._observations or self._claim.disturbed:
-            self._restart(0)
-        source.prepare(rng)
-        self.segment = segment = self._blank_segment()
-        heads, values, actions, rewards = segment.heads, segment.values, segment.actions, segment.rewards[..., 0]
-        continuous = isinstance(space, spaces.Box)
-        for t in range(self.plan.horizon):
-            if self.fault:
-                break
-            observations, masks = self._observations, batch.action_masks()
-            for name, stored in segment.observations.items():
-                stored[t] = observations[name]
-            if segment.states is not None and t % length == 0:
-                segment.states[t // length] = source.state
-            starts = None if self._starts is self._no_starts else self._starts
-            decision = source.play(observations, starts, None if masks is None else self._legal(t, masks))
-            heads[t], values[t], actions[t], _ = decision
-            if continuous and self._is_faulty("action", actions[t], t):
-                break
-            sent = clipped(space, to_space(decision.actions)) if continuous else to_space(decision.actions)
-            transition = batch.step(sent)
-            self._observations = self._read(transition.observations, t)
-            self._starts = self._no_starts
-            rewards[t], listed = transition.rewards, transition.rewards.tolist()
-            self.tally.add(listed)
-            if any(transition.infos) or streams.named:
+    @property
+    def tally(self) -> Tally:
+        if self._tallied < self.steps_taken:
+            self._tally.add(self._paid[self._tallied : self.steps_taken])
+            self._tallied = self.steps_taken
+        return self._tally
+
+    def collect(self, noise: Callable[[tuple[int, int]], np.ndarray] | None, on_step: OnStep) -> Segment:
+        """`noise((steps, environments))` gives what the distribution turns into samples."""
+        self._begin(noise)
+        segment, batch, source, length = self.segment, self.batch, self.source, self.plan.sequence_length
+        actions, paid, store, claim, named = (
+            segment.actions,
+            self._paid,
+            self._store,
+            self._claim,
+            self.plan.streams.named,
+        )
+        to_space, space, masks_of, step = self.distribution.to_space, batch.action_space, batch.action_masks, batch.step
+        play, states, continuous = None, segment.states, isinstance(space, spaces.Box)
+        for t in range(self.plan.horizon if self.fault is None else 0):
+            if (masks := masks_of()) is not None or play is None:
+                self._set_legal(t, masks or ())
+                play = source.player(self.segment, self._noise)
+            if states is not None and t % length == 0:
+                states[t // length] = source.state
+            play(t)
+            sent = to_space(actions[t])
+            if continuous:
+                if not isfinite(sum(sent.ravel().tolist())):  # which no environment should be given
+                    self.fault = first_fault("action", actions[t], t)
+                    break
+                sent = clipped(space, sent)
+            transition = step(sent)
+            store(t + 1, transition.observations)
+            paid[t], self.steps_taken = transition.rewards, t + 1
+            if named or mentions(transition.infos, "loss_mask"):
                 self._read_infos(t, sent, transition)
             if transition.finals or transition.idle is not None:
                 self._close_episodes(t, transition)
-            if streams.named or not -_SURELY_FINITE < sum(listed) < _SURELY_FINITE:
-                self._is_faulty("reward", segment.rewards[t], t)
-            if self.fault:
+            if not on_step(t, sent, transition) or self.fault:
                 break
-            self.steps_taken = t + 1
-            if not on_step(t, decision, sent, transition):
-                break
-            if self._claim.disturbed:
+            if claim.disturbed:
                 self._cut_all_short(t)
         return self._finish()
 
     def reevaluate(self, bound: BoundNetwork) -> Segment:
         """The latest segment with the distributions, values and memory that `bound` gives it now."""
         old, length = self.segment, self.plan.sequence_length
-        heads = np.empty((*old.valid.shape, self.distribution.head_size), np.float32)
-        self.segment = segment = replace(old, heads=heads)
+        segment = replace(old, heads=np.empty((*old.valid.shape, self.distribution.head_size), np.float32))
         first = bound.initial_state(self.batch.size) if old.states is None else old.states[0]
-        states_after: dict[int, Any] = dict.fromkeys([len(heads) - 1, *(cutoff.step for cutoff in self._cutoffs)])
         for t, decision in enumerate(bound.retrace(old.observations, old.starts[:-1], old.actions, old.legal, first)):
-            heads[t], segment.values[t] = decision.head, decision.values
-            if t in states_after:
-                states_after[t] = decision.state
-            if segment.states is not None and (t + 1) % length == 0 and t + 1 < len(heads):
+            segment.heads[t], segment.values[t] = decision.head, decision.values
+            for index in np.flatnonzero(old.truncated[t]).tolist() if segment.states is not None else ():
+                if (t, index) in self._states_at_cutoffs:
+                    self._states_at_cutoffs[t, index] = decision.state[[index]]
+            if segment.states is not None and (t + 1) % length == 0 and t + 1 < len(old.valid):
                 segment.states[(t + 1) // length] = decision.state
         if self.source.state is not None:
-            self.source.state[...] = states_after[len(heads) - 1]
-            self._cutoffs = [one._replace(state=states_after[one.step][[one.environment]]) for one in self._cutoffs]
-        self._bootstrap(
-            lambda rows, starts, state: (
-                bound.decide(rows, starts, first[[0] * len(starts)] if state is None else state).values
-            )
-        )
+            self.source.state[...] = decision.state
+
+        def values_of(rows: Observations, starts: np.ndarray, state: Any) -> np.ndarray:
+            return bound.decide(rows, starts, bound.initial_state(len(starts)) if state is None else state).values
+
+        self._bootstrap(values_of)
         return segment
 
     def abandon_episodes(self) -> None:
         """The next rollout opens with a reset."""
-        self._observations = {}
+        self._following = {}
 
     def state_dict(self) -> dict[str, Any]:
-        under_way = bool(self._observations) and not self._claim.disturbed
+        under_way = bool(self._following) and not self._claim.disturbed
         return {
             "environments": self.batch.state_dict(),
-            "observations": {name: array.copy() for name, array in self._observations.items()} if under_way else None,
-            "starts": self._starts.copy(),
+            "observations": self._following if under_way else None,
+            "starts": self._starts,
             "state": None if self.source.state is None else self.source.state.copy(),
             "tally": self.tally.state_dict(),
         }
@@ -159,82 +142,91 @@ class Collector:
         if state is None or not restored or state["observations"] is None:
             self.abandon_episodes()
             return False
-        self._observations, self._starts, self._claim.disturbed = state["observations"], state["starts"], False
+        self._following, self._starts, self._claim.disturbed = state["observations"], state["starts"], False
         if self.source.state is not None:
             self.source.state[...] = state["state"]
         self.tally.load_state_dict(state["tally"])
         return True
 
-    def _blank_segment(self) -> Segment:
-        steps, size, streams = self.plan.horizon, self.batch.size, len(self.plan.streams)
-        state, sequences = self.source.state, -(-steps // self.plan.sequence_length)
-        starts = np.zeros((steps + 1, size), bool)
-        starts[0] = self._starts
-        return Segment(
-            observations={leaf.name: np.zeros((steps, size, *leaf.shape), leaf.dtype) for leaf in self.leaves},
-            actions=np.zeros((steps, size, self.distribution.action_size), self.distribution.action_dtype),
-            heads=np.zeros((steps, size, self.source.head_size), np.float32),
-            rewards=np.zeros((steps, size, streams), np.float32),
-            values=np.zeros((steps + 1, size, streams), np.float32),
-            final_values=np.zeros((steps, size, streams), np.float32),
+    def __getstate__(self) -> dict[str, Any]:
+        """In a copy, the segment's arrays would no longer be views of ours."""
+        return {**vars(self), "_sizes": None}
+
+    def _begin(self, noise: Callable[[tuple[int, int]], np.ndarray] | None) -> None:
+        steps, size, state = self.plan.horizon, self.batch.size, self.source.state
+        sizes = (steps, self.plan.sequence_length, len(self.plan.streams), np.shape(state))  # type: ignore[arg-type]
+        if sizes != self._sizes:
+            self._sizes = sizes
+            self._allocate()
+        self.fault, self.steps_taken, self._tallied, self._states_at_cutoffs = None, 0, 0, {}
+        self.segment = segment = replace(self.segment, episodes=[], finals={}, following={})
+        self._flags[:], segment.valid[:] = False, True
+        if segment.legal is not None:
+            segment.legal[:] = True
+        if noise is not None:
+            self._noise[...] = noise((steps, size))
+        if not self._following or self._claim.disturbed:
+            self._restart(0)
+        else:
+            segment.starts[0] = self._starts
+            for name, array in self._seen.items():
+                array[0] = self._following[name]
+
+    def _allocate(self) -> None:
+        steps, size, state, streams = self.plan.horizon, self.batch.size, self.source.state, len(self.plan.streams)
+        self._seen = {leaf.name: aligned((steps + 1, size, *leaf.shape), leaf.dtype) for leaf in self.leaves}
+        self._stores = [(leaf, self._seen[leaf.name], (size, *leaf.shape)) for leaf in self.leaves]
+        self._paid, self._noise = np.zeros((steps, size)), aligned((steps, size, self.distribution.noise_size))
+        starts, terminated, truncated, idle = self._flags = np.zeros((4, steps + 1, size), bool)
+        self.segment = Segment(
+            observations={name: array[:-1] for name, array in self._seen.items()},
+            actions=aligned((steps, size, self.distribution.action_size), self.distribution.action_dtype),
+            heads=aligned((steps, size, self.source.head_size)),
+            rewards=aligned((steps, size, streams)),
+            values=aligned((steps + 1, size, streams)),
+            final_values=aligned((steps, size, streams)),
             starts=starts,
-            terminated=np.zeros((steps, size), bool),
-            truncated=np.zeros((steps, size), bool),
+            terminated=terminated[:-1],
+            truncated=truncated[:-1],
             valid=np.ones((steps, size), bool),
-            idle=np.zeros((steps, size), bool),
+            idle=idle[:-1],
             legal=None,
-            states=None if state is None else np.zeros((sequences, *state.shape), np.float32),
+            states=None if state is None else aligned((-(-steps // self.plan.sequence_length), *state.shape)),
             episodes=[],
         )
 
     def _restart(self, t: int) -> None:
-        self._observations = self._read(self.batch.reset(), t)
-        self._starts, self._claim.disturbed = ~self._no_starts, False
+        self._store(t, self.batch.reset())
+        if self.source.state is not None:  # a start clears it by a product, which a NaN would survive
+            np.nan_to_num(self.source.state, copy=False)
+        self.segment.starts[t], self._claim.disturbed = True, False
         self.tally.restart(range(self.batch.size))
 
-    def _read(self, batched: Any, t: int) -> Observations:
-        arrays = {}
-        for leaf, name, shape, dtype in self._expected:
+    def _store(self, t: int, batched: Any) -> None:
+        for leaf, stored, shape in self._stores:
             array = np.asarray(leaf.pick(batched) if leaf.path else batched)
-            if array.shape != shape:
-                array = self._reshaped(name, array, shape)
-            if array.dtype is not dtype:
-                array = self._converted(name, array, dtype, t)
-            elif dtype is _FLOAT32 and not _seems_finite(array):
-                self._is_faulty(name, array, t)
-            arrays[name] = array
-        return arrays
+            if array.shape != shape or array.dtype != stored.dtype:
+                array = self._fitted(leaf, array, shape, max(t - 1, 0))
+            stored[t] = array
 
-    def _converted(self, name: str, array: np.ndarray, dtype: np.dtype, t: int) -> np.ndarray:
-        if array.dtype.kind != "f":
-            return array.astype(dtype)
-        floats = array.astype(np.float32)
-        return floats if self._is_faulty(name, floats, t) or dtype is _FLOAT32 else array.astype(dtype)
-
-    @staticmethod
-    def _reshaped(name: str, array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-        if np.squeeze(array).shape != tuple(side for side in shape if side != 1):
-            raise ValueError(f"the environment's {name} has shape {array.shape[1:]}; its space says {shape[1:]}")
+    def _fitted(self, leaf: Leaf, array: np.ndarray, shape: tuple[int, ...], t: int) -> np.ndarray:
+        if array.shape != shape and np.squeeze(array).shape != tuple(side for side in shape if side != 1):
+            raise ValueError(f"the environment's {leaf.name} has shape {array.shape[1:]}; its space says {shape[1:]}")
+        if array.dtype.kind == "f" and leaf.dtype.kind != "f" and (fault := first_fault(leaf.name, array, t)):
+            self.fault = self.fault or fault  # which an integer could not show later
+            return np.zeros(shape)
         return array.reshape(shape)
 
-    def _is_faulty(self, source: str, array: np.ndarray, t: int) -> bool:
-        if not _seems_finite(array):
-            self.fault = self.fault or first_fault(source, array, t)
-        return self.fault is not None
-
-    def _legal(self, t: int, masks: list[Any]) -> np.ndarray:
-        if self.segment.legal is None:
+    def _set_legal(self, t: int, masks: Any) -> None:
+        if masks and self.segment.legal is None:
             everything = np.ones((*self.segment.valid.shape, self.distribution.mask_size), bool)
             self.segment = replace(self.segment, legal=everything)
-        assert self.segment.legal is not None
-        legal = self.segment.legal[t]
         for index, mask in enumerate(masks):
             if mask is not None:
                 try:
-                    legal[index] = legal_row(self.distribution, mask)
+                    self.segment.legal[t, index] = legal_row(self.distribution, mask)  # type: ignore[index]
                 except ValueError as error:
                     raise ValueError(f"{self.describe_step(t, index)}, {error}") from None
-        return legal
 
     def _read_infos(self, t: int, sent: np.ndarray, transition: Transition) -> None:
         segment, streams = self.segment, self.plan.streams
@@ -249,80 +241,88 @@ class Collector:
                 segment.valid[t, index] = np.ravel(mask)[0]
             if streams.named:
                 step = self._step_of(t, index, sent, transition) if streams.has_callables else (None, None, None)
-                segment.rewards[t, index] = streams.rewards(transition.rewards[index], step, info)
+                segment.rewards[t, index] = streams.rewards(self._paid[t, index], step, info)
 
     def _step_of(self, t: int, index: int, sent: np.ndarray, transition: Transition) -> tuple[Any, Any, Any]:
-        final, space = transition.finals.get(index), self.batch.observation_space
-        before = {name: stored[t, index].copy() for name, stored in self.segment.observations.items()}
-        after = {
-            x.name: (self._observations[x.name][index] if final is None else x.pick(final)[0]) for x in self.leaves
-        }
-        after = before if final is None and index in transition.finals else after
+        final, space, later = transition.finals.get(index), self.batch.observation_space, index not in transition.finals
+        before, after = ({name: x[at, index].copy() for name, x in self._seen.items()} for at in (t, t + later))
+        after = after if final is None else {leaf.name: leaf.pick(final)[0] for leaf in self.leaves}
         return unflatten(space, before), sent[index], unflatten(space, after)
 
     def _close_episodes(self, t: int, transition: Transition) -> None:
-        segment = self.segment
+        segment, tally = self.segment, self.tally
         for index, final in transition.finals.items():
-            episode = self.tally.close(index, transition.infos[index], transition.terminated[index])
-            if episode is not None:
+            segment.starts[t + 1, index] = True
+            if episode := tally.close(index, transition.infos[index], transition.terminated[index]):
                 segment.episodes.append(episode)
+            is_cut_short = transition.truncated[index] and self.plan.bootstrap_time_limits
+            (segment.truncated if is_cut_short else segment.terminated)[t, index] = True
             if final is not None:
-                segment.finals[t, index] = {
-                    x.name: np.asarray(x.pick(final), x.dtype).reshape(1, *x.shape) for x in self.leaves
-                }
-            if not (transition.truncated[index] and self.plan.bootstrap_time_limits):
-                segment.terminated[t, index] = True
-            elif final is None:
-                segment.truncated[t, index] = True
-            else:
-                self._note_cutoff(t, index, segment.finals[t, index])
-        self._starts = transition.terminated | transition.truncated
-        if transition.idle is not None:
-            segment.idle[t] = transition.idle
-            segment.valid[t, transition.idle], segment.rewards[t, transition.idle] = False, 0
-            self.tally.restart(np.flatnonzero(transition.idle))
-            self._starts |= transition.idle
-        segment.starts[t + 1] = self._starts
+                last = {x.name: np.asarray(x.pick(final), x.dtype).reshape(1, *x.shape) for x in self.leaves}
+                self._note_final(t, index, last, is_cut_short)
+        if (idle := transition.idle) is not None:
+            segment.idle[t], segment.valid[t, idle], segment.rewards[t, idle], self._paid[t, idle] = idle, False, 0, 0
+            segment.starts[t + 1] |= idle
+            tally.restart(np.flatnonzero(idle))
 
-    def _note_cutoff(self, t: int, index: int, observations: Observations) -> None:
-        self.segment.truncated[t, index], self.segment.finals[t, index] = True, observations
-        state = None if self.source.state is None else self.source.state[[index]]
-        self._cutoffs.append(_Cutoff(t, index, observations, state))
-        for name, array in observations.items():
-            fault = first_fault(name, array, t) if array.dtype.kind == "f" else None
-            self.fault = self.fault or (fault and fault._replace(environment=index))
+    def _note_final(self, t: int, index: int, observations: Observations, is_cut_short: bool) -> None:
+        self.segment.finals[t, index] = observations
+        if is_cut_short:
+            self._states_at_cutoffs[t, index] = None if self.source.state is None else self.source.state[[index]]
 
     def _cut_all_short(self, t: int) -> None:
         """A callback has played on our environments, which ended our episodes as a time limit would."""
-        for index in np.flatnonzero(~self._starts).tolist():
-            self._note_cutoff(t, index, {name: array[[index]] for name, array in self._observations.items()})
-        self._restart(t)
-        self.segment.starts[t + 1] = True
+        for index in np.flatnonzero(~self.segment.starts[t + 1]).tolist():
+            self.segment.truncated[t, index] = True
+            self._note_final(t, index, {name: array[t + 1, [index]] for name, array in self._seen.items()}, True)
+        self._restart(t + 1)
+
+    def rewards_so_far(self) -> np.ndarray:
+        """[T, N, K]."""
+        if not self.plan.streams.named:
+            with np.errstate(over="ignore"):  # which is then found as an infinity
+                self.segment.rewards[: self.steps_taken, :, 0] = self._paid[: self.steps_taken]
+        return self.segment.rewards
 
     def _finish(self) -> Segment:
         segment, taken = self.segment, self.steps_taken
+        self._following = {name: array[taken].copy() for name, array in self._seen.items()}
+        self._starts, _, _ = segment.starts[taken].copy(), self.tally, self.rewards_so_far()
+        segment.following.update(self._following)
+        self.fault = self._first_fault()
         if self.fault is None and taken == self.plan.horizon:
-            for leaf in self._categories:
+            for leaf in self.leaves:
                 check_range(leaf, segment.observations[leaf.name])
-            segment.following.update(self._observations)
             self._bootstrap(self.source.values)
-        # If the network went wrong first, then a bad observation or reward is only its consequence.
-        for source, array in (("policy output", segment.heads), ("value", segment.values)):
-            if not _seems_finite(array):
-                self.fault = first_fault(source, array) or self.fault
+            self.fault = first_fault("value", segment.values)
         return segment
 
+    def _first_fault(self) -> Fault | None:
+        """The earliest, since each bad number breeds others. In a step, the network comes before the environment."""
+        segment, taken = self.segment, self.steps_taken
+        played, floats = taken + (self.fault is not None), [x for x in self._seen.items() if x[1].dtype.kind == "f"]
+        found = [first_fault(name, array[0], 0) for name, array in floats]
+        found += [first_fault("policy output", segment.heads[:played]), first_fault("value", segment.values[:played])]
+        found += [self.fault, *(first_fault(name, array[1 : taken + 1]) for name, array in floats)]
+        for t, index in self._states_at_cutoffs:
+            faults = (first_fault(name, segment.finals[t, index][name], t) for name, _ in floats)
+            found += [fault._replace(environment=index) for fault in faults if fault]
+        found.append(first_fault("reward", segment.rewards[:taken]))
+        return min(filter(None, found), key=lambda fault: fault.step or 0, default=None)
+
     def _bootstrap(self, values_of: Callable[[Observations, np.ndarray, Any], np.ndarray]) -> None:
-        segment, cutoffs, state = self.segment, self._cutoffs, self.source.state
-        values = values_of(
-            {
-                name: np.concatenate([now, *(c.observations[name] for c in cutoffs)])
-                for name, now in self._observations.items()
-            },
-            np.concatenate([self._starts, np.zeros(len(cutoffs), bool)]),
-            None if state is None else np.concatenate([state, *(cutoff.state for cutoff in cutoffs)]),
-        )
-        segment.values[-1] = values[: self.batch.size]
-        segment.final_values[segment.truncated] = segment.values[:-1][segment.truncated]  # unless we know better
-        for cutoff, value in zip(cutoffs, values[self.batch.size :], strict=True):
-            segment.final_values[cutoff.step, cutoff.environment] = value
+        segment, cutoffs, state, size = self.segment, self._states_at_cutoffs, self.source.state, self.batch.size
+        observations, starts = self._following, self._starts
+        if cutoffs:
+            finals = [segment.finals[place] for place in cutoffs]
+            observations = {
+                name: np.concatenate([x, *(one[name] for one in finals)]) for name, x in observations.items()
+            }
+            starts = np.concatenate([starts, np.zeros(len(cutoffs), bool)])
+            state = None if state is None else np.concatenate([state, *cutoffs.values()])
+        values = values_of(observations, starts, state)
+        segment.values[-1] = values[:size]
+        # The last step's value stands in for that of a final observation which is not known.
+        np.multiply(segment.values[:-1], segment.truncated[..., None], out=segment.final_values)
+        for place, value in zip(cutoffs, values[size:], strict=True):
+            segment.final_values[place] = value

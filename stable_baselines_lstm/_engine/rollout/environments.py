@@ -4,7 +4,7 @@ import inspect
 import math
 import warnings
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium
@@ -21,12 +21,15 @@ class Transition(NamedTuple):
     """One step of N environments. Where an episode ended, `observations` opens the next one, unless a dummy follows."""
 
     observations: Any  # [N, ...], nested like the space
-    rewards: np.ndarray  # [N]
+    rewards: Any  # [N], a list or an array
     terminated: np.ndarray  # [N]
     truncated: np.ndarray  # [N]
     infos: Sequence[dict[str, Any]]
     idle: np.ndarray | None  # [N]: dummy steps of next-step autoreset, after which an episode opens
     finals: dict[int, Any]  # for each environment that ended: its last observation as a batch of one, if known
+
+
+_transition = partial(tuple.__new__, Transition)  # a third of the constructor's time
 
 
 class Environments(Protocol):
@@ -107,17 +110,17 @@ class _Singles:
     def step(self, actions: np.ndarray) -> Transition:
         observations, rewards, infos, finals = [], [], [], {}
         terminated = truncated = self._none
-        for index, driver in enumerate(self._drivers):
-            observation, reward, ended, cut_short, info = driver.step(actions[index])
+        for driver in self._drivers:
+            observation, reward, ended, cut_short, info = driver.step(actions[index := driver.index])
             if ended or cut_short:
                 terminated, truncated = terminated.copy(), truncated.copy()
                 terminated[index], truncated[index] = ended, cut_short and not ended
                 finals[index] = self._stack([observation])
                 observation, info = driver.reset_after(info)
             observations.append(observation)
-            rewards.append(reward)
+            rewards.append(reward if type(reward) is float else as_number(reward))
             infos.append(info)
-        return Transition(self._stack(observations), _as_rewards(rewards), terminated, truncated, infos, None, finals)
+        return _transition((self._stack(observations), rewards, terminated, truncated, infos, None, finals))
 
     def action_masks(self) -> list[Any] | None:
         for driver in self._drivers:
@@ -135,17 +138,12 @@ class _Singles:
         return all(restored)
 
 
-def _as_rewards(rewards: list[Any]) -> np.ndarray:
-    """Old environments often return a reward as an array of one element, and only on some steps."""
+def as_number(reward: Any) -> float:
+    """Old environments often return a reward as an array of one element."""
     try:
-        array = np.array(rewards, np.float64)
-        if array.ndim == 1:
-            return array
+        return float(np.ravel(reward).item() if isinstance(reward, np.ndarray | list) else reward)
     except (TypeError, ValueError):
-        pass
-    if any(np.size(reward) != 1 for reward in rewards):
-        raise ValueError(f'got the rewards {rewards}; expected one number each (others go in info["rewards"])')
-    return np.array([np.ravel(reward)[0] for reward in rewards], np.float64)
+        raise ValueError(f'got the reward {reward!r}; expected one number (others go in info["rewards"])') from None
 
 
 def _terminal_observations(result: Any) -> dict[int, Any]:
@@ -243,7 +241,7 @@ class _GymnasiumVector:
             calm_old_checker(member)
         self._seed: int | None = None
         self._ended = np.zeros(self.size, bool)
-        self._latest: list[dict[str, Any]] = []
+        self._latest: Sequence[dict[str, Any]] = []
 
     @property
     def _base(self) -> Any:
@@ -264,11 +262,12 @@ class _GymnasiumVector:
     def step(self, actions: np.ndarray) -> Transition:
         result = self._audit.step(actions) if self._mode is AutoresetMode.SAME_STEP else self._env.step(actions)
         observations, rewards, ended, *cut_short, info = result
-        self._latest = infos = _split_info(info, self.size)
+        infos: Any = _split_info(info, self.size) if isinstance(info, list | tuple) else _Rows(info, self.size)
+        self._latest = infos
         truncated = cut_short[0] & ~ended if cut_short else ended & [x.get("TimeLimit.truncated", False) for x in infos]
         ended, idle = ended | truncated, None
         if self._mode is AutoresetMode.SAME_STEP:
-            finals, infos, key = {}, list(infos), self._final_key
+            finals, infos, key = {}, list(infos) if ended.any() else infos, self._final_key
             for i in ended.nonzero()[0].tolist():
                 finals[i] = _trusted(self.observation_space, infos[i].get(key), self._audit, truncated[i], key)
                 # Vector wrappers put their keys beside the step's own, among those of the reset.
@@ -289,9 +288,9 @@ class _GymnasiumVector:
         if self._has_mask_method:
             masks = self._base.call("action_masks")
         else:
-            masks = [info.get("action_mask") for info in self._latest]
+            masks = [info.get("action_mask") for info in self._latest] if mentions(self._latest, "action_mask") else []
         # A finished game may have no legal move, and the dummy step's action is ignored anyway.
-        return _if_any([None if ended else mask for mask, ended in zip(masks, self._ended, strict=True)])
+        return _if_any([None if ended else mask for mask, ended in zip(masks, self._ended, strict=False)])
 
     def state_dict(self) -> Any:
         if self._is_old:
@@ -313,6 +312,28 @@ class _GymnasiumVector:
                 self._base.np_random = generators[0]
             self._seed = None
         return False
+
+
+def mentions(infos: Sequence[dict[str, Any]], key: str) -> bool:
+    """False if no `info` has the key, without looking at each one where that can be helped."""
+    return key in infos.columns if isinstance(infos, _Rows) else any(infos)
+
+
+class _Rows(Sequence[dict[str, Any]]):
+    """A vector environment's `info`, which is split up only if someone looks."""
+
+    def __init__(self, columns: dict[str, Any], size: int) -> None:
+        self.columns, self._size = columns, size
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._rows[index]
+
+    @cached_property
+    def _rows(self) -> list[dict[str, Any]]:
+        return _split_info(self.columns, self._size)
 
 
 def _split_info(info: Any, size: int) -> list[dict[str, Any]]:

@@ -25,9 +25,10 @@ class Tally:
     def lengths(self) -> np.ndarray:
         return self.steps - np.array(self._began)
 
-    def add(self, rewards: list[float]) -> None:
-        self.returns = list(map(add, self.returns, rewards))
-        self.steps += 1
+    def add(self, rewards: np.ndarray) -> None:
+        """[steps, N], in which no episode ends before the last step."""
+        self.returns = list(map(add, self.returns, map(sum, rewards.T.tolist())))
+        self.steps += len(rewards)
 
     def so_far(self, index: int) -> Episode:
         return Episode(self.returns[index], self.steps - self._began[index])

@@ -54,7 +54,7 @@ class Stage:
                 np.zeros(len(shares), bool) if step.idle is None else step.idle,
                 step.terminated | step.truncated,
             )
-            tally.add(step.rewards.tolist())
+            tally.add(np.asarray(step.rewards)[None])
             tally.restart(np.flatnonzero(idle))
             counted = np.flatnonzero((remaining > 0) & ~idle).tolist()
             yield [Played(i, rows_of(seen, i), bool(starts[i]), actions, step, tally.so_far(i)) for i in counted]

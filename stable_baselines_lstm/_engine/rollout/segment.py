@@ -1,6 +1,7 @@
 """What one rollout leaves behind."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +49,11 @@ class Segment:
     finals: dict[tuple[int, int], dict[str, np.ndarray]] = field(default_factory=dict)  # by step and environment
     following: dict[str, np.ndarray] = field(default_factory=dict)  # [N, ...]: the observations after the rollout
 
+    def copy(self) -> "Segment":
+        """The collector overwrites the arrays in its next rollout."""
+        arrays = {name: value.copy() for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return replace(self, observations={name: x.copy() for name, x in self.observations.items()}, **arrays)  # type: ignore[arg-type]
+
     def next_observations(self) -> dict[str, np.ndarray]:
         """[T, N, ...]: what each step led to, before any reset. Where that is not known, the step's own observation."""
         after = {name: np.concatenate([x[1:], self.following[name][None]]) for name, x in self.observations.items()}
@@ -59,8 +65,8 @@ class Segment:
 
 def first_fault(source: str, array: np.ndarray, step: int | None = None) -> Fault | None:
     """`array` is [N, ...] for a given `step`, and otherwise [T, N, ...]."""
-    bad = np.argwhere(~np.isfinite(array))
-    if not len(bad):
+    # The cheapest screen. It can overflow on finite numbers, so it is never the verdict.
+    if math.isfinite(np.vdot(array, array)) or not len(bad := np.argwhere(~np.isfinite(array))):
         return None
     place = bad[0].tolist()
     return Fault(source, float(array[tuple(place)]), *(place[:2] if step is None else (step, place[0])))

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -35,6 +35,7 @@ from .randomness import Purpose, stream
 Folder = str | os.PathLike[str] | None
 _LIVE = ("comm", "peers")  # arguments that are objects of the running job, and no settings
 _GLOBAL_SEED_STRIDE = 10_000  # as in upstream's own MPI scripts
+_one_stream = lru_cache(8)(partial(Streams, None))
 
 
 class Untrained:
@@ -240,7 +241,7 @@ class BuiltModel(ActorCriticRLModel):
 
     def _plan(self) -> Plan:
         length = min(int(self.sequence_length or self._default_sequence_length()), self._horizon)
-        streams = Streams(self.reward_streams, self.gamma)
+        streams = _one_stream(self.gamma) if self.reward_streams is None else Streams(self.reward_streams, self.gamma)
         return Plan(self._horizon, length if self.policy.recurrent else 1, streams, self.bootstrap_time_limits)
 
     # The network

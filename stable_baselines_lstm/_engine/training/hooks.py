@@ -37,11 +37,10 @@ class Hooks:
 
     def step(self, *step: Any) -> None:
         """`step` is the collector, and what it gives its `on_step`."""
-        if self.is_given:
-            self._locals.advance(step)
-            if self._wants_updates:
-                self.callback.update_locals(dict(self._locals))
-            self.idle_step()
+        self._locals.advance(step)
+        if self._wants_updates:
+            self.callback.update_locals(dict(self._locals))
+        self.idle_step()
 
     def idle_step(self) -> None:
         if self.is_given and not callbacks._goes_on(self.callback.on_step()):
@@ -49,7 +48,7 @@ class Hooks:
 
     def end_rollout(self, collector: Collector) -> None:
         if self.is_given:
-            self._locals.defer("seg", partial(_as_upstream_segment, collector, collector.segment))
+            self._locals.defer("seg", partial(_as_upstream_segment, collector, collector.segment.copy()))
             self.callback.on_rollout_end()
 
     def end_iteration(self) -> None:

@@ -75,7 +75,10 @@ class Workspace:
                 source = StepMethodSource(
                     policy, state, environments.observation_space, self.bound.network.distribution
                 )
-            self.collector, self.state.own = Collector(self.env, environments, source, plan), {}
+            self.collector, self.state.own = (
+                Collector(self.env, environments, source, self.bound.network.distribution, plan),
+                {},
+            )
         self.collector.plan = plan
         return self.collector
 

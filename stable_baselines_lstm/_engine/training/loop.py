@@ -130,10 +130,11 @@ class _Run:
             partial(stream, self._workspace.entropy(), Purpose.ACTIONS, self._group.rank, state.iterations)
         )
 
-        def on_step(*step: Any) -> bool:
+        def on_step(t: int, sent: np.ndarray, transition: Any) -> bool:
             state.num_timesteps += stride
-            hooks.step(collector, *step)
-            return signals.received is None and not (alone and hooks.stop_requested)
+            if hooks.is_given:
+                hooks.step(collector, t, sent, transition)
+            return signals.received is None and not (hooks.stop_requested and alone)
 
         segment = None
         with signals.excusing_errors():
@@ -142,7 +143,7 @@ class _Run:
                 collector.batch.seed(seeds.tolist())
             self._workspace.seeds_pending = False
             hooks.callback.on_rollout_start()
-            segment = collector.collect(rng, on_step)
+            segment = collector.collect(partial(collector.distribution.noise, rng), on_step)
         # Other ranks' callbacks may be waiting for ours in a collective of their own.
         for _ in range(0 if alone else collector.plan.horizon - collector.steps_taken):
             state.num_timesteps += stride

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..._engine.rollout.driver import Driver
+from ..._engine.rollout.environments import as_number
 from ..._engine.rollout.gym_compat import layers
 from ..._engine.trees import rows_of
 from ._nest import detached, stack
@@ -34,7 +35,7 @@ class Member:
     def step(self, action: Any) -> Transition:
         observation, reward, terminated, truncated, info = self.driver.step(action)
         if type(reward) is not float:
-            reward = _as_number(reward)
+            reward = as_number(reward)
         info = detached(info) if info else {}
         if not (terminated or truncated):
             return observation, reward, False, info
@@ -79,11 +80,3 @@ class Member:
             if hasattr(type(layer), name) or name in getattr(layer, "__dict__", ()):
                 return layer
         return self._env
-
-
-def _as_number(reward: Any) -> float:
-    """Old environments often return a reward as an array of one element."""
-    try:
-        return float(reward.item() if isinstance(reward, np.ndarray) else reward)
-    except (TypeError, ValueError):
-        raise ValueError(f'got the reward {reward!r}; expected one number (others go in info["rewards"])') from None

@@ -2,14 +2,14 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 
-from ...addresses import address_of, aligned
+from ...addresses import EachStep, address_of, aligned, at_step
 from .assembly import Assembly
 from .graph import Graph, Node
 from .schedule import schedule
@@ -60,6 +60,17 @@ def code_for(graph: Graph, results: list[Node], lanes: int | None = None, in_pla
     return Code(target.emit_object(module), assembly.scratch_bytes, *specs)
 
 
+class Call:
+    """`call(t)` runs machine code on the addresses in row `t` of a table."""
+
+    def __init__(self, main: Any, table: np.ndarray, keeps_alive: Any) -> None:
+        self.main, self._keeps_alive = main, (table, keeps_alive)
+        self.rows = range(address_of(table), address_of(table) + table.nbytes, table.strides[0])
+
+    def __call__(self, t: int = 0) -> None:
+        self.main(self.rows[t])
+
+
 class Program:
     """Code that is loaded into this process."""
 
@@ -70,15 +81,64 @@ class Program:
         self._engine.finalize_object()
         self._main = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._engine.get_function_address("main"))
 
-    def bind(self, arguments: Sequence[np.ndarray], results: Sequence[np.ndarray]) -> Callable[[], Any]:
+    def bind(self, arguments: Sequence[Any], results: Sequence[Any]) -> Call:
         """A call that reads `arguments` as they are by then, and overwrites `results`."""
-        arrays = [*arguments, *results]
-        given = [(array.shape, array.dtype) for array in arrays]
-        if given != self._arguments + self.results:
-            raise ValueError(f"got arrays of {given}; expected {self._arguments + self.results}")
-        if not all(array.flags.c_contiguous for array in arrays) or not all(one.flags.writeable for one in results):
+        given = [*arguments, *results]
+        arrays = [at_step(one) for one in given]
+        if (specs := [(array.shape, array.dtype) for array in arrays]) != self._arguments + self.results:
+            raise ValueError(f"got arrays of {specs}; expected {self._arguments + self.results}")
+        if not all(x.flags.c_contiguous for x in arrays) or not all(
+            x.flags.writeable for x in arrays[len(arguments) :]
+        ):
             raise ValueError("expected contiguous arrays, and results that can be written")
         arrays.insert(0, aligned((self._scratch_bytes,), np.uint8, np.empty))
-        call = partial(self._main, (ctypes.c_void_p * len(arrays))(*map(address_of, arrays)))
-        call.keeps_alive = (self, arrays)  # type: ignore[attr-defined]
-        return call
+        strides = [0, *(one.rows.strides[0] if isinstance(one, EachStep) else 0 for one in given)]
+        steps = min((len(one.rows) for one in given if isinstance(one, EachStep)), default=1)
+        table = np.array(list(map(address_of, arrays)), np.int64) + np.arange(steps)[:, None] * strides
+        return Call(self._main, table, (self, arrays))
+
+
+_IN_TURN = """
+define i64 @main(ptr %calls, i64 %count, ptr %flag) {
+entry:
+  br label %next
+next:
+  %done = phi i64 [0, %entry], [%more, %call]
+  %raised = load volatile i32, ptr %flag
+  %is_clear = icmp eq i32 %raised, 0
+  %has_more = icmp slt i64 %done, %count
+  %goes_on = and i1 %is_clear, %has_more
+  br i1 %goes_on, label %call, label %end
+call:
+  %pair = getelementptr [2 x ptr], ptr %calls, i64 %done
+  %function = load ptr, ptr %pair
+  %second = getelementptr ptr, ptr %pair, i64 1
+  %table = load ptr, ptr %second
+  call void %function(ptr %table)
+  %more = add i64 %done, 1
+  br label %next
+end:
+  ret i64 %done
+}
+"""
+
+
+def in_turn(calls: Sequence[Call], steps: int, flag: np.ndarray) -> Callable[[int, int], int]:
+    """As `compiled.in_turn`, in one call of machine code."""
+    pairs = [(ctypes.cast(x.main, ctypes.c_void_p).value, x.rows[t % len(x.rows)]) for t in range(steps) for x in calls]
+    table, (_, run), width = np.array(pairs, np.int64).reshape(steps, -1), _driver(), len(calls)
+
+    def rounds(first: int, end: int) -> int:
+        done = run(address_of(table[first:]), width * len(table[first:end]), address_of(flag))
+        return first + (done - 1) // width if flag[0] else end
+
+    return rounds
+
+
+@cache
+def _driver() -> tuple[Any, Any]:
+    target = machine().target()
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(_IN_TURN), target)
+    engine.finalize_object()
+    kind = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
+    return engine, kind(engine.get_function_address("main"))

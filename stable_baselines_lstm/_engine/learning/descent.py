@@ -1,0 +1,58 @@
+"""An epoch of gradient steps. A lone rank's is one call of machine code."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ...optimizers import Optimizer
+from ..addresses import aligned
+from ..backends.compiled import Compiler, in_turn
+from .summation import Summation
+from .traced import judge, optimizer_step
+
+NO_LIMIT = 1e30
+
+
+class Descent:
+    """For each minibatch: the gradient's sums, pooling them, judging them, and the optimiser's step."""
+
+    def __init__(
+        self,
+        summation: Summation,
+        compiler: Compiler,
+        optimizer: Optimizer,
+        weights: np.ndarray,
+        moments: dict[str, np.ndarray],
+        count: np.ndarray,
+        watched: int,
+    ) -> None:
+        self.summation, self.optimizer, self.count, self._size = summation, optimizer, count, len(weights)
+        sums, self.limits = summation.sums, aligned((3,))
+        self.totals = aligned((len(sums) - self._size,))
+        self._judge, (_, numbers, self._flag) = compiler.bind(
+            judge, (self._size, watched), self.totals, sums, self.limits, into=[self.totals]
+        )
+        arrays = (weights, moments, count, sums[: self._size], numbers)
+        self._step = compiler.bind(optimizer_step, (optimizer,), *arrays, into=[weights, *moments.values(), count]).run
+        self._rounds = in_turn([summation.run, self._judge, self._step], len(summation.rows), self._flag)
+
+    def run(
+        self, minibatches: Sequence[np.ndarray], environments: int, pooled: Callable[[np.ndarray], object] | None
+    ) -> bool:
+        """True if the limit on a term has ended it. `pooled(rows)` works out the sums where that takes Python."""
+        self.totals[:], table, t = 0, self.summation.rows, 0
+        for row, rows in zip(table, minibatches if pooled is None else (), strict=False):
+            row[: len(rows)], row[len(rows) :] = rows, -1
+        while t < len(minibatches):
+            self._flag[0] = 0
+            if pooled is None:
+                t = self._rounds(t, len(minibatches))
+            else:
+                pooled(minibatches[t]), self._judge()
+                if not self._flag[0]:
+                    self._step()
+            if self._flag[0] and self.summation.sums[-1] != 0:
+                self.summation.insist_on_finite(self._size, minibatches[t], environments)
+                return True
+            t += 1
+        return False
