@@ -1,4 +1,4 @@
-"""Stable Baselines 2's PPO1, TRPO and PPO2, with LSTM policies that learn, alone or under MPI."""
+"""Stable Baselines 2's PPO1, TRPO, PPO2, A2C and GAIL, with memories that learn, alone or under MPI."""
 
 from . import logger, tasks
 from ._engine.alias import install_as_stable_baselines
@@ -8,12 +8,16 @@ from ._engine.rollout.streams import RewardStream
 from ._engine.storage.errors import UnreadableFileError
 from ._engine.unsupported import missing_names as _missing_names
 from ._version import __version__
+from .a2c import A2C
 from .algorithms import Model
+from .gail import GAIL
 from .ppo1 import PPO1
 from .ppo2 import PPO2
 from .trpo_mpi import TRPO
 
 __all__ = [
+    "A2C",
+    "GAIL",
     "PPO1",
     "PPO2",
     "TRPO",

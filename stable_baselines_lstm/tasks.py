@@ -3,6 +3,7 @@
 | Id | What is hidden | Without memory | Best |
 |---|---|---|---|
 | `Cue-v0` | A cue, shown on the first step and asked for on the last | 0.5 | 1 |
+| `DelayedCue-v0` | One marked symbol among many, asked for 250 steps later | 0.5 | 1 |
 | `CartPoleNoVelocity-v1` | CartPole-v1's two velocities | about 42 | 500 |
 | `PendulumNoVelocity-v1` | Pendulum-v1's angular velocity | | about -150 |
 """
@@ -16,7 +17,7 @@ from gymnasium import spaces
 
 from ._engine import checks
 
-__all__ = ["Cue", "HideObservations"]
+__all__ = ["Cue", "DelayedCue", "HideObservations"]
 
 
 class Cue(gymnasium.Env[np.ndarray, int]):
@@ -47,6 +48,35 @@ class Cue(gymnasium.Env[np.ndarray, int]):
         return observation
 
 
+class DelayedCue(gymnasium.Env[np.ndarray, int]):
+    """Each step shows a random symbol. One of the first `lead` is marked, and naming it `delay` steps later earns 1.
+
+    The observation is the symbol, one-hot, the mark, and a flag for the last step.
+    """
+
+    def __init__(self, delay: int = 250, lead: int = 20, cues: int = 2) -> None:
+        self.delay, self.lead, self.cues = (
+            checks.count("delay", delay),
+            checks.count("lead", lead),
+            checks.count("cues", cues, 2),
+        )
+        self.observation_space = spaces.Box(0.0, 1.0, (self.cues + 2,), np.float32)
+        self.action_space = spaces.Discrete(self.cues)  # type: ignore[assignment]
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        marked = int(self.np_random.integers(self.lead))
+        symbols = self.np_random.integers(self.cues, size=marked + self.delay + 2)
+        self._shown, self._cue, self._time = np.eye(self.cues + 2, dtype=np.float32)[symbols], symbols[marked], 0
+        self._shown[marked, -2] = self._shown[-2, -1] = 1
+        return self._shown[0], {}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        self._time += 1
+        ended = self._time == len(self._shown) - 1
+        return self._shown[self._time], float(ended and action == self._cue), ended, False, {}
+
+
 class HideObservations(
     gymnasium.ObservationWrapper[np.ndarray, Any, np.ndarray], gymnasium.utils.RecordConstructorArgs
 ):
@@ -65,6 +95,7 @@ class HideObservations(
 
 def _register() -> None:
     specs: dict[str, dict[str, Any]] = {"Cue-v0": {"entry_point": f"{__name__}:Cue", "reward_threshold": 0.95}}
+    specs["DelayedCue-v0"] = {"entry_point": f"{__name__}:DelayedCue", "reward_threshold": 0.95}
     for name, hidden in (("CartPole", (1, 3)), ("Pendulum", (2,))):
         full = gymnasium.spec(f"{name}-v1")
         specs[f"{name}NoVelocity-v1"] = {

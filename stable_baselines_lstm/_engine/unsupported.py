@@ -8,12 +8,11 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 PACKAGE = "stable_baselines_lstm"
-_OFF_POLICY = "this library has the on-policy PPO1, PPO2 and TRPO; Stable Baselines3 has {}"
+_OFF_POLICY = "this library has the on-policy PPO1, PPO2, TRPO, A2C and GAIL; Stable Baselines3 has {}"
+_SAVED_AGENTS = "Its saved files open through A2C.load, and play as they did"
 ALGORITHMS = {
-    "A2C": "use PPO2; with noptepochs=1 and nminibatches=1 it is close to A2C",
-    "ACER": "use PPO2",
-    "ACKTR": "use TRPO, which also follows the natural gradient",
-    "GAIL": "use model.pretrain(ExpertDataset(...)) for behaviour cloning, or the `imitation` package",
+    "ACER": f"use PPO2. {_SAVED_AGENTS}",
+    "ACKTR": f"use TRPO, which also follows the natural gradient. {_SAVED_AGENTS}",
     **{name: _OFF_POLICY.format(name) for name in ("DDPG", "DQN", "HER", "SAC", "TD3")},
 }
 GRAPH_ADVICE = (
@@ -38,7 +37,7 @@ _DATASET_ADVICE = "use gail.ExpertDataset for pretraining, or index arrays by np
 # By the module that had them.
 _NAMES = {
     "": ALGORITHMS,
-    "gail": {"GAIL": ALGORITHMS["GAIL"]},
+    "a2c.a2c": dict.fromkeys(("A2CRunner", "discount_with_dones"), RUNNER_ADVICE),
     "common": {
         **_BASE_NAMES,
         **dict.fromkeys(("colorize", "fmt_item", "fmt_row"), _CONSOLE_ADVICE),
@@ -51,10 +50,10 @@ _NAMES = {
 _SCRIPTS = ("ppo1.run_atari", "ppo1.run_mujoco", "ppo1.run_robotics", "ppo2.run_atari", "ppo2.run_mujoco")
 # A package's entry also serves the modules in it.
 _MODULES = {
-    **{name.lower(): advice for name, advice in ALGORITHMS.items() if name not in ("DQN", "GAIL")},
-    "a2c": f"{ALGORITHMS['A2C']}. The conv, linear and conv_to_fc of a2c.utils are in common.tf_layers",
+    **{name.lower(): advice for name, advice in ALGORITHMS.items() if name != "DQN"},
     "deepq": ALGORITHMS["DQN"],
-    **dict.fromkeys(("gail.adversary", "gail.model"), ALGORITHMS["GAIL"]),
+    "gail.adversary": "GAIL builds its discriminator itself; model.reward_giver.get_reward asks it",
+    **dict.fromkeys(("a2c.run_atari", "gail.run_mujoco"), "use the command `sb-lstm train`"),
     **dict.fromkeys((*_SCRIPTS, "trpo_mpi.run_atari", "trpo_mpi.run_mujoco"), "use the command `sb-lstm train`"),
     **dict.fromkeys(
         ("common.bit_flipping_env", "common.buffers", "common.noise", "common.segment_tree"),

@@ -6,12 +6,14 @@ from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
 from .._engine import checks
+from ..a2c import A2C
 from ..common.policies import LstmPolicy
+from ..gail import GAIL
 from ..ppo1 import PPO1
 from ..ppo2 import PPO2
 from ..trpo_mpi import TRPO
 
-ALGORITHMS: dict[str, Any] = {"PPO1": PPO1, "PPO2": PPO2, "TRPO": TRPO}
+ALGORITHMS: dict[str, Any] = {kind._name: kind for kind in (PPO1, PPO2, TRPO, A2C, GAIL)}
 # What the algorithms call the same thing.
 SYNONYMS = (
     ("timesteps_per_actorbatch", "timesteps_per_batch", "n_steps"),
@@ -25,7 +27,18 @@ SYNONYMS = (
     ("envs", "n_envs", "num_envs"),
 )
 # These have a meaning of their own here, or no form that a file can hold, or no effect.
-_LEFT_OUT = ("seed", "policy_kwargs", "full_tensorboard_log", "divcoeff", "sepcoeff", "reuse", "losses")
+_LEFT_OUT = (
+    "seed",
+    "policy_kwargs",
+    "full_tensorboard_log",
+    "divcoeff",
+    "sepcoeff",
+    "reuse",
+    "losses",
+    "comm",
+    "peers",
+    "_init_setup_model",
+)
 
 
 def algorithm_named(name: Any) -> str:
@@ -35,8 +48,7 @@ def algorithm_named(name: Any) -> str:
 
 
 def algorithm_parameters(algorithm: str) -> dict[str, inspect.Parameter]:
-    kind = ALGORITHMS[algorithm]
-    return {name: one for name, one in _optional(kind).items() if name in kind._setting_names()}
+    return _optional(ALGORITHMS[algorithm])
 
 
 def policy_parameters() -> dict[str, inspect.Parameter]:

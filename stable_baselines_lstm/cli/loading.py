@@ -45,7 +45,7 @@ def load(source: Path, vec_normalize: Path | None = None, allow_pickle: bool = F
         run = Run(folder.parent if folder.name == "checkpoints" else folder)
         settings = run.settings() if run.exists else None
         code = {} if settings is None else building.users_code(settings)
-        # Upstream's other on-policy algorithms, such as A2C, have the same policies.
+        # Upstream's ACER and ACKTR, and a user's own algorithm, have the same policies.
         algorithm = catalogue.ALGORITHMS.get(saved_by or "", catalogue.ALGORITHMS["PPO2"])
         model = algorithm.load(path, allow_pickle=allow_pickle, **code)
         if vec_normalize is not None:

@@ -89,7 +89,7 @@ class _OnRawObservations:
     """A model whose `predict` is its actor, which applies the normalisation that it was trained with."""
 
     def __init__(self, model: Any, wipes_memory: bool) -> None:
-        self._wipes_memory = wipes_memory
+        self._wipes_memory, self.takes_previous_reward = wipes_memory, model.takes_previous_reward
         self.initial_state, self.policy_pi, self._actor = model.initial_state, model.policy_pi, model.actor()
 
     def predict(self, observations: Any, state: Any, deterministic: bool, mask: Any = None, **options: Any) -> Any:

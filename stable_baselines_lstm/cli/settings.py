@@ -71,6 +71,13 @@ def read(path: str | os.PathLike[str] | None = None, /, **overrides: Any) -> Set
     Raises:
         Mistake: with one line for the user.
     """
+    return read_over({}, path, overrides)
+
+
+def read_over(
+    defaults: Mapping[str, Any], path: str | os.PathLike[str] | None, overrides: Mapping[str, Any]
+) -> Settings:
+    """The same, on top of `defaults`, which are in the layout of the file."""
     with checking(path):
         in_file = _arranged({} if path is None else read_toml(Path(path)))
         algorithm = catalogue.algorithm_named(in_file.get("algorithm", Settings.algorithm))
@@ -80,7 +87,7 @@ def read(path: str | os.PathLike[str] | None = None, /, **overrides: Any) -> Set
     with checking(path):
         in_file = _checked(in_file, algorithm)
     with checking():
-        table = {**_merged(in_file, _checked(given, algorithm)), "algorithm": algorithm}
+        table = {**_merged(_merged(defaults, in_file), _checked(given, algorithm)), "algorithm": algorithm}
         own = {name: table.pop(name) for name in (*own_parameters(), *TABLES) if name in table}
         if not own.get("env"):
             raise Mistake(f"no environment is given; name one, as in `{PROGRAM} train {algorithm} Cue-v0`")

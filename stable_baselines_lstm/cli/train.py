@@ -8,9 +8,10 @@ import difflib
 import inspect
 import shlex
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import fields
+from dataclasses import asdict, fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +19,15 @@ from .. import logger
 from .._engine import checks
 from .._engine.parallel.errors import CheckpointError, NonFiniteError, RankMismatchError, StallError
 from .._engine.parallel.group import Group, join
+from .._engine.rollout.survey import survey
+from .._engine.training.advice import advise
 from ..common.callbacks import EvalCallback
+from ..common.schedules import PolynomialDecay
 from ..common.vec_env import VecEnv, VecNormalize
-from ..ppo2 import PPO2
 from . import building, catalogue, loading, scoring
 from .mistakes import PROGRAM, Failure, Mistake, checking, on_all_ranks
 from .runs import Run
-from .settings import Settings, differences, read
+from .settings import Settings, differences, read, read_over
 
 _EVALUATIONS = 10
 # Evaluations during training choose the best model, so they must not see the episodes that score it afterwards.
@@ -32,13 +35,18 @@ _SELECTION_SEED_OFFSET = 1_000_003
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [ALGORITHM] [ENV] [--settings FILE] [--out FOLDER] [--SETTING VALUE ...]"
-    parser.add_argument("algorithm", nargs="?", metavar="ALGORITHM", help="PPO1 (the default), PPO2 or TRPO")
+    parser.usage = "%(prog)s [ALGORITHM] [ENV] [--recommended] [--settings FILE] [--out FOLDER] [--SETTING VALUE ...]"
+    parser.add_argument(
+        "algorithm", nargs="?", metavar="ALGORITHM", help=f"{', '.join(catalogue.ALGORITHMS)}; by default the first"
+    )
     parser.add_argument(
         "env", nargs="?", metavar="ENV", help="an id such as CartPoleNoVelocity-v1, module:id, or module:factory"
     )
     parser.add_argument("--settings", type=Path, metavar="FILE", help="a TOML file of settings; flags override it")
     parser.add_argument("--out", type=Path, metavar="FOLDER", help="the run's folder (a new one under runs/)")
+    parser.add_argument(
+        "--recommended", action="store_true", help="start from the settings that we advise for a task that needs memory"
+    )
     parser.add_argument("--quiet", action="store_true", help="show no progress bar")
     parser.set_defaults(overrides={})
     parser.epilog = _settings_help()
@@ -97,6 +105,8 @@ def _choose(arguments: argparse.Namespace) -> tuple[Settings, Run, Settings | No
             raise Mistake(f"{folder.folder} holds no run to resume; name an environment to start one")
         file = folder.settings_file
     settings = read(file, **(named | arguments.overrides))
+    if arguments.recommended:
+        settings = _advised(settings, partial(read_over, path=file, overrides=named | arguments.overrides))
     folder = folder or Run.for_settings(settings)
     if not folder.exists or folder.newest_checkpoint is None:
         if folder.exists and folder.final_model.exists():
@@ -107,6 +117,19 @@ def _choose(arguments: argparse.Namespace) -> tuple[Settings, Run, Settings | No
         if name in ("algorithm", "env", "seed"):
             raise Mistake(f"{folder.folder} holds a run whose {name} is {old}, not {new}; choose another --out")
     return settings, folder, earlier
+
+
+def _advised(given: Settings, over: Callable[[dict[str, Any]], Settings]) -> Settings:
+    """What `recommended` chooses, spelled out, so that the run's file shows it and a resumed run keeps it."""
+    with closing(building.make_raw_env(given)) as env:
+        advice = advise(survey(env))
+    envs, kind = over({"envs": advice.environments}).envs, catalogue.ALGORITHMS[given.algorithm]
+    chosen = kind._advised_arguments(
+        advice, envs, {x: given.arguments[x] for x in [kind._horizon_name] if x in given.arguments}
+    )
+    return over(
+        {"envs": envs} | {name: asdict(x) if isinstance(x, PolynomialDecay) else x for name, x in chosen.items()}
+    )
 
 
 def _named(arguments: argparse.Namespace) -> dict[str, str]:
@@ -131,9 +154,10 @@ def _try_out(settings: Settings, env: VecEnv, group: Group) -> None:
     model = building.make_model(settings, env)
     with checking():
         model._check_size(settings.envs)
-    if isinstance(model, PPO2) and settings.steps < (rollout := model.n_batch * settings.envs * group.size):
+    if model._conventions.rounds_down and settings.steps < (rollout := model.n_batch * settings.envs * group.size):
         raise Mistake(
-            f"steps is {settings.steps:,}, and PPO2 rounds it down to whole rollouts; give {rollout:,} or more"
+            f"steps is {settings.steps:,}, and {settings.algorithm} rounds it down to whole rollouts; "
+            f"give {rollout:,} or more"
         )
 
 

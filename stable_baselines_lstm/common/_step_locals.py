@@ -87,7 +87,7 @@ def _own(step: Step, array: np.ndarray) -> np.ndarray:
 
 def _stored_observations(step: Step, part: Callable[[np.ndarray], np.ndarray]) -> Any:
     arrays = {name: part(array) for name, array in step.collector.segment.observations.items()}
-    return unflatten(step.collector.batch.observation_space, arrays)
+    return unflatten(step.collector.space, arrays)
 
 
 def _stored_actions(step: Step) -> np.ndarray:
@@ -99,7 +99,7 @@ def _stored_actions(step: Step) -> np.ndarray:
 def _observation(step: Step) -> Any:
     final, collector = step.transition.finals.get(0), step.collector
     seen = step.transition.observations if final is None else final
-    return unflatten(collector.batch.observation_space, {leaf.name: leaf.pick(seen)[0] for leaf in collector.leaves})
+    return unflatten(collector.space, {leaf.name: leaf.pick(seen)[0] for leaf in collector.leaves})
 
 
 def _return_so_far(step: Step) -> float:

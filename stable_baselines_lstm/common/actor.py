@@ -4,8 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.trees import mapped
-
 __all__ = ["Actor"]
 
 
@@ -21,7 +19,9 @@ class Actor:
         self.deterministic = deterministic
         self.state: np.ndarray | None = None
 
-    def __call__(self, observation: Any, episode_start: Any = None, action_masks: Any = None) -> Any:
+    def __call__(
+        self, observation: Any, episode_start: Any = None, action_masks: Any = None, *, previous_reward: Any = None
+    ) -> Any:
         """The action. `episode_start` clears the memory of the rows in which it is True, as `reset` would."""
         batch, rows, batched = self._model._as_batch(observation)
         if self.state is not None and len(self.state) != rows:
@@ -31,9 +31,13 @@ class Actor:
             )
         if self._transform is not None:
             # From the observation as it came: rounding a large float64 first would lose its small variations.
-            batch, _, _ = self._model._as_batch(mapped(_standardized, self._transform, observation))
+            batch, _, _ = self._model._as_batch(_standardized(self._transform, observation))
         state = self._model.policy_pi.initial_state_for(rows) if self.state is None else self.state
-        options = {} if action_masks is None else {"action_masks": action_masks}
+        options = {
+            name: x
+            for name, x in (("action_masks", action_masks), ("previous_reward", previous_reward))
+            if x is not None
+        }
         actions, self.state = self._model.predict(batch, state, episode_start, self.deterministic, **options)
         return actions if batched else actions[0]
 
@@ -52,5 +56,10 @@ class Actor:
         self.state = np.where(ended.reshape(-1, 1), np.float32(0), self.state)
 
 
-def _standardized(standardize: Any, values: Any) -> Any:
-    return values if standardize is None else standardize(np.asarray(values))
+def _standardized(transform: Any, observation: Any) -> Any:
+    """Entries that only the critic sees may be missing."""
+    if isinstance(transform, dict):
+        return {key: _standardized(part, observation[key]) for key, part in transform.items() if key in observation}
+    if isinstance(transform, tuple):
+        return tuple(map(_standardized, transform, observation))
+    return observation if transform is None else transform(np.asarray(observation))

@@ -2,6 +2,7 @@
 
 import warnings
 from collections import OrderedDict, deque
+from collections.abc import Mapping
 from functools import partial
 from math import isnan
 from typing import Any, ClassVar
@@ -12,7 +13,7 @@ from gymnasium import spaces
 from .._engine import checks, numpy_ops
 from .._engine.network.bound import BoundNetwork
 from .._engine.network.distributions import clipped, distribution_for
-from .._engine.network.leaves import as_rows, leaves_of, unflatten
+from .._engine.network.leaves import ignoring, leaves_of, unflatten
 from .._engine.parallel.launcher import launcher_rank
 from .._engine.rollout.environments import Environments, as_environments, instantiate, is_vector
 from .._engine.rollout.gym_compat import is_reset_pair
@@ -87,15 +88,14 @@ class BaseRLModel:
         is_list = isinstance(env, list | tuple)
         made = [instantiate(one) for one in env] if is_list else instantiate(env)
         batch = as_environments(made)
-        leaves_of(batch.observation_space)
-        distribution_for(batch.action_space)
+        options = getattr(self, "policy_kwargs", None)
+        seen = ignoring(batch.whole_space, options.get("ignore_keys", ()) if isinstance(options, Mapping) else ())
+        leaves_of(seen), distribution_for(batch.action_space)
         if self.observation_space is None:
-            self.observation_space, self.action_space = batch.observation_space, batch.action_space
-        for name in ("observation_space", "action_space"):
-            if not _same_space(getattr(batch, name), getattr(self, name), may_be_narrower=name == "observation_space"):
-                raise ValueError(
-                    f"the environment's {name} is {getattr(batch, name)}; expected the model's, {getattr(self, name)}"
-                )
+            self.observation_space, self.action_space = seen, batch.action_space
+        for name, space in (("observation_space", seen), ("action_space", batch.action_space)):
+            if not _same_space(space, getattr(self, name), may_be_narrower=name == "observation_space"):
+                raise ValueError(f"the environment's {name} is {space}; expected the model's, {getattr(self, name)}")
         if not is_vector(made) and (made is not env or self._requires_vec_env):
             made = DummyVecEnv([partial(instantiate, one) for one in (made if is_list else [made])])
             batch = as_environments(made)
@@ -124,6 +124,11 @@ def _cause_of_nan(inputs: dict[str, Any]) -> str:
         if (bad := np.extract(~np.isfinite(array), array)).size:
             return f"{name} holds {bad[0]}; expected finite numbers"
     return "the policy's output is nan; the observation is too large for float32, or the weights are not finite"
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    """A user's own `step` may know none of them."""
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _is_inherited(method: Any, function: Any) -> bool:
@@ -180,6 +185,11 @@ class ActorCriticRLModel(BaseRLModel):
             self.policy_pi.n_env = self.policy_pi.n_batch = self.n_envs
 
     @property
+    def takes_previous_reward(self) -> bool:
+        """Whether `predict` and the actor need `previous_reward=`."""
+        return self._bound.network.architecture.previous_reward
+
+    @property
     def initial_state(self) -> np.ndarray | None:
         """Empty memory for the model's environments; None for a feed-forward policy."""
         return self._policy.initial_state_for(self.n_envs)
@@ -191,8 +201,8 @@ class ActorCriticRLModel(BaseRLModel):
     def proba_step(self, obs: Any, state: Any = None, mask: Any = None, **options: Any) -> Any:
         return self._policy.proba_step(obs, state, mask, **options)
 
-    def value(self, obs: Any, state: Any = None, mask: Any = None) -> np.ndarray:
-        return self._policy.value(obs, state, mask)
+    def value(self, obs: Any, state: Any = None, mask: Any = None, **options: Any) -> np.ndarray:
+        return self._policy.value(obs, state, mask, **options)
 
     def predict(
         self,
@@ -202,6 +212,7 @@ class ActorCriticRLModel(BaseRLModel):
         deterministic: bool = False,
         *,
         action_masks: Any = None,
+        previous_reward: Any = None,
     ) -> tuple[Any, np.ndarray | None]:
         """The action for one observation, or the actions for a batch of any size, and the next state.
 
@@ -209,19 +220,20 @@ class ActorCriticRLModel(BaseRLModel):
             state: What the previous call returned; None for empty memory.
             mask: True where the observation opens an episode, which clears that row's memory.
             action_masks: True for each action that may be chosen.
+            previous_reward: What the step before earned, for a policy that takes it.
         """
         self._note_state(state, mask)
         policy = self._policy
         if _is_inherited(policy.step, ActorCriticPolicy.step) and _is_inherited(self.step, ActorCriticRLModel.step):
             arrays, batched = self._as_rows(observation)
-            decision = policy._decide_rows(arrays, state, mask, action_masks, not deterministic)
+            decision = policy._decide_rows(arrays, state, mask, action_masks, not deterministic, previous_reward)
             if isnan(np.vdot(decision.head, decision.head)):  # the first of NaN logits would pass for a choice
                 raise ValueError(_cause_of_nan(arrays if state is None else {**arrays, "state": state}))
             actions, state = policy.bound_network.network.distribution.to_space(decision.actions), decision.state
             state = state if state.shape[1] else None
         else:
             batch, rows, batched = self._as_batch(observation)
-            options = {} if action_masks is None else {"action_masks": action_masks}
+            options = _given(action_masks=action_masks, previous_reward=previous_reward)
             actions, _, state, _ = self.step(batch, *policy._memory(state, mask, rows), deterministic, **options)
         actions = clipped(self.action_space, np.asarray(actions))
         return actions if batched else actions[0], state
@@ -235,6 +247,7 @@ class ActorCriticRLModel(BaseRLModel):
         logp: bool = False,
         *,
         action_masks: Any = None,
+        previous_reward: Any = None,
     ) -> Any:
         """The distribution, as `proba_step` gives it; with `actions`, their probability or density, [n, 1].
 
@@ -243,12 +256,15 @@ class ActorCriticRLModel(BaseRLModel):
         batch, rows, batched = self._as_batch(observation)
         arguments = (batch, *self._policy._memory(state, mask, rows))
         if actions is None:
-            result = self.proba_step(*arguments, **({} if action_masks is None else {"action_masks": action_masks}))
+            result = self.proba_step(*arguments, **_given(action_masks=action_masks, previous_reward=previous_reward))
             if batched:
                 return result
             return [part[0] for part in result] if isinstance(result, list) else result[0]
         distribution = self._bound.network.distribution
-        taken, head = distribution.from_space(actions), self._policy._decide(*arguments, action_masks).head
+        taken, head = (
+            distribution.from_space(actions),
+            self._policy._decide(*arguments, action_masks, False, previous_reward).head,
+        )
         if len(taken) not in (1, rows):
             raise ValueError(f"got {len(taken)} actions; expected one for each of the {rows} observations")
         result = distribution.log_probability(numpy_ops, head, taken)[:, None]
@@ -269,7 +285,7 @@ class ActorCriticRLModel(BaseRLModel):
 
     def get_parameter_list(self) -> list[str]:
         """The parameters' names, each of which also has a `name` and a `shape`."""
-        return [_Parameter.of(entry.name, entry.shape) for entry in self._bound.network.layout.entries]
+        return [_Parameter.of(name, array.shape) for name, array in self.get_parameters().items()]
 
     @property
     def params(self) -> list[str]:
@@ -305,7 +321,7 @@ class ActorCriticRLModel(BaseRLModel):
                 "got the pair (observation, info) that reset() returns; expected the observation alone: "
                 "observation, info = env.reset()"
             )
-        return as_rows(self._bound.network.leaves, observation)
+        return self._bound.network.rows_of(observation)
 
     def _note_state(self, state: Any, mask: Any) -> None:
         if not self.policy.recurrent or self._stateless_calls >= _STATELESS_CALLS_BEFORE_WARNING:

@@ -67,13 +67,15 @@ class _Predictor:
     def __init__(self, model: Any, stage: Stage, deterministic: bool) -> None:
         if not hasattr(model, "predict"):
             raise TypeError(f"expected a model, or anything with a predict method, got {model!r}")
-        self._model, self._deterministic, self.state = model, deterministic, None
+        self._model, self._stage, self._deterministic, self.state = model, stage, deterministic, None
         if getattr(model, "initial_state", None) is not None and hasattr(model, "policy_pi"):
             self.state = model.policy_pi.initial_state_for(stage.environments.size)
         self._unbatched = stage.is_single and self.state is None  # a hand-written `predict` may know no batches
 
     def act(self, observations: Any, starts: np.ndarray, action_masks: list[Any] | None) -> Any:
         options: dict[str, Any] = {} if self.state is None else {"mask": starts}
+        if getattr(self._model, "takes_previous_reward", False):
+            options["previous_reward"] = self._stage.rewards
         if action_masks is not None:
             options["action_masks"] = action_masks[0] if self._unbatched else action_masks
         seen = rows_of(observations, 0) if self._unbatched else observations

@@ -14,7 +14,8 @@ from .._engine.network.action_masks import legal_rows
 from .._engine.network.architecture import Architecture, NetworkOptions, describe
 from .._engine.network.bound import BoundNetwork
 from .._engine.network.definition import Decision, Network
-from .._engine.network.leaves import as_rows
+from .._engine.network.distributions import Exploration
+from .._engine.network.leaves import PREVIOUS_REWARD
 from .._engine.network.scope import current
 from .._engine.rollout.gym_compat import convert_space
 from .._engine.unsupported import POLICY_ADVICE, Placeholder, UnsupportedAttribute
@@ -42,8 +43,6 @@ __all__ = [
     "nature_cnn",
     "register_policy",
 ]
-
-_CONV_OPTIONS = ("pad", "data_format", "one_dim_bias")
 
 
 def nature_cnn(scaled_images: Any, **kwargs: Any) -> Any:
@@ -134,22 +133,33 @@ class ActorCriticPolicy(BasePolicy):
         return self.bound_network.initial_state(rows) if self.recurrent else None
 
     def step(
-        self, obs: Any, state: Any = None, mask: Any = None, deterministic: bool = False, *, action_masks: Any = None
+        self,
+        obs: Any,
+        state: Any = None,
+        mask: Any = None,
+        deterministic: bool = False,
+        *,
+        action_masks: Any = None,
+        previous_reward: Any = None,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, np.ndarray]:
         """Unclipped actions, values, the next state, and the actions' negative log-probabilities."""
-        decision = self._decide(obs, state, mask, action_masks, sample=not deterministic)
+        decision = self._decide(obs, state, mask, action_masks, not deterministic, previous_reward)
         distribution = self.bound_network.network.distribution
         state = decision.state if self.recurrent else None
         neglogp = -distribution.log_probability(numpy_ops, decision.head, decision.actions)
         return distribution.to_space(decision.actions), self._combined(decision.values), state, neglogp
 
-    def proba_step(self, obs: Any, state: Any = None, mask: Any = None, *, action_masks: Any = None) -> Any:
+    def proba_step(
+        self, obs: Any, state: Any = None, mask: Any = None, *, action_masks: Any = None, previous_reward: Any = None
+    ) -> Any:
         """Probabilities; a list of them for MultiDiscrete; `[mean, std]` for a Box."""
-        return self.bound_network.network.distribution.probabilities(self._decide(obs, state, mask, action_masks).head)
+        return self.bound_network.network.distribution.probabilities(
+            self._decide(obs, state, mask, action_masks, False, previous_reward).head
+        )
 
-    def value(self, obs: Any, state: Any = None, mask: Any = None) -> np.ndarray:
+    def value(self, obs: Any, state: Any = None, mask: Any = None, *, previous_reward: Any = None) -> np.ndarray:
         """The expected return in the reward's own units; with several reward streams, their weighted sum."""
-        return self._combined(self._decide(obs, state, mask).values)
+        return self._combined(self._decide(obs, state, mask, None, False, previous_reward).values)
 
     def _describe(self, cnn_extractor: Any, separate_critic: bool | None, extra: dict[str, Any], **rest: Any) -> None:
         extractor = None if cnn_extractor is nature_cnn else cnn_extractor
@@ -170,14 +180,20 @@ class ActorCriticPolicy(BasePolicy):
         if separate_critic is not None:
             self.asks_for_separate_critic = checks.flag("separate_critic", separate_critic)
 
-    def _decide(self, obs: Any, state: Any, mask: Any, action_masks: Any = None, sample: bool = False) -> Decision:
-        return self._decide_rows(as_rows(self.bound_network.network.leaves, obs)[0], state, mask, action_masks, sample)
+    def _decide(self, obs: Any, state: Any, mask: Any, action_masks: Any, sample: bool, reward: Any) -> Decision:
+        return self._decide_rows(self.bound_network.network.rows_of(obs)[0], state, mask, action_masks, sample, reward)
 
     def _decide_rows(
-        self, observations: dict[str, np.ndarray], state: Any, mask: Any, action_masks: Any, sample: bool
+        self, observations: dict[str, np.ndarray], state: Any, mask: Any, action_masks: Any, sample: bool, reward: Any
     ) -> Decision:
         bound, rows = self.bound_network, len(next(iter(observations.values())))
         distribution = bound.network.distribution
+        if bound.network.architecture.previous_reward:
+            if reward is None and np.any(state) and not np.all(mask):
+                raise ValueError("this policy takes the reward of the step before; pass it as previous_reward=")
+            observations[PREVIOUS_REWARD] = _one_for_each(
+                0 if reward is None else reward, rows, np.float32, "previous_reward"
+            )[:, None]
         legal = legal_rows(distribution, action_masks, rows)
         state, mask = self._memory(state, mask, rows) if self.recurrent else (bound.initial_state(rows), np.zeros(rows))
         if sample and callable(self._generator):
@@ -190,7 +206,9 @@ class ActorCriticPolicy(BasePolicy):
         """A user's `state` and `mask`, checked, with one row for each observation."""
         if not self.recurrent:
             return state, mask
-        return _checked_state(state, (rows, self.bound_network.network.state_size)), _checked_starts(mask, rows)
+        return _checked_state(state, rows, self.bound_network.network), _one_for_each(
+            False if mask is None else mask, rows, bool, "mask"
+        )
 
     def _combined(self, values: np.ndarray) -> np.ndarray:
         return (values * np.array(self.bound_network.network.architecture.value_weights, np.float32)).sum(-1)
@@ -202,10 +220,11 @@ def _options_of_encoders(chosen: Sequence[Any]) -> Sequence[str] | None:
         if callable(encoder) and not hasattr(encoder, "stateless_call"):
             parameters = list(inspect.signature(encoder).parameters.values())[1:]
             return None if any(p.kind is p.VAR_KEYWORD for p in parameters) else [p.name for p in parameters]
-    return _CONV_OPTIONS if {"nature", "small"} & set(chosen) and "impala" not in chosen else ()
+    return [name for one in chosen if one in encoders.IMAGE_ENCODERS for name in encoders.IMAGE_ENCODERS[one].options]
 
 
-def _checked_state(state: Any, shape: tuple[int, int]) -> np.ndarray:
+def _checked_state(state: Any, rows: int, network: Network) -> np.ndarray:
+    shape = (rows, network.state_size)
     if state is None:
         return np.zeros(shape, np.float32)
     try:
@@ -214,17 +233,18 @@ def _checked_state(state: Any, shape: tuple[int, int]) -> np.ndarray:
         raise ValueError(f"state is {state!r}; expected an array of shape {shape}, as predict returns it") from None
     if state.shape != shape and (1, *state.shape) != shape:
         raise ValueError(
-            f"state has shape {state.shape}; expected {shape}, one row for each observation. "
+            f"state has shape {state.shape}; expected {shape}, one row for each observation, of the memory "
+            f"{' and '.join(map(str, network.architecture.memory))}. "
             "Pass the state that the previous call returned, or None at first"
         )
     return state.reshape(shape)
 
 
-def _checked_starts(mask: Any, rows: int) -> np.ndarray:
-    starts = np.asarray(False if mask is None else mask, bool)
-    if starts.ndim and starts.size != rows:
-        raise ValueError(f"mask has shape {starts.shape}; expected ({rows},), True where an episode opens")
-    return starts.reshape(rows) if starts.ndim else np.full(rows, starts)
+def _one_for_each(value: Any, rows: int, dtype: Any, name: str) -> np.ndarray:
+    array = np.asarray(value, dtype)
+    if array.ndim and array.size != rows:
+        raise ValueError(f"{name} has shape {array.shape}; expected ({rows},), one for each observation")
+    return array.reshape(rows) if array.ndim else np.full(rows, array)
 
 
 class RecurrentActorCriticPolicy(ActorCriticPolicy):
@@ -255,12 +275,18 @@ class LstmPolicy(RecurrentActorCriticPolicy):
         layers: Widths of the dense layers that vectors pass before the LSTM; [64, 64] by default.
         net_arch: In place of `layers`, and after any CNN: widths, one "lstm", then `dict(pi=[…], vf=[…])`.
         act_fun: A name such as "relu" or "swish", or a TensorFlow function.
-        cnn_extractor: "nature", "small", "impala", or a function written with `common.tf_layers`.
+        cnn_extractor: "nature", "small", "impala", "grid", "categories", or a function written with `common.tf_layers`.
         layer_norm: Normalise inside the LSTM.
         feature_extraction: "cnn", "mlp", or "auto", which gives a CNN to images that are large enough for it.
         separate_critic: Give the value function an encoder and an LSTM of its own. The algorithm chooses if None.
         memory: A kind's name, which `n_lstm` gives its size; a `memory.Memory`; or a list of those, which stacks them.
-        previous_action: Feed the last action to the LSTM.
+        previous_action: Feed the last action to the memory.
+        previous_reward: Feed it the last reward, which `predict` and the actor then need too.
+        ignore_keys: Entries of a Dict observation to leave out, such as text.
+        critic_only: Entries that only the critic sees, and that playing does not need.
+        log_std_init: The first log of a Box action's standard deviation.
+        squash_output: Bring a Box action into its bounds by tanh, and not by clipping.
+        use_sde: Explore by a random function of the state, which is drawn every `sde_sample_freq` steps of a rollout.
         features_extractor: A Keras layer for the whole observation, or a mapping from its parts' names to a Keras
             layer, an image encoder's name, or "flat".
         kwargs: For the `cnn_extractor`.
@@ -286,7 +312,14 @@ class LstmPolicy(RecurrentActorCriticPolicy):
         separate_critic: bool | None = None,
         memory: Any = "lstm",
         previous_action: bool = False,
+        previous_reward: bool = False,
         features_extractor: Any = None,
+        ignore_keys: Sequence[str] = (),
+        critic_only: Sequence[str] = (),
+        log_std_init: float = 0.0,
+        squash_output: bool = False,
+        use_sde: bool = False,
+        sde_sample_freq: int = 8,
         **kwargs: Any,
     ) -> None:
         super().__init__(sess, ob_space, ac_space, n_env, n_steps, n_batch, state_shape=(), reuse=reuse)
@@ -300,7 +333,10 @@ class LstmPolicy(RecurrentActorCriticPolicy):
             act_fun=act_fun,
             feature_extraction=feature_extraction,
             previous_action=previous_action,
+            previous_reward=previous_reward,
             features_extractor=features_extractor,
+            critic_only=critic_only,
+            exploration=Exploration(log_std_init, squash_output, use_sde, sde_sample_freq),
         )
 
 
@@ -324,6 +360,12 @@ class FeedForwardPolicy(ActorCriticPolicy):
         *,
         separate_critic: bool | None = None,
         features_extractor: Any = None,
+        ignore_keys: Sequence[str] = (),
+        critic_only: Sequence[str] = (),
+        log_std_init: float = 0.0,
+        squash_output: bool = False,
+        use_sde: bool = False,
+        sde_sample_freq: int = 8,
         **kwargs: Any,
     ) -> None:
         super().__init__(sess, ob_space, ac_space, n_env, n_steps, n_batch, reuse)
@@ -337,6 +379,8 @@ class FeedForwardPolicy(ActorCriticPolicy):
             act_fun=act_fun,
             feature_extraction=feature_extraction,
             features_extractor=features_extractor,
+            critic_only=critic_only,
+            exploration=Exploration(log_std_init, squash_output, use_sde, sde_sample_freq),
         )
 
 

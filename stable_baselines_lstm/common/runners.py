@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from .._engine import checks
-from .._engine.network.distributions import distribution_for
 from .._engine.network.leaves import unflatten
 from .._engine.parallel.errors import NonFiniteError
 from .._engine.rollout.action_sources import StepMethodSource
@@ -14,7 +13,7 @@ from .._engine.rollout.collector import Collector, Plan
 from .._engine.rollout.environments import as_environments
 from .._engine.rollout.segment import Segment
 from .._engine.rollout.streams import Streams
-from .._engine.unsupported import ALGORITHMS, missing_names
+from .._engine.unsupported import missing_names
 from ._step_locals import GENERATOR_VARIABLES, Step
 from .callbacks import _goes_on
 
@@ -33,15 +32,16 @@ def traj_segment_generator(
     `episode_starts`), `valid`, `truncated`, and `final_vpred` (the value of the last observation where `truncated`).
     """
     if gail or reward_giver is not None:
-        raise NotImplementedError(f"GAIL is not part of stable_baselines_lstm: {ALGORITHMS['GAIL']}")
+        raise NotImplementedError(
+            "the generator gives the environment's rewards; use GAIL, or its reward_giver on the segments"
+        )
     batch = as_environments(env)
     state = policy.initial_state
     if state is not None and len(state) != batch.size:
         state = np.repeat(state[:1], batch.size, axis=0)
-    distribution = distribution_for(batch.action_space)
-    source = StepMethodSource(policy, state, batch.observation_space, distribution)
+    source = StepMethodSource(policy, state, batch.observation_space, batch.action_space)
     plan = Plan(checks.count("horizon", horizon), sequence_length=1, streams=Streams(None, gamma=1.0))
-    return _segments(Collector(env, batch, source, distribution, plan), policy, callback)
+    return _segments(Collector(env, batch, source, plan), policy, callback)
 
 
 def _segments(collector: Collector, policy: Any, callback: Any) -> Iterator[dict[str, Any]]:
@@ -95,7 +95,7 @@ def _as_upstream_segment(collector: Collector, segment: Segment) -> dict[str, An
     returns = [episode.reward for episode in segment.episodes]
     return {
         **{key: squeezed(array) for key, array in per_step.items()},
-        "observations": unflatten(batch.observation_space, {k: squeezed(v) for k, v in segment.observations.items()}),
+        "observations": unflatten(collector.space, {k: squeezed(v) for k, v in segment.observations.items()}),
         "nextvpred": squeezed(segment.values[-1:, :, 0] * ~segment.starts[-1:])[0],
         "ep_rets": returns,
         "ep_true_rets": list(returns),

@@ -1,9 +1,7 @@
-"""Expert data for `pretrain`. The GAIL algorithm itself is not part of this library."""
+"""Imitation: GAIL, and the expert data that it and `pretrain` learn from."""
 
-from .._engine.unsupported import missing_names
 from .dataset.dataset import DataLoader, ExpertDataset
 from .dataset.record_expert import generate_expert_traj
+from .model import GAIL
 
-__all__ = ["DataLoader", "ExpertDataset", "generate_expert_traj"]
-
-__getattr__ = missing_names(__name__)
+__all__ = ["GAIL", "DataLoader", "ExpertDataset", "generate_expert_traj"]

@@ -22,7 +22,10 @@ class _AgainstPeer(Loss):
     def columns(self, segment: Segment, carried: dict[str, np.ndarray]) -> dict[str, Callable[[], np.ndarray]]:
         def heads() -> np.ndarray:
             """What the peer, on its own memory, makes of our episodes."""
-            empty, found = self.peer.initial_state(segment.valid.shape[1]), np.empty_like(segment.heads)
+            empty, found = (
+                self.peer.initial_state(segment.valid.shape[1]),
+                np.empty((*segment.valid.shape, self.peer.network.distribution.head_size)),
+            )
             state = carried[self.column] if np.shape(carried.get(self.column, ())) == empty.shape else empty
             steps = self.peer.retrace(segment.observations, segment.starts[:-1], segment.actions, segment.legal, state)
             for t, decision in enumerate(steps):

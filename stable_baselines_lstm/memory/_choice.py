@@ -3,10 +3,14 @@
 from typing import Any
 
 from .._engine import checks
+from .attention import Attention
 from .base import Memory
+from .change import Change
+from .gru import Gru
+from .linear import Gated, Lru
 from .lstm import LayerNormLstm, Lstm
 
-KINDS: dict[str, Any] = {"lstm": Lstm}
+KINDS: dict[str, Any] = {kind.name: kind for kind in (Lstm, Gru, Lru, Gated, Attention, Change)}
 
 
 def stack_of(choice: Any, size: int, layer_norm: bool) -> tuple[Memory, ...]:
@@ -17,4 +21,6 @@ def stack_of(choice: Any, size: int, layer_norm: bool) -> tuple[Memory, ...]:
             raise checks.unknown("memory", one, [*kinds, "an instance of memory.Memory", "a list of those"])
         stack.append(one if isinstance(one, Memory) else kinds[one](size))
         checks.count(f"the state_size of {stack[-1]}", getattr(stack[-1], "state_size", None))
+    if layer_norm and choice != "lstm" and not any(isinstance(one, LayerNormLstm) for one in stack):
+        raise ValueError(f'layer_norm=True is for the memory "lstm", and {choice!r} has none; leave it out')
     return tuple(stack)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
+import numpy as np
+
 from .._engine.numpy_ops import Array, Ops
 from .._engine.parameters import Initializer, constant, orthogonal
 
@@ -25,6 +27,11 @@ def dense(inputs: int, outputs: int, gain: float = 1.0) -> Parameter:
 def filled(size: int, value: float = 0.0) -> Parameter:
     """A vector that starts as `value` throughout."""
     return Parameter((size,), constant(value))
+
+
+def ones(ops: Ops, like: Array) -> Array:
+    """A column with as many rows as `like`. TFLite's converter would fold `x * 0 + 1` into one with none."""
+    return ops.spread(np.ones((1, 1), np.float32), like)
 
 
 def normalized(ops: Ops, x: Array) -> Array:

@@ -10,10 +10,11 @@ from .._engine import checks
 from .._engine.learning.algorithm import OnPolicy, earned_share
 from .._engine.learning.learner import Learner, Means
 from .._engine.numpy_ops import Array, Ops
+from .._engine.training.advice import Advice
 from .._engine.training.built_model import Folder
 from .._engine.training.model import BaseModel
 from ..common.base_class import ActorCriticRLModel, _same_space
-from ..common.schedules import SCHEDULES, Schedulable
+from ..common.schedules import SCHEDULES, PolynomialDecay, Schedulable
 from ..losses import Batch, Divergence, Diversity, Entropy, Loss, Outputs, Separation, ValueLoss
 from ..losses.terms import NO_CLIP, clip, log_ratio
 
@@ -172,6 +173,19 @@ class PPO1(BaseModel):
         if self.observation_space is not None:
             self._checked_peers()
 
+    @classmethod
+    def _translated(cls, advice: Advice, rollout_steps: int) -> dict[str, Any]:
+        return {
+            "lam": advice.lam,
+            "clip_param": PolynomialDecay(0.2, 0.2),
+            "entcoeff": advice.entropy,
+            "optim_epochs": advice.epochs,
+            "optim_stepsize": advice.stepsize,
+            "optim_batchsize": advice.minibatch_steps,
+            "vf_coef": 0.5,
+            "max_grad_norm": 0.5,
+        }
+
     def _algorithm(self, remaining: float) -> _Ppo:
         if self.schedule not in SCHEDULES:
             raise checks.unknown("schedule", self.schedule, SCHEDULES)
@@ -216,6 +230,8 @@ class PPO1(BaseModel):
         if not isinstance(self.peers, list | tuple) or not all(isinstance(p, ActorCriticRLModel) for p in self.peers):
             raise TypeError(f"peers is {self.peers!r}; expected a list of models")
         for index, peer in enumerate(self.peers):
+            if peer.takes_previous_reward and not self.policy_kwargs.get("previous_reward"):  # type: ignore[union-attr]
+                raise ValueError(f"peer {index} takes previous_reward, which only a model that takes it too records")
             for name in ("observation_space", "action_space"):
                 if not _same_space(getattr(peer, name), getattr(self, name)):
                     raise ValueError(

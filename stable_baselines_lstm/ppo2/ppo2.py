@@ -1,7 +1,6 @@
 """PPO2: PPO1's epochs, with upstream's other conventions."""
 
 import math
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -9,6 +8,7 @@ from typing import Any, ClassVar
 from .. import optimizers
 from .._engine import checks
 from .._engine.learning.learner import Learner
+from .._engine.training.advice import Advice
 from .._engine.training.built_model import Folder
 from .._engine.training.job import RUNNER_CONVENTIONS, Request
 from .._engine.training.model import BaseModel
@@ -16,7 +16,7 @@ from .._engine.training.reporting import mean
 from .._engine.unsupported import missing_names
 from ..common.math_util import safe_mean
 from ..common.policies import ActorCriticPolicy
-from ..common.schedules import Schedulable, constfn, get_schedule_fn
+from ..common.schedules import PolynomialDecay, Schedulable, constfn, get_schedule_fn
 from ..losses import Batch
 from ..ppo1.pposgd_simple import _Ppo
 
@@ -94,10 +94,17 @@ class PPO2(BaseModel):
         """Itself. Upstream gives callbacks its runner as `locals["self"]`, so they ask that for its `model`."""
         return self
 
-    @property
-    def n_batch(self) -> int:
-        """Steps of one rank in a rollout."""
-        return self.n_envs * self._horizon
+    @classmethod
+    def _translated(cls, advice: Advice, rollout_steps: int) -> dict[str, Any]:
+        return {
+            "lam": advice.lam,
+            "ent_coef": advice.entropy,
+            "learning_rate": PolynomialDecay(advice.stepsize),
+            "vf_coef": 1.0,
+            "nminibatches": max(1, rollout_steps // advice.minibatch_steps),
+            "noptepochs": advice.epochs,
+            "cliprange_vf": -1.0,
+        }
 
     def _algorithm(self, remaining: float) -> _Ppo2:
         clip = self._scheduled("cliprange", remaining)
@@ -123,10 +130,5 @@ class PPO2(BaseModel):
         return -(-self.n_batch // self._count("nminibatches"))
 
     def _before_learning(self, request: Request) -> None:
-        if 0 < request.total_timesteps < self.n_batch:
-            warnings.warn(
-                f"total_timesteps is {request.total_timesteps}, less than one rollout of {self.n_batch} steps, "
-                "so nothing is learned; raise it, or lower n_steps",
-                stacklevel=3,
-            )
+        super()._before_learning(request)
         self.learning_rate, self.cliprange = get_schedule_fn(self.learning_rate), get_schedule_fn(self.cliprange)

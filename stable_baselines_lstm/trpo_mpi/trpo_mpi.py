@@ -17,11 +17,12 @@ from .._engine.numpy_ops import Array, Ops
 from .._engine.parameters import Role
 from .._engine.rollout.segment import Segment
 from .._engine.rollout.sequences import select
+from .._engine.training.advice import Advice
 from .._engine.training.built_model import Folder
 from .._engine.training.job import Conventions
 from .._engine.training.model import BaseModel
 from .._engine.training.reporting import Progress
-from ..common.schedules import Schedulable
+from ..common.schedules import PolynomialDecay, Schedulable
 from ..losses import Batch, Divergence, Entropy, Loss, Outputs, ValueLoss
 from ..losses.terms import log_ratio
 
@@ -204,6 +205,10 @@ class TRPO(BaseModel):
     n_cpu_tf_sess: int | None = 1
     _: KW_ONLY
     adaptive_kl: bool | None = None
+
+    @classmethod
+    def _translated(cls, advice: Advice, rollout_steps: int) -> dict[str, Any]:
+        return {"lam": advice.lam, "max_kl": PolynomialDecay(0.02), "vf_stepsize": advice.stepsize, "vf_iters": 2}
 
     def _algorithm(self, remaining: float) -> _Trpo:
         return _Trpo(

@@ -13,7 +13,7 @@ from stable_baselines_lstm.common.runners import traj_segment_generator
 from tests.dropin.tiny import tiny
 
 
-@pytest.mark.parametrize("name", ["A2C", "ACER", "ACKTR", "DDPG", "DQN", "GAIL", "HER", "SAC", "TD3"])
+@pytest.mark.parametrize("name", ["ACER", "ACKTR", "DDPG", "DQN", "HER", "SAC", "TD3"])
 def test_an_absent_algorithm_imports_but_does_not_run(name):
     algorithm = getattr(stable_baselines_lstm, name)
     for use in (algorithm, algorithm.load, type("Mine", (algorithm,), {"__init__": lambda *_: None})):
@@ -26,7 +26,7 @@ def test_an_absent_algorithm_imports_but_does_not_run(name):
     [
         ("import stable_baselines_lstm.deepq", "Stable Baselines3 has DQN"),
         ("from stable_baselines_lstm.sac.policies import MlpPolicy", "Stable Baselines3 has SAC"),
-        ("from stable_baselines_lstm.a2c.utils import conv", "in common.tf_layers"),
+        ("import stable_baselines_lstm.acktr", "Its saved files open through A2C.load"),
         ("from stable_baselines_lstm.common import tf_util", "get_parameters"),
         ("import stable_baselines_lstm.nonsense", "No module named"),
     ],
@@ -78,7 +78,7 @@ def test_graph_helpers_and_gail_are_refused():
     for use in (tf_layers.lstm, policies.mlp_extractor, lambda: tf_layers.linear(np.zeros((1, 2)), "fc", 2)):
         with pytest.raises(NotImplementedError, match="net_arch"):
             use()
-    with pytest.raises(NotImplementedError, match="pretrain"):
+    with pytest.raises(NotImplementedError, match="use GAIL"):
         traj_segment_generator(tiny().policy_pi, "Cue-v0", 8, gail=True)
 
 

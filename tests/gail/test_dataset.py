@@ -156,8 +156,3 @@ def test_damaged_expert_data_loads_whole_or_is_refused():
         except UnreadableFileError:
             refused += 1
     assert 100 < refused < 200
-
-
-def test_gail_itself_says_what_to_use_instead():
-    with pytest.raises(NotImplementedError, match="pretrain"):
-        gail.GAIL("MlpPolicy", None, None)

@@ -48,8 +48,10 @@ def update(model, data):
 
 
 def moment(model):
-    """Adam's running mean of the gradient."""
-    return next(x for name, x in model._workspace.state.buffers.items() if name.endswith("adam/mean"))
+    """The optimiser's first moment."""
+    return next(
+        x for name, x in model._workspace.state.buffers.items() if name.endswith(("adam/mean", "rmsprop/square"))
+    )
 
 
 def sequences(observations, actions, **fields):

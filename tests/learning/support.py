@@ -78,9 +78,10 @@ CASES = {
 }
 
 
-def make(case, algorithm=PPO1, environment=None, seed=0, **settings):
+def make(case, algorithm=PPO1, environment=None, seed=0, network=None, **settings):
     """A model whose weights are all off their first values. PPO1 takes one step on each whole rollout."""
     policy, policy_kwargs, own_environment, own_settings = CASES[case]
+    policy_kwargs = policy_kwargs | (network or {})
     envs = [Noise(**own_environment | (environment or {})) for _ in range(ENVIRONMENTS)]
     defaults = {"timesteps_per_batch": HORIZON}
     if algorithm is not TRPO:

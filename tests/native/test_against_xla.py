@@ -11,10 +11,9 @@ from tests.learning.support import ROLLOUT, Noise, log_of, make, weights_of
 
 X = np.random.default_rng(0).normal(scale=4, size=(5, 9)).astype(np.float32)
 WITHOUT_NATIVE_CODE = {
-    "another function": lambda x: tf.sin(x),
+    "another function": lambda x: tf.math.erf(x),
     "doubles": lambda x: tf.cast(tf.cast(x, tf.float64) / 3, tf.float32),
     "a stride": lambda x: x[:, ::2],
-    "a batch of products": lambda x: x[:, :, None] @ x[:, None, :],
     "a loop of unknown length": lambda x: tf.while_loop(lambda y: tf.reduce_max(y) > 1, lambda y: [y / 2], [x])[0],
     "a huge product": lambda x: (y := tf.tile(x, [206, 115]))[:2, :2] + (tf.transpose(y * 0) @ y)[:2, :2],
     "a gather by two indices": lambda x: tf.gather_nd(x, [[0, 1], [3, 2]]),
@@ -44,6 +43,21 @@ def test_each_activation_and_its_gradient_are_native_and_right(name, xla_calls):
         return y, tape.gradient(y, x, x)
 
     np.testing.assert_allclose(result_of(with_gradient, X), with_gradient(tf.constant(X)), rtol=1e-5, atol=1e-5)
+    assert not xla_calls
+
+
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_sine_and_cosine_are_native_and_right_over_many_turns(name, xla_calls):
+    x = np.linspace(-300, 300, 10_001, dtype=np.float32)
+    np.testing.assert_allclose(result_of(getattr(tf, name), x), getattr(np, name)(np.float64(x)), atol=2e-6)
+    assert not xla_calls
+
+
+@pytest.mark.parametrize("rule", ["abij,abjk->abik", "abji,abjk->abik", "abij,abkj->abik", "iabj,ajbk->abik"])
+def test_a_batch_of_products_is_native_and_right(rule, xla_calls):
+    rng, sizes = np.random.default_rng(0), {"a": 2, "b": 3, "i": 5, "j": 7, "k": 19}
+    pair = [rng.standard_normal([sizes[axis] for axis in axes], np.float32) for axes in rule[:9].split(",")]
+    np.testing.assert_allclose(result_of(lambda *x: tf.einsum(rule, *x), *pair), np.einsum(rule, *pair), atol=1e-5)
     assert not xla_calls
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import stable_baselines_lstm
 from tests.support.mpi import mpirun
-from tests.training.tiny import ALGORITHMS, BATCH, HORIZON, names_in
+from tests.training.tiny import ALGORITHMS, BATCH, HORIZON, REWARDED, names_in
 
 each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
 
@@ -106,7 +106,7 @@ def test_one_ranks_nan_is_the_same_error_on_all_and_the_model_can_be_saved(job, 
     assert all(np.isfinite(array).all() for array in saved.get_parameters().values())
 
 
-@each_algorithm
+@pytest.mark.parametrize("algorithm", REWARDED)
 def test_an_overflow_in_the_update_is_the_same_error_on_all(job, algorithm):
     seen = job.agreed(("overflow", algorithm))
     where = rf"in the update at step {job.steps} \(rank {job.last}, environment 1\)"

@@ -6,7 +6,18 @@ import pytest
 from stable_baselines_lstm import NonFiniteError, logger
 from stable_baselines_lstm.common.callbacks import BaseCallback
 from stable_baselines_lstm.common.vec_env import VecNormalize
-from tests.training.tiny import ALGORITHMS, BATCH, HORIZON, At, fingerprint, nan_observation, spoil, tiny, walks
+from tests.training.tiny import (
+    ALGORITHMS,
+    BATCH,
+    HORIZON,
+    REWARDED,
+    At,
+    fingerprint,
+    nan_observation,
+    spoil,
+    tiny,
+    walks,
+)
 
 
 class Openings(BaseCallback):
@@ -42,7 +53,7 @@ def test_so_is_one_in_the_last_observation_of_an_episode_that_was_cut_short(tmp_
     assert_fails_cleanly(model, r"observation is nan at step 32 \(rank 0, environment 1\)", tmp_path)
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", REWARDED)
 def test_finite_rewards_that_overflow_in_the_update_are_named(tmp_path, algorithm):
     model = tiny(algorithm, walks(dict.fromkeys([HORIZON + 2, HORIZON + 3], spoil(1, 3e38))))
     where = r"in the update at step 64 \(rank 0, environment 1\), whose reward reached a size of 3e\+38"

@@ -8,7 +8,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from stable_baselines_lstm import PPO1, PPO2, TRPO, UnreadableFileError
+from stable_baselines_lstm import A2C, PPO1, PPO2, TRPO, UnreadableFileError
 from stable_baselines_lstm._engine.storage.upstream import read_upstream_model
 from stable_baselines_lstm.common import policies
 from stable_baselines_lstm.common.cmd_util import make_vec_env
@@ -145,11 +145,17 @@ def test_a_pickle_of_something_else_is_refused():
 
 @pytest.mark.skipif(not ZOO.is_dir(), reason="the agents of rl-baselines-zoo are not beside the repository")
 @pytest.mark.parametrize(
-    ("algorithm", "name", "published", "spread"),
-    [(TRPO, "CartPole-v1", 485.4, 70.5), (TRPO, "Pendulum-v0", -177.0, 97.1), (PPO2, "CartPole-v1", 500.0, 0.0)],
+    ("algorithm", "folder", "name", "published", "spread"),
+    [
+        (TRPO, "trpo", "CartPole-v1", 485.4, 70.5),
+        (TRPO, "trpo", "Pendulum-v0", -177.0, 97.1),
+        (PPO2, "ppo2", "CartPole-v1", 500.0, 0.0),
+        (A2C, "a2c", "CartPole-v1", 499.9, 1.7),
+        (A2C, "acktr", "CartPole-v1", 487.6, 63.9),
+    ],
 )
-def test_the_zoos_agents_reach_their_published_scores(algorithm, name, published, spread):
-    folder, episodes = ZOO / algorithm.__name__.lower(), 20
+def test_the_zoos_agents_reach_their_published_scores(algorithm, folder, name, published, spread):
+    folder, episodes = ZOO / folder, 20
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Pendulum-v0 is retired|the saved")
         env = make_vec_env(name, n_envs=10, seed=0)

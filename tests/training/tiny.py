@@ -9,19 +9,32 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from stable_baselines_lstm import PPO1, PPO2, TRPO
+from stable_baselines_lstm import A2C, GAIL, PPO1, PPO2, TRPO
 from stable_baselines_lstm.common.callbacks import BaseCallback
 from stable_baselines_lstm.common.policies import ActorCriticPolicy, MlpLstmPolicy
 from stable_baselines_lstm.common.vec_env import DummyVecEnv
+from stable_baselines_lstm.gail import ExpertDataset
 
-ALGORITHMS = ("PPO1", "TRPO", "PPO2")
+REWARDED = ("PPO1", "TRPO", "PPO2", "A2C")  # those that learn from the environment's reward
+ALGORITHMS = (*REWARDED, "GAIL")
 HORIZON = 16
 BATCH = 2 * HORIZON  # one rank's steps in an iteration
 _CONSTRUCTORS = {
     "PPO1": partial(PPO1, timesteps_per_actorbatch=HORIZON, optim_batchsize=HORIZON, optim_epochs=2),
     "TRPO": partial(TRPO, timesteps_per_batch=HORIZON, cg_iters=3, vf_iters=1),
     "PPO2": partial(PPO2, n_steps=HORIZON, nminibatches=2, noptepochs=2),
+    "A2C": partial(A2C, n_steps=HORIZON),
+    "GAIL": lambda *given, **options: GAIL(*given, expert(), 4, **_GAIL_SETTINGS | options),
 }
+_GAIL_SETTINGS = _CONSTRUCTORS["TRPO"].keywords | {"g_step": 2, "adversary_memory": "gru"}
+
+
+def expert():
+    rng = np.random.default_rng(0)
+    steps = {"obs": rng.normal(size=(40, 2)), "actions": rng.integers(2, size=(40, 1))}
+    return ExpertDataset(
+        traj_data=steps | {"episode_starts": np.arange(40) % 10 == 0, "episode_returns": [1] * 4}, verbose=0
+    )
 
 
 class Walk(gymnasium.Env):

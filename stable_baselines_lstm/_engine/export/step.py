@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from ..network.bound import BoundNetwork
 from ..network.definition import Inputs
-from ..network.leaves import Leaf
+from ..network.leaves import PREVIOUS_REWARD, Leaf
 from ..numpy_ops import Array, Ops
 
 
@@ -26,11 +26,15 @@ class Step:
 
     def __init__(self, bound: BoundNetwork, transform: Any, action_masks: bool) -> None:
         self.network, self._weights, self._transform = bound.network, bound.weights, transform
-        self._leaves = _by_input_name(self.network.leaves)
+        self._leaves = _by_input_name(
+            [x for x in self.network.leaves if x.name not in self.network.architecture.critic_only]
+        )
         self.inputs = {name: Port(leaf.shape, leaf.dtype) for name, leaf in self._leaves.items()}
         if self.network.state_size:
             self.inputs["state"] = Port((self.network.state_size,), np.float32)
             self.inputs["episode_start"] = Port((), np.bool_)
+        if self.network.architecture.previous_reward:
+            self.inputs[PREVIOUS_REWARD] = Port((), np.float32)
         if action_masks:
             distribution = self.network.distribution
             if not distribution.mask_size:
@@ -39,10 +43,14 @@ class Step:
 
     def run(self, ops: Ops, given: Mapping[str, Array]) -> dict[str, Array]:
         observations = {leaf.name: self._normalized(ops, leaf, given[name]) for name, leaf in self._leaves.items()}
+        like, blank = next(iter(observations.values())), self.network.blank_inputs(1).observations
+        observations |= {name: ops.spread(blank[name], like) for name in self.network.architecture.critic_only}
+        if PREVIOUS_REWARD in given:
+            observations[PREVIOUS_REWARD] = ops.reshape(given[PREVIOUS_REWARD], (-1, 1))
         keep = 1.0 - ops.reshape(ops.to_float(given["episode_start"]), (-1, 1)) if "state" in given else None
         inputs = Inputs(observations, keep, given.get("state", np.zeros((1, 0), np.float32)), given.get("action_masks"))
         decision = self.network.step(ops, self._weights, inputs, None)
-        action = _in_space(ops, self.network.distribution.space, decision.actions)
+        action = _in_space(ops, self.network.distribution, decision.actions)
         return {"action": action} | ({"next_state": decision.state} if "state" in given else {})
 
     def _normalized(self, ops: Ops, leaf: Leaf, x: Array) -> Array:
@@ -69,10 +77,12 @@ def _by_input_name(leaves: Sequence[Leaf]) -> dict[str, Leaf]:
     return named
 
 
-def _in_space(ops: Ops, space: Any, rows: Array) -> Array:
-    """The network's actions in the bounds, the shape and the type of `space`."""
-    if isinstance(space, spaces.Box):
-        rows = ops.minimum(ops.maximum(rows, _inward(space.low, np.inf)), _inward(space.high, -np.inf))
+def _in_space(ops: Ops, distribution: Any, rows: Array) -> Array:
+    """The network's actions in the bounds, the shape and the type of their space."""
+    if isinstance(space := distribution.space, spaces.Box):
+        rows = ops.minimum(
+            ops.maximum(distribution.meant(ops, rows), _inward(space.low, np.inf)), _inward(space.high, -np.inf)
+        )
         if space.dtype.kind != "f":
             rows = ops.rint(rows)
     elif np.any(start := getattr(space, "start", 0)):

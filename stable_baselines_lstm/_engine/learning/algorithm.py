@@ -60,13 +60,18 @@ class OnPolicy(Algorithm):
         )
 
 
+def reward_unit(learner: Learner) -> float:
+    """What a value of 1 is worth, over all streams."""
+    return math.hypot(*(learner.bound.value_scale() * learner.plan.streams.weights).tolist()) or 1.0
+
+
 def earned_share(learner: Learner, deviation: float) -> float:
     """min(1, the advantages' variance / its mean over all updates), in the critic's units.
 
     Once a task is solved, the advantages are only the critic's small errors. Standardising them hides that, and a full
     step along noise in every iteration is a random walk away from the solution.
     """
-    unit = math.hypot(*(learner.bound.value_scale() * learner.plan.streams.weights).tolist()) or 1.0
+    unit = reward_unit(learner)
     variance = (deviation / unit) * (deviation / unit)
     if not 0 < variance < math.inf:
         return 1.0

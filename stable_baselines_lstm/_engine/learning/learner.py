@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from ...losses.base import Loss
 from ...optimizers import Optimizer
 from ..addresses import aligned
 from ..network.bound import BoundNetwork
+from ..network.definition import Network
 from ..parallel.group import Group
 from ..parameters import Role
 from ..rollout.collector import Plan
@@ -53,17 +54,33 @@ class Learner:
     # The loop sets the rest for each iteration.
     plan: Plan = field(init=False)
     optimizer: Optimizer = field(init=False)
-    rng: np.random.Generator = field(init=False)
+    make_rng: Callable[[], np.random.Generator] = field(init=False)
     reevaluate: Callable[[], Segment] = field(init=False)  # the latest rollout, as the network sees it now
     extra_terms: Sequence[Loss] = ()  # the model's `losses`, which join every loss
     log: dict[str, float] = field(default_factory=dict)  # for this iteration's row
     is_listened_to: bool = False  # if not, figures that only the log needs can be left out
     say: Callable[[str], None] = lambda _: None
+    prefix: str = ""  # of its buffers in `state`
     _kept: dict[Any, Any] = field(default_factory=dict)  # buffers and bound calls, which are dear to make
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """This iteration's. Seeding one takes as long as a small update, so it waits until it is needed."""
+        return self.make_rng()
 
     def parameters(self, *roles: Role) -> np.ndarray:
         """A view of the flat vector."""
-        return self.state.parameters[self.bound.network.layout.part(*roles)]
+        return self.bound.flat[self.bound.network.layout.part(*roles)]
+
+    def beside(self, name: str, network: Network, flat: np.ndarray, sequence_length: int) -> "Learner":
+        """One for a further network, such as a discriminator, whose parameters `flat` are a buffer of `state`."""
+        other = self._kept.get(name)
+        if other is None or other.bound.flat is not flat:
+            other = Learner(BoundNetwork(network, flat), self.state, self.group, prefix=f"{name}/")
+            other.bound.compiler, self._kept[name] = self.bound.compiler, other
+        other.plan = replace(self.plan, sequence_length=sequence_length)
+        other.optimizer, other.rng, other.environments = self.optimizer, self.rng, self.environments
+        return other
 
     def sequences(self, segment: Segment, **fields: Any) -> Sequences:
         """The rollout, cut up, with further `fields` [T, N, ...]. The next call overwrites the result."""
@@ -174,7 +191,7 @@ class Learner:
 
     def _descent(self, summation: Summation, roles: Sequence[Role], watched: int) -> Descent:
         optimizer, kept = self.optimizer, self._kept.get((summation, watched))
-        prefix = f"{'+'.join(role.name.lower() for role in roles)}/{optimizer.name}/"
+        prefix = f"{self.prefix}{'+'.join(role.name.lower() for role in roles)}/{optimizer.name}/"
         if kept is None or kept.count is not self.state.buffers.get(prefix + "count") or kept.optimizer != optimizer:
             weights = self.parameters(*roles)
             moments = {

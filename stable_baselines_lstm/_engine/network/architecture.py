@@ -12,8 +12,9 @@ from ...memory.base import Memory
 from .. import checks
 from ..numpy_ops import ACTIVATIONS
 from ..parameters import Role
+from .distributions import Exploration
 from .encoders import IMAGE_ENCODERS
-from .leaves import Leaf, leaves_of
+from .leaves import Leaf, leaves_of, leaves_under
 
 FLAT = "flat"
 EXTRA_HEADS = "heads/"
@@ -48,6 +49,9 @@ class Architecture:
     channels_first: tuple[bool, ...]  # per leaf: whether it is turned round for a built-in image encoder
     memory: tuple[Memory, ...]  # a stack, which is empty in a feed-forward network
     previous_action: bool
+    previous_reward: bool
+    exploration: Exploration
+    critic_only: tuple[str, ...]  # the names of the leaves that the policy's trunk does not see
     vector_layers: Dense = ()
     before: Dense = ()
     after: Dense = ()
@@ -65,7 +69,9 @@ class Architecture:
 
     @cached_property
     def is_dense(self) -> bool:
-        return not self.needs_tensorflow and set(self.encoders) == {FLAT}
+        return not self.needs_tensorflow and all(
+            x == FLAT or not IMAGE_ENCODERS[x].is_convolutional for x in self.encoders
+        )
 
 
 @dataclass(frozen=True)
@@ -81,7 +87,13 @@ class NetworkOptions:
 
     def applied_to(self, shape: Architecture) -> Architecture:
         heads = (
-            Head("vf", len(self.value_weights), Role.VALUE, shape.vf, "critic" if self.separate_critic else ""),
+            Head(
+                "vf",
+                len(self.value_weights),
+                Role.VALUE,
+                shape.vf,
+                "critic" if self.separate_critic or shape.critic_only else "",
+            ),
             Head("pi", 0, Role.POLICY, shape.pi),
             *(Head(EXTRA_HEADS + name, size, Role.VALUE) for name, size in self.extra_heads),
         )
@@ -101,7 +113,10 @@ def describe(
     feature_extraction: str,
     features_extractor: Any,
     encoder_options: dict[str, Any],
+    exploration: Exploration,
+    critic_only: Sequence[str] = (),
     previous_action: bool = False,
+    previous_reward: bool = False,
     turn_images: bool = True,
 ) -> Architecture:
     leaves = leaves_of(observation_space)
@@ -124,6 +139,9 @@ def describe(
         else _encoder(leaf, feature_extraction, cnn_extractor, encoder_options)
         for path, leaf in paths.items()
     )
+    hidden = tuple(leaf.name for leaf in leaves_under(observation_space, critic_only, "critic_only"))
+    if hidden and (len(hidden) == len(leaves) or whole is not None):
+        raise ValueError(f"critic_only is {critic_only!r}; it must leave the policy a part, with encoders by part")
     has_vectors = whole is None and FLAT in encoders
     if layers is not None and (net_arch is not None or not has_vectors):
         warnings.warn("`layers` has no effect beside net_arch, or after an encoder; use net_arch", stacklevel=4)
@@ -145,6 +163,9 @@ def describe(
         channels_first=tuple(
             path in turned and one in IMAGE_ENCODERS for path, one in zip(paths, encoders, strict=True)
         ),
+        previous_reward=checks.flag("previous_reward", previous_reward),
+        exploration=exploration,
+        critic_only=hidden,
         previous_action=checks.flag("previous_action", previous_action),
         **stack,  # type: ignore[arg-type]
     )
@@ -204,7 +225,8 @@ def _image_encoder(leaf: Leaf, name: str, padded: bool) -> str:
     if min(leaf.shape[:2]) < side:
         raise ValueError(
             f"{leaf.name} is {leaf.shape[0]}×{leaf.shape[1]} with {leaf.shape[2]} channels; the {name} encoder needs "
-            f"at least {side}×{side}. Enlarge it, or use cnn_extractor='impala' or feature_extraction='mlp'"
+            f"at least {side}×{side}. Enlarge it, or use cnn_extractor='grid', 'impala' or 'categories', "
+            "or feature_extraction='mlp'"
         )
     return name
 

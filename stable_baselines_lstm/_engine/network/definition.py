@@ -17,7 +17,8 @@ from ..room import insist_on_room
 from . import encoders
 from .architecture import EXTRA_HEADS, FLAT, Architecture, Dense, is_image
 from .distributions import distribution_for
-from .leaves import Leaf, leaves_of, unflatten
+from .encoders import IMAGE_ENCODERS
+from .leaves import PREVIOUS_REWARD, Leaf, as_rows, leaves_of, unflatten
 from .scope import Scope
 
 _BYTES_FOR_A_WEIGHT = 4 * 5  # itself, its gradient, two moments, and a copy to roll back to
@@ -110,7 +111,7 @@ class Outputs:
             network, shape = self.network, self.network.architecture
             scope = self._scope.serving(network.trunks[trunk]).within(trunk)
             x = network.dense(scope, network.encode(scope, self._numbers), shape.before)
-            x, self._next[trunk] = scope.ops.concat([x, self._previous_action]), []
+            x, self._next[trunk] = scope.ops.concat([x, self._previous_action, *self._previous_reward]), []
             for number, memory in enumerate(shape.memory, start=1):
                 x = self._remember(scope.within(f"{memory.name}{number}"), memory, x, trunk)
             self._known[trunk,] = network.dense(scope, x, shape.after)
@@ -146,6 +147,15 @@ class Outputs:
         return self._scope.ops.split(self._inputs.state, self.network.state_parts)
 
     @cached_property
+    def _previous_reward(self) -> list[Array]:
+        """As sign(r)·log(1 + |r|), so that its units hardly matter."""
+        if not self.network.architecture.previous_reward:
+            return []
+        ops, reward, keep = self._scope.ops, self._inputs.observations[PREVIOUS_REWARD], self._inputs.keep
+        compressed = ops.log(1 + ops.maximum(reward, 0.0)) - ops.log(1 - ops.minimum(reward, 0.0))
+        return [compressed if keep is None else compressed * keep]
+
+    @cached_property
     def _previous_action(self) -> Array:
         ops, (_, keep, state, _, actions), last = self._scope.ops, self._inputs, self._state_parts[-1]
         if not self.network.architecture.previous_action:
@@ -167,7 +177,7 @@ class Network:
     def __init__(self, architecture: Architecture) -> None:
         self.architecture, self._digest = architecture, digest_of(architecture)
         self.leaves = leaves_of(architecture.observation_space)
-        self.distribution = distribution_for(architecture.action_space)
+        self.distribution = distribution_for(architecture.action_space, architecture.exploration)
         self.heads = {head.name: head for head in architecture.heads}
         # A trunk belongs to the policy if any head of the policy's sits on it.
         by_role = sorted(architecture.heads, key=lambda head: head.role)
@@ -180,7 +190,7 @@ class Network:
             for leaf, encoder in zip(self.leaves, architecture.encoders, strict=True)
             if architecture.normalize_observations
             and isinstance(leaf.space, spaces.Box)
-            and not self._is_scaled(leaf, encoder)
+            and not self._is_image(leaf, encoder)
         ]
         self.layout = self._declare()
 
@@ -208,12 +218,25 @@ class Network:
         """[K]: raw units per normalised unit."""
         return self._value_scale(_scope(ops, weights))
 
+    def rows_of(self, observation: Any) -> tuple[dict[str, np.ndarray], bool]:
+        """A checked batch from a user's observation, and whether it came as one. The critic's parts may be absent."""
+        absent = [
+            leaf for leaf in self.leaves if leaf.name in self.architecture.critic_only and not leaf.is_in(observation)
+        ]
+        arrays, batched = as_rows(
+            [leaf for leaf in self.leaves if leaf not in absent] if absent else self.leaves, observation
+        )
+        if absent:
+            arrays = self.blank_inputs(len(next(iter(arrays.values())))).observations | arrays  # type: ignore[operator]
+        return arrays, batched
+
     def blank_inputs(self, rows: int, zeros: Any = np.zeros) -> Inputs:
         observations = {leaf.name: zeros((rows, *leaf.shape), leaf.dtype) for leaf in self.leaves}
+        observations |= {PREVIOUS_REWARD: zeros((rows, 1), np.float32)} if self.architecture.previous_reward else {}
         return Inputs(observations, None, zeros((rows, self.state_size), np.float32))
 
-    def _is_scaled(self, leaf: Leaf, encoder: Any) -> bool:
-        """Whether a leaf is rescaled by its bounds, as upstream does before a CNN."""
+    def _is_image(self, leaf: Leaf, encoder: Any) -> bool:
+        """If so it is not standardised, but as a rule rescaled by its bounds, as upstream does before a CNN."""
         if self.architecture.extractor is not None or hasattr(encoder, "stateless_call"):
             return is_image(leaf)
         return encoder != FLAT and isinstance(leaf.space, spaces.Box)
@@ -224,7 +247,7 @@ class Network:
             x = encoders.as_numbers(scope.ops, leaf, observations[leaf.name])
             if leaf.path in standardized:
                 x = encoders.standardized(scope, leaf, x)
-            elif self._is_scaled(leaf, encoder):
+            elif self._is_image(leaf, encoder) and (encoder not in IMAGE_ENCODERS or IMAGE_ENCODERS[encoder].scales):
                 x = encoders.scaled_by_bounds(leaf.space, x)
             numbers[leaf.name] = x
         return numbers
@@ -235,6 +258,8 @@ class Network:
             return self._encode(scope, shape.extractor, unflatten(shape.observation_space, numbers))
         vectors, features = [], []
         for leaf, encoder, is_turned in zip(self.leaves, shape.encoders, shape.channels_first, strict=True):
+            if leaf.name in shape.critic_only and scope.role is Role.POLICY:
+                continue
             x = scope.ops.transpose(numbers[leaf.name], (0, 2, 3, 1)) if is_turned else numbers[leaf.name]
             if encoder == FLAT:
                 vectors.append(scope.flatten(x))
@@ -247,7 +272,8 @@ class Network:
     def _encode(self, scope: Scope, encoder: Any, x: Any) -> Array:
         options = self.architecture.encoder_options
         if isinstance(encoder, str):
-            return encoders.IMAGE_ENCODERS[encoder].apply(scope, x, **options)
+            chosen = IMAGE_ENCODERS[encoder]
+            return chosen.apply(scope, x, **{name: options[name] for name in chosen.options if name in options})
         from . import user_layers
 
         if hasattr(encoder, "stateless_call"):

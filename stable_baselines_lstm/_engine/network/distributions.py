@@ -4,16 +4,19 @@ Inside the library an action is a row [R, action_size]: zero-based indices, or u
 """
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from .. import numpy_ops
+from .. import checks, numpy_ops
 from ..numpy_ops import Array, Ops
+from ..parameters import constant
 from .scope import Scope
 
 HEAD_GAIN = 0.01
+_SDE_FEATURES = 32
 # Finite, so that probability × log-probability is 0 and not NaN.
 _IMPOSSIBLE = np.float32(-1e20)
 
@@ -111,21 +114,37 @@ class Categorical:
         return ops.total(ops.reshape(grid, (-1, self.head_size)))
 
 
+@dataclass(frozen=True)
+class Exploration:
+    """How a policy samples a Box."""
+
+    log_std_init: float = 0.0
+    squash_output: bool = False
+    use_sde: bool = False
+    sde_sample_freq: int = 8
+
+    def __post_init__(self) -> None:
+        checks.number("log_std_init", self.log_std_init, -20, 20), checks.count("sde_sample_freq", self.sde_sample_freq)
+        checks.flag("squash_output", self.squash_output), checks.flag("use_sde", self.use_sde)
+
+
 class Gaussian:
     """Independent normals. The head is [mean, log-std], and the log-std does not depend on the state."""
 
     action_dtype: Any = np.float32
     mask_size = 0
 
-    def __init__(self, space: spaces.Box) -> None:
-        self.space = space
+    def __init__(self, space: spaces.Box, exploration: Exploration) -> None:
+        self.space, self._exploration = space, exploration
         self._shape = (-1, *space.shape)
         self.action_size = self.noise_size = self.encoded_size = math.prod(space.shape)
         self.head_size = 2 * self.action_size
+        self._low, self._high = (np.ravel(bound).astype(np.float32) for bound in (space.low, space.high))
 
     def head(self, scope: Scope, latent: Array, legal: None) -> Array:
         mean = scope.linear(latent, "pi", self.action_size, HEAD_GAIN)
-        return scope.ops.concat([mean, scope.ops.spread(scope.weight("pi/logstd", (1, self.action_size)), mean)])
+        log_std = scope.weight("pi/logstd", (1, self.action_size), constant(self._exploration.log_std_init))
+        return scope.ops.concat([mean, scope.ops.spread(log_std, mean)])
 
     def noise(self, rng: np.random.Generator, rows: tuple[int, ...]) -> np.ndarray:
         return rng.standard_normal((*rows, self.noise_size), np.float32)
@@ -151,12 +170,16 @@ class Gaussian:
     def metric(self, ops: Ops, head: Array, tangent: Array) -> Array:
         """The Fisher matrix in the head's coordinates, diag(1 / σ², 2), times `tangent`."""
         along_mean, along_log_std = self._parts(ops, tangent)
-        return ops.concat([along_mean * ops.exp(-2 * self._parts(ops, head)[1]), 2 * along_log_std])
+        rest = tangent[:, 2 * self.action_size :] * 0
+        return ops.concat([along_mean * ops.exp(-2 * self._parts(ops, head)[1]), 2 * along_log_std, rest])
+
+    def meant(self, ops: Ops, actions: Array) -> Array:
+        """The library's actions in the space's units, before any clipping."""
+        return actions
 
     def encode(self, ops: Ops, actions: Array) -> Array:
         """An action as the network's next input: what the environment was given."""
-        low, high = (np.ravel(bound).astype(np.float32) for bound in (self.space.low, self.space.high))
-        return ops.minimum(ops.maximum(actions, low), high)
+        return ops.minimum(ops.maximum(self.meant(ops, actions), self._low), self._high)
 
     def probabilities(self, head: np.ndarray) -> list[np.ndarray]:
         """In the form of upstream's `proba_step`: the mean and the standard deviation."""
@@ -164,21 +187,94 @@ class Gaussian:
         return [mean.reshape(self._shape), np.exp(log_std).reshape(self._shape)]
 
     def to_space(self, actions: np.ndarray) -> np.ndarray:
-        return actions.reshape(self._shape).copy()
+        return self.meant(numpy_ops, actions).reshape(self._shape).copy()
 
     def from_space(self, actions: Any) -> np.ndarray:
         return _as_rows(actions, self.action_size, self.space).astype(np.float32)
 
     def _parts(self, ops: Ops, head: Array) -> list[Array]:
-        return ops.split(head, [self.action_size] * 2)
+        return ops.split(head, [self.action_size] * 2 + [head.shape[1] - 2 * self.action_size])[:2]
+
+
+class Squashed(Gaussian):
+    """The sample goes through tanh into the bounds (Haarnoja et al. 2018). The library's action is that before it."""
+
+    def __init__(self, space: spaces.Box, exploration: Exploration) -> None:
+        super().__init__(space, exploration)
+        self._centre, self._radius = centre_and_radius(space)
+
+    def log_probability(self, ops: Ops, head: Array, actions: Array) -> Array:
+        return super().log_probability(ops, head, actions) - self._log_slope(ops, actions)
+
+    def entropy(self, ops: Ops, head: Array) -> Array:
+        """The slope's mean is taken by Gauss and Hermite's rule of three points."""
+        mean, log_std = self._parts(ops, head)
+        reach = math.sqrt(3) * ops.exp(log_std)
+        slopes = (
+            self._log_slope(ops, mean - reach) + 4 * self._log_slope(ops, mean) + self._log_slope(ops, mean + reach)
+        )
+        return super().entropy(ops, head) + slopes / 6
+
+    def meant(self, ops: Ops, actions: Array) -> Array:
+        return ops.tanh(actions) * self._radius + self._centre
+
+    def from_space(self, actions: Any) -> np.ndarray:
+        return np.arctanh(np.clip((super().from_space(actions) - self._centre) / self._radius, -1 + 1e-6, 1 - 1e-6))
+
+    def _log_slope(self, ops: Ops, x: Array) -> Array:
+        return ops.total(2 * (math.log(2) - x - ops.softplus(-2 * x)) + np.log(self._radius))
+
+
+class StateDependent(Gaussian):
+    """gSDE (Raffin et al. 2021): the noise is a random linear function of the features, and is kept for some steps.
+
+    The features have unit length, so each step's action is distributed exactly as without it. They end the head.
+    """
+
+    def __init__(self, space: spaces.Box, exploration: Exploration) -> None:
+        super().__init__(space, exploration)
+        self.head_size, self.noise_size = self.head_size + _SDE_FEATURES, self.action_size * _SDE_FEATURES
+
+    def head(self, scope: Scope, latent: Array, legal: None) -> Array:
+        ops, used = scope.ops, min(latent.shape[1], _SDE_FEATURES - 1)
+        filler = np.zeros((1, _SDE_FEATURES - used), np.float32)
+        filler[0, 0] = 0.1  # so that features of zero have a direction too
+        features = ops.concat([ops.stop_gradient(latent[:, :used]), ops.spread(filler, latent)])
+        direction = features / ops.sqrt(ops.total(features * features, keepdims=True))
+        return ops.concat([super().head(scope, latent, legal), direction])
+
+    def noise(self, rng: np.random.Generator, rows: tuple[int, ...]) -> np.ndarray:
+        period = self._exploration.sde_sample_freq if len(rows) > 1 else 1
+        return np.repeat(super().noise(rng, (-(-rows[0] // period), *rows[1:])), period, axis=0)[: rows[0]]
+
+    def choose(self, ops: Ops, head: Array, noise: Array | None) -> Array:
+        if noise is not None:
+            noise = ops.total(
+                ops.reshape(noise, (-1, self.action_size, _SDE_FEATURES)) * head[:, None, -_SDE_FEATURES:]
+            )
+        return super().choose(ops, head, noise)
+
+
+class SquashedStateDependent(StateDependent, Squashed):
+    pass
+
+
+def centre_and_radius(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
+    low, high = (np.ravel(bound).astype(np.float64) for bound in (space.low, space.high))
+    if not np.all((high > low) & (high - low < 1e30)):
+        raise ValueError(f"the actions' bounds are {space.low} and {space.high}; expected finite ones that differ")
+    return ((high + low) / 2).astype(np.float32), ((high - low) / 2).astype(np.float32)
 
 
 Distribution = Categorical | Gaussian
 
 
-def distribution_for(space: Any) -> Distribution:
+def distribution_for(space: Any, exploration: Exploration = Exploration()) -> Distribution:
     if isinstance(space, spaces.Box):
-        return Gaussian(space)
+        kinds: Any = [[Gaussian, Squashed], [StateDependent, SquashedStateDependent]]
+        return kinds[exploration.use_sde][exploration.squash_output](space, exploration)
+    if exploration != Exploration():
+        raise ValueError(f"log_std_init, squash_output and use_sde need a Box of actions, and the space is {space}")
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
         return Categorical(space)
     raise TypeError(f"the action space is {space}; expected Box, Discrete, MultiDiscrete or MultiBinary")

@@ -12,6 +12,7 @@ from .leaves import Leaf
 from .scope import ONE, Scope
 
 OBSERVATION_CLIP = 10.0
+_EMBEDDING = 8
 VARIANCE_FLOOR = 1e-8
 # Bounds further apart than this mean "unbounded", and dividing by their span would erase the observation.
 _WIDEST_REAL_SPAN = 1e30
@@ -47,15 +48,44 @@ def impala(scope: Scope, x: Array) -> Array:
     return relu(scope.linear(scope.flatten(relu(x)), "fc1", 256))
 
 
+def grid(scope: Scope, x: Array) -> Array:
+    """For small images: two 2×2 convolutions, written as products of matrices, which native code runs."""
+    ops = scope.ops
+    for number, filters in enumerate((16, 32), start=1):
+        patches = ops.concat([x[:, :-1, :-1], x[:, :-1, 1:], x[:, 1:, :-1], x[:, 1:, 1:]])
+        cells = scope.linear(ops.reshape(patches, (-1, patches.shape[3])), f"c{number}", filters)
+        x = ops.reshape(ops.relu(cells), (-1, *patches.shape[1:3], filters))
+    return ops.relu(scope.linear(scope.flatten(x), "fc1", 128))
+
+
+def categories(scope: Scope, ids: Array, n_categories: int = 16) -> Array:
+    """For a grid of ids. All cells share each channel's table of embeddings; larger ids share its last row."""
+    ops, channels = scope.ops, ids.shape[3]
+    cells = ops.minimum(ops.reshape(ids, (-1, channels)), n_categories - 1.0)
+    # Each channel is repeated for each id by a product, which is faster than a broadcast of so few columns.
+    spread = cells @ np.repeat(np.eye(channels, dtype=np.float32), n_categories, axis=1)
+    hot = ops.relu(1 - abs(spread - np.tile(np.arange(n_categories, dtype=np.float32), channels)))
+    table = scope.weight(
+        "embedding", (hot.shape[1], _EMBEDDING), lambda rng, shape: rng.normal(0, channels**-0.5, shape)
+    )
+    embedded = ops.reshape(ops.matmul(hot, table), (-1, ids.shape[1] * ids.shape[2] * _EMBEDDING))
+    return ops.relu(scope.linear(embedded, "fc1", 128))
+
+
 class ImageEncoder(NamedTuple):
     apply: Callable[..., Array]
     smallest_side: int
+    options: tuple[str, ...] = ()  # the policy's extra arguments that it takes
+    is_convolutional: bool = True
+    scales: bool = True  # its image, by the bounds
 
 
 IMAGE_ENCODERS = {
-    "nature": ImageEncoder(nature, 36),
-    "small": ImageEncoder(small, 20),
+    "nature": ImageEncoder(nature, 36, ("pad", "data_format", "one_dim_bias")),
+    "small": ImageEncoder(small, 20, ("pad", "data_format", "one_dim_bias")),
     "impala": ImageEncoder(impala, 1),
+    "grid": ImageEncoder(grid, 3, is_convolutional=False),
+    "categories": ImageEncoder(categories, 1, ("n_categories",), is_convolutional=False, scales=False),
 }
 
 

@@ -1,14 +1,16 @@
 """Nested observations as a flat mapping of named arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from ..trees import rebuilt, with_paths
+from .. import checks
+from ..trees import arrays_in, rebuilt, with_paths
 
+PREVIOUS_REWARD = "previous_reward"  # [rows, 1], beside the leaves, in a network that takes it
 PLAIN_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
@@ -34,6 +36,12 @@ class Leaf:
             return np.dtype(np.int32)
         return np.dtype(np.uint8 if self.space.dtype == np.uint8 else np.float32)
 
+    def is_in(self, observation: Any) -> bool:
+        try:
+            return self.pick(observation) is not None
+        except ValueError:
+            return False
+
     def pick(self, observation: Any) -> Any:
         for key in self.path:
             try:
@@ -50,9 +58,51 @@ def leaves_of(space: Any) -> list[Leaf]:
         if not isinstance(leaf.space, PLAIN_SPACES):
             raise TypeError(
                 f"{leaf.name} has the space {leaf.space}; expected Box, Discrete, MultiDiscrete or MultiBinary, "
-                "or a Dict or Tuple of them"
+                "or a Dict or Tuple of them" + _how_to_ignore(leaf)
             )
     return sorted(leaves, key=lambda leaf: _place(space, leaf.path))
+
+
+def _how_to_ignore(leaf: Leaf) -> str:
+    key = "/".join(map(str, leaf.path))
+    return f'. To leave it out, pass policy_kwargs={{"ignore_keys": ["{key}"]}}' if key else ""
+
+
+def leaves_under(space: Any, keys: Any, option: str) -> list[Leaf]:
+    """Those that lie at or below any of `keys`, which are paths such as "arm/speed"."""
+    leaves = [Leaf(*found) for found in with_paths(space)]
+    known = {"/".join(map(str, x.path[:depth])): None for x in leaves for depth in range(1, len(x.path) + 1)}
+    for key in (keys := [keys] if isinstance(keys, str) else list(keys)):
+        if key not in known:
+            raise checks.unknown(f"key of the observation in {option}:", key, known or ["none, since it is no Dict"])
+    return [leaf for leaf in leaves if any(f"{leaf.name}/".startswith(f"observation/{key}/") for key in keys)]
+
+
+def without(space: Any, is_unwanted: Callable[[Leaf], bool], path: tuple[Any, ...] = ()) -> Any:
+    """`space` without those of its Dicts' entries that hold only unwanted leaves."""
+    if not isinstance(space, spaces.Dict):
+        return space
+    wanted = [key for key in space if not all(is_unwanted(Leaf(*x)) for x in with_paths(space[key], (*path, key)))]
+    kept = {
+        key: without(space[key], is_unwanted, (*path, key))
+        for key in space
+        if key in wanted or not arrays_in(space[key])
+    }
+    return (
+        space
+        if len(kept) == len(space) and all(kept[key] is space[key] for key in kept)
+        else spaces.Dict(list(kept.items()))
+    )
+
+
+def usable(space: Any) -> Any:
+    """Without entries, such as text, that no network takes."""
+    return without(space, lambda leaf: not isinstance(leaf.space, PLAIN_SPACES))
+
+
+def ignoring(space: Any, keys: Any) -> Any:
+    names = {leaf.name for leaf in leaves_under(space, keys, "ignore_keys")}
+    return without(space, lambda leaf: leaf.name in names)
 
 
 def _place(space: Any, path: tuple[Any, ...]) -> list[Any]:

@@ -8,8 +8,8 @@ import numpy as np
 from ..addresses import EachStep, aligned
 from ..network.bound import BoundNetwork
 from ..network.definition import Decision, Inputs, Network
-from ..network.distributions import Distribution
-from ..network.leaves import unflatten
+from ..network.distributions import Distribution, distribution_for
+from ..network.leaves import PREVIOUS_REWARD, unflatten
 from ..numpy_ops import Array, Ops
 from .segment import Segment
 
@@ -19,6 +19,9 @@ Observations = dict[str, np.ndarray]
 class ActionSource(Protocol):
     state: np.ndarray | None  # [N, state_size], before the next step
     head_size: int
+    observation_space: Any
+    distribution: Distribution
+    takes_previous_reward: bool
 
     def player(self, segment: Segment, noise: np.ndarray) -> Callable[[int], Any]:
         """`play(t)`, which reads that step's inputs from `segment`, writes its outputs there, and advances `state`."""
@@ -40,7 +43,9 @@ class CompiledSource:
     def __init__(self, bound: BoundNetwork, rows: int) -> None:
         self._bound, self._rows, self._state = bound, rows, aligned((rows, bound.network.state_size))
         self.state: Any = self._state if self._state.size else None
-        self.head_size = bound.network.distribution.head_size
+        self.distribution, shape = bound.network.distribution, bound.network.architecture
+        self.head_size, self.observation_space = self.distribution.head_size, shape.observation_space
+        self.takes_previous_reward = shape.previous_reward
         self._bound_to: list[Any] = []
         self._judging: Any = None
 
@@ -92,17 +97,22 @@ class StepMethodSource:
 
     head_size = 0
 
-    def __init__(self, policy: Any, state: Any, observation_space: Any, distribution: Distribution) -> None:
-        self._policy, self._space, self._distribution = policy, observation_space, distribution
+    def __init__(self, policy: Any, state: Any, observation_space: Any, action_space: Any) -> None:
+        network = getattr(getattr(policy, "bound_network", None), "network", None)  # if it is one of ours
+        self.distribution = distribution_for(action_space) if network is None else network.distribution
+        self.takes_previous_reward = network is not None and network.architecture.previous_reward
+        self._policy, self.observation_space = policy, observation_space
         self.state = None if state is None else np.array(state)
 
     def player(self, segment: Segment, noise: np.ndarray) -> Callable[[int], Any]:
         def play(t: int) -> None:
             options = {} if segment.legal is None else {"action_masks": segment.legal[t].copy()}
             seen, state = self._seen(segment.observations, t), None if self.state is None else self.state.copy()
-            actions, values, state, _ = self._policy.step(seen, state, segment.starts[t].copy(), **options)
+            actions, values, state, _ = self._policy.step(
+                seen, state, segment.starts[t].copy(), **options, **self._reward(segment.observations, t)
+            )
             self.state = None if state is None else np.array(state)
-            segment.actions[t], segment.values[t] = self._distribution.from_space(actions), np.reshape(values, (-1, 1))
+            segment.actions[t], segment.values[t] = self.distribution.from_space(actions), np.reshape(values, (-1, 1))
 
         return play
 
@@ -111,8 +121,14 @@ class StepMethodSource:
         for row in range(len(starts)):  # a policy written for one environment takes no other batch size
             arguments = (self._seen(observations, [row]), None if state is None else state[[row]], starts[[row]])
             has_value = hasattr(self._policy, "value")
-            values.append(self._policy.value(*arguments) if has_value else self._policy.step(*arguments)[1])
+            more = self._reward(observations, [row])
+            values.append(
+                self._policy.value(*arguments, **more) if has_value else self._policy.step(*arguments, **more)[1]
+            )
         return np.reshape(values, (-1, 1))
 
+    def _reward(self, observations: Observations, index: Any) -> dict[str, np.ndarray]:
+        return {PREVIOUS_REWARD: observations[PREVIOUS_REWARD][index][:, 0]} if self.takes_previous_reward else {}
+
     def _seen(self, observations: Observations, index: Any) -> Any:
-        return unflatten(self._space, {name: array[index].copy() for name, array in observations.items()})
+        return unflatten(self.observation_space, {name: array[index].copy() for name, array in observations.items()})

@@ -8,8 +8,7 @@ from .streams import Streams
 
 def scan_backward(terms: np.ndarray, factors: np.ndarray) -> np.ndarray:
     """x[t] = terms[t] + factors[t]·x[t + 1], with x[T] = 0, in log T array operations."""
-    result = terms.astype(np.float64)
-    factors = np.broadcast_to(factors, terms.shape).astype(np.float64)
+    result, factors = terms.astype(np.float64), factors + np.zeros(terms.shape)
     reach = 1
     while reach < len(result):
         result[:-reach] += factors[:-reach] * result[reach:]
@@ -22,7 +21,7 @@ def lambda_returns(
     rewards: np.ndarray, next_values: np.ndarray, discounts: np.ndarray, lambdas: np.ndarray
 ) -> np.ndarray:
     """G[t] = r[t] + γ[t]·((1 - λ[t])·V[t + 1] + λ[t]·G[t + 1]); GAE is G - V (Schulman et al. 2016, eq. 16)."""
-    lambdas = np.broadcast_to(lambdas, rewards.shape).astype(np.float64)
+    lambdas = lambdas + np.zeros(rewards.shape)
     lambdas[-1] = 0
     return scan_backward(rewards + discounts * (1 - lambdas) * next_values, discounts * lambdas)
 
@@ -31,7 +30,7 @@ def value_targets(segment: Segment, streams: Streams, lam: float) -> np.ndarray:
     """Each stream's λ-return, in raw units."""
     terminated, truncated = (flags[..., None] & streams.episodic for flags in (segment.terminated, segment.truncated))
     # The critic is never trained on a step that does not count, so the return passes over its estimate.
-    next_counts = np.roll(segment.valid, -1, axis=0)[..., None]
+    next_counts = np.concatenate([segment.valid[1:], segment.valid[:1]])[..., None]
     return lambda_returns(
         segment.rewards,
         np.where(truncated, segment.final_values, segment.values[1:]),

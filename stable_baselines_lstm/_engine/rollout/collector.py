@@ -11,8 +11,8 @@ from gymnasium import spaces
 from ..addresses import aligned
 from ..network.action_masks import legal_row
 from ..network.bound import BoundNetwork
-from ..network.distributions import Distribution, clipped
-from ..network.leaves import Leaf, check_range, leaves_of, unflatten
+from ..network.distributions import clipped
+from ..network.leaves import PREVIOUS_REWARD, Leaf, check_range, leaves_of, unflatten
 from .action_sources import ActionSource, Observations
 from .borrowing import Claim
 from .environments import Environments, Transition, mentions
@@ -39,14 +39,13 @@ class Collector:
     `steps_taken` is short of the horizon if `on_step` asked to stop. If `fault` is set, the segment is of no use.
     """
 
-    def __init__(
-        self, env: Any, batch: Environments, source: ActionSource, distribution: Distribution, plan: Plan
-    ) -> None:
-        self.env, self.batch, self.source, self.distribution, self.plan = env, batch, source, distribution, plan
+    def __init__(self, env: Any, batch: Environments, source: ActionSource, plan: Plan) -> None:
+        self.env, self.batch, self.source, self.plan = env, batch, source, plan
+        self.space, self.distribution = source.observation_space, source.distribution
         self.fault: Fault | None = None
         self.steps_taken = 0
         self.describe_step: Callable[[int, int], str] = lambda t, index: f"at step {t + 1:,} (environment {index})"
-        self.leaves = leaves_of(batch.observation_space)
+        self.leaves = leaves_of(self.space)
         self._tally, self._tallied, self._claim = Tally(batch.size), 0, Claim(env)
         self._following: Observations = {}  # where the episodes stand; empty if new ones must open
         self._starts = np.ones(batch.size, bool)
@@ -74,6 +73,7 @@ class Collector:
         )
         to_space, space, masks_of, step = self.distribution.to_space, batch.action_space, batch.action_masks, batch.step
         play, states, continuous = None, segment.states, isinstance(space, spaces.Box)
+        fed = self._seen.get(PREVIOUS_REWARD)
         for t in range(self.plan.horizon if self.fault is None else 0):
             if (masks := masks_of()) is not None or play is None:
                 self._set_legal(t, masks or ())
@@ -90,6 +90,8 @@ class Collector:
             transition = step(sent)
             store(t + 1, transition.observations)
             paid[t], self.steps_taken = transition.rewards, t + 1
+            if fed is not None:
+                fed[t + 1, :, 0] = paid[t]
             if named or mentions(transition.infos, "loss_mask"):
                 self._read_infos(t, sent, transition)
             if transition.finals or transition.idle is not None:
@@ -176,6 +178,7 @@ class Collector:
         steps, size, state, streams = self.plan.horizon, self.batch.size, self.source.state, len(self.plan.streams)
         self._seen = {leaf.name: aligned((steps + 1, size, *leaf.shape), leaf.dtype) for leaf in self.leaves}
         self._stores = [(leaf, self._seen[leaf.name], (size, *leaf.shape)) for leaf in self.leaves]
+        self._seen |= {PREVIOUS_REWARD: aligned((steps + 1, size, 1))} if self.source.takes_previous_reward else {}
         self._paid, self._noise = np.zeros((steps, size)), aligned((steps, size, self.distribution.noise_size))
         starts, terminated, truncated, idle = self._flags = np.zeros((4, steps + 1, size), bool)
         self.segment = Segment(
@@ -244,7 +247,7 @@ class Collector:
                 segment.rewards[t, index] = streams.rewards(self._paid[t, index], step, info)
 
     def _step_of(self, t: int, index: int, sent: np.ndarray, transition: Transition) -> tuple[Any, Any, Any]:
-        final, space, later = transition.finals.get(index), self.batch.observation_space, index not in transition.finals
+        final, space, later = transition.finals.get(index), self.space, index not in transition.finals
         before, after = ({name: x[at, index].copy() for name, x in self._seen.items()} for at in (t, t + later))
         after = after if final is None else {leaf.name: leaf.pick(final)[0] for leaf in self.leaves}
         return unflatten(space, before), sent[index], unflatten(space, after)
@@ -266,7 +269,9 @@ class Collector:
             tally.restart(np.flatnonzero(idle))
 
     def _note_final(self, t: int, index: int, observations: Observations, is_cut_short: bool) -> None:
-        self.segment.finals[t, index] = observations
+        self.segment.finals[t, index] = {
+            name: x[t + 1, [index]] for name, x in self._seen.items() if name not in observations
+        } | observations
         if is_cut_short:
             self._states_at_cutoffs[t, index] = None if self.source.state is None else self.source.state[[index]]
 
@@ -300,7 +305,10 @@ class Collector:
     def _first_fault(self) -> Fault | None:
         """The earliest, since each bad number breeds others. In a step, the network comes before the environment."""
         segment, taken = self.segment, self.steps_taken
-        played, floats = taken + (self.fault is not None), [x for x in self._seen.items() if x[1].dtype.kind == "f"]
+        played, floats = (
+            taken + (self.fault is not None),
+            [(x.name, self._seen[x.name]) for x in self.leaves if x.dtype.kind == "f"],
+        )
         found = [first_fault(name, array[0], 0) for name, array in floats]
         found += [first_fault("policy output", segment.heads[:played]), first_fault("value", segment.values[:played])]
         found += [self.fault, *(first_fault(name, array[1 : taken + 1]) for name, array in floats)]

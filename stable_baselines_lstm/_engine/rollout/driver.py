@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from ..network.leaves import flatten, leaves_of
+from ..network.leaves import flatten, leaves_of, usable
 from .episodes import EPISODE_GOES_ON
 from .gym_compat import calm_old_checker, convert_space, layers, split_reset, split_step
 
@@ -133,7 +133,9 @@ class Driver:
         return int(getattr(self.action_space, "start", 0))
 
     def _observed(self) -> list[np.ndarray]:
-        return [np.array(part) for part in flatten(leaves_of(self.observation_space), self._observation).values()]
+        return [
+            np.array(part) for part in flatten(leaves_of(usable(self.observation_space)), self._observation).values()
+        ]
 
     def _stateful_layers(self) -> list[Any]:
         return [layer for layer in self._layers if hasattr(type(layer), "load_state_dict")]

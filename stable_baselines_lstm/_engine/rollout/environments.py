@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from ..network.leaves import flatten, leaves_of, stack, unflatten
+from ..network.leaves import flatten, leaves_of, stack, unflatten, usable
 from .driver import Driver
 from .final_observations import Audit
 from .gym_compat import calm_old_checker, convert_space, make_env, split_reset
@@ -34,7 +34,8 @@ _transition = partial(tuple.__new__, Transition)  # a third of the constructor's
 
 class Environments(Protocol):
     size: int
-    observation_space: gymnasium.Space
+    whole_space: gymnasium.Space
+    observation_space: gymnasium.Space  # without its entries that are no arrays
     action_space: gymnasium.Space
 
     def seed(self, seeds: Sequence[int]) -> None: ...
@@ -88,15 +89,16 @@ class _Singles:
             raise ValueError("the same environment object is in the list twice; make a new one for each place")
         self._drivers = [Driver(env, index) for index, env in enumerate(envs)]
         self.size = len(envs)
-        self.observation_space = self._drivers[0].observation_space
+        self.whole_space = self._drivers[0].observation_space
+        self.observation_space = usable(self.whole_space)
         self.action_space = self._drivers[0].action_space
         for index, driver in enumerate(self._drivers):
-            if (driver.observation_space, driver.action_space) != (self.observation_space, self.action_space):
+            if (usable(driver.observation_space), driver.action_space) != (self.observation_space, self.action_space):
                 raise ValueError(
                     f"environment {index} has the spaces {driver.observation_space} and {driver.action_space}; "
                     f"expected those of environment 0, {self.observation_space} and {self.action_space}"
                 )
-        nested = leaves_of(self.observation_space)[0].path != ()
+        nested = isinstance(self.observation_space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple)
         self._stack: Any = partial(stack, self.observation_space) if nested else np.array
         self._none = np.broadcast_to(False, self.size)
 
@@ -184,7 +186,8 @@ class _UpstreamVector:
     def __init__(self, env: Any) -> None:
         self._env = env
         self.size = env.num_envs
-        self.observation_space = convert_space(env.observation_space)
+        self.whole_space = convert_space(env.observation_space)
+        self.observation_space = usable(self.whole_space)
         self.action_space = convert_space(env.action_space)
         self._audit = Audit(env, "step_wait", _terminal_observations)
         self._none = np.broadcast_to(False, self.size)
@@ -226,7 +229,8 @@ class _GymnasiumVector:
     def __init__(self, env: Any) -> None:
         self._env, self._is_old = env, not isinstance(env, VectorEnv)
         self.size = env.num_envs
-        self.observation_space = convert_space(env.single_observation_space)
+        self.whole_space = convert_space(env.single_observation_space)
+        self.observation_space = usable(self.whole_space)
         self.action_space = convert_space(env.single_action_space)
         self._leaves = leaves_of(self.observation_space)
         mode = AutoresetMode.SAME_STEP if self._is_old else env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)

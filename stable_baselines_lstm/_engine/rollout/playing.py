@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..network.leaves import stack
+from ..network.leaves import stack, usable
 from ..trees import rows_of
 from .borrowing import note_use
 from .driver import Driver
@@ -46,6 +46,7 @@ class Stage:
         environments, remaining, tally = self.environments, np.array(shares), Tally(len(shares))
         note_use(self.env)
         observations, starts = environments.reset(), np.ones(len(shares), bool)
+        self.rewards = np.zeros(len(shares))  # of the latest step
         while remaining.any():
             seen = copy.deepcopy(observations)  # an environment may reuse its buffers, and `act` may change them
             actions = np.array(act(observations, starts, environments.action_masks()))
@@ -54,7 +55,8 @@ class Stage:
                 np.zeros(len(shares), bool) if step.idle is None else step.idle,
                 step.terminated | step.truncated,
             )
-            tally.add(np.asarray(step.rewards)[None])
+            self.rewards = np.asarray(step.rewards)
+            tally.add(self.rewards[None])
             tally.restart(np.flatnonzero(idle))
             counted = np.flatnonzero((remaining > 0) & ~idle).tolist()
             yield [Played(i, rows_of(seen, i), bool(starts[i]), actions, step, tally.so_far(i)) for i in counted]
@@ -74,7 +76,11 @@ class _Lone:
 
     def __init__(self, env: Any) -> None:
         self._driver = driver = Driver(env)
-        self.observation_space, self.action_space = driver.observation_space, driver.action_space
+        self.whole_space, self.action_space = driver.observation_space, driver.action_space
+        self.observation_space = usable(self.whole_space)
+
+    def seed(self, seeds: list[int]) -> None:
+        self._driver.seed(seeds[0])
 
     def reset(self) -> Any:
         return stack(self.observation_space, [self._driver.reset()[0]])

@@ -1,12 +1,15 @@
 """Cutting a rollout into the sequences that gradients flow through."""
 
+from operator import is_
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..addresses import aligned
-from ..trees import arrays_in, mapped
+from ..trees import mapped
 from .segment import Segment
+
+_FLOAT = np.dtype(np.float32)
 
 
 class Sequences(NamedTuple):
@@ -33,35 +36,39 @@ class Sequences(NamedTuple):
 
 def fold(array: np.ndarray, length: int, into: np.ndarray | None = None) -> np.ndarray:
     """[T, N, ...] to [L, B, ...], padded with zeros. Floats become float32. It overwrites `into` if that fits."""
-    (whole, rest), dtype = divmod(len(array), length), np.float32 if array.dtype.kind == "f" else array.dtype
-    pieces = whole + bool(rest)
-    shape = (length, pieces * array.shape[1], *array.shape[2:])
-    into = into if into is not None and (into.shape, into.dtype) == (shape, dtype) else aligned(shape, dtype)
-    folded = into.reshape(length, pieces, *array.shape[1:])
-    folded[:, :whole] = array[: whole * length].reshape(whole, length, *array.shape[1:]).swapaxes(0, 1)
-    if rest:
-        folded[:rest, whole], folded[rest:, whole] = array[whole * length :], 0
+    (steps, environments), rest = array.shape[:2], array.shape[2:]
+    pieces, dtype = -(-steps // length), _FLOAT if array.dtype.kind == "f" else array.dtype
+    shape = (length, pieces * environments, *rest)
+    if into is None or into.shape != shape or into.dtype != dtype:
+        into = aligned(shape, dtype)
+    if length in (1, steps):  # nothing changes its place
+        into[...] = array.reshape(shape)
+        return into
+    folded, (whole, tail) = into.reshape(length, pieces, environments, *rest), divmod(steps, length)
+    folded[:, :whole] = array[: whole * length].reshape(whole, length, environments, *rest).swapaxes(0, 1)
+    if tail:
+        folded[:tail, whole], folded[tail:, whole] = array[whole * length :], 0
     return into
 
 
 def cut(segment: Segment, length: int, into: Sequences | None = None, **more: Any) -> Sequences:
     """`more` are further fields, as [T, N, ...]. If they fit `into`, it is refilled, so compiled calls stay bound."""
     fields = {name: getattr(segment, name) for name in ("observations", "actions", "valid", "legal", "heads")}
-    fields |= {"starts": segment.starts[:-1], "present": np.ones_like(segment.valid), **more}
-    earlier = {} if into is None else into._asdict()
+    fields |= {"starts": segment.starts[:-1], "present": segment.valid | True, **more}
 
     def folded(new: Any, old: Any) -> Any:
-        if isinstance(new, dict):
-            return {name: fold(array, length, (old or {}).get(name)) for name, array in new.items()}
-        return None if new is None else fold(new, length, old)
+        if type(new) is not dict:
+            return None if new is None else fold(new, length, old)
+        parts = {name: fold(array, length, (old or {}).get(name)) for name, array in new.items()}
+        return old if old and len(old) == len(parts) and all(map(is_, old.values(), parts.values())) else parts
 
-    data = {name: folded(value, earlier.get(name)) for name, value in fields.items()}
+    data = {name: folded(value, getattr(into, name, None)) for name, value in fields.items()}
     shape = (data["valid"].shape[1], 0 if segment.states is None else segment.states.shape[-1])
     state = into.state if into is not None and into.state.shape == shape else aligned(shape)
     if segment.states is not None:
         state[...] = segment.states.reshape(shape)
     result = Sequences(state=state, **data)
-    return into if into is not None and list(map(id, arrays_in(into))) == list(map(id, arrays_in(result))) else result
+    return into if into is not None and all(map(is_, into, result)) else result
 
 
 def select(ops: Any, data: Sequences, rows: Any) -> Sequences:

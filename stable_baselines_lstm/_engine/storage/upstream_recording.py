@@ -12,15 +12,17 @@ from .upstream_values import Rebuilder
 __all__ = ["read_recording"]
 
 
-def read_recording(source: PathOrFile, keys: tuple[str, ...]) -> dict[str, np.ndarray]:
-    """The arrays of these names, all of which must be there."""
+def read_recording(source: PathOrFile, keys: tuple[str, ...], optional: tuple[str, ...] = ()) -> dict[str, np.ndarray]:
+    """The arrays of these names. All of `keys` must be there."""
     with opened(source) as file:
         if not head_of(file).startswith(ZIP_MAGIC):
             raise foreign(file, "an .npz of expert data")
         archive = ZipReader(file, limits.MAX_RECORDING_BYTES)
         if missing := [key for key in keys if f"{key}.npy" not in archive.names]:
             raise ContentError(f"it lacks {missing}; expected an .npz of expert data with the arrays {list(keys)}")
-        return {key: _array(key, archive.read(f"{key}.npy")) for key in keys}
+        return {
+            key: _array(key, archive.read(f"{key}.npy")) for key in (*keys, *optional) if f"{key}.npy" in archive.names
+        }
 
 
 def _array(key: str, content: bytearray) -> np.ndarray:

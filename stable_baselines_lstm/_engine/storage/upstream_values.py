@@ -60,6 +60,8 @@ class Rebuilder:
                 value = self._numpy(name, call)
             case Name(module, name) if module.startswith("gym.spaces") and name in SPACE_NAMES:
                 value = space_from_gym(name, self.value(call.state, depth + 1))
+            case Name("stable_baselines.gail.dataset.dataset", "ExpertDataset"):
+                value = self.value(call.state, depth + 1)
             case _:
                 value = None
         return self._stand_in(call, depth) if value is None else value

@@ -102,3 +102,8 @@ def in_words(value: Any) -> str:
     if value is None or isinstance(value, str | bool) or hasattr(value, "tolist"):
         return str(value)
     return getattr(value, "__name__", type(value).__name__)
+
+
+def compared(algorithm: Algorithm) -> dict[str, Any]:
+    """Its settings, without the objects that it works on."""
+    return {field.name: getattr(algorithm, field.name) for field in fields(algorithm) if field.compare}

@@ -33,7 +33,7 @@ from .job import Conventions, Recipe, Workspace
 from .randomness import Purpose, stream
 
 Folder = str | os.PathLike[str] | None
-_LIVE = ("comm", "peers")  # arguments that are objects of the running job, and no settings
+_LIVE = ("comm", "peers", "expert_dataset")  # objects of the running job, and no settings
 _GLOBAL_SEED_STRIDE = 10_000  # as in upstream's own MPI scripts
 _one_stream = lru_cache(8)(partial(Streams, None))
 
@@ -109,6 +109,15 @@ class BuiltModel(ActorCriticRLModel):
     @num_timesteps.setter
     def num_timesteps(self, steps: int) -> None:
         self._workspace.state.num_timesteps = steps
+
+    @property
+    def n_batch(self) -> int:
+        """Steps of one rank in a rollout."""
+        return vars(self).get("n_batch") or self.n_envs * self._horizon
+
+    @n_batch.setter
+    def n_batch(self, steps: int) -> None:
+        vars(self)["n_batch"] = steps
 
     @property
     def episode_reward(self) -> np.ndarray:
@@ -239,10 +248,14 @@ class BuiltModel(ActorCriticRLModel):
         """Steps of each environment in a rollout."""
         return self._count(self._horizon_name)
 
+    def _sequence_length(self) -> int:
+        return min(int(self.sequence_length or self._default_sequence_length()), self._horizon)
+
     def _plan(self) -> Plan:
-        length = min(int(self.sequence_length or self._default_sequence_length()), self._horizon)
         streams = _one_stream(self.gamma) if self.reward_streams is None else Streams(self.reward_streams, self.gamma)
-        return Plan(self._horizon, length if self.policy.recurrent else 1, streams, self.bootstrap_time_limits)
+        return Plan(
+            self._horizon, self._sequence_length() if self.policy.recurrent else 1, streams, self.bootstrap_time_limits
+        )
 
     # The network
 

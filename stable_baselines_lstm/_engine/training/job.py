@@ -72,11 +72,9 @@ class Workspace:
             source: ActionSource = CompiledSource(self.bound, environments.size)
             if getattr(policy.step, "__func__", None) is not ActorCriticPolicy.step:
                 state = policy.initial_state_for(environments.size)
-                source = StepMethodSource(
-                    policy, state, environments.observation_space, self.bound.network.distribution
-                )
+                source = StepMethodSource(policy, state, source.observation_space, environments.action_space)
             self.collector, self.state.own = (
-                Collector(self.env, environments, source, self.bound.network.distribution, plan),
+                Collector(self.env, environments, source, plan),
                 {},
             )
         self.collector.plan = plan

@@ -17,7 +17,7 @@ from ..parallel.group import Group
 from ..parallel.guard import collectively
 from ..rollout.collector import Collector
 from ..rollout.segment import Episode, Fault, Segment, UpdateFault
-from .agreement import in_words, insist_on, insist_on_weights, synchronize
+from .agreement import compared, in_words, insist_on, insist_on_weights, synchronize
 from .checkpoints import Checkpoints
 from .hooks import Hooks
 from .job import Job, Request, limited_threads
@@ -183,16 +183,13 @@ class _Run:
                 "steps in a rollout": plan.horizon,
                 "environments": model.n_envs,
             }
-            settings = {"gamma": model.gamma, "sequence_length": plan.sequence_length, **vars(recipe.algorithm)}
+            settings = {"gamma": model.gamma, "sequence_length": plan.sequence_length, **compared(recipe.algorithm)}
             insist_on(
                 group, sizes | settings | {"optimizer": in_words(recipe.optimizer), "losses": in_words(recipe.terms)}
             )
         learner = self._learner = self._learner if self._learner.bound is bound else Learner(bound, self._state, group)
-        learner.plan, learner.environments, learner.rng = (
-            collector.plan,
-            collector.batch.size,
-            self._stream(Purpose.MINIBATCHES),
-        )
+        learner.plan, learner.environments = collector.plan, collector.batch.size
+        learner.make_rng, _ = partial(self._stream, Purpose.MINIBATCHES), vars(learner).pop("rng", None)
         learner.optimizer, learner.extra_terms, learner.log = recipe.optimizer, recipe.terms, {}
         learner.is_listened_to, learner.reevaluate = (
             any(x.is_listened_to for x in statuses),

@@ -1,11 +1,17 @@
 """The base of every algorithm's class: a thin face over the training loop."""
 
 import os
+import warnings
+from contextlib import closing, nullcontext
 from types import FunctionType
 from typing import Any, TypeVar
 
 from .. import checks
+from ..parallel.guard import collectively
+from ..rollout.environments import as_environments, instantiate
+from ..rollout.survey import survey
 from . import agreement, saved_code
+from .advice import Advice, advise
 from .built_model import Arguments, Folder
 from .job import Job, Request
 from .loop import train
@@ -29,6 +35,43 @@ class BaseModel(StoredModel, Arguments):
             learn.__kwdefaults__, learn.__annotations__ = shared.__kwdefaults__, shared.__annotations__
             cls.learn = learn  # type: ignore[method-assign]
 
+    @classmethod
+    def recommended(cls: type[Self], env: Any, *, n_envs: int | None = None, **overrides: Any) -> Self:
+        """The model that we advise for a task that needs memory. It first plays a few episodes at random. Collective.
+
+        Args:
+            env: An id or a factory, of which it makes as many as it likes, or ready environments.
+            n_envs: How many to make on each rank, in place of its own choice.
+            overrides: Constructor arguments that replace its own. `policy_kwargs` replace its own key by key.
+        """
+        is_recipe = isinstance(env, str | type) or (callable(env) and not hasattr(env, "step"))
+        if n_envs is not None and not is_recipe:
+            raise ValueError(f"n_envs is {n_envs}, but env is ready; pass an id or a factory, or leave n_envs out")
+        made: Any = [instantiate(one) for one in env] if isinstance(env, list | tuple) else instantiate(env)
+        with collectively(overrides.get("comm")) as group, closing(made) if is_recipe else nullcontext():
+            advice = group.broadcast(advise(survey(made)))
+        count = checks.count("n_envs", advice.environments if n_envs is None else n_envs)
+        arguments = cls._advised_arguments(advice, count if is_recipe else as_environments(made).size, overrides)
+        return cls(env=[env] * count if is_recipe else made, **arguments)
+
+    @classmethod
+    def _advised_arguments(cls, advice: Advice, environments: int, overrides: dict[str, Any]) -> dict[str, Any]:
+        horizon = checks.count(cls._horizon_name, overrides.get(cls._horizon_name, advice.horizon(environments)))
+        shared = {
+            "policy": "LstmPolicy",
+            "normalize_observations": True,
+            "normalize_values": True,
+            cls._horizon_name: horizon,
+        }
+        shared |= {"gamma": advice.gamma, "sequence_length": advice.sequence_length}
+        network = {"policy_kwargs": advice.policy_kwargs | dict(overrides.get("policy_kwargs") or {})}
+        return shared | cls._translated(advice, horizon * environments) | overrides | network
+
+    @classmethod
+    def _translated(cls, advice: Advice, rollout_steps: int) -> dict[str, Any]:
+        """The algorithm's own arguments for `recommended`."""
+        return {}
+
     def learn(
         self: Self,
         total_timesteps: float,
@@ -46,7 +89,7 @@ class BaseModel(StoredModel, Arguments):
         """Train. Under `mpirun`, every rank must call it.
 
         Args:
-            total_timesteps: Steps of all environments of all ranks, rounded up to whole rollouts; PPO2 rounds down.
+            total_timesteps: Steps of all environments of all ranks, rounded up to whole rollouts (PPO2, A2C: down).
             callback: A `BaseCallback`, a function of `(locals, globals)`, or a list of those.
             log_interval: One iteration in this many is logged; PPO1 and TRPO log all, as upstream's do.
             tb_log_name: The run's name in `tensorboard_log`; by default the algorithm's.
@@ -93,6 +136,12 @@ class BaseModel(StoredModel, Arguments):
 
     def _before_learning(self, request: Request) -> None:
         self._recipe(1.0)
+        if self._conventions.rounds_down and 0 < request.total_timesteps < self.n_batch:
+            warnings.warn(
+                f"total_timesteps is {request.total_timesteps}, less than one rollout of {self.n_batch} steps, "
+                "so nothing is learned; raise it, or lower n_steps",
+                stacklevel=3,
+            )
 
     def _job(self) -> Job:
         self._check_network()

@@ -33,7 +33,7 @@ def difference(recorded: Mapping[str, Any], bound: BoundNetwork) -> str | None:
 
 def _answer(bound: BoundNetwork) -> np.ndarray:
     network = bound.network
-    observations = {}
+    observations = dict(network.blank_inputs(2).observations)
     for leaf in network.leaves:
         wave = np.sin(np.arange(2 * np.prod(leaf.shape, dtype=int)) + 1.0).reshape(2, *leaf.shape)
         values = wave if leaf.dtype == np.float32 else 127 * (1 + wave) if leaf.dtype == np.uint8 else 0 * wave

@@ -13,7 +13,8 @@ from ..learning import statistics
 from ..learning.learner import Learner, width_for
 from ..learning.state import TrainState
 from ..network.bound import BoundNetwork
-from ..network.leaves import as_rows
+from ..network.definition import Network
+from ..network.leaves import PREVIOUS_REWARD, as_rows
 from ..parallel.errors import NonFiniteError
 from ..parallel.group import Group
 from ..parallel.guard import collectively
@@ -36,7 +37,7 @@ def clone_behaviour(
     interval = max(1, epochs // 10) if val_interval is None else checks.count("val_interval", val_interval)
     model, workspace, bound = job.model, job.workspace, job.workspace.bound
     parts = dataset._split(by_episode=bound.network.state_size > 0)
-    train, validation = (Recording(bound, steps, job.plan().sequence_length) for steps in parts)
+    train, validation = (Recording(bound, steps, dataset._source, job.plan().sequence_length) for steps in parts)
     with collectively(model.comm) as group, limited_threads(bound, model.n_cpu_tf_sess):
         synchronize(
             job, group, n_epochs=epochs, learning_rate=stepsize, adam_epsilon=epsilon, batch_size=dataset.batch_size
@@ -73,20 +74,38 @@ def clone_behaviour(
             ) from None
 
 
+def checked_steps(
+    network: Network, steps: dict[str, np.ndarray], source: str
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """An expert's observations and actions, as `network` takes them. `source` is what the user calls the data."""
+    shape, given, spaces = network.leaves[0].shape, steps["observations"], network.architecture
+    try:
+        if network.leaves[0].path or math.prod(given.shape[1:]) != math.prod(shape):
+            raise ValueError(
+                f"the expert's observations have shape {given.shape[1:]}; expected those of {spaces.observation_space}"
+            )
+        if math.prod(found := steps["actions"].shape[1:]) != network.distribution.action_size:
+            raise ValueError(f"the expert's actions have shape {found}; expected those of {spaces.action_space}")
+        return as_rows(network.leaves, given.reshape(len(given), *shape))[0], network.distribution.from_space(
+            steps["actions"]
+        )
+    except ValueError as error:
+        raise ValueError(f"cannot use {source}: {error}") from None
+
+
 class Recording:
     """Expert steps, episodes end to end, cut into sequences."""
 
-    def __init__(self, bound: BoundNetwork, steps: dict[str, np.ndarray], length: int) -> None:
+    def __init__(self, bound: BoundNetwork, steps: dict[str, np.ndarray], source: str, length: int) -> None:
         self._bound, network, count = bound, bound.network, len(steps["starts"])
-        shape, given = network.leaves[0].shape, steps["observations"]
-        if network.leaves[0].path or math.prod(given.shape[1:]) != math.prod(shape):
-            space = network.architecture.observation_space
-            raise ValueError(f"the expert's observations have shape {given.shape[1:]}; expected those of {space}")
-        if math.prod(steps["actions"].shape[1:]) != network.distribution.action_size:
-            found, space = steps["actions"].shape[1:], network.architecture.action_space
-            raise ValueError(f"the expert's actions have shape {found}; expected those of {space}")
-        observations, _ = as_rows(network.leaves, given.reshape(count, *shape))
-        actions, everything = network.distribution.from_space(steps["actions"]), np.ones(count, bool)
+        observations, actions = checked_steps(network, steps, source)
+        if network.architecture.previous_reward:
+            if "rewards" not in steps:
+                raise ValueError(
+                    f"the policy takes previous_reward, but {source} has no 'rewards', one finite number a step"
+                )
+            observations[PREVIOUS_REWARD] = np.roll(steps["rewards"].reshape(count, 1), 1).astype(np.float32)
+        everything = np.ones(count, bool)
         per_step = {"actions": actions, "starts": steps["starts"], "present": everything, "valid": everything}
         folded = mapped(lambda array: fold(array[:, None], length), {"observations": observations, **per_step})
         self.sequences = Sequences(**folded, state=aligned((-(-count // length), network.state_size)))

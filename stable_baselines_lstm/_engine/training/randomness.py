@@ -14,10 +14,11 @@ class Purpose(IntEnum):
     MINIBATCHES = 3
     PREDICTIONS = 4
     PRETRAINING = 5
+    OTHER_WEIGHTS = 6
 
 
 def stream(seed: int, purpose: Purpose, rank: int = 0, iteration: int = 0) -> np.random.Generator:
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, rank, iteration)))
+    return np.random.Generator(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(purpose, rank, iteration))))
 
 
 def global_state() -> dict[str, Any]:

@@ -67,13 +67,13 @@ class Progress:
             "TimeElapsed": self.seconds,
         }
 
-    def runner_row(self, row: dict[str, float]) -> dict[str, float]:
-        """The same under the keys of upstream's PPO2."""
+    def runner_row(self, row: dict[str, float], updates: str = "n_updates") -> dict[str, float]:
+        """The same under the keys of upstream's PPO2 and A2C."""
         means = {"ep_reward_mean": mean(self.returns), "ep_len_mean": mean(self.lengths)} if self.returns else {}
         return {
             **row,
             "serial_timesteps": self.serial_steps,
-            "n_updates": self.iterations,
+            updates: self.iterations,
             "total_timesteps": self.num_timesteps,
             "fps": int(self.latest_steps / max(self.latest_seconds, 1e-9)),
             **means,

@@ -63,7 +63,7 @@ class StoredModel(BuiltModel):
         self._check_network()
         if isinstance(save_path, str | os.PathLike) and not os.path.splitext(save_path)[1]:
             save_path = os.fspath(save_path) + (".pkl" if cloudpickle else ".zip")
-        write_archive(save_path, model_files.KIND, self._file_of(self._workspace.state))
+        write_archive(save_path, model_files.KIND, self._file_of(self._workspace.state) | self._attachments())
 
     @_Loader
     def load(
@@ -141,6 +141,10 @@ class StoredModel(BuiltModel):
         return _filled(
             object.__new__(type(self)), vars(self) | bare | {"_trained_through": self._transform(warn=False)}, []
         )
+
+    def _attachments(self) -> dict[str, Any]:
+        """What `save` writes beside the model's tree."""
+        return {}
 
     def _file_of(self, state: TrainState, with_peers: bool = True) -> dict[str, Any]:
         """The model's tree, as it is in `state`."""

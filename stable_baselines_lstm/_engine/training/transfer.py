@@ -62,7 +62,7 @@ def fitted(
             # A critic of its own begins as a copy of the shared trunk, which that head was trained on.
             shared = {name: "model/" + name.removeprefix(_CRITIC) for name in network.layout.names(Role.VALUE)}
             given |= {name: given[source] for name, source in shared.items() if source in given}
-    return options, _checked(network, given, exact_match)
+    return options, checked({entry.name: entry.shape for entry in network.layout.entries}, given, exact_match)
 
 
 def _acts_alike(network: Network, given: Mapping[str, Any]) -> bool:
@@ -70,8 +70,9 @@ def _acts_alike(network: Network, given: Mapping[str, Any]) -> bool:
     return all(entry.name in given and np.shape(given[entry.name]) == entry.shape for entry in acting)
 
 
-def _checked(network: Network, given: Mapping[str, Any], exact_match: bool) -> dict[str, np.ndarray]:
-    shapes = {entry.name: entry.shape for entry in network.layout.entries}
+def checked(
+    shapes: Mapping[str, tuple[int, ...]], given: Mapping[str, Any], exact_match: bool
+) -> dict[str, np.ndarray]:
     unknown, absent = [name for name in given if name not in shapes], [name for name in shapes if name not in given]
     if unknown:
         raise _Mismatch(f"got parameters that this model lacks: {_listed(unknown)}; its own are {_listed(shapes)}")

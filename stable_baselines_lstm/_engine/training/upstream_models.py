@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 from ...common import policies
@@ -14,7 +15,19 @@ from ..storage.upstream import StandIn, UpstreamModel
 from . import saved_code
 
 # Files do not name their algorithm. Each of these settings belongs to one alone.
-_TELLTALES = {"timesteps_per_actorbatch": "PPO1", "nminibatches": "PPO2", "cg_damping": "TRPO"}
+_TELLTALES = {"timesteps_per_actorbatch": "PPO1", "nminibatches": "PPO2", "cg_damping": "TRPO", "alpha": "A2C"}
+# ACER's and ACKTR's. Their policies play as A2C's, but their step sizes and weights would not suit it.
+_POLICY_ONLY_TELLTALES = ("replay_ratio", "kfac_clip")
+_POLICY_SETTINGS = (
+    "policy",
+    "policy_kwargs",
+    "observation_space",
+    "action_space",
+    "n_envs",
+    "gamma",
+    "verbose",
+    "seed",
+)
 _OFF_POLICY_TELLTALES = ("learning_starts", "nb_rollout_steps", "n_sampled_goal")
 _UPSTREAM_POLICIES = "stable_baselines.common.policies"
 _DENSE = re.compile(r"model/(shared|pi|vf)_fc(\d+)/w:0")
@@ -24,13 +37,25 @@ def translate(upstream: UpstreamModel, name: str) -> tuple[str | None, dict[str,
     """The algorithm, if it is one of ours, and the encoded settings."""
     data = upstream.data
     if any(key in data for key in _OFF_POLICY_TELLTALES):
-        raise UnreadableFileError(f"cannot load {name}: it is an off-policy model; expected one of PPO1, PPO2 or TRPO")
+        raise UnreadableFileError(f"cannot load {name}: it is an off-policy model; expected an on-policy one")
     if "policy" not in data or not all(
         isinstance(data.get(f"{x}_space"), spaces.Space) for x in ("observation", "action")
     ):
         raise UnreadableFileError(f"cannot load {name}: it lacks a policy, or spaces that this library has")
     algorithm = next((algorithm for key, algorithm in _TELLTALES.items() if key in data), None)
+    if any(key in data for key in _POLICY_ONLY_TELLTALES):
+        algorithm, data = None, {key: data[key] for key in _POLICY_SETTINGS if key in data}
+    if data.get("using_gail") is True:
+        algorithm, data = "GAIL", data | {"expert_dataset": _recording(data.get("expert_dataset"))}
     return algorithm, {key: _encoded(value, key) for key, value in data.items()}
+
+
+def _recording(dataset: Any) -> dict[str, Any] | None:
+    """From the attributes of an ExpertDataset, which no longer knows where its episodes start."""
+    match dataset:
+        case {"observations": np.ndarray(ndim=1 | 2) as seen, "actions": actions, "returns": returns}:
+            return {"obs": seen, "actions": actions, "episode_returns": returns, "episode_starts": np.zeros(len(seen))}
+    return None
 
 
 def stand_in_policy(policy: Any, given: Mapping[str, Any], parameters: Any) -> dict[str, Any]:

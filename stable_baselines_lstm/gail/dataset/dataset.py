@@ -1,7 +1,9 @@
-"""An expert's recorded steps, split for behaviour cloning."""
+"""An expert's recorded steps, to imitate."""
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +11,21 @@ import numpy as np
 
 from ... import logger
 from ..._engine.extras import require
-from ..._engine.storage.reading import PathOrFile
+from ..._engine.storage.errors import UnreadableFileError
+from ..._engine.storage.reading import PathOrFile, name_of
 from ..._engine.storage.upstream_recording import read_recording
+from ..._engine.trees import rows_of
 from ._images import locate_images, with_images
 from ._loader import DataLoader
 
 __all__ = ["DataLoader", "ExpertDataset"]
 
 _KEYS = ("obs", "actions", "episode_starts", "episode_returns")
+_FILE_KEYS = {"observations": "obs", "starts": "episode_starts"}
 
 
 class ExpertDataset:
-    """What `generate_expert_traj` recorded, ready for `model.pretrain`.
+    """What `generate_expert_traj` recorded, ready for `GAIL` and `model.pretrain`.
 
     The data has one row per step in `obs`, `actions` and `episode_starts`, with episodes end to end, and one row per
     episode in `episode_returns`. `obs` may hold the paths of image files.
@@ -49,7 +54,8 @@ class ExpertDataset:
         verbose: int = 1,
         sequential_preprocessing: bool = False,
     ) -> None:
-        data = _first_episodes(_load(expert_path, traj_data), traj_limitation)
+        self._source, data = _load(expert_path, traj_data)
+        data = _first_episodes(data, traj_limitation)
         self.observations = _flat_rows(data["obs"])
         self.actions = _flat_rows(data["actions"])
         self.returns = data["episode_returns"]
@@ -61,7 +67,7 @@ class ExpertDataset:
         self.randomize = randomize
         self.verbose = verbose
         self.sequential_preprocessing = sequential_preprocessing
-        self._starts = data["episode_starts"]
+        self._starts, self._rewards = data["episode_starts"], data.get("rewards")
         self._observation_shape, self._action_shape = data["obs"].shape[1:], data["actions"].shape[1:]
         self._train_fraction = train_fraction
 
@@ -114,13 +120,31 @@ class ExpertDataset:
             parts = np.flatnonzero(in_training), np.flatnonzero(~in_training)
         else:
             parts = self.train_loader.original_indices, self.val_loader.original_indices
-        observations = with_images(self.observations.reshape(-1, *self._observation_shape))
-        actions = self.actions.reshape(-1, *self._action_shape)
-        train, validation = (
-            {"observations": observations[steps], "actions": actions[steps], "starts": self._starts[steps]}
-            for steps in parts
-        )
+        train, validation = map(partial(rows_of, self._steps()), parts)
         return train, validation
+
+    def _steps(self) -> dict[str, np.ndarray]:
+        observations = with_images(self.observations.reshape(-1, *self._observation_shape))
+        steps = {"observations": observations, "actions": self.actions.reshape(-1, *self._action_shape)}
+        return steps | {"starts": self._starts} | ({} if self._rewards is None else {"rewards": self._rewards})
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        """For a model's file, which must not depend on image files."""
+        steps = self._steps()
+        return {_FILE_KEYS.get(key, key): x for key, x in steps.items()} | {"episode_returns": self.returns}
+
+    @classmethod
+    def _from_arrays(cls, arrays: Mapping[str, Any], source: str) -> "ExpertDataset":
+        """Loading a model must leave the global generator as it was."""
+        generator = np.random.get_state()
+        try:
+            dataset = cls(traj_data=arrays, verbose=0)
+        except ValueError as error:
+            raise UnreadableFileError(f"cannot use the expert data in {source}: {error}") from None
+        finally:
+            np.random.set_state(generator)
+        dataset._source = f"the expert data in {source}"
+        return dataset
 
     def _shuffled_steps(self) -> np.ndarray:
         # The global generator, so that `set_global_seeds` gives the split that it gave upstream.
@@ -130,20 +154,24 @@ class ExpertDataset:
         return DataLoader(steps, self.observations, self.actions, batch_size, shuffle=self.randomize)
 
 
-def _load(path: PathOrFile | None, given: Mapping[str, Any] | None) -> dict[str, np.ndarray]:
+def _load(path: PathOrFile | None, given: Mapping[str, Any] | None) -> tuple[str, dict[str, np.ndarray]]:
+    """What to call the data in a message, and the data."""
     if given is not None and path is None:
-        return _checked(given)
+        return "traj_data", _checked(given)
     if given is not None or path is None:
         raise ValueError(f"expected one of expert_path and traj_data, got {'neither' if path is None else 'both'}")
-    if not isinstance(path, str | os.PathLike):
-        return _checked(read_recording(path, _KEYS))
+    is_path = isinstance(path, str | os.PathLike)
     # `generate_expert_traj` takes the path without its suffix, so scripts pass the same one here.
-    suffixed = f"{os.fspath(path)}.npz"
-    path = suffixed if not os.path.isfile(path) and os.path.isfile(suffixed) else path
-    data = _checked(read_recording(path, _KEYS))
-    if data["obs"].dtype.kind == "U":
-        data["obs"] = locate_images(data["obs"], Path(path).parent)
-    return data
+    if is_path and not os.path.isfile(path) and os.path.isfile(f"{path}.npz"):  # type: ignore[arg-type]
+        path = f"{path}.npz"
+    arrays = read_recording(path, _KEYS, optional=("rewards",))
+    try:
+        data = _checked(arrays)
+    except ValueError as error:
+        raise UnreadableFileError(f"cannot use {name_of(path)}: {error}") from None
+    if is_path and data["obs"].dtype.kind == "U":
+        data["obs"] = locate_images(data["obs"], Path(path).parent)  # type: ignore[arg-type]
+    return name_of(path), data
 
 
 def _checked(given: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -155,6 +183,9 @@ def _checked(given: Mapping[str, Any]) -> dict[str, np.ndarray]:
         raise ValueError(f"the expert data has the lengths {lengths}; expected one row of each for every step")
     data["episode_starts"] = data["episode_starts"].astype(bool).reshape(-1)
     data["episode_starts"][0] = True
+    # Only a policy that takes the previous reward needs them, so data with unusable ones still serves the others.
+    with suppress(KeyError, ValueError):
+        data["rewards"] = _as_array("rewards", given["rewards"]).reshape(lengths["obs"])
     return data
 
 

@@ -61,7 +61,8 @@ def generate_expert_traj(
         """The expert sees a batch only if the user gave one."""
         nonlocal state
         seen = observations[0] if stage.is_single else observations
-        chosen, state = model.predict(seen, state, starts) if hasattr(model, "predict") else (model(seen), None)
+        more = {"previous_reward": stage.rewards} if getattr(model, "takes_previous_reward", False) else {}
+        chosen, state = model.predict(seen, state, starts, **more) if hasattr(model, "predict") else (model(seen), None)
         return [chosen] if stage.is_single else chosen
 
     for step in chain.from_iterable(stage.play(act, [n_episodes] + [0] * (batch.size - 1))):

@@ -16,7 +16,7 @@ from stable_baselines_lstm.common.callbacks import CheckpointCallback, EvalCallb
 from stable_baselines_lstm.common.vec_env import VecNormalize
 from tests.learning import engine
 from tests.training import tiny as toys
-from tests.training.tiny import ALGORITHMS, BATCH, HORIZON, At, Walk, fingerprint, send, throw, tiny, walks
+from tests.training.tiny import ALGORITHMS, BATCH, HORIZON, REWARDED, At, Walk, fingerprint, send, throw, tiny, walks
 
 FOLDER, WORLD = Path(sys.argv[1]), MPI.COMM_WORLD
 RANK, SIZE = WORLD.rank, WORLD.size
@@ -84,7 +84,7 @@ def unequal_counts(algorithm):
     """Each sequence counts on one rank at most, so one process can hold all that counts in the same shapes."""
     owners = [0, 1, 1, 1] if SIZE == 2 else [0, 2, 2, 2]  # of three ranks, the middle one has nothing
     # Heavy damping makes TRPO's step its gradient, whichever sequences the Fisher product samples.
-    options = {"cg_damping": 1e4, "max_kl": 1.0} if algorithm == "TRPO" else {}
+    options = {"cg_damping": 1e4, "max_kl": 1.0} if algorithm in ("TRPO", "GAIL") else {}
     model = tiny(algorithm, walks(counts=lambda t: owners[t // 4] == RANK and t != 6), **options)
     seen = {}
 
@@ -143,7 +143,7 @@ def poison(algorithm):
     return {**seen, "opened": fingerprint(opened)}
 
 
-@scenario(*ALGORITHMS)
+@scenario(*REWARDED)
 def overflow(algorithm):
     model = tiny(algorithm, walks(on_last({2: toys.spoil(1, 3e38), 3: toys.spoil(1, 3e38)}, {})))
     return {"before": WORLD.bcast(fingerprint(model)), **outcome(model, STEPS)}

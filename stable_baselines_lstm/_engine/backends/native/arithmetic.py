@@ -15,6 +15,7 @@ _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
 _ROUNDER = 1.5 * 2**_MANTISSA_BITS
 _LN2_HEAD = round(math.log(2) * 2**12) / 2**12  # short, so that its product with an exponent is exact
 _LN2_TAIL = math.log(2) - _LN2_HEAD
+_PI_PARTS = (3.140625, 9.67502593994140625e-4, math.pi - 3.140625 - 9.67502593994140625e-4)
 _ROOT_HALF_BITS = int(np.float32(math.sqrt(0.5)).view(np.int32))
 _BITS = {BOOL: 1, BYTE: 8, INT: 32, INDEX: 64}
 
@@ -104,6 +105,18 @@ def _log1p(x: Value) -> Value:
     return compare("EQ", rounded, 1).select(x, result)
 
 
+def _sine(x: Value, quarter_turns: int = 0) -> Value:
+    """sin(x + quarter_turns·π/2) = ±sin(r), where r is within ±π/2. It is right to 1e-6 for |x| up to 10,000."""
+    rounded = x.intrinsic("fmuladd", 1 / math.pi, quarter_turns / 2) + _ROUNDER
+    half_turns, r = rounded - _ROUNDER - quarter_turns / 2, x
+    for part in _PI_PARTS:
+        r = half_turns.intrinsic("fmuladd", -part, r)
+    sine = r * _polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)])
+    return (sine.cast("bitcast", INT).binary("xor", rounded.cast("bitcast", INT).binary("shl", 31))).cast(
+        "bitcast", FLOAT
+    )
+
+
 def _on_reals(function: Callable[..., Value]) -> Callable[..., Value]:
     def checked(x: Value, *others: Value) -> Value:
         if x.element != FLOAT:
@@ -136,6 +149,8 @@ ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "exponential-minus-one": _expm1,
     "log": _log,
     "log-plus-one": _log1p,
+    "sine": _sine,
+    "cosine": partial(_sine, quarter_turns=1),
     "tanh": _tanh,
     "logistic": lambda x: x.like(1) / (_exp(x * -1) + 1),
 }

@@ -126,7 +126,10 @@ class Graph:
 
     def largest_product(self) -> int:
         """In multiplications."""
-        return max((one.size * one.operands[0].shape[1] for one in self._nodes.values() if one.op == "dot"), default=0)
+        return max(
+            (math.prod(one.shape[-2:]) * one.operands[0].shape[-1] for one in self._nodes.values() if one.op == "dot"),
+            default=0,
+        )
 
     def needed_for(self, results: Iterable[Node]) -> list[Node]:
         """Each after its operands. A loop carries only what something needs."""

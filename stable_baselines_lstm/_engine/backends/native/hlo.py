@@ -1,5 +1,6 @@
 """Read an HLO module, the form into which TensorFlow lowers a function for XLA, as a graph."""
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -90,7 +91,7 @@ class _Reader:
             case "dynamic-update-slice" if operands[1].shape == (1, *shape[1:]):
                 return graph.node("update", shape, dtype, operands[:3])
             case "dot" if dtype is np.float32:
-                return self._product(operands[0], operands[1], instruction.dot_dimension_numbers)
+                return graph.reshape(self._product(operands[0], operands[1], instruction.dot_dimension_numbers), shape)
             case "reduce" if dtype is not bool:
                 return self._reduction(instruction.called_computation_ids[0], operands[0], operands[1], shape, axes)
             case "compare" if instruction.comparison_type != "TOTALORDER":
@@ -102,12 +103,17 @@ class _Reader:
         return graph.node("unknown", shape, dtype, operands, op)  # it may turn out that nothing needs it
 
     def _product(self, left: Node, right: Node, axes: Any) -> Node:
-        summed = (*axes.lhs_contracting_dimensions, *axes.rhs_contracting_dimensions)
-        if axes.lhs_batch_dimensions or {len(summed), len(left.shape), len(right.shape)} != {2}:
-            raise Unsupported("a product of anything but two matrices")
-        left = self._graph.transpose(left, (1 - summed[0], summed[0]))
-        right = self._graph.transpose(right, (summed[1], 1 - summed[1]))
-        return self._graph.node("dot", (left.shape[0], right.shape[1]), left.dtype, [left, right])
+        """Of two matrices, or of two stacks of them."""
+        graph, factors = self._graph, list[Any]()
+        for x, batch, summed in (
+            (left, list(axes.lhs_batch_dimensions), list(axes.lhs_contracting_dimensions)),
+            (right, list(axes.rhs_batch_dimensions), list(axes.rhs_contracting_dimensions)),
+        ):
+            free = [axis for axis in range(len(x.shape)) if axis not in batch + summed]
+            groups = [batch] * bool(batch) + ([summed, free] if factors else [free, summed])
+            turned = graph.transpose(x, [axis for group in groups for axis in group])
+            factors.append(graph.reshape(turned, tuple(math.prod(x.shape[axis] for axis in group) for group in groups)))
+        return graph.node("dot", (*factors[0].shape[:-1], factors[1].shape[-1]), left.dtype, factors)
 
     def _reduction(self, combiner: int, x: Node, start: Node, shape: tuple[int, ...], axes: tuple[int, ...]) -> Node:
         steps = [one.opcode for one in self._computations[combiner].instructions if one.opcode != "parameter"]

@@ -19,6 +19,12 @@ def multiplications(
 ) -> Iterator[Multiply]:
     """`is_reused` says which factors stay the same throughout a loop. `packed(factor, view)` is a contiguous copy."""
     (left, right), which = factors, 1
+    if len(target.shape) == 3:  # a stack of products, which take the place of the panels
+        for run in in_vectors(target.shape[2], 2 * lanes):
+            for start in run:
+                into, panels = (view.part(2, start, run.step) for view in (target, right))
+                yield Multiply(into, left, packed(which, panels) if panels.strides[2] > 1 else panels)
+        return
     rows, columns = target.shape
     if columns < min(rows, 2 * lanes) and (left.strides[0] == 1 or is_reused[0]):
         # Too few columns to fill the registers, so the transposed product is faster.
@@ -30,7 +36,7 @@ def multiplications(
         into, panels = (_in_panels(view, run) for view in (target, right))
         if panels.strides[2] > 1 or (columns > run.step and (is_reused[which] or rows >= _ROWS_WORTH_PACKING)):
             panels = packed(which, panels)
-        yield Multiply(into, left, panels)
+        yield Multiply(into, left.broadcast((len(run), *left.shape), (1, 2)), panels)
 
 
 def _in_panels(view: View, run: range) -> View:
@@ -47,10 +53,10 @@ def multiply(access: Access, step: Multiply, _lanes: int) -> None:
 
         def add(k: Any, *sums: Value) -> list[Value]:
             across = access.value(right, (panel, k, 0), 2, width)
-            factors = (access.writer.joined([access.value(left, (row, k), 0, 1)] * width) for row in tops)
+            factors = (access.writer.joined([access.value(left, (panel, row, k), 0, 1)] * width) for row in tops)
             return [factor.intrinsic("fmuladd", across, one) for factor, one in zip(factors, sums, strict=True)]
 
-        sums = access.writer.loop(range(left.shape[1]), add, *[access.writer.literal(0, FLOAT, width)] * height)
+        sums = access.writer.loop(range(left.shape[2]), add, *[access.writer.literal(0, FLOAT, width)] * height)
         for row, one in zip(tops, sums, strict=True):
             access.write(target, (panel, row, 0), 2, one)
 

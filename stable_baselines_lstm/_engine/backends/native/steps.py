@@ -20,10 +20,10 @@ class Reduce(NamedTuple):
 
 
 class Multiply(NamedTuple):
-    """A matrix product whose columns come in P panels, each as wide as the registers can accumulate."""
+    """A matrix product whose columns come in P panels, each as wide as the registers can accumulate; or P products."""
 
     target: View  # [P, M, W]
-    left: View  # [M, K]
+    left: View  # [P, M, K]
     right: View  # [P, K, W]
 
 

@@ -1,0 +1,94 @@
+"""What a few episodes of random play tell about a task."""
+
+import itertools
+import math
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import numpy_ops
+from ..network.action_masks import legal_rows
+from ..network.architecture import is_image
+from ..network.distributions import clipped, distribution_for
+from ..network.leaves import leaves_of
+from ..parallel.launcher import launcher_rank
+from .playing import Stage
+
+_EPISODES = 12
+_MOST_STEPS = 4096  # of all environments
+_STEPS_OF_EACH = 1024  # at least, so that an episode of that length is seen to end
+
+
+@dataclass(frozen=True)
+class Survey:
+    whole_space: Any
+    observation_space: Any  # without its entries that are no arrays
+    action_space: Any
+    lengths: tuple[int, ...]  # of the episodes that ended
+    rewarded_share: float  # of the steps
+    actions_last: bool  # False if an action changed its own step's reward, and never anything after it
+    largest: dict[str, float]  # the largest number in each image; infinite if any is negative or has a fraction
+
+
+class _Step(NamedTuple):
+    digest: int  # of what was seen
+    actions: np.ndarray  # [N, ...]
+    rewards: np.ndarray  # [N]
+
+
+def survey(env: Any) -> Survey:
+    """The play is seeded, so that a script that is run again builds the model that its checkpoint holds."""
+    stage = Stage(env)
+    batch = stage.environments
+    largest = {leaf.name: 0.0 for leaf in leaves_of(batch.observation_space) if is_image(leaf)}
+    steps = list(_play(stage, 0.0, largest))
+    lengths, rewarded = tuple(int(x.length) for x in stage.episodes), float(np.mean([x.rewards != 0 for x in steps]))
+    actions_last = _actions_last(steps, _play(stage, 0.5, largest))
+    # Or else every run, and every rank, would train on the same episodes.
+    batch.seed((np.random.randint(2**30) + batch.size * launcher_rank() + np.arange(batch.size)).tolist())
+    batch.reset()
+    return Survey(
+        batch.whole_space, batch.observation_space, batch.action_space, lengths, rewarded, actions_last, largest
+    )
+
+
+def _actions_last(first: list[_Step], second: Iterator[_Step]) -> bool:
+    """Both plays had the same seeds, and some of the same actions."""
+    answered = False
+    for one, other in itertools.zip_longest(first, second):
+        if one is None or other is None or one.digest != other.digest:
+            return True
+        acted_alike = (one.actions == other.actions).reshape(len(one.rewards), -1).all(1)
+        if (acted_alike & (one.rewards != other.rewards)).any():
+            return True
+        answered |= bool((one.rewards != other.rewards).any())
+    return not answered
+
+
+def _play(stage: Stage, changed: float, largest: dict[str, float]) -> Iterator[_Step]:
+    """Always the same random actions, but for the share `changed` of the steps, which get others."""
+    batch, rng, digest = stage.environments, np.random.default_rng(0), 0
+    distribution, leaves = distribution_for(batch.action_space), leaves_of(batch.observation_space)
+    even = np.zeros((batch.size, distribution.head_size), np.float32)
+
+    def act(observations: Any, starts: np.ndarray, masks: Any) -> Any:
+        nonlocal digest
+        legal, seen = (
+            legal_rows(distribution, masks, batch.size),
+            {x.name: np.asarray(x.pick(observations)) for x in leaves},
+        )
+        digest = zlib.crc32(b"".join(x.tobytes() for x in (starts, np.asarray(legal, bool), *seen.values())))
+        for name in largest:
+            are_ids = seen[name].min() >= 0 and not (seen[name].dtype.kind == "f" and np.any(seen[name] % 1))
+            largest[name] = max(largest[name], float(seen[name].max()) if are_ids else math.inf)
+        noise = [distribution.noise(rng, (batch.size,)) for _ in range(2)][int(rng.random() < changed)]
+        head = even if legal is None else np.where(legal, even, np.float32(-1e9))
+        return clipped(batch.action_space, distribution.to_space(distribution.choose(numpy_ops, head, noise)))
+
+    batch.seed(list(range(batch.size)))
+    playing = stage.play(act, [-(-_EPISODES // batch.size)] * batch.size)
+    for played in filter(None, itertools.islice(playing, max(_MOST_STEPS // batch.size, _STEPS_OF_EACH))):
+        yield _Step(digest, played[0].actions, np.array(stage.rewards))

@@ -1,0 +1,82 @@
+"""The settings that `recommended` draws from a survey of the task. docs/memory.md gives the reasons."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ...common.schedules import PolynomialDecay
+from ..network.architecture import is_image
+from ..network.encoders import IMAGE_ENCODERS
+from ..network.leaves import Leaf, leaves_of
+from ..rollout.survey import Survey
+from ..trees import with_paths
+
+_LONGEST_SEQUENCE = 1024
+_MOST_CATEGORIES = 64
+
+
+@dataclass(frozen=True)
+class Advice:
+    """In terms that each algorithm translates into its own arguments. Sizes are those of one rank."""
+
+    environments: int
+    rollout_steps: int  # of all environments
+    sequence_length: int
+    minibatch_steps: int
+    epochs: int
+    stepsize: float
+    entropy: PolynomialDecay
+    gamma: float
+    lam: float
+    policy_kwargs: dict[str, Any]
+
+    def horizon(self, environments: int) -> int:
+        """Steps of each environment in a rollout: whole sequences, and at least one."""
+        return self.sequence_length * max(1, round(self.rollout_steps / environments / self.sequence_length))
+
+
+def advise(task: Survey) -> Advice:
+    network = {"previous_action": True, **_encoders(task)}
+    if isinstance(task.action_space, spaces.Box):
+        network |= {"n_lstm": 32, "net_arch": ["lstm", 64, 64], "act_fun": "relu", "separate_critic": True}
+        return Advice(8, 512, 16, 128, 8, 2e-3, PolynomialDecay(0.0), 0.97, 0.85, network)
+    length = _sequence_length(task.lengths)
+    network |= {"memory": ["lru", "gated"], "n_lstm": 64, "net_arch": [64, "lstm"], "act_fun": "relu"}
+    return Advice(
+        16, 16 * length, length, 2 * length, 2, 2e-3, PolynomialDecay(0.01), 0.99 * task.actions_last, 0.8, network
+    )
+
+
+def _sequence_length(lengths: tuple[int, ...]) -> int:
+    if not lengths or max(lengths) > _LONGEST_SEQUENCE:
+        return _LONGEST_SEQUENCE
+    if len(set(lengths)) == 1:
+        return lengths[0] * -(-32 // lengths[0])
+    return min(_LONGEST_SEQUENCE, max(32, 2 ** math.ceil(math.log2(2 * float(np.median(lengths))))))
+
+
+def _encoders(task: Survey) -> dict[str, Any]:
+    leaves = leaves_of(task.observation_space)
+    names = {leaf.name for leaf in leaves}
+    unusable = [
+        "/".join(map(str, path)) for path, space in with_paths(task.whole_space) if Leaf(path, space).name not in names
+    ]
+    chosen = {"/".join(map(str, x.path)): _encoder(x, task.largest[x.name]) for x in leaves if is_image(x)}
+    chosen = {path: name for path, name in chosen.items() if name}
+    ids = [task.largest[x.name] for x in leaves if chosen.get("/".join(map(str, x.path))) == "categories"]
+    categories = max(16, int(1.5 * max(ids))) if ids else None  # random play may miss the rarer ids
+    options = {"ignore_keys": unusable, "features_extractor": chosen, "n_categories": categories}
+    return {name: value for name, value in options.items() if value}
+
+
+def _encoder(leaf: Leaf, largest: float) -> str | None:
+    """None leaves it to the policy, which gives a large image the Nature CNN, and flattens a tiny one."""
+    side = sorted(leaf.shape)[1]
+    if side >= IMAGE_ENCODERS["nature"].smallest_side:
+        return None
+    if 1 < largest < _MOST_CATEGORIES:
+        return "categories"
+    return "grid" if min(leaf.shape[:2]) >= IMAGE_ENCODERS["grid"].smallest_side else None
