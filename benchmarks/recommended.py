@@ -1,6 +1,5 @@
 """Train `recommended` models on the tasks of docs/memory.md, and print the scores as a table.
 
-Each run adds a line to the results file when it ends, and a second call only does what is missing.
 Choose settings on seeds from 10 up; the manual reports seeds 0 to 2.
 """
 
@@ -9,6 +8,7 @@ import warnings
 from functools import partial
 
 import gymnasium
+import kept
 import numpy as np
 from ordering import Ordering
 
@@ -41,7 +41,17 @@ TASKS |= {
     "CartPoleNoVelocity": (partial(gymnasium.make, "CartPoleNoVelocity-v1"), 100_000),
 }
 EPISODES, EVALUATION_ENVIRONMENTS, EVALUATION_SEED = 100, 20, 1_000_000
+NOISY_EPISODES = {"Ordering": 1000}  # a hundred would leave a standard error of 13
 CURVE_POINTS = 20
+KINDS = {
+    "lstm": "lstm",
+    "gru": "gru",
+    "lru": "lru",
+    "gated": "gated",
+    "attention": "attention",
+    "lru + gated": ["lru", "gated"],
+}
+KINDS_TASKS = {"RepeatPreviousHard": 600_000, "RepeatFirstHard": 600_000, "CountRecallEasy": 600_000}
 
 
 class Curve(BaseCallback):
@@ -67,6 +77,67 @@ def train(run):
     envs = [make() for _ in range(EVALUATION_ENVIRONMENTS)]
     for index, env in enumerate(envs):
         env.reset(seed=EVALUATION_SEED * (seed + 1) + index)
-    returns = np.array(evaluate_policy(model, envs, EPISODES, return_episode_rewards=True)[0])
+    returns = np.array(
+        evaluate_policy(model, envs, NOISY_EPISODES.get(run["task"], EPISODES), return_episode_rewards=True)[0]
+    )
     scores = {"return": round(returns.mean(), 4), "success": np.mean(returns > 0), "speed": round(speed)}
-    return {"run": run, **scores, "curve": curve.points}
+    return {**scores, "curve": curve.points}
+
+
+def print_scores(options):
+    runs = [
+        {"task": task, "steps": TASKS[task][1], "seed": seed, "algorithm": options.algorithm, "overrides": {}}
+        for task in options.names
+        for seed in options.seeds
+    ]
+    found = np.reshape(kept.results(train, runs, options.jobs), (len(options.names), -1))
+    scores = {
+        task: [one["success" if task.startswith("Memory") else "return"] for one in row]
+        for task, row in zip(options.names, found, strict=True)
+    }
+    print("| Task | Steps | Score of each seed | Steps per second |\n|---|---|---|---|")
+    for task, row in zip(options.names, found, strict=True):
+        speed = np.median([one["speed"] for one in row])
+        print(f"| {task} | {TASKS[task][1]:,} | {kept.listed(scores[task])} | {speed:,.0f} |")
+    if scores.keys() >= set(POPGYM_TASKS):
+        print(f"| Mean of POPGym's 16 | | {kept.listed(np.mean([scores[task] for task in POPGYM_TASKS], 0))} | |")
+
+
+def plot_kinds(options):
+    import matplotlib.pyplot as plt
+
+    runs = [
+        {
+            "task": task,
+            "steps": steps,
+            "seed": seed,
+            "algorithm": "PPO1",
+            "overrides": {"policy_kwargs": {"memory": kind}},
+        }
+        for task, steps in KINDS_TASKS.items()
+        for kind in KINDS.values()
+        for seed in options.seeds
+    ]
+    found = np.reshape(kept.results(train, runs, options.jobs), (len(KINDS_TASKS), len(KINDS), -1))
+    figure, (*panels, speeds) = plt.subplots(1, len(KINDS_TASKS) + 1, figsize=(12, 3), layout="constrained")
+    for task, panel, by_kind in zip(KINDS_TASKS, panels, found, strict=True):
+        for by_seed in by_kind:
+            curves = np.array([list(one["curve"].values()) for one in by_seed])
+            panel.plot(np.array(list(by_seed[0]["curve"]), float) / 1000, np.median(curves, 0))
+        panel.set(title=task, xlabel="Thousand steps", ylim=(-1.05, 1.05))
+    panels[0].set(ylabel="Training return")
+    rates = [np.median([one["speed"] for one in found[:, index].flat]) / 1000 for index in range(len(KINDS))]
+    speeds.bar_label(speeds.barh(list(KINDS), rates, color=[line.get_color() for line in panels[0].lines]), fmt=" %.0f")
+    speeds.set(title="Speed", xlabel="Thousand steps per second")
+    speeds.invert_yaxis()
+    for panel in figure.axes:
+        panel.spines[["top", "right"]].set_visible(False)
+    figure.savefig(options.kinds, dpi=100)
+
+
+if __name__ == "__main__":
+    parser = kept.parser(__doc__, TASKS, seeds=range(3))
+    parser.add_argument("--algorithm", default="PPO1")
+    parser.add_argument("--kinds", metavar="FILE", help="instead, compare the kinds of memory in this picture")
+    options = parser.parse_args()
+    plot_kinds(options) if options.kinds else print_scores(options)

@@ -15,7 +15,7 @@ class Change(Memory):
 
     name: ClassVar = "change"
     size: int = 16
-    gain: float = 8.0
+    gain: float = 4.0
 
     @property
     def state_size(self) -> int:

@@ -182,6 +182,7 @@ class PPO1(BaseModel):
             "optim_epochs": advice.epochs,
             "optim_stepsize": advice.stepsize,
             "optim_batchsize": advice.minibatch_steps,
+            "adaptive_stepsize": advice.adaptive,
             "vf_coef": 0.5,
             "max_grad_norm": 0.5,
         }

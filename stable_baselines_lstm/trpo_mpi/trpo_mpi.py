@@ -208,7 +208,9 @@ class TRPO(BaseModel):
 
     @classmethod
     def _translated(cls, advice: Advice, rollout_steps: int) -> dict[str, Any]:
-        return {"lam": advice.lam, "max_kl": PolynomialDecay(0.02), "vf_stepsize": advice.stepsize, "vf_iters": 2}
+        critic = {"vf_stepsize": advice.stepsize, "vf_iters": max(2, advice.epochs // 2)}
+        policy = {"max_kl": PolynomialDecay(0.02), "cg_damping": 0.1, "adaptive_kl": advice.adaptive}
+        return {"lam": advice.lam, "entcoeff": advice.entropy, **policy, **critic}
 
     def _algorithm(self, remaining: float) -> _Trpo:
         return _Trpo(

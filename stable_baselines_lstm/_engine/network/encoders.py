@@ -13,6 +13,7 @@ from .scope import ONE, Scope
 
 OBSERVATION_CLIP = 10.0
 _EMBEDDING = 8
+_PRESENCE_GAIN = 4.0
 VARIANCE_FLOOR = 1e-8
 # Bounds further apart than this mean "unbounded", and dividing by their span would erase the observation.
 _WIDEST_REAL_SPAN = 1e30
@@ -59,7 +60,10 @@ def grid(scope: Scope, x: Array) -> Array:
 
 
 def categories(scope: Scope, ids: Array, n_categories: int = 16) -> Array:
-    """For a grid of ids. All cells share each channel's table of embeddings; larger ids share its last row."""
+    """For a grid of ids. All cells share each channel's table of embeddings; larger ids share its last row.
+
+    Beside the cells' layer, it tells which ids are in sight at all: what is learned of those holds wherever they are.
+    """
     ops, channels = scope.ops, ids.shape[3]
     cells = ops.minimum(ops.reshape(ids, (-1, channels)), n_categories - 1.0)
     # Each channel is repeated for each id by a product, which is faster than a broadcast of so few columns.
@@ -69,7 +73,8 @@ def categories(scope: Scope, ids: Array, n_categories: int = 16) -> Array:
         "embedding", (hot.shape[1], _EMBEDDING), lambda rng, shape: rng.normal(0, channels**-0.5, shape)
     )
     embedded = ops.reshape(ops.matmul(hot, table), (-1, ids.shape[1] * ids.shape[2] * _EMBEDDING))
-    return ops.relu(scope.linear(embedded, "fc1", 128))
+    counts = ops.total(ops.transpose(ops.reshape(hot, (-1, ids.shape[1] * ids.shape[2], hot.shape[1])), (0, 2, 1)))
+    return ops.concat([ops.relu(scope.linear(embedded, "fc1", 128)), _PRESENCE_GAIN * ops.minimum(counts, 1.0)])
 
 
 class ImageEncoder(NamedTuple):

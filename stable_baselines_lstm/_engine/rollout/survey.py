@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from .. import numpy_ops
 from ..network.action_masks import legal_rows
@@ -30,6 +31,7 @@ class Survey:
     lengths: tuple[int, ...]  # of the episodes that ended
     rewarded_share: float  # of the steps
     actions_last: bool  # False if an action changed its own step's reward, and never anything after it
+    smoothness: float  # the highest correlation of any measured number with its value a step before
     largest: dict[str, float]  # the largest number in each image; infinite if any is negative or has a fraction
 
 
@@ -37,6 +39,8 @@ class _Step(NamedTuple):
     digest: int  # of what was seen
     actions: np.ndarray  # [N, ...]
     rewards: np.ndarray  # [N]
+    starts: np.ndarray  # [N]
+    numbers: np.ndarray  # [N, ...]: those of the Boxes that are no images
 
 
 def survey(env: Any) -> Survey:
@@ -51,8 +55,22 @@ def survey(env: Any) -> Survey:
     batch.seed((np.random.randint(2**30) + batch.size * launcher_rank() + np.arange(batch.size)).tolist())
     batch.reset()
     return Survey(
-        batch.whole_space, batch.observation_space, batch.action_space, lengths, rewarded, actions_last, largest
+        batch.whole_space,
+        batch.observation_space,
+        batch.action_space,
+        lengths,
+        rewarded,
+        actions_last,
+        _smoothness(steps),
+        largest,
     )
+
+
+def _smoothness(steps: list[_Step]) -> float:
+    numbers, goes_on = np.array([x.numbers for x in steps]), ~np.array([x.starts for x in steps])[1:]
+    with np.errstate(all="ignore"):
+        share = np.square(np.diff(numbers, axis=0)[goes_on]).sum(0) / (2 * goes_on.sum() * numbers.var((0, 1)))
+    return float(1 - share[np.isfinite(share)].min(initial=1))
 
 
 def _actions_last(first: list[_Step], second: Iterator[_Step]) -> bool:
@@ -72,15 +90,20 @@ def _play(stage: Stage, changed: float, largest: dict[str, float]) -> Iterator[_
     """Always the same random actions, but for the share `changed` of the steps, which get others."""
     batch, rng, digest = stage.environments, np.random.default_rng(0), 0
     distribution, leaves = distribution_for(batch.action_space), leaves_of(batch.observation_space)
+    shown: Any = ()
     even = np.zeros((batch.size, distribution.head_size), np.float32)
 
     def act(observations: Any, starts: np.ndarray, masks: Any) -> Any:
-        nonlocal digest
+        nonlocal digest, shown
         legal, seen = (
             legal_rows(distribution, masks, batch.size),
             {x.name: np.asarray(x.pick(observations)) for x in leaves},
         )
         digest = zlib.crc32(b"".join(x.tobytes() for x in (starts, np.asarray(legal, bool), *seen.values())))
+        measured = [
+            seen[x.name].reshape(batch.size, -1) for x in leaves if isinstance(x.space, Box) and not is_image(x)
+        ]
+        shown = starts.copy(), np.hstack([np.zeros((batch.size, 0)), *measured])
         for name in largest:
             are_ids = seen[name].min() >= 0 and not (seen[name].dtype.kind == "f" and np.any(seen[name] % 1))
             largest[name] = max(largest[name], float(seen[name].max()) if are_ids else math.inf)
@@ -91,4 +114,4 @@ def _play(stage: Stage, changed: float, largest: dict[str, float]) -> Iterator[_
     batch.seed(list(range(batch.size)))
     playing = stage.play(act, [-(-_EPISODES // batch.size)] * batch.size)
     for played in filter(None, itertools.islice(playing, max(_MOST_STEPS // batch.size, _STEPS_OF_EACH))):
-        yield _Step(digest, played[0].actions, np.array(stage.rewards))
+        yield _Step(digest, played[0].actions, np.array(stage.rewards), *shown)

@@ -1,7 +1,7 @@
 """The settings that `recommended` draws from a survey of the task. docs/memory.md gives the reasons."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from ...common.schedules import PolynomialDecay
 from ..network.architecture import is_image
+from ..network.distributions import distribution_for
 from ..network.encoders import IMAGE_ENCODERS
 from ..network.leaves import Leaf, leaves_of
 from ..rollout.survey import Survey
@@ -16,6 +17,7 @@ from ..trees import with_paths
 
 _LONGEST_SEQUENCE = 1024
 _MOST_CATEGORIES = 64
+_FEW_ACTIONS = 8
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Advice:
     gamma: float
     lam: float
     policy_kwargs: dict[str, Any]
+    adaptive: bool = True  # steps shrink with the advantages
 
     def horizon(self, environments: int) -> int:
         """Steps of each environment in a rollout: whole sequences, and at least one."""
@@ -39,21 +42,37 @@ class Advice:
 
 
 def advise(task: Survey) -> Advice:
-    network = {"previous_action": True, **_encoders(task)}
-    if isinstance(task.action_space, spaces.Box):
-        network |= {"n_lstm": 32, "net_arch": ["lstm", 64, 64], "act_fun": "relu", "separate_critic": True}
-        return Advice(8, 512, 16, 128, 8, 2e-3, PolynomialDecay(0.0), 0.97, 0.85, network)
-    length = _sequence_length(task.lengths)
-    network |= {"memory": ["lru", "gated"], "n_lstm": 64, "net_arch": [64, "lstm"], "act_fun": "relu"}
-    return Advice(
-        16, 16 * length, length, 2 * length, 2, 2e-3, PolynomialDecay(0.01), 0.99 * task.actions_last, 0.8, network
-    )
+    network = {"previous_action": True, "act_fun": "relu", **_encoders(task)}
+    if task.actions_last and task.smoothness > 0.8 and task.rewarded_share >= 0.5:
+        return _for_control(task, network)
+    network |= {"memory": ["lru", "gated"], "n_lstm": 64, "net_arch": [64, "lstm"]}
+    length, entropy = _whole_episode(task.lengths), 0.0 if isinstance(task.action_space, spaces.Box) else 0.01
+    recall = Advice(16, 16 * length, length, 2 * length, 2, 2e-3, PolynomialDecay(entropy), 0.99, 0.8, network)
+    if not task.actions_last:
+        return replace(recall, gamma=0.0)
+    if task.rewarded_share < 0.05 and not _are_fixed(task.lengths):
+        # A search. Its episodes get far shorter than those of random play, and it has plateaus to leave.
+        sizes: Any = {"rollout_steps": 2048, "sequence_length": 32, "minibatch_steps": 256, "adaptive": False}
+        return replace(recall, **sizes, epochs=4, stepsize=1e-3, entropy=PolynomialDecay(3 * entropy), lam=0.95)
+    return recall
 
 
-def _sequence_length(lengths: tuple[int, ...]) -> int:
+def _for_control(task: Survey, network: dict[str, Any]) -> Advice:
+    """Smooth measurements of a system that the actions steer, and a reward on most steps: the recent past is what counts."""
+    network |= {"memory": ["change", "lstm"], "n_lstm": 32, "net_arch": ["lstm", 64, 64], "separate_critic": True}
+    choices = distribution_for(task.action_space).mask_size
+    entropy = PolynomialDecay(0.05 if choices > _FEW_ACTIONS else 0.0)
+    return Advice(8, 512, 16, 128, 8, 2e-3, entropy, 0.96 if _are_fixed(task.lengths) else 0.99, 0.9, network)
+
+
+def _are_fixed(lengths: tuple[int, ...]) -> bool:
+    return len(set(lengths)) == 1
+
+
+def _whole_episode(lengths: tuple[int, ...]) -> int:
     if not lengths or max(lengths) > _LONGEST_SEQUENCE:
         return _LONGEST_SEQUENCE
-    if len(set(lengths)) == 1:
+    if _are_fixed(lengths):
         return lengths[0] * -(-32 // lengths[0])
     return min(_LONGEST_SEQUENCE, max(32, 2 ** math.ceil(math.log2(2 * float(np.median(lengths))))))
 
