@@ -1,4 +1,4 @@
-"""Stable Baselines 2's PPO1, TRPO, PPO2, A2C and GAIL, with memories that learn, alone or under MPI."""
+"""Stable Baselines 2's algorithms, with memories that learn, alone or under MPI."""
 
 from . import logger, tasks
 from ._engine.alias import install_as_stable_baselines
@@ -10,16 +10,26 @@ from ._engine.unsupported import missing_names as _missing_names
 from ._version import __version__
 from .a2c import A2C
 from .algorithms import Model
+from .ddpg import DDPG
+from .deepq import DQN
 from .gail import GAIL
+from .her import HER
 from .ppo1 import PPO1
 from .ppo2 import PPO2
+from .sac import SAC
+from .td3 import TD3
 from .trpo_mpi import TRPO
 
 __all__ = [
     "A2C",
+    "DDPG",
+    "DQN",
     "GAIL",
+    "HER",
     "PPO1",
     "PPO2",
+    "SAC",
+    "TD3",
     "TRPO",
     "CheckpointError",
     "Model",

@@ -27,12 +27,18 @@ def orthogonal(gain: float) -> Initializer:
     return draw
 
 
+def glorot(gain: float) -> Initializer:
+    """Glorot and Bengio 2010, for a matrix."""
+    return lambda rng, shape: rng.uniform(-1, 1, shape) * gain * math.sqrt(6 / sum(shape))
+
+
 class Role(IntEnum):
     """Also the order in the flat vector, so that each role is one slice."""
 
     POLICY = 0  # anything that the action distribution depends on
     VALUE = 1
     STATISTIC = 2
+    TARGET = 3  # slow copies of the first two, which off-policy algorithms bootstrap from
 
 
 @dataclass(frozen=True)

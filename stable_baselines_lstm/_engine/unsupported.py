@@ -8,12 +8,10 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 PACKAGE = "stable_baselines_lstm"
-_OFF_POLICY = "this library has the on-policy PPO1, PPO2, TRPO, A2C and GAIL; Stable Baselines3 has {}"
 _SAVED_AGENTS = "Its saved files open through A2C.load, and play as they did"
 ALGORITHMS = {
     "ACER": f"use PPO2. {_SAVED_AGENTS}",
     "ACKTR": f"use TRPO, which also follows the natural gradient. {_SAVED_AGENTS}",
-    **{name: _OFF_POLICY.format(name) for name in ("DDPG", "DQN", "HER", "SAC", "TD3")},
 }
 GRAPH_ADVICE = (
     "there is no TensorFlow 1 graph or session here; use get_parameters() and load_parameters() for weights, "
@@ -27,17 +25,19 @@ RUNNER_ADVICE = "use common.runners.traj_segment_generator for rollouts of your 
 
 _RUNNER_NAMES = dict.fromkeys(("AbstractEnvRunner", "Runner", "swap_and_flatten"), RUNNER_ADVICE)
 _BASE_NAMES = {
-    "OffPolicyRLModel": _OFF_POLICY.format("the off-policy algorithms"),
     "SetVerbosity": "set model.verbose, or call logger.set_level",
     "TensorboardWriter": 'pass tensorboard_log= to the model; a callback finds the writer in locals["writer"]',
     "_UnvecWrapper": "PPO1 and TRPO take a VecEnv as it is; for one of its environments, use venv.envs[0]",
 }
+_HINDSIGHT_ADVICE = "HER changes the goals itself, when it draws from the buffer"
 _CONSOLE_ADVICE = "use logger.logkv and logger.dumpkvs for tables"
 _DATASET_ADVICE = "use gail.ExpertDataset for pretraining, or index arrays by np.random.permutation"
 # By the module that had them.
 _NAMES = {
     "": ALGORITHMS,
     "a2c.a2c": dict.fromkeys(("A2CRunner", "discount_with_dones"), RUNNER_ADVICE),
+    "deepq": dict.fromkeys(("build_act", "build_train"), GRAPH_ADVICE),
+    **{module: {"HindsightExperienceReplayWrapper": _HINDSIGHT_ADVICE} for module in ("her", "her.replay_buffer")},
     "common": {
         **_BASE_NAMES,
         **dict.fromkeys(("colorize", "fmt_item", "fmt_row"), _CONSOLE_ADVICE),
@@ -50,15 +50,14 @@ _NAMES = {
 _SCRIPTS = ("ppo1.run_atari", "ppo1.run_mujoco", "ppo1.run_robotics", "ppo2.run_atari", "ppo2.run_mujoco")
 # A package's entry also serves the modules in it.
 _MODULES = {
-    **{name.lower(): advice for name, advice in ALGORITHMS.items() if name != "DQN"},
-    "deepq": ALGORITHMS["DQN"],
+    **{name.lower(): advice for name, advice in ALGORITHMS.items()},
+    "deepq.build_graph": GRAPH_ADVICE,
+    "common.segment_tree": "use common.buffers.PrioritizedReplayBuffer",
     "gail.adversary": "GAIL builds its discriminator itself; model.reward_giver.get_reward asks it",
-    **dict.fromkeys(("a2c.run_atari", "gail.run_mujoco"), "use the command `sb-lstm train`"),
-    **dict.fromkeys((*_SCRIPTS, "trpo_mpi.run_atari", "trpo_mpi.run_mujoco"), "use the command `sb-lstm train`"),
     **dict.fromkeys(
-        ("common.bit_flipping_env", "common.buffers", "common.noise", "common.segment_tree"),
-        "it serves off-policy algorithms, which Stable Baselines3 has",
+        ("a2c.run_atari", "gail.run_mujoco", "ddpg.main", "deepq.experiments"), "use the command `sb-lstm train`"
     ),
+    **dict.fromkeys((*_SCRIPTS, "trpo_mpi.run_atari", "trpo_mpi.run_mujoco"), "use the command `sb-lstm train`"),
     **dict.fromkeys(("common.distributions", "common.input"), POLICY_ADVICE),
     "common.cg": "use scipy.sparse.linalg.cg",
     "common.console_util": _CONSOLE_ADVICE,

@@ -8,12 +8,17 @@ from typing import Any, Union, get_args, get_origin
 from .._engine import checks
 from ..a2c import A2C
 from ..common.policies import LstmPolicy
+from ..ddpg import DDPG
+from ..deepq import DQN
+from ..deepq.policies import DQNPolicy
 from ..gail import GAIL
 from ..ppo1 import PPO1
 from ..ppo2 import PPO2
+from ..sac import SAC
+from ..td3 import TD3
 from ..trpo_mpi import TRPO
 
-ALGORITHMS: dict[str, Any] = {kind._name: kind for kind in (PPO1, PPO2, TRPO, A2C, GAIL)}
+ALGORITHMS: dict[str, Any] = {kind._name: kind for kind in (PPO1, PPO2, TRPO, A2C, GAIL, DQN, SAC, TD3, DDPG)}
 # What the algorithms call the same thing.
 SYNONYMS = (
     ("timesteps_per_actorbatch", "timesteps_per_batch", "n_steps"),
@@ -36,6 +41,9 @@ _LEFT_OUT = (
     "reuse",
     "losses",
     "comm",
+    "eval_env",
+    "memory_policy",
+    "memory_limit",
     "peers",
     "_init_setup_model",
 )
@@ -52,7 +60,7 @@ def algorithm_parameters(algorithm: str) -> dict[str, inspect.Parameter]:
 
 
 def policy_parameters() -> dict[str, inspect.Parameter]:
-    return _optional(LstmPolicy)
+    return _optional(LstmPolicy) | _optional(DQNPolicy)
 
 
 def kinds(parameter: inspect.Parameter) -> set[Any]:

@@ -123,7 +123,8 @@ def _advised(given: Settings, over: Callable[[dict[str, Any]], Settings]) -> Set
     """What `recommended` chooses, spelled out, so that the run's file shows it and a resumed run keeps it."""
     with closing(building.make_raw_env(given)) as env:
         advice = advise(survey(env))
-    envs, kind = over({"envs": advice.environments}).envs, catalogue.ALGORITHMS[given.algorithm]
+    kind = catalogue.ALGORITHMS[given.algorithm]
+    envs = over({"envs": kind._advised_environments(advice)}).envs
     chosen = kind._advised_arguments(
         advice, envs, {x: given.arguments[x] for x in [kind._horizon_name] if x in given.arguments}
     )

@@ -1,7 +1,7 @@
 """Upstream's `common` package."""
 
 from .._engine.unsupported import missing_names as _missing_names
-from .base_class import ActorCriticRLModel, BaseRLModel
+from .base_class import ActorCriticRLModel, BaseRLModel, OffPolicyRLModel
 from .cmd_util import make_vec_env
 from .math_util import (
     discount,
@@ -16,6 +16,7 @@ from .misc_util import boolean_flag, set_global_seeds, zipsame
 __all__ = [
     "ActorCriticRLModel",
     "BaseRLModel",
+    "OffPolicyRLModel",
     "boolean_flag",
     "discount",
     "discount_with_boundaries",

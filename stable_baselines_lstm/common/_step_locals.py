@@ -175,3 +175,21 @@ RUNNER_VARIABLES: Table = {
     "mb_neglogpacs": lambda step: _negative_log_probabilities(step, 0),
     "mb_states": lambda step: None if step.collector.segment.states is None else step.collector.segment.states[0],
 }
+
+
+def _first_observation(step: Step) -> Any:
+    return _stored_observations(step, lambda array: array[step.t, 0].copy())
+
+
+# The off-policy algorithms'. Names in the singular belong to the first environment.
+REPLAY_VARIABLES: Table = {
+    **{name: GENERATOR_VARIABLES[name] for name in ("step", "reward", "done", "info", "infos", "maybe_ep_info")},
+    **dict.fromkeys(("_", "total_steps"), GENERATOR_VARIABLES["step"]),
+    "rew": GENERATOR_VARIABLES["reward"],
+    "obs": _first_observation,
+    "new_obs": _observation,
+    "action": lambda step: (
+        step.sent[0] if step.collector.distribution.mask_size else step.collector.segment.actions[step.t, 0].copy()
+    ),
+    **dict.fromkeys(("env_action", "unscaled_action"), lambda step: step.sent[0]),
+}

@@ -18,11 +18,12 @@ from .._engine.parallel.launcher import launcher_rank
 from .._engine.rollout.environments import Environments, as_environments, instantiate, is_vector
 from .._engine.rollout.gym_compat import is_reset_pair
 from .._engine.unsupported import GRAPH_ADVICE, POLICY_ADVICE, RUNNER_ADVICE, UnsupportedAttribute, missing_names
+from ._tower_policies import TowerPolicy
 from .actor import Actor
 from .policies import ActorCriticPolicy, FeedForwardPolicy, LstmPolicy, get_policy_from_name
 from .vec_env import DummyVecEnv, VecNormalize, unwrap_vec_normalize
 
-__all__ = ["ActorCriticRLModel", "BaseRLModel"]
+__all__ = ["ActorCriticRLModel", "BaseRLModel", "OffPolicyRLModel"]
 
 __getattr__ = missing_names(__name__)
 
@@ -168,12 +169,18 @@ class ActorCriticRLModel(BaseRLModel):
     """
 
     policy_pi: ActorCriticPolicy
+    _policy_base: ClassVar[type[ActorCriticPolicy]] = ActorCriticPolicy
 
     def __init__(self, policy: Any, env: Any) -> None:
-        policy = get_policy_from_name(ActorCriticPolicy, policy) if isinstance(policy, str) else policy
+        policy = get_policy_from_name(self._policy_base, policy) if isinstance(policy, str) else policy
         if not (isinstance(policy, type) and issubclass(policy, ActorCriticPolicy)):
             raise TypeError(f"policy is {policy!r}; expected a name such as 'MlpLstmPolicy', or a policy's class")
-        if not issubclass(policy, FeedForwardPolicy | LstmPolicy):
+        if policy._family != (family := self._policy_base._family):
+            raise TypeError(
+                f"{policy.__name__} is one of {policy._family}.policies, and {type(self).__name__} takes those of "
+                f"{family}.policies; import it from there, or pass its name"
+            )
+        if not issubclass(policy, FeedForwardPolicy | LstmPolicy | TowerPolicy):
             raise NotImplementedError(f"{policy.__name__} describes no network: {POLICY_ADVICE}")
         self.policy = policy
         self._stateless_calls = 0
@@ -333,3 +340,7 @@ class ActorCriticRLModel(BaseRLModel):
                 "write action, state = model.predict(obs, state, mask=[done]), or use model.actor()",
                 stacklevel=3,
             )
+
+
+class OffPolicyRLModel(ActorCriticRLModel):
+    """The type of DQN, SAC, TD3 and DDPG."""

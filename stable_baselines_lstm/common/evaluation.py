@@ -54,7 +54,7 @@ def evaluate_policy(
                 stage.env.render() if is_vector(stage.env) else render_one(
                     stage.env[0] if stage.is_list else stage.env, "human"
                 )
-    returns, lengths = map(list, zip(*stage.episodes, strict=True))
+    returns, lengths = [one.reward for one in stage.episodes], [one.length for one in stage.episodes]
     mean = np.mean(returns)
     if reward_threshold is not None and not mean > reward_threshold:
         raise AssertionError(f"the mean return is {mean:.2f}; expected more than {reward_threshold:.2f}")

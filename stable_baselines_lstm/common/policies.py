@@ -18,7 +18,7 @@ from .._engine.network.distributions import Exploration
 from .._engine.network.leaves import PREVIOUS_REWARD
 from .._engine.network.scope import current
 from .._engine.rollout.gym_compat import convert_space
-from .._engine.unsupported import POLICY_ADVICE, Placeholder, UnsupportedAttribute
+from .._engine.unsupported import POLICY_ADVICE, UnsupportedAttribute
 from ..memory._choice import stack_of
 from .tf_layers import conv, conv_to_fc, linear, lstm
 
@@ -59,6 +59,7 @@ class BasePolicy:
     """The spaces and sizes of a policy. `sess` is always None; it is there for upstream's subclasses to pass on."""
 
     recurrent = False
+    _family: ClassVar[str] = "common"  # the package whose algorithms take it, and within which its name is looked up
 
     def __init__(
         self,
@@ -107,9 +108,11 @@ class ActorCriticPolicy(BasePolicy):
     def network_for(self, options: NetworkOptions) -> Network:
         if self._description is None:
             raise NotImplementedError(f"{type(self).__name__} describes no network: {POLICY_ADVICE}")
-        return Network(
-            options.applied_to(self._architecture if options.turn_images else self._description(turn_images=False))
-        )
+        shape = self._architecture if options.turn_images else self._description(turn_images=False)
+        return self._network_of(options.applied_to(shape), options)
+
+    def _network_of(self, shape: Architecture, options: NetworkOptions) -> Network:
+        return Network(shape)
 
     @cached_property
     def bound_network(self) -> BoundNetwork:
@@ -455,8 +458,8 @@ class CnnLnLstmPolicy(_PresetLstm):
     _preset: ClassVar = {"feature_extraction": "cnn", "layer_norm": True}
 
 
-_registry: dict[str, type[ActorCriticPolicy]] = {
-    policy.__name__: policy
+_registry: dict[tuple[str, str], type[ActorCriticPolicy]] = {
+    (policy._family, policy.__name__): policy
     for policy in (
         *(MlpPolicy, MlpLstmPolicy, MlpLnLstmPolicy, CnnPolicy, CnnLstmPolicy, CnnLnLstmPolicy),
         *(LstmPolicy, FeedForwardPolicy),
@@ -465,7 +468,8 @@ _registry: dict[str, type[ActorCriticPolicy]] = {
 
 
 def get_policy_from_name(base_policy_type: type, name: str) -> type[ActorCriticPolicy]:
-    known = {key: policy for key, policy in _registry.items() if issubclass(policy, base_policy_type)}
+    family = getattr(base_policy_type, "_family", BasePolicy._family)
+    known = {key[1]: x for key, x in _registry.items() if key[0] == family and issubclass(x, base_policy_type)}
     if name not in known:
         raise checks.unknown("policy", name, known)
     return known[name]
@@ -473,11 +477,9 @@ def get_policy_from_name(base_policy_type: type, name: str) -> type[ActorCriticP
 
 def register_policy(name: str, policy: type[ActorCriticPolicy]) -> None:
     """Let `name` stand for `policy` in constructors and in saved models, which then load with no pickle."""
-    if isinstance(policy, type) and issubclass(policy, Placeholder):  # for an algorithm that says so when it is used
-        return
     if not (isinstance(policy, type) and issubclass(policy, ActorCriticPolicy)):
         raise ValueError(f"got {policy!r} to register; expected a subclass of LstmPolicy or FeedForwardPolicy")
-    known = _registry.get(name, policy)
+    known = _registry.get((policy._family, name), policy)
     if (known.__module__, known.__qualname__) != (policy.__module__, policy.__qualname__):
         raise ValueError(f"the name {name!r} already stands for {known.__name__}; choose another")
-    _registry[name] = policy  # also when a notebook's cell has defined the class anew
+    _registry[policy._family, name] = policy  # also when a notebook's cell has defined the class anew

@@ -9,7 +9,6 @@ from .._engine.numpy_ops import Array, Ops
 from .._engine.parameters import Initializer, constant, orthogonal
 
 Weights = Mapping[str, Array]
-_NORM_EPSILON = 1e-5
 
 
 class Parameter(NamedTuple):
@@ -34,11 +33,11 @@ def ones(ops: Ops, like: Array) -> Array:
     return ops.spread(np.ones((1, 1), np.float32), like)
 
 
-def normalized(ops: Ops, x: Array) -> Array:
+def normalized(ops: Ops, x: Array, epsilon: float = 1e-5) -> Array:
     """`x` with mean 0 and variance 1 along its last axis (Ba et al. 2016)."""
     share = 1.0 / x.shape[-1]
     centred = x - ops.total(x, keepdims=True) * share
-    return centred / ops.sqrt(ops.total(centred * centred, keepdims=True) * share + _NORM_EPSILON)
+    return centred / ops.sqrt(ops.total(centred * centred, keepdims=True) * share + epsilon)
 
 
 class Memory:

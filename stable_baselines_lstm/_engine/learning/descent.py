@@ -1,12 +1,14 @@
 """An epoch of gradient steps. A lone rank's is one call of machine code."""
 
 from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ...optimizers import Optimizer
 from ..addresses import aligned
-from ..backends.compiled import Compiler, in_turn
+from ..backends.compiled import in_turn
+from ..network.bound import BoundNetwork
 from .summation import Summation
 from .traced import judge, optimizer_step
 
@@ -16,10 +18,12 @@ NO_LIMIT = 1e30
 class Descent:
     """For each minibatch: the gradient's sums, pooling them, judging them, and the optimiser's step."""
 
+    COUNT_SHAPE: ClassVar[tuple[int, ...]] = ()
+
     def __init__(
         self,
         summation: Summation,
-        compiler: Compiler,
+        bound: BoundNetwork,
         optimizer: Optimizer,
         weights: np.ndarray,
         moments: dict[str, np.ndarray],
@@ -29,12 +33,20 @@ class Descent:
         self.summation, self.optimizer, self.count, self._size = summation, optimizer, count, len(weights)
         sums, self.limits = summation.sums, aligned((3,))
         self.totals = aligned((len(sums) - self._size,))
-        self._judge, (_, numbers, self._flag) = compiler.bind(
+        self._judge, (_, numbers, self._flag) = bound.compiler.bind(
             judge, (self._size, watched), self.totals, sums, self.limits, into=[self.totals]
         )
-        arrays = (weights, moments, count, sums[: self._size], numbers)
-        self._step = compiler.bind(optimizer_step, (optimizer,), *arrays, into=[weights, *moments.values(), count]).run
-        self._rounds = in_turn([summation.run, self._judge, self._step], len(summation.rows), self._flag)
+        self._step = self._bind_step(bound, weights, moments, sums[: self._size], numbers)
+        self.link()
+
+    def link(self) -> None:
+        self._rounds = in_turn([self.summation.run, self._judge, self._step], len(self.summation.rows), self._flag)
+
+    def _bind_step(self, bound: BoundNetwork, weights: np.ndarray, moments: dict[str, np.ndarray], *given: Any) -> Any:
+        into = [weights, *moments.values(), self.count]
+        return bound.compiler.bind(
+            optimizer_step, (self.optimizer,), weights, moments, self.count, *given, into=into
+        ).run
 
     def run(
         self, minibatches: Sequence[np.ndarray], environments: int, pooled: Callable[[np.ndarray], object] | None

@@ -18,10 +18,12 @@ from ..parameters import Role
 from ..rollout.collector import Plan
 from ..rollout.segment import Segment
 from ..rollout.sequences import Sequences, cut
+from ..trees import arrays_in, rebuilt
 from .descent import NO_LIMIT, Descent
 from .state import TrainState
 from .summation import Summation
 from .traced import loss_gradient, with_fields
+from .tracking import Tracking, TrackingDescent
 
 ALL_WEIGHTS = (Role.POLICY, Role.VALUE)
 # A pass over a whole rollout goes in pieces of about this many steps, so that its memory does not grow with it.
@@ -94,6 +96,27 @@ class Learner:
         self._kept["sequences"] = cut(segment, self.plan.sequence_length, self._kept.get("sequences"), **fields)
         return self._kept["sequences"]
 
+    def held(self, data: Sequences) -> Sequences:
+        """A copy, in float32, in arrays that compiled calls stay bound to. The next call overwrites it."""
+        arrays, (kept, places) = arrays_in(data), self._kept.get("held", (None, []))
+        if [x.shape for x in places] != [x.shape for x in arrays]:
+            places = [aligned(x.shape, np.float32 if x.dtype.kind == "f" else x.dtype) for x in arrays]
+            kept, _ = self._kept["held"] = rebuilt(data, places), places
+        for place, array in zip(places, arrays, strict=True):
+            place[...] = array
+        return kept
+
+    def each_step(self, function: Callable[..., Any], term: Loss, data: Sequences) -> np.ndarray:
+        """This rank's [L, B] from a traced `function(ops, network, term, flat, data, knobs)`."""
+        key = (function, _identity(term))
+        if self._kept.get(key, [None])[0] is not data:
+            knobs, settings = aligned((len(term.knobs),)), (self.bound.network, _untuned(term))
+            self._kept[key] = data, knobs, self.bound.compiler.bind(function, settings, self.bound.flat, data, knobs)
+        _, knobs, (run, (result,)) = self._kept[key]
+        knobs[:] = [getattr(term, name) for name in term.knobs]
+        run()
+        return result.reshape(data.valid.shape)
+
     def minibatches(self, data: Sequences, steps: int) -> list[np.ndarray]:
         """One epoch's: the numbers of whole sequences that make about `steps` steps. The last may be short."""
         order, width = self.rng.permutation(data.valid.shape[1]), width_for(steps, data)
@@ -136,6 +159,7 @@ class Learner:
         roles: Sequence[Role] = ALL_WEIGHTS,
         max_grad_norm: float | None = None,
         limit: tuple[str, float] | None = None,
+        tracking: Tracking | None = None,
     ) -> Means:
         """One step of the optimiser for each minibatch, or one for all of `data`. Returns the means before the steps.
 
@@ -143,6 +167,7 @@ class Learner:
             roles: The parameters to move.
             max_grad_norm: Scale longer gradients down to this norm.
             limit: A term's name and a bound. The first minibatch whose mean is above it ends the descent.
+            tracking: For a network with targets, which then follow each step.
         """
         terms, batches = (
             [*terms, *self.extra_terms],
@@ -151,12 +176,15 @@ class Learner:
         widest = max(map(len, batches))
         width = self._width_for_all(data, widest) if minibatches is None else widest
         summation = self._objective(terms, data, (len(batches), width), roles)
-        descent = self._descent(summation, roles, 0 if limit is None else 1 + [x.name for x in terms].index(limit[0]))
+        watched = 0 if limit is None else 1 + [x.name for x in terms].index(limit[0])
+        descent: Any = self._descent(Descent if tracking is None else TrackingDescent, summation, roles, watched)
+        if tracking is not None:
+            descent.follow(tracking)
         descent.limits[:] = stepsize, min(max_grad_norm or NO_LIMIT, NO_LIMIT), math.inf if limit is None else limit[1]
         pooled: Any = summation if self.group.size > 1 or widest > width else None
         if any(term.cap is not None for term in terms):
             pooled = partial(_within_caps, summation, terms=terms)
-        stopped = descent.run(batches, self.environments, pooled)
+        stopped = descent.run(batches, 0 if tracking else self.environments, pooled)
         return self._means(terms, descent.totals, stopped=stopped)
 
     def mean_of(self, function: Callable[..., Any], data: Sequences, rows: np.ndarray, extra: np.ndarray) -> np.ndarray:
@@ -171,9 +199,7 @@ class Learner:
         self, terms: Sequence[Loss], data: Sequences, shape: tuple[int, int], roles: Sequence[Role]
     ) -> Summation:
         def settings() -> Any:
-            return tuple(with_fields(term, dict.fromkeys([*term.knobs, *_ignored(term)])) for term in terms), tuple(
-                roles
-            )
+            return tuple(map(_untuned, terms)), tuple(roles)
 
         knobs = [getattr(term, name) for term in terms for name in term.knobs]
         summation = self._summation(
@@ -189,7 +215,7 @@ class Learner:
             self._kept[key] = Summation(function, settings(), self.bound, data, shape, extra, self.group)
         return self._kept[key]
 
-    def _descent(self, summation: Summation, roles: Sequence[Role], watched: int) -> Descent:
+    def _descent(self, kind: type[Descent], summation: Summation, roles: Sequence[Role], watched: int) -> Descent:
         optimizer, kept = self.optimizer, self._kept.get((summation, watched))
         prefix = f"{self.prefix}{'+'.join(role.name.lower() for role in roles)}/{optimizer.name}/"
         if kept is None or kept.count is not self.state.buffers.get(prefix + "count") or kept.optimizer != optimizer:
@@ -197,8 +223,8 @@ class Learner:
             moments = {
                 name: self.state.buffer(prefix + name, weights.shape, x) for name, x in optimizer.moments.items()
             }
-            count = self.state.buffer(prefix + "count", ())
-            kept = Descent(summation, self.bound.compiler, optimizer, weights, moments, count, watched)
+            count = self.state.buffer(prefix + "count", kind.COUNT_SHAPE)
+            kept = kind(summation, self.bound, optimizer, weights, moments, count, watched)
             self._kept[summation, watched] = kept
         return kept
 
@@ -222,8 +248,10 @@ def width_for(steps: int, data: Sequences) -> int:
     return count if steps >= np.count_nonzero(data.present) else max(1, steps // length)
 
 
-def _ignored(term: Loss) -> list[str]:
-    return [name for name, one in term.__dataclass_fields__.items() if not one.compare]
+def _untuned(term: Loss) -> Loss:
+    """Without the values that its compiled code does not depend on."""
+    ignored = [name for name, one in term.__dataclass_fields__.items() if not one.compare]
+    return with_fields(term, dict.fromkeys([*term.knobs, *ignored]))
 
 
 def _identity(term: Loss) -> tuple[Any, ...]:

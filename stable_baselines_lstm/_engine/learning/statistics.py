@@ -1,16 +1,20 @@
 """The running statistics inside a network, pooled over all ranks."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
 from ..network.bound import BoundNetwork
-from ..network.encoders import statistics_name
+from ..network.encoders import VARIANCE_FLOOR, statistics_name
 from ..network.moments import Moments
+from ..network.towers import Tower
 from ..parallel.group import Group
+from ..parameters import Role
 
 _RETURNS = "ret_rms"
 _LARGEST_VARIANCE = 1e37  # of float32
+_SMALLEST_TARGET_VARIANCE = 1e-2
 _NUMBERS_AT_ONCE = 2**20
 # Returns that never vary would make a unit of nearly zero. With this share of zeros, it is a tenth of their mean.
 _SHARE_OF_ZERO_RETURNS = 0.01
@@ -36,6 +40,24 @@ def add_observations(
 def add_returns(bound: BoundNetwork, returns: np.ndarray, valid: np.ndarray, group: Group) -> None:
     """`returns` are [T, N, K]."""
     _add(bound, _RETURNS, returns, valid, group, _SHARE_OF_ZERO_RETURNS)
+
+
+def rescale_critics(bound: BoundNetwork, targets: np.ndarray, valid: np.ndarray, group: Group) -> None:
+    """Count `targets` into the critics' units, and keep what they predict as it was (van Hasselt et al. 2016)."""
+
+    def units() -> tuple[float, float]:
+        mean, variance = (bound.weights[f"model/{_RETURNS}/{part}:0"].item() for part in ("mean", "var"))
+        return mean, math.sqrt(variance + VARIANCE_FLOOR)
+
+    old_mean, old_deviation = units()
+    _add(bound, _RETURNS, targets, valid, group)
+    np.maximum(variance := bound.weights[f"model/{_RETURNS}/var:0"], _SMALLEST_TARGET_VARIANCE, out=variance)
+    mean, deviation = units()
+    for head in bound.network.heads.values():
+        for root in ("model", "target") if isinstance(head, Tower) and head.role is Role.VALUE else ():
+            kernel, bias = (bound.weights[f"{root}/{head.folder}/{head.outputs[0][0]}/{x}:0"] for x in head.parts)  # type: ignore[attr-defined]
+            kernel *= old_deviation / deviation
+            bias[...] = (bias * old_deviation + old_mean - mean) / deviation
 
 
 def _add(

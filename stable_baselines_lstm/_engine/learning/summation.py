@@ -43,7 +43,7 @@ class Summation:
             return
         for row in rows.tolist():
             if (own := _fault_in(self._local(np.array([row])), size)) is not None:
-                own = own._replace(environment=row % environments)
+                own = own._replace(environment=row % environments if environments else None)
                 break
         found = [(fault, rank) for rank, fault in enumerate(self._group.gather(own)) if fault is not None]
         raise UpdateFault(*(found[0] if found else (overall, 0)))

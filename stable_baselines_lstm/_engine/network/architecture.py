@@ -52,6 +52,7 @@ class Architecture:
     previous_reward: bool
     exploration: Exploration
     critic_only: tuple[str, ...]  # the names of the leaves that the policy's trunk does not see
+    vector_order: tuple[str, ...] = ()  # of the flat leaves, if it is not that of their names
     vector_layers: Dense = ()
     before: Dense = ()
     after: Dense = ()
@@ -84,6 +85,7 @@ class NetworkOptions:
     value_weights: tuple[float, ...] = (1.0,)
     extra_heads: tuple[tuple[str, int], ...] = ()  # those of the loss terms, with their sizes
     turn_images: bool = True  # if False, every image's last axis is taken for its channels
+    observation_range: tuple[float, float] | None = None  # DDPG's
 
     def applied_to(self, shape: Architecture) -> Architecture:
         heads = (
@@ -145,7 +147,7 @@ def describe(
     has_vectors = whole is None and FLAT in encoders
     if layers is not None and (net_arch is not None or not has_vectors):
         warnings.warn("`layers` has no effect beside net_arch, or after an encoder; use net_arch", stacklevel=4)
-    widths = _widths("layers", _DEFAULT_LAYERS if layers is None else layers) if has_vectors else []
+    widths = checked_widths("layers", _DEFAULT_LAYERS if layers is None else layers) if has_vectors else []
     if net_arch is not None:
         stack = _parse_net_arch(net_arch, recurrent=bool(memory))
     elif memory:
@@ -251,12 +253,13 @@ def _parse_net_arch(net_arch: Sequence[Any], recurrent: bool) -> dict[str, Dense
     ]
     cut = shared.index("lstm") if recurrent else len(shared)
     stack = {
-        tower: _named(f"{tower}_fc", _widths(f"net_arch's {tower}", towers.get(tower, []))) for tower in ("pi", "vf")
+        tower: _named(f"{tower}_fc", checked_widths(f"net_arch's {tower}", towers.get(tower, [])))
+        for tower in ("pi", "vf")
     }
     return {"before": tuple(named[:cut]), "after": tuple(named[cut + 1 :]), **stack}
 
 
-def _widths(name: str, widths: Any) -> list[int]:
+def checked_widths(name: str, widths: Any) -> list[int]:
     if not isinstance(widths, list | tuple):
         raise ValueError(f"{name} is {widths!r}; expected a list of widths, such as [64, 64]")
     return [checks.count(f"a width in {name}", width) for width in widths]

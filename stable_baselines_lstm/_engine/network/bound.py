@@ -10,6 +10,7 @@ from .. import numpy_ops
 from ..addresses import aligned
 from ..backends.compiled import Compiler
 from ..numpy_ops import Array, Ops
+from ..parameters import Role
 from ..trees import arrays_in, mapped, rebuilt
 from .call_tape import CallTape
 from .definition import Decision, Inputs, Network
@@ -36,6 +37,11 @@ class BoundNetwork:
     def initialize(self, rng: np.random.Generator) -> None:
         for entry in self.network.layout.entries:
             self.weights[entry.name][...] = entry.initializer(rng, entry.shape)
+        self.reset_targets()
+
+    def reset_targets(self) -> None:
+        targets = self.flat[self.network.layout.part(Role.TARGET)]
+        targets[:] = self.flat[: len(targets)]
 
     def initial_state(self, rows: int) -> np.ndarray:
         return np.zeros((rows, self.network.state_size), np.float32)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -16,7 +16,7 @@ from ..parameters import Entry, Initializer, Layout, Role
 from ..room import insist_on_room
 from . import encoders
 from .architecture import EXTRA_HEADS, FLAT, Architecture, Dense, is_image
-from .distributions import distribution_for
+from .distributions import Distribution, distribution_for
 from .encoders import IMAGE_ENCODERS
 from .leaves import PREVIOUS_REWARD, Leaf, as_rows, leaves_of, unflatten
 from .scope import Scope
@@ -110,7 +110,7 @@ class Outputs:
         if (trunk,) not in self._known:
             network, shape = self.network, self.network.architecture
             scope = self._scope.serving(network.trunks[trunk]).within(trunk)
-            x = network.dense(scope, network.encode(scope, self._numbers), shape.before)
+            x = self._known[trunk, "encoded"] = network.dense(scope, network.encode(scope, self._numbers), shape.before)
             x, self._next[trunk] = scope.ops.concat([x, self._previous_action, *self._previous_reward]), []
             for number, memory in enumerate(shape.memory, start=1):
                 x = self._remember(scope.within(f"{memory.name}{number}"), memory, x, trunk)
@@ -174,10 +174,12 @@ def _checked(memory: Memory, parameter: Any) -> Parameter:
 class Network:
     """Pure functions of (weights, inputs). Equal networks share compiled code; one with a user's equals none."""
 
+    _outputs: ClassVar[type[Outputs]] = Outputs
+
     def __init__(self, architecture: Architecture) -> None:
         self.architecture, self._digest = architecture, digest_of(architecture)
         self.leaves = leaves_of(architecture.observation_space)
-        self.distribution = distribution_for(architecture.action_space, architecture.exploration)
+        self.distribution = self._distribution()
         self.heads = {head.name: head for head in architecture.heads}
         # A trunk belongs to the policy if any head of the policy's sits on it.
         by_role = sorted(architecture.heads, key=lambda head: head.role)
@@ -195,7 +197,7 @@ class Network:
         self.layout = self._declare()
 
     def __reduce__(self) -> Any:
-        return Network, (self.architecture,)
+        return type(self), (self.architecture,)
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Network) and self._digest == other._digest is not None)
@@ -204,7 +206,7 @@ class Network:
         return hash(self._digest)
 
     def run(self, ops: Ops, weights: Weights, inputs: Inputs) -> Outputs:
-        return Outputs(self, _scope(ops, weights), inputs)
+        return self._outputs(self, _scope(ops, weights), inputs)
 
     def step(self, ops: Ops, weights: Weights, inputs: Inputs, noise: Array | None) -> Decision:
         """Act once. Without `noise` the action is the most likely one."""
@@ -235,6 +237,9 @@ class Network:
         observations |= {PREVIOUS_REWARD: zeros((rows, 1), np.float32)} if self.architecture.previous_reward else {}
         return Inputs(observations, None, zeros((rows, self.state_size), np.float32))
 
+    def _distribution(self) -> Distribution:
+        return distribution_for(self.architecture.action_space, self.architecture.exploration)
+
     def _is_image(self, leaf: Leaf, encoder: Any) -> bool:
         """If so it is not standardised, but as a rule rescaled by its bounds, as upstream does before a CNN."""
         if self.architecture.extractor is not None or hasattr(encoder, "stateless_call"):
@@ -256,17 +261,18 @@ class Network:
         shape = self.architecture
         if shape.extractor is not None:
             return self._encode(scope, shape.extractor, unflatten(shape.observation_space, numbers))
-        vectors, features = [], []
+        vectors, features = {}, []
         for leaf, encoder, is_turned in zip(self.leaves, shape.encoders, shape.channels_first, strict=True):
             if leaf.name in shape.critic_only and scope.role is Role.POLICY:
                 continue
             x = scope.ops.transpose(numbers[leaf.name], (0, 2, 3, 1)) if is_turned else numbers[leaf.name]
             if encoder == FLAT:
-                vectors.append(scope.flatten(x))
+                vectors[leaf.name] = scope.flatten(x)
             else:
                 features.append(self._encode(scope.within(leaf.name if leaf.path else ""), encoder, x))
         if vectors:
-            features.append(self.dense(scope, scope.ops.concat(vectors), shape.vector_layers))
+            joined = scope.ops.concat([vectors[name] for name in shape.vector_order or vectors if name in vectors])
+            features.append(self.dense(scope, joined, shape.vector_layers))
         return scope.ops.concat(features)
 
     def _encode(self, scope: Scope, encoder: Any, x: Any) -> Array:
@@ -281,11 +287,13 @@ class Network:
         return user_layers.call_extractor(scope, encoder, x, options)
 
     def dense(self, scope: Scope, x: Array, layers: Dense) -> Array:
-        activation = self.architecture.activation
-        activate = scope.ops.ACTIVATIONS[activation] if isinstance(activation, str) else activation
         for name, width in layers:
-            x = activate(scope.linear(x, name, width))
+            x = self.activate(scope.ops, scope.linear(x, name, width))
         return x
+
+    def activate(self, ops: Ops, x: Array) -> Array:
+        activation = self.architecture.activation
+        return (ops.ACTIVATIONS[activation] if isinstance(activation, str) else activation)(x)
 
     def _value_scale(self, scope: Scope) -> Array:
         streams = len(self.architecture.value_weights)
@@ -329,7 +337,7 @@ class Network:
         scope = Scope(ops, note)
         for memory in self.architecture.memory:
             insist_on_room(4 * memory.state_size, f"the state of {memory}", "lower n_lstm, or its size")
-        outputs = Outputs(self, scope, self.blank_inputs(1, zeros))
+        outputs = self._outputs(self, scope, self.blank_inputs(1, zeros))
         for trunk in self.trunks:
             outputs.features(trunk)
         in_trunks = len(entries)

@@ -18,7 +18,7 @@ from .scope import Scope
 HEAD_GAIN = 0.01
 _SDE_FEATURES = 32
 # Finite, so that probability × log-probability is 0 and not NaN.
-_IMPOSSIBLE = np.float32(-1e20)
+IMPOSSIBLE = np.float32(-1e20)
 
 
 class Categorical:
@@ -50,14 +50,14 @@ class Categorical:
         if self._binary:
             logits = ops.reshape(logits[..., None] * np.array([0, 1], np.float32), (-1, self.mask_size))
         if legal is not None:
-            logits = ops.where(legal, logits, _IMPOSSIBLE)
+            logits = ops.where(legal, logits, IMPOSSIBLE)
         if self.head_size == self.mask_size:
             return logits
         padded = []
         for branch, size in zip(ops.split(logits, self.sizes), self.sizes, strict=True):
             padded.append(branch)
             if size < self._grid[2]:
-                padded.append(ops.spread(np.full((1, self._grid[2] - size), _IMPOSSIBLE), branch))
+                padded.append(ops.spread(np.full((1, self._grid[2] - size), IMPOSSIBLE), branch))
         return ops.concat(padded)
 
     def noise(self, rng: np.random.Generator, rows: tuple[int, ...]) -> np.ndarray:

@@ -11,6 +11,7 @@ from .. import checks
 from ..trees import arrays_in, rebuilt, with_paths
 
 PREVIOUS_REWARD = "previous_reward"  # [rows, 1], beside the leaves, in a network that takes it
+GOAL_KEYS = ("observation", "achieved_goal", "desired_goal")  # in the order in which upstream joins them
 PLAIN_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
@@ -61,6 +62,24 @@ def leaves_of(space: Any) -> list[Leaf]:
                 "or a Dict or Tuple of them" + _how_to_ignore(leaf)
             )
     return sorted(leaves, key=lambda leaf: _place(space, leaf.path))
+
+
+def is_goal_space(space: Any, alone: bool = False) -> bool:
+    """`alone`: it has those three arrays and no more."""
+    if not isinstance(space, spaces.Dict) or not set(GOAL_KEYS) <= set(space):
+        return False
+    return all(isinstance(space[key], PLAIN_SPACES) for key in GOAL_KEYS[not alone :]) and (
+        not alone or len(space) == 3
+    )
+
+
+def split_goals(space: Any, joined: np.ndarray) -> dict[str, np.ndarray]:
+    """A goal environment's observations, from rows in which the three parts stand side by side."""
+    ends = np.cumsum([np.prod(space[key].shape, dtype=int) for key in GOAL_KEYS])
+    if joined.shape[-1:] != (ends[-1],):
+        raise ValueError(f"got an array of shape {joined.shape}; expected a dict of {GOAL_KEYS}, or rows of {ends[-1]}")
+    parts = zip(GOAL_KEYS, np.split(joined, ends[:-1], axis=-1), strict=True)
+    return {key: part.reshape((*joined.shape[:-1], *space[key].shape)) for key, part in parts}
 
 
 def _how_to_ignore(leaf: Leaf) -> str:

@@ -46,6 +46,7 @@ class CompiledSource:
         self.distribution, shape = bound.network.distribution, bound.network.architecture
         self.head_size, self.observation_space = self.distribution.head_size, shape.observation_space
         self.takes_previous_reward = shape.previous_reward
+        self._flat = bound.flat
         self._bound_to: list[Any] = []
         self._judging: Any = None
 
@@ -55,6 +56,13 @@ class CompiledSource:
 
     def __setstate__(self, state: np.ndarray) -> None:
         self._state[...] = state
+
+    def act_with(self, flat: np.ndarray | None) -> None:
+        """From the next rollout on, other parameters than the network's; in one under way, only yet others."""
+        if (flat is None) != (self._flat is self._bound.flat):
+            self._flat, self._bound_to = self._bound.flat if flat is None else aligned(flat.shape), []
+        if flat is not None:
+            self._flat[:] = flat
 
     def player(self, segment: Segment, noise: np.ndarray) -> Callable[[int], Any]:
         if not self._bound_to or self._bound_to[0] is not noise or self._bound_to[1] is not segment.legal:
@@ -89,7 +97,7 @@ class CompiledSource:
 
     def _bind(self, seen: Any, starts: Any, state: np.ndarray, legal: Any, noise: Any, into: list[Any]) -> Any:
         bound, into = self._bound, [*into, state] if state.size else into
-        return bound.compiler.bind(act, (bound.network,), bound.flat, seen, starts, state, legal, noise, into=into).run
+        return bound.compiler.bind(act, (bound.network,), self._flat, seen, starts, state, legal, noise, into=into).run
 
 
 class StepMethodSource:

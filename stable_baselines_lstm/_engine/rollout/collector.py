@@ -30,6 +30,7 @@ class Plan:
     sequence_length: int
     streams: Streams
     bootstrap_time_limits: bool = True
+    needs_values: bool = True
 
 
 class Collector:
@@ -77,7 +78,7 @@ class Collector:
         for t in range(self.plan.horizon if self.fault is None else 0):
             if (masks := masks_of()) is not None or play is None:
                 self._set_legal(t, masks or ())
-                play = source.player(self.segment, self._noise)
+                play = source.player(self.segment, self.noise)
             if states is not None and t % length == 0:
                 states[t // length] = source.state
             play(t)
@@ -166,7 +167,7 @@ class Collector:
         if segment.legal is not None:
             segment.legal[:] = True
         if noise is not None:
-            self._noise[...] = noise((steps, size))
+            self.noise[...] = noise((steps, size))
         if not self._following or self._claim.disturbed:
             self._restart(0)
         else:
@@ -179,7 +180,7 @@ class Collector:
         self._seen = {leaf.name: aligned((steps + 1, size, *leaf.shape), leaf.dtype) for leaf in self.leaves}
         self._stores = [(leaf, self._seen[leaf.name], (size, *leaf.shape)) for leaf in self.leaves]
         self._seen |= {PREVIOUS_REWARD: aligned((steps + 1, size, 1))} if self.source.takes_previous_reward else {}
-        self._paid, self._noise = np.zeros((steps, size)), aligned((steps, size, self.distribution.noise_size))
+        self._paid, self.noise = np.zeros((steps, size)), aligned((steps, size, self.distribution.noise_size))
         starts, terminated, truncated, idle = self._flags = np.zeros((4, steps + 1, size), bool)
         self.segment = Segment(
             observations={name: array[:-1] for name, array in self._seen.items()},
@@ -298,8 +299,9 @@ class Collector:
         if self.fault is None and taken == self.plan.horizon:
             for leaf in self.leaves:
                 check_range(leaf, segment.observations[leaf.name])
-            self._bootstrap(self.source.values)
-            self.fault = first_fault("value", segment.values)
+            if self.plan.needs_values:
+                self._bootstrap(self.source.values)
+                self.fault = first_fault("value", segment.values)
         return segment
 
     def _first_fault(self) -> Fault | None:

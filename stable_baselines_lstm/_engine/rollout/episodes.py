@@ -1,6 +1,7 @@
 """The return and length of episodes, which may span many rollouts."""
 
 from collections.abc import Iterable
+from numbers import Real
 from operator import add
 from typing import Any
 
@@ -35,12 +36,14 @@ class Tally:
 
     def close(self, index: int, info: dict[str, Any], terminated: bool) -> Episode | None:
         """A Monitor knows better than we do: it sits under the wrappers that scale rewards or end on a lost life."""
-        own = self.latest[index] = self.so_far(index)
+        success = info.get("is_success")
+        success = float(success) if isinstance(success, Real | np.bool_) else None
+        own = self.latest[index] = self.so_far(index)._replace(success=success)
         self.restart([index])
         report = info.get("episode")
         if isinstance(report, dict) and "r" in report:
             self._monitored = True
-            return Episode(float(np.sum(report["r"])), int(np.sum(report.get("l", own.length))))
+            return Episode(float(np.sum(report["r"])), int(np.sum(report.get("l", own.length))), success)
         return None if info.get(EPISODE_GOES_ON, self._monitored and terminated) else own
 
     def restart(self, indices: Iterable[int]) -> None:

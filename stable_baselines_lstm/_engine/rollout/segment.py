@@ -10,6 +10,7 @@ import numpy as np
 class Episode(NamedTuple):
     reward: float  # as a Monitor reports it, if there is one
     length: int
+    success: float | None = None  # its last info's "is_success"
 
 
 class Fault(NamedTuple):
@@ -48,6 +49,7 @@ class Segment:
     episodes: list[Episode]  # those that ended
     finals: dict[tuple[int, int], dict[str, np.ndarray]] = field(default_factory=dict)  # by step and environment
     following: dict[str, np.ndarray] = field(default_factory=dict)  # [N, ...]: the observations after the rollout
+    raw: "Segment | None" = None  # off-policy, under a VecNormalize: the same steps as they were before it
 
     def copy(self) -> "Segment":
         """The collector overwrites the arrays in its next rollout."""
@@ -55,12 +57,20 @@ class Segment:
         return replace(self, observations={name: x.copy() for name, x in self.observations.items()}, **arrays)  # type: ignore[arg-type]
 
     def next_observations(self) -> dict[str, np.ndarray]:
-        """[T, N, ...]: what each step led to, before any reset. Where that is not known, the step's own observation."""
+        """[T, N, ...]: what each step led to, before any reset."""
         after = {name: np.concatenate([x[1:], self.following[name][None]]) for name, x in self.observations.items()}
-        for place in map(tuple, np.argwhere(self.terminated | self.truncated).tolist()):
-            for name, array in after.items():
-                array[place] = self.finals[place][name][0] if place in self.finals else self.observations[name][place]
+        for name, last in self.last_observations().items():
+            after[name][self.terminated | self.truncated] = last
         return after
+
+    def last_observations(self) -> dict[str, np.ndarray]:
+        """A row for each episode that ended. Where its last observation is not known, the one before."""
+        ends = self.terminated | self.truncated
+        lasts = {name: array[ends] for name, array in self.observations.items()}
+        for row, place in enumerate(map(tuple, np.argwhere(ends).tolist())):
+            for name, final in self.finals.get(place, {}).items():  # type: ignore[arg-type]
+                lasts[name][row] = final[0]
+        return lasts
 
 
 def first_fault(source: str, array: np.ndarray, step: int | None = None) -> Fault | None:

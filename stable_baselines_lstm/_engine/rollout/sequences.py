@@ -32,6 +32,7 @@ class Sequences(NamedTuple):
     rewards: Any = None  # [L, B, K]
     next_observations: Any = None  # like `observations`; at an episode's end, its last one
     columns: Any = None  # by name, [L, B, ...]: what the loss terms have prepared
+    window: Any = None  # off-policy: other `Sequences`, with the steps whose values complete the returns
 
 
 def fold(array: np.ndarray, length: int, into: np.ndarray | None = None) -> np.ndarray:
@@ -76,6 +77,7 @@ def select(ops: Any, data: Sequences, rows: Any) -> Sequences:
 
     Zero times NaN is NaN, in gradients too, so whatever must not count is overwritten before the network sees it.
     """
+    window = None if data.window is None else select(ops, data.window, rows)
     real, rows = rows >= 0, ops.maximum(rows, 0)
 
     def take(x: Any) -> Any:
@@ -92,7 +94,7 @@ def select(ops: Any, data: Sequences, rows: Any) -> Sequences:
     present = ops.reshape(ops.take(data.present, rows, axis=1) & real, (-1,))
     valid = take(data.valid) & present
     inputs = {name: take_where(present, getattr(data, name)) for name in ("observations", "actions")}
-    targets = {name: take_where(valid, getattr(data, name)) for name in Sequences._fields[7:]}
+    targets = {name: take_where(valid, getattr(data, name)) for name in Sequences._fields[7:-1]}
     legal = take_where(present, data.legal, safe=True)
     return Sequences(
         starts=take(data.starts),
@@ -100,5 +102,6 @@ def select(ops: Any, data: Sequences, rows: Any) -> Sequences:
         valid=valid,
         legal=legal,
         state=ops.take(data.state, rows),
+        window=window,
         **inputs | targets,
     )

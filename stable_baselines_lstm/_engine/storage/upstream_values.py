@@ -2,7 +2,7 @@
 
 import base64
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,18 @@ _MAPPINGS = (Name("builtins", "dict"), Name("collections", "OrderedDict"))
 _SETS = {Name("builtins", "set"): set, Name("builtins", "frozenset"): frozenset}
 # A pickle can use one array many times, as a Tuple of equal spaces does, and each use is a copy.
 _MAX_REPEATED_BYTES = 2**28
+_NOISES = ("NormalActionNoise", "OrnsteinUhlenbeckActionNoise", "AdaptiveParamNoiseSpec")
+_NOISE_FIELDS = {"_mu": "mean", "_sigma": "sigma", "_theta": "theta", "_dt": "dt", "current_stddev": "initial_stddev"}
+_NOISE_FIELDS |= {name: name for name in ("initial_noise", "desired_action_stddev", "adoption_coefficient")}
+_STRATEGIES = [(number,) for number in range(4)]
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The class of common.noise, and its arguments."""
+
+    kind: str
+    arguments: dict[str, Any]
 
 
 class Rebuilder:
@@ -62,6 +74,13 @@ class Rebuilder:
                 value = space_from_gym(name, self.value(call.state, depth + 1))
             case Name("stable_baselines.gail.dataset.dataset", "ExpertDataset"):
                 value = self.value(call.state, depth + 1)
+            case Name("stable_baselines.common.noise" | "stable_baselines.ddpg.noise", name) if name in _NOISES:
+                fields = self.value(call.state, depth + 1)
+                value = Noise(
+                    name, {ours: fields[theirs] for theirs, ours in _NOISE_FIELDS.items() if theirs in fields}
+                )
+            case Name("stable_baselines.her.replay_buffer", "GoalSelectionStrategy") if call.args in _STRATEGIES:
+                value = ("future", "final", "episode", "random")[call.args[0]]
             case _:
                 value = None
         return self._stand_in(call, depth) if value is None else value

@@ -58,11 +58,13 @@ def advise(task: Survey) -> Advice:
 
 
 def _for_control(task: Survey, network: dict[str, Any]) -> Advice:
-    """Smooth measurements of a system that the actions steer, and a reward on most steps: the recent past is what counts."""
+    """Smooth measurements of what the actions steer, and a reward on most steps: the recent past is what counts."""
     network |= {"memory": ["change", "lstm"], "n_lstm": 32, "net_arch": ["lstm", 64, 64], "separate_critic": True}
     choices = distribution_for(task.action_space).mask_size
     entropy = PolynomialDecay(0.05 if choices > _FEW_ACTIONS else 0.0)
-    return Advice(8, 512, 16, 128, 8, 2e-3, entropy, 0.96 if _are_fixed(task.lengths) else 0.99, 0.9, network)
+    if _are_fixed(task.lengths):
+        return Advice(16, 1024, 16, 128, 5, 2e-3, entropy, 0.96, 0.85, network)
+    return Advice(8, 512, 16, 128, 8, 2e-3, entropy, 0.99, 0.9, network)  # an end must be foreseen from afar
 
 
 def _are_fixed(lengths: tuple[int, ...]) -> bool:

@@ -18,7 +18,16 @@ from ..parallel.errors import RankMismatchError
 from ..parallel.group import Group
 from .job import Job
 
-_MAY_DIFFER = ("seed", "verbose", "tensorboard_log", "full_tensorboard_log", "n_cpu_tf_sess", "policy_kwargs")
+_MAY_DIFFER = (
+    "seed",
+    "verbose",
+    "tensorboard_log",
+    "full_tensorboard_log",
+    "n_cpu_tf_sess",
+    "policy_kwargs",
+    "action_noise",
+    "param_noise",
+)
 _BITS = np.arange(32, dtype=np.int64)
 
 

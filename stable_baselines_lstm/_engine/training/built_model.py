@@ -33,7 +33,7 @@ from .job import Conventions, Recipe, Workspace
 from .randomness import Purpose, stream
 
 Folder = str | os.PathLike[str] | None
-_LIVE = ("comm", "peers", "expert_dataset")  # objects of the running job, and no settings
+_LIVE = ("comm", "peers", "expert_dataset", "eval_env")  # objects of the running job, and no settings
 _GLOBAL_SEED_STRIDE = 10_000  # as in upstream's own MPI scripts
 _one_stream = lru_cache(8)(partial(Streams, None))
 
@@ -185,6 +185,9 @@ class BuiltModel(ActorCriticRLModel):
         weights = [saved_code.scheduled(f"the weight of {x.name}", x.weight, remaining, -math.inf) for x in terms]
         return [with_fields(term, {"weight": weight}) for term, weight in zip(terms, weights, strict=True)]
 
+    def _amended(self, options: NetworkOptions) -> NetworkOptions:
+        return options
+
     def _default_sequence_length(self) -> int:
         return 16
 
@@ -281,7 +284,7 @@ class BuiltModel(ActorCriticRLModel):
                 tuple(self._plan().streams.weights.tolist()),
                 self._extra_heads() or transfer.extra_heads(saved_parameters),
             )
-            self._adopt(policy, options)
+            self._adopt(policy, self._amended(options))
 
     def _adopt(self, policy: Any, options: NetworkOptions) -> None:
         policy.bound_network, self._options = BoundNetwork(policy.network_for(options)), options

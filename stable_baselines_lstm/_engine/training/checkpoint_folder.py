@@ -13,7 +13,7 @@ from ..storage.atomic import try_lock, unlock
 from ..storage.errors import NewerFormatError, UnreadableFileError
 
 _NAME = re.compile(r"checkpoint-([0-9]{4,})-([0-9]{9,})\.zip")
-_KEPT = 2
+KEPT = 2
 
 
 class Entry(NamedTuple):
@@ -43,8 +43,11 @@ class CheckpointFolder:
             os.close(self._lock)
             self._lock = None
 
+    def label(self, iteration: int) -> str:
+        return f"{self._call:04d}-{iteration:09d}"
+
     def path_for(self, iteration: int) -> Path:
-        return self._path / f"checkpoint-{self._call:04d}-{iteration:09d}.zip"
+        return self._path / f"checkpoint-{self.label(iteration)}.zip"
 
     def read_newest(self, read: Callable[[Entry], dict[str, Any]]) -> tuple[Entry, dict[str, Any]] | None:
         """This call's newest sound checkpoint. Failing that a later call's, which shows that this one has finished."""
@@ -76,7 +79,7 @@ class CheckpointFolder:
     def prune(self) -> None:
         """An earlier call keeps its last checkpoint, so that when the script is run again it returns the same model."""
         entries = self._entries()
-        for call, kept in ((self._call, _KEPT), (self._call - 1, 1)):
+        for call, kept in ((self._call, KEPT), (self._call - 1, 1)):
             for entry in [entry for entry in entries if entry.call == call][:-kept]:
                 entry.path.unlink(missing_ok=True)
 

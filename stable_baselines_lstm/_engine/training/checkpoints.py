@@ -6,6 +6,7 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,9 @@ from ..rollout.environments import is_vec_env
 from ..storage.archive import read_archive, write_archive
 from ..storage.errors import UnreadableFileError
 from . import agreement, model_files
-from .checkpoint_folder import CheckpointFolder, Entry
+from .checkpoint_folder import KEPT, CheckpointFolder, Entry
 from .job import Job
+from .replay_files import ReplayFiles
 
 _RANK_KIND = "rank"
 # Over all ranks. Within what one MPI message and one archive can hold, with room for the model.
@@ -45,6 +47,8 @@ class Checkpoints:
             (path, 0 if path is None else job.workspace.finished_calls.get(path, 0))
         )
         self._folder = CheckpointFolder(self._path or Path(), self._call)
+        writing = partial(self._on_first_rank, failure="cannot write the replay buffer in")
+        self._replay_files = ReplayFiles(self._path or Path(), group, writing)
         self.enabled = self._path is not None
         self.call_has_finished = False  # in an earlier run of the script
         self.latest: Path | None = None  # on rank 0
@@ -62,15 +66,23 @@ class Checkpoints:
             return None
         state, progress, self.call_has_finished = shared
         own, self._parts = _unpacked(self._group.scatter(self._parts)), None
+        if (ring := self._job.workspace.ring) is not None and not self.call_has_finished:
+            ring.clear()
+            self._replay_files.read(ring, own.get("replay"))
+            self._replay_files.keep(ring, self._folder.label(state.iterations), KEPT)
         return Snapshot(state, progress, own)
 
     def write(self, snapshot: Snapshot, must_succeed: bool = False) -> None:
         """Collective. Unless it `must_succeed`, a failure only warns: stopping would lose more than it does."""
         if not self.enabled:
             return
-        ranks = self._group.gather_on_first(self._packed_to_fit(snapshot.own))
+        ring, label = self._job.workspace.ring, self._folder.label(snapshot.state.iterations)
         try:
+            replay = {} if ring is None else {"replay": self._replay_files.write(ring, label)}
+            ranks = self._group.gather_on_first(self._packed_to_fit(snapshot.own | replay))
             self._on_first_rank(lambda: self._write(snapshot, ranks), "cannot write a checkpoint in")
+            if ring is not None:
+                self._replay_files.keep(ring, label, KEPT)
         except CheckpointError as error:
             if must_succeed:
                 raise

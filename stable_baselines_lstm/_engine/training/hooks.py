@@ -14,9 +14,11 @@ from .reporting import Progress
 class Hooks:
     def __init__(self, job: Job, given: Any, progress: Progress) -> None:
         self._model, self._conventions, self._progress = job.model, job.conventions, progress
+        self._workspace = job.workspace
         self.callback = callbacks._as_callback(given)
         self.is_given = given is not None
         self.stop_requested = False
+        self._episode_rewards = [0.0]  # as upstream's off-policy loops have it: the last stands for the one under way
 
     def start(self, variables: dict[str, Any]) -> None:
         model, progress = self._model, self._progress
@@ -26,6 +28,7 @@ class Hooks:
             **dict.fromkeys(("reward_buffer", "rewbuffer"), progress.returns),
             **self._counters(),
             **{name: getattr(model, name) for name in self._conventions.settings_in_locals},
+            **({"episode_rewards": self._episode_rewards} if self._workspace.ring is not None else {}),
             "self": model,
             "callback": self.callback,
         }
@@ -54,6 +57,8 @@ class Hooks:
     def end_iteration(self) -> None:
         self._model.ep_info_buf.extend({"r": one.reward, "l": one.length} for one in self._progress.latest_episodes)
         if self.is_given:
+            if self._workspace.ring is not None:
+                self._episode_rewards[-1:-1] = [one.reward for one in self._progress.latest_episodes]
             self._locals.update(self._counters())
 
     def _counters(self) -> dict[str, Any]:

@@ -20,9 +20,11 @@ from ..learning.algorithm import Algorithm
 from ..learning.state import TrainState
 from ..network.bound import BoundNetwork
 from ..parallel.launcher import ranks_on_this_host
+from ..replay.ring import Ring
 from ..rollout.action_sources import ActionSource, CompiledSource, StepMethodSource
 from ..rollout.collector import Collector, Plan
 from ..rollout.environments import Environments
+from ..rollout.exploring import Explorer
 from .reporting import Progress
 
 
@@ -35,6 +37,8 @@ class Workspace:
     env: Any = None
     environments: Environments | None = None  # `env`, adapted
     collector: Collector | None = None  # None opens new episodes
+    ring: Ring | None = None  # the replay buffer, if the algorithm has one
+    goal_functions: tuple[Any, Any] = (None, None)  # the environment's, for hindsight
     seeds_pending: bool = True
     finished_calls: dict[Path, int] = field(default_factory=dict)  # of `learn`, by checkpoint folder
 
@@ -65,6 +69,11 @@ class Workspace:
         if (normalizer := self.normalizer) is not None and snapshot.vec_normalize is not None:
             normalizer.load_statistics_state(snapshot.vec_normalize)
 
+    def cut_replay(self) -> None:
+        """After a failed update the buffer keeps the rollout, but the episodes go back to before it."""
+        if self.ring is not None:
+            self.ring.cut()
+
     def current_collector(self, plan: Plan) -> Collector:
         policy, environments = self.policy, self.environments
         assert policy is not None and environments is not None
@@ -81,7 +90,7 @@ class Workspace:
         return self.collector
 
     def without_environment(self) -> "Workspace":
-        return replace(self, env=None, environments=None, collector=None)
+        return replace(self, env=None, environments=None, collector=None, ring=None, goal_functions=(None, None))
 
 
 @dataclass(frozen=True)
@@ -90,9 +99,10 @@ class Conventions:
 
     log_row: Callable[[Progress, dict[str, float]], dict[str, float]] = Progress.mpi_row
     log_interval: int = 100  # its default
-    obeys_log_interval: bool = False
+    log_unit: str | None = None  # what `log_interval` counts: "iterations", "episodes", or None if it is ignored
     episode_window: int = 100
     rounds_down: bool = False  # `total_timesteps`, to whole rollouts
+    shortens_last_rollout: bool = False  # so that it ends at `total_timesteps`
     continues_episodes: bool = False  # from one call of `learn` into the next
     ends_a_stopped_rollout: bool = False
     step_variables: Table = field(default_factory=lambda: GENERATOR_VARIABLES)
@@ -102,7 +112,7 @@ class Conventions:
 RUNNER_CONVENTIONS = Conventions(
     Progress.runner_row,
     log_interval=1,
-    obeys_log_interval=True,
+    log_unit="iterations",
     rounds_down=True,
     continues_episodes=True,
     ends_a_stopped_rollout=True,
@@ -147,6 +157,7 @@ class Job:
     identity: Callable[[], dict[str, str]]  # what makes the model this one and not another, in words
     settings: Callable[[], Mapping[str, Any]]
     file_of: Callable[[TrainState], dict[str, Any]]
+    explorer: Callable[[Collector, np.random.Generator, int], Explorer]  # the last is how far a step takes the count
 
 
 def limited_threads(bound: BoundNetwork, threads: int | None) -> AbstractContextManager[Any]:

@@ -4,6 +4,7 @@ import math
 import time
 import warnings
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple, NoReturn
@@ -122,7 +123,10 @@ class _Run:
 
     def _roll_out(self) -> tuple[Segment | None, _Status]:
         state, hooks, signals, collector = self._state, self._hooks, self._signals, self._collector
-        stride, alone, rng = self._stride, self._group.size == 1, self._stream(Purpose.ACTIONS)
+        stride, alone, after_step = self._stride, self._group.size == 1, None
+        left = self._progress.total - self._progress.steps
+        if self._job.conventions.shortens_last_rollout and left < self._batch_steps:
+            collector.plan = replace(collector.plan, horizon=math.ceil(left / stride))
         collector.describe_step = lambda t, index: self._describe(self._group.rank, t, index)
         collector.fault, collector.steps_taken = None, 0
         # A policy whose `step` is overridden, or that a callback asks, draws what ours draws from the first.
@@ -132,6 +136,8 @@ class _Run:
 
         def on_step(t: int, sent: np.ndarray, transition: Any) -> bool:
             state.num_timesteps += stride
+            if after_step is not None:
+                after_step(t, sent, transition)
             if hooks.is_given:
                 hooks.step(collector, t, sent, transition)
             return signals.received is None and not (hooks.stop_requested and alone)
@@ -143,7 +149,9 @@ class _Run:
                 collector.batch.seed(seeds.tolist())
             self._workspace.seeds_pending = False
             hooks.callback.on_rollout_start()
-            segment = collector.collect(partial(collector.distribution.noise, rng), on_step)
+            explorer = self._job.explorer(collector, self._stream(Purpose.ACTIONS), stride)
+            after_step = explorer.after_step
+            segment = explorer.finish(collector.collect(explorer.noise, on_step))
         # Other ranks' callbacks may be waiting for ours in a collective of their own.
         for _ in range(0 if alone else collector.plan.horizon - collector.steps_taken):
             state.num_timesteps += stride
@@ -204,8 +212,10 @@ class _Run:
             recipe.algorithm.conclude(learner, segment, data)
             refuse_bad_weights(self._state.parameters)
         except UpdateFault as error:
+            self._workspace.cut_replay()
             self._fail(*blamed(error, segment, group))
         except BaseException:
+            self._workspace.cut_replay()
             self._recovery.roll_back()  # Ctrl-C must not leave half a line search behind
             raise
         self._state.iterations += 1
@@ -218,8 +228,8 @@ class _Run:
         if progress.iterations % _ITERATIONS_BETWEEN_DRIFT_CHECKS == 0:
             insist_on_weights(self._group, self._workspace.bound)
         if self._learner.is_listened_to:
-            is_due = progress.iterations == 1 or progress.iterations % self._request.log_interval == 0
-            self._reporter.record(conventions.log_row(progress, row), is_due or not conventions.obeys_log_interval)
+            is_due = progress.is_due(conventions.log_unit, self._request.log_interval)
+            self._reporter.record(conventions.log_row(progress, row), is_due)
         self._reporter.tick()
         self._hooks.end_iteration()
 

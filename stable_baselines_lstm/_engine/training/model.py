@@ -6,9 +6,13 @@ from contextlib import closing, nullcontext
 from types import FunctionType
 from typing import Any, TypeVar
 
+import numpy as np
+
 from .. import checks
 from ..parallel.guard import collectively
+from ..rollout.collector import Collector
 from ..rollout.environments import as_environments, instantiate
+from ..rollout.exploring import Explorer
 from ..rollout.survey import survey
 from . import agreement, saved_code
 from .advice import Advice, advise
@@ -50,9 +54,13 @@ class BaseModel(StoredModel, Arguments):
         made: Any = [instantiate(one) for one in env] if isinstance(env, list | tuple) else instantiate(env)
         with collectively(overrides.get("comm")) as group, closing(made) if is_recipe else nullcontext():
             advice = group.broadcast(advise(survey(made)))
-        count = checks.count("n_envs", advice.environments if n_envs is None else n_envs)
+        count = checks.count("n_envs", cls._advised_environments(advice) if n_envs is None else n_envs)
         arguments = cls._advised_arguments(advice, count if is_recipe else as_environments(made).size, overrides)
         return cls(env=[env] * count if is_recipe else made, **arguments)
+
+    @classmethod
+    def _advised_environments(cls, advice: Advice) -> int:
+        return advice.environments
 
     @classmethod
     def _advised_arguments(cls, advice: Advice, environments: int, overrides: dict[str, Any]) -> dict[str, Any]:
@@ -89,9 +97,11 @@ class BaseModel(StoredModel, Arguments):
         """Train. Under `mpirun`, every rank must call it.
 
         Args:
-            total_timesteps: Steps of all environments of all ranks, rounded up to whole rollouts (PPO2, A2C: down).
+            total_timesteps: Steps of all environments of all ranks, rounded up to whole rollouts. PPO2 and A2C round
+                down, and the off-policy algorithms shorten their last rollout.
             callback: A `BaseCallback`, a function of `(locals, globals)`, or a list of those.
-            log_interval: One iteration in this many is logged; PPO1 and TRPO log all, as upstream's do.
+            log_interval: One iteration in this many is logged; with DQN, SAC and TD3, one episode. PPO1, TRPO and GAIL
+                log all, as upstream's do.
             tb_log_name: The run's name in `tensorboard_log`; by default the algorithm's.
             reset_num_timesteps: If False, `num_timesteps` and the TensorBoard run go on from the last call.
             seed: Calls `set_random_seed` first.
@@ -113,7 +123,13 @@ class BaseModel(StoredModel, Arguments):
             raise ValueError(f"checkpoint_dir is {checkpoint_dir!r}; expected the path of a folder, or None")
         logs = (checks.count("log_interval", log_interval or 1), tb_log_name, reset_num_timesteps)
         request = Request(
-            total_timesteps, callback, *logs, checkpoint_dir, checkpoint_interval, progress_bar, stall_timeout
+            total_timesteps,
+            self._callbacks(callback),
+            *logs,
+            checkpoint_dir,
+            checkpoint_interval,
+            progress_bar,
+            stall_timeout,
         )
         job = self._job()
         self._before_learning(request)
@@ -143,9 +159,15 @@ class BaseModel(StoredModel, Arguments):
                 stacklevel=3,
             )
 
+    def _callbacks(self, given: Any) -> Any:
+        return given
+
+    def _explorer(self, collector: Collector, rng: np.random.Generator, stride: int) -> Explorer:
+        return Explorer(collector, rng)
+
     def _job(self) -> Job:
         self._check_network()
-        parts = (self._plan, self._recipe, self._identity, self._saved_settings, self._file_of)
+        parts = (self._plan, self._recipe, self._identity, self._saved_settings, self._file_of, self._explorer)
         return Job(self, self._workspace, self._conventions, *parts)
 
     def _identity(self) -> dict[str, str]:

@@ -66,6 +66,7 @@ def clone_behaviour(
                             "cloning"
                         ]
                     print(f"Epoch {epoch} of {epochs}: training loss {loss:.6f}, validation loss {held_out:.6f}")
+            bound.reset_targets()
         except UpdateFault as error:
             workspace.restore(opening)
             source, value = error.fault[:2]

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ... import logger
@@ -31,6 +31,7 @@ class Progress:
         self.latest_episodes: Sequence[Episode] = ()
         self.returns: deque[float] = deque(maxlen=window)
         self.lengths: deque[int] = deque(maxlen=window)
+        self.successes: deque[float] = deque(maxlen=window)
         self.latest_seconds = 0.0
         self._began = self._ticked = time.monotonic()
 
@@ -54,6 +55,13 @@ class Progress:
         self.episodes += len(episodes)
         self.returns.extend(episode.reward for episode in episodes)
         self.lengths.extend(episode.length for episode in episodes)
+        self.successes.extend(episode.success for episode in episodes if episode.success is not None)
+
+    def is_due(self, unit: str | None, interval: int) -> bool:
+        """Whether the latest iteration gets a row of the log."""
+        if unit == "episodes":
+            return self.episodes // interval > (self.episodes - len(self.latest_episodes)) // interval
+        return unit is None or self.iterations == 1 or self.iterations % interval == 0
 
     def mpi_row(self, row: dict[str, float], explained: str = "ev_tdlam_before") -> dict[str, float]:
         """An iteration's figures under the keys of upstream's MPI algorithms."""
@@ -80,15 +88,29 @@ class Progress:
             "time_elapsed": self.seconds,
         }
 
+    def replay_row(self, row: dict[str, float], renamed: Mapping[str, str]) -> dict[str, float]:
+        """The same under the keys of upstream's SAC and TD3, some of which its DQN and DDPG have `renamed`."""
+        means: Any = {"mean 100 episode reward": self.returns, "ep_rewmean": self.returns, "eplenmean": self.lengths}
+        row = row | {key: mean(x) for key, x in (means | {"success rate": self.successes}).items() if x}
+        row |= {"episodes": self.episodes, "total timesteps": self.num_timesteps, "time_elapsed": self.seconds}
+        row["fps"] = int(self.steps / max(self.seconds, 1e-9))
+        return {renamed.get(key, key): value for key, value in row.items()}
+
     def state_dict(self) -> dict[str, Any]:
         counters = {name: getattr(self, name) for name in ("steps", "iterations", "episodes", "seconds")}
-        return {**counters, "returns": list(self.returns), "lengths": list(self.lengths)}
+        return {
+            **counters,
+            "returns": list(self.returns),
+            "lengths": list(self.lengths),
+            "successes": list(self.successes),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.steps, self.iterations, self.episodes = state["steps"], state["iterations"], state["episodes"]
         self._began = time.monotonic() - state["seconds"]
         self.returns.extend(state["returns"])
         self.lengths.extend(state["lengths"])
+        self.successes.extend(state.get("successes", ()))
 
 
 def mean(values: Sequence[float]) -> float:

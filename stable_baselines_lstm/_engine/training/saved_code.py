@@ -7,7 +7,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from itertools import pairwise
 from typing import Any, NoReturn
 
@@ -15,16 +15,17 @@ import cloudpickle
 import numpy as np
 
 from ... import losses, memory, optimizers
-from ...common import policies
+from ...common import noise, policies
 from ...common.schedules import PolynomialDecay, _Constant
 from .. import checks
 from ..network.architecture import activation_name
 from ..rollout.streams import RewardStream
+from ..unsupported import PACKAGE
 
 _OBJECT = "$object"
 _MOST_SAMPLES = 8192
 # The library's own, which are saved by name and fields.
-_PARTS = {name: getattr(module, name) for module in (losses, memory, optimizers) for name in module.__all__}
+_PARTS = {name: getattr(module, name) for module in (losses, memory, optimizers, noise) for name in module.__all__}
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def encode(value: Any, key: str = "", is_schedule: bool = False) -> Any:
     if type(value) is PolynomialDecay:
         return {_OBJECT: "PolynomialDecay", **vars(value)}
     if _PARTS.get(type(value).__name__) is type(value):
-        return {_OBJECT: "part", "kind": type(value).__name__, "fields": encode(vars(value))}
+        return part(type(value).__name__, encode({x.name: getattr(value, x.name) for x in fields(value) if x.init}))
     if isinstance(value, RewardStream):
         return encode(vars(value))
     if isinstance(value, Missing):
@@ -121,9 +122,14 @@ def decode(node: Any, key: str, replacements: Mapping[str, Any], allow_pickle: b
 
 def registered_policy(node: Mapping[str, Any]) -> type | None:
     """The user's registered class that has the name under which a saved policy was registered, or its class's name."""
-    own = {name: policy for name, policy in policies._registry.items() if not _is_built_in(policy)}
+    own = {name: policy for (_, name), policy in policies._registry.items() if not _is_built_in(policy)}
     by_class = {policy.__name__: policy for policy in own.values()}
     return own.get(node.get("registered", "")) or by_class.get(node["name"].rpartition(".")[2])
+
+
+def part(kind: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The tree of one of the library's own memories, losses, optimisers or noises."""
+    return {_OBJECT: "part", "kind": kind, "fields": arguments}
 
 
 def lacking(name: str) -> dict[str, Any]:
@@ -152,11 +158,11 @@ def scheduled(name: str, value: Any, remaining: float, low: float) -> float:
 
 
 def _is_built_in(policy: type) -> bool:
-    return policy.__module__ == policies.__name__
+    return policy.__module__.startswith(f"{PACKAGE}.")
 
 
 def _registered_name(policy: Any) -> str | None:
-    return next((name for name, known in policies._registry.items() if known is policy), None)
+    return next((name for (_, name), known in policies._registry.items() if known is policy), None)
 
 
 def _with_samples(schedule: Callable[[float], float]) -> dict[str, Any]:

@@ -174,6 +174,9 @@ class StoredModel(BuiltModel):
     @classmethod
     def _rebuilt(cls: Any, saved: Saved, given: dict[str, Any], code: Mapping[str, Any], allow_pickle: bool) -> Any:
         """`given` replaces saved settings, and `code` only those parts of them that are a user's own code."""
+        if saved.algorithm != cls._name and {saved.algorithm, cls._name} & set(upstream_models.OFF_POLICY):
+            kind = saved.algorithm or "A2C"
+            raise UnreadableFileError(f"cannot load {saved.name}: {cls._name} has other networks; use {kind}.load")
         names = {"policy", *cls._setting_names()} - {"tensorboard_log", *given}
         with blaming(saved.name):
             wanted = {name: node for name, node in saved.settings.items() if name in names}
@@ -182,7 +185,9 @@ class StoredModel(BuiltModel):
         if not saved.tree:
             options = {name: code[name] for name in ("act_fun", "cnn_extractor") if name in code}
             options |= arguments.get("policy_kwargs") or {}
-            arguments |= upstream_models.stand_in_policy(arguments["policy"], options, saved.parameters)
+            arguments |= upstream_models.stand_in_policy(
+                arguments["policy"], options, saved.parameters, saved.algorithm
+            )
         saved_code.refuse_missing([arguments["policy"], arguments.get("policy_kwargs")])
         # Only these three, as upstream: a subclass's constructor may know no others.
         model = cls(policy=arguments.pop("policy"), env=None, _init_setup_model=False)

@@ -12,10 +12,21 @@ from ...common import policies
 from ..numpy_ops import ACTIVATIONS
 from ..storage.errors import UnreadableFileError
 from ..storage.upstream import StandIn, UpstreamModel
-from . import saved_code
+from ..storage.upstream_values import Noise
+from . import saved_code, upstream_towers
 
 # Files do not name their algorithm. Each of these settings belongs to one alone.
-_TELLTALES = {"timesteps_per_actorbatch": "PPO1", "nminibatches": "PPO2", "cg_damping": "TRPO", "alpha": "A2C"}
+_TELLTALES = {
+    "timesteps_per_actorbatch": "PPO1",
+    "nminibatches": "PPO2",
+    "cg_damping": "TRPO",
+    "alpha": "A2C",
+    "exploration_fraction": "DQN",
+    "target_entropy": "SAC",
+    "policy_delay": "TD3",
+    "nb_rollout_steps": "DDPG",
+}
+OFF_POLICY = ("DQN", "SAC", "TD3", "DDPG")
 # ACER's and ACKTR's. Their policies play as A2C's, but their step sizes and weights would not suit it.
 _POLICY_ONLY_TELLTALES = ("replay_ratio", "kfac_clip")
 _POLICY_SETTINGS = (
@@ -28,16 +39,15 @@ _POLICY_SETTINGS = (
     "verbose",
     "seed",
 )
-_OFF_POLICY_TELLTALES = ("learning_starts", "nb_rollout_steps", "n_sampled_goal")
-_UPSTREAM_POLICIES = "stable_baselines.common.policies"
+_UPSTREAM_POLICIES = re.compile(r"stable_baselines\.(common|deepq|sac|td3|ddpg)\.policies")
 _DENSE = re.compile(r"model/(shared|pi|vf)_fc(\d+)/w:0")
 
 
 def translate(upstream: UpstreamModel, name: str) -> tuple[str | None, dict[str, Any]]:
     """The algorithm, if it is one of ours, and the encoded settings."""
     data = upstream.data
-    if any(key in data for key in _OFF_POLICY_TELLTALES):
-        raise UnreadableFileError(f"cannot load {name}: it is an off-policy model; expected an on-policy one")
+    if isinstance(data.get("her_obs_space"), spaces.Dict):
+        data = data | {"observation_space": data["her_obs_space"]}
     if "policy" not in data or not all(
         isinstance(data.get(f"{x}_space"), spaces.Space) for x in ("observation", "action")
     ):
@@ -58,11 +68,13 @@ def _recording(dataset: Any) -> dict[str, Any] | None:
     return None
 
 
-def stand_in_policy(policy: Any, given: Mapping[str, Any], parameters: Any) -> dict[str, Any]:
+def stand_in_policy(policy: Any, given: Mapping[str, Any], parameters: Any, algorithm: str | None) -> dict[str, Any]:
     """A subclass's code cannot run here, but its layers show in its parameters' names and shapes.
 
     `given` are the policy's arguments. Returns the `policy` and `policy_kwargs` to use, or nothing.
     """
+    if isinstance(policy, saved_code.Missing) and algorithm in OFF_POLICY:
+        return upstream_towers.inferred_policy(policy.name, given, parameters, algorithm == "DQN")
     if not isinstance(policy, saved_code.Missing) or not isinstance(parameters, Mapping):
         return {}
     shapes = {name: array.shape for name, array in parameters.items() if name.startswith("model/")}
@@ -107,6 +119,8 @@ def _dense_options(shapes: dict[str, tuple[int, ...]]) -> dict[str, Any]:
 
 
 def _encoded(value: Any, key: str) -> Any:
+    if isinstance(value, Noise):
+        return saved_code.part(value.kind, _encoded(value.arguments, key))
     if isinstance(value, dict):
         return {name: _encoded(item, name) for name, item in value.items()}
     if isinstance(value, list | tuple):
@@ -115,10 +129,10 @@ def _encoded(value: Any, key: str) -> Any:
         return value
     if value.constant is not None:
         return value.constant
-    if not value.by_value and value.module == _UPSTREAM_POLICIES:
+    if not value.by_value and (found := _UPSTREAM_POLICIES.fullmatch(value.module)):
         if value.name == "nature_cnn":
             return saved_code.encode(policies.nature_cnn)
-        if value.name in policies._registry:
+        if (found[1], value.name) in policies._registry:
             return value.name
     if key == "act_fun" and value.module.startswith("tensorflow") and value.name in ACTIVATIONS:
         return value.name

@@ -1,0 +1,48 @@
+"""The target of every off-policy critic: some rewards, and the discounted value of the step that follows them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...losses.base import Batch, Loss
+from ..network.definition import Network
+from ..network.towers import TowerOutputs
+from ..numpy_ops import Array, Ops
+from ..rollout.sequences import select
+from .traced import run, with_fields
+
+
+@dataclass(frozen=True)
+class Bellman(Loss):
+    """A subclass says what a step is worth, and how the critic's error is weighed. Arrays are [R]."""
+
+    def worth(self, ops: Ops, window: Batch, outputs: TowerOutputs) -> Array:
+        """Of each step of `window`, which `outputs.on` evaluates."""
+        raise NotImplementedError
+
+    def error(self, ops: Ops, batch: Batch, outputs: Any) -> Array:
+        raise NotImplementedError
+
+    def target(self, ops: Ops, batch: Batch, outputs: Any) -> Array:
+        worth, steps, width = self.worth(ops, batch.window, outputs), batch.valid.shape[0], batch.state.shape[0]
+        if lookahead := (worth.shape[0] - steps) // width:
+            later = {k: worth[k * width : k * width + steps] for k in range(1, lookahead + 1)}
+            worth = sum(ops.where(batch.columns["reach"] == k, x, 0.0) for k, x in later.items())
+        return ops.stop_gradient(batch.returns[:, 0] + batch.columns["discounts"] * worth)
+
+
+def targets(ops: Ops, network: Network, term: Bellman, flat: Array, data: Batch, knobs: Array) -> Array:
+    return _asked(ops, network, term, flat, data, knobs, "target")
+
+
+def errors(ops: Ops, network: Network, term: Bellman, flat: Array, data: Batch, knobs: Array) -> Array:
+    return _asked(ops, network, term, flat, data, knobs, "error")
+
+
+def _asked(ops: Ops, network: Network, term: Bellman, flat: Array, data: Batch, knobs: Array, what: str) -> Array:
+    batch, tuned = (
+        select(ops, data, np.arange(data.valid.shape[1], dtype=np.int32)),
+        with_fields(term, {name: knobs[i] for i, name in enumerate(term.knobs)}),
+    )
+    return getattr(tuned, what)(ops, batch, run(ops, network, network.layout.unpack(ops, flat), batch))

@@ -1,0 +1,111 @@
+"""What off-policy algorithms share: a rollout goes into the buffer, and earns gradient steps on sequences from it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ...losses.base import Loss
+from ..network.bound import BoundNetwork
+from ..parameters import Role
+from ..replay.ring import Ring
+from ..replay.windows import Windows
+from ..rollout.segment import Segment
+from ..rollout.sequences import Sequences
+from . import statistics
+from .algorithm import Algorithm
+from .learner import Learner
+from .state import TrainState
+from .tracking import Tracking
+
+# Minibatches are drawn together, so that a lone rank takes all their steps in one call.
+_MOST_AT_ONCE, _BYTES_AT_ONCE = 64, 2**23
+
+
+@dataclass(frozen=True)
+class ParameterNoise:
+    """Noise on the policy's weights, whose size adapts until they act `distance` apart (Plappert et al. 2018)."""
+
+    first: float
+    distance: float
+    factor: float  # by which the size changes after each rollout
+
+    def size(self, state: TrainState) -> np.ndarray:
+        return state.buffer("parameter_noise", (), self.first, np.float64)
+
+    def perturbed(self, bound: BoundNetwork, state: TrainState, rng: np.random.Generator) -> np.ndarray:
+        other = BoundNetwork(bound.network, bound.flat.copy())
+        for name in bound.network.layout.names(Role.POLICY):
+            if "LayerNorm" not in name:
+                other.weights[name] += self.size(state) * rng.standard_normal(other.weights[name].shape, np.float32)
+        return other.flat
+
+    def adapt(self, learner: Learner, segment: Segment) -> None:
+        bound, count = learner.bound, segment.valid.size
+        seen = {name: x.reshape(count, *x.shape[2:]) for name, x in segment.observations.items()}
+        state = bound.initial_state(count) if segment.states is None else segment.states.reshape(count, -1)
+        other = BoundNetwork(bound.network, self.perturbed(bound, learner.state, learner.rng))
+        distances = bound.network.distribution.distance(*(x.policy_once(seen, state) for x in (bound, other)))  # type: ignore[union-attr]
+        total, steps = learner.group.sum(np.array([distances.sum(), count], np.float64))
+        self.size(learner.state)[...] *= self.factor if total < self.distance * steps else 1 / self.factor
+        learner.log["param_noise_stddev"] = float(self.size(learner.state))
+
+
+@dataclass(frozen=True, kw_only=True)
+class OffPolicy(Algorithm):
+    """Each rank has a buffer and draws `batch_size` sequences of its own. A subclass supplies `terms`."""
+
+    ring: Ring = field(compare=False)
+    windows: Windows
+    tracking: Tracking
+    batch_size: int
+    learning_starts: int  # in steps of all environments
+    period: int  # after this many steps of each environment…
+    gradient_steps: int  # …this many are due
+    parameter_noise: ParameterNoise | None = None
+
+    def terms(self) -> Sequence[Loss]:
+        raise NotImplementedError
+
+    def draw(self, learner: Learner, count: int) -> tuple[np.ndarray, Sequences]:
+        """That many sequences, and the places at which they open."""
+        places = self.ring.draw(learner.rng, count)
+        return places, self.windows.at(self.ring, learner.bound.network, learner.rng, places)
+
+    def learn(self, learner: Learner, places: np.ndarray, data: Sequences, minibatches: Any) -> dict[str, float]:
+        return learner.descend(self.terms(), data, 0.0, minibatches, tracking=self.tracking).terms
+
+    def prepare(self, learner: Learner, segment: Segment) -> int:
+        """How many gradient steps the rollout has earned."""
+        self.ring.add(segment.raw or segment)
+        statistics.add_observations(learner.bound, segment.observations, segment.valid, learner.group)
+        stride = segment.valid.shape[1] * learner.group.size
+        now = learner.state.num_timesteps // stride
+        since = min(now, max(now - len(segment.valid), self.learning_starts // stride))
+        has_enough = learner.group.sum(np.array([len(self.ring) - self.batch_size]))[0] >= 0
+        return (now // self.period - since // self.period) * self.gradient_steps if has_enough else 0
+
+    def update(self, learner: Learner, owed: int) -> dict[str, float]:
+        # The arrays' size stays the same when fewer steps are owed, so that nothing is compiled again.
+        usual = self.n_steps // self.period * self.gradient_steps
+        slot = 4 * sum(math.prod(leaf.shape) for leaf in learner.bound.network.leaves)
+        most = min(_MOST_AT_ONCE, max(1, _BYTES_AT_ONCE // (slot * self.batch_size * (self.windows.length + 1))))
+        at_once, row = -(-usual // -(-usual // most)) if usual else 1, {}
+        minibatches = np.arange(at_once * self.batch_size).reshape(at_once, -1)
+        for done in range(0, owed, at_once):
+            places, data = self.draw(learner, minibatches.size)
+            row = self.learn(learner, places, learner.held(data), minibatches[: owed - done])
+        learner.state.buffer("updates", (), dtype=np.int64)[...] += owed
+        return row | {"n_updates": int(learner.state.buffers["updates"]), "current_lr": self.tracking.policy_stepsize}
+
+    def conclude(self, learner: Learner, segment: Segment, owed: int) -> None:
+        if self.parameter_noise is not None:
+            self.parameter_noise.adapt(learner, segment)
+
+
+def with_noise(learner: Learner, steps: Sequences) -> Sequences:
+    """With the column "noise": standard normals, shaped like the actions."""
+    noise = learner.rng.standard_normal(steps.actions.shape, np.float32)
+    return steps._replace(columns=(steps.columns or {}) | {"noise": noise})

@@ -1,0 +1,1 @@
+"""The one replay buffer, and how sequences are drawn from it."""

@@ -1,0 +1,316 @@
+"""The base of DQN, SAC, TD3 and DDPG: a model with a replay buffer."""
+
+import math
+import os
+import warnings
+from collections import OrderedDict
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from enum import Enum
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ...common._step_locals import REPLAY_VARIABLES
+from ...common.base_class import OffPolicyRLModel
+from ...common.buffers import ReplayBuffer
+from ...common.noise import NormalActionNoise
+from .. import checks
+from ..learning.off_policy import ParameterNoise
+from ..learning.tracking import Tracking
+from ..network.leaves import GOAL_KEYS, PREVIOUS_REWARD, is_goal_space, split_goals
+from ..parallel.launcher import ranks_on_this_host
+from ..parameters import Role
+from ..replay.exploring import ReplayExplorer
+from ..replay.hindsight import STRATEGIES, Hindsight, goal_functions
+from ..replay.ring import BOOKKEEPING_BYTES, Ring
+from ..replay.windows import Windows
+from ..rollout.collector import Collector, Plan
+from ..room import insist_on_room
+from . import replay_files, upstream_towers
+from .advice import Advice
+from .job import Conventions, Request
+from .model import BaseModel
+from .reporting import Progress
+
+
+def replay_conventions(log_interval: int, unit: str = "episodes", **renamed: str) -> Conventions:
+    """`renamed` are keys of SAC's log, with underscores for spaces."""
+    row = partial(Progress.replay_row, renamed=renamed | {key.replace("_", " "): x for key, x in renamed.items()})
+    return Conventions(row, log_interval, unit, shortens_last_rollout=True, step_variables=REPLAY_VARIABLES)
+
+
+@dataclass(eq=False, repr=False)
+class OffPolicyModel(BaseModel, OffPolicyRLModel):
+    """The arguments that all four have. Others that an algorithm does not list are `PPO1`'s.
+
+    Args:
+        sequence_length: Steps in each of the `batch_size` sequences of a policy with memory; 16 by default.
+        burn_in: How many of those only warm the stored memory up; a quarter by default.
+        n_step: Rewards in a return, before a value takes over.
+        memory_stepsize: The share of the step size that a memory's weights get.
+        rollout_steps: Steps of each environment between two rounds of learning, rounded up to whole `train_freq`s.
+            The gradient steps that they have earned are taken together, which is much faster than one by one.
+        goal_selection_strategy: Replay with hindsight, as `HER` does.
+        n_sampled_goal: Steps that are replayed with another goal, for each that keeps its own.
+    """
+
+    _horizon_name: ClassVar = "train_freq"
+    _recurrent_defaults: ClassVar = {"normalize_observations": True}
+    _targets: ClassVar[str] = "target/"  # the targets that are used, and that upstream has, begin so
+    _has_popart: ClassVar[bool] = False
+    _total_timesteps, _ranks = 0.0, 1  # of the latest call of `learn`
+
+    _: KW_ONLY
+    burn_in: int | None = None
+    n_step: int = 1
+    memory_stepsize: float = 1.0
+    rollout_steps: int = 32
+    goal_selection_strategy: str | None = None
+    n_sampled_goal: int = 4
+
+    @property
+    def replay_buffer(self) -> ReplayBuffer:
+        """This rank's. It lasts from one call of `learn` to the next."""
+        return ReplayBuffer._of(self._ring(), self._bound.network)
+
+    def save_replay_buffer(self, path: str | os.PathLike[str]) -> None:
+        """Write this rank's buffer, atomically. Ranks from 1 on put their number before the suffix."""
+        replay_files.save_ring(self._ring(), self._own_file(path))
+
+    def load_replay_buffer(self, path: str | os.PathLike[str]) -> None:
+        """Replace this rank's buffer. A rank without a file takes rank 0's; a smaller buffer takes the newest steps."""
+        ring, own = Ring(self._capacity(), self._types()), self._own_file(path)
+        replay_files.load_ring(ring, own if own.exists() else path, self._slot_shapes())
+        self._workspace.ring = ring
+
+    def setup_model(self) -> None:
+        super().setup_model()
+        self._workspace.ring = None
+
+    def predict(
+        self, observation: Any, state: Any = None, mask: Any = None, deterministic: bool = True, **options: Any
+    ) -> tuple[Any, np.ndarray | None]:
+        """As every model's, but deterministic by default."""
+        return super().predict(observation, state, mask, deterministic, **options)
+
+    def get_parameters(self) -> "OrderedDict[str, np.ndarray]":
+        """Under upstream's names, with the targets."""
+        found = super().get_parameters().items()
+        return OrderedDict((self._public_name(name), x) for name, x in found if self._is_used(name))
+
+    # What an algorithm supplies
+
+    def _chances(self, steps: np.ndarray) -> np.ndarray:
+        """Of a random action, when that many steps have been taken."""
+        raise NotImplementedError
+
+    def _parameter_noise(self) -> ParameterNoise | None:
+        return None
+
+    def _action_noise(self) -> Any:
+        return None
+
+    def _public_name(self, name: str) -> str:
+        return name
+
+    def _is_used(self, name: str) -> bool:
+        return name.startswith(("model/", self._targets))
+
+    def _shared(self, tracking: Tracking, gradient_steps: int, reward_scale: float = 1.0) -> dict[str, Any]:
+        """The arguments of `OffPolicy`."""
+        length = int(self.sequence_length or self._default_sequence_length()) if self.policy.recurrent else 1
+        burn_in = length // 4 if self.burn_in is None else self._count("burn_in", least=0)
+        if burn_in >= length:
+            hint = "" if self.policy.recurrent else ", which is 1 without memory"
+            raise ValueError(f"burn_in is {burn_in}; expected less than the sequence_length of {length}{hint}")
+        self._count("buffer_size")
+        return {
+            "n_steps": self._horizon,
+            "ring": self._workspace.ring,
+            "windows": Windows(
+                length, burn_in, self._count("n_step"), self.gamma, reward_scale, self._hindsight(), self._normalizer()
+            ),
+            "tracking": tracking._replace(memory_share=checks.number("memory_stepsize", self.memory_stepsize)),
+            "batch_size": self._count("batch_size"),
+            "learning_starts": self._count("learning_starts", least=0),
+            "period": self._count(self._horizon_name),
+            "gradient_steps": gradient_steps,
+            "parameter_noise": self._parameter_noise(),
+        }
+
+    # Settings
+
+    @classmethod
+    def _advised_environments(cls, advice: Advice) -> int:
+        return 1
+
+    @classmethod
+    def _advised_arguments(cls, advice: Advice, environments: int, overrides: dict[str, Any]) -> dict[str, Any]:
+        network = {key: x for key, x in advice.policy_kwargs.items() if key not in ("net_arch", "separate_critic")}
+        length = min(advice.sequence_length, 256)
+        shared = {"policy": "LstmPolicy", "gamma": advice.gamma and max(advice.gamma, 0.98), "buffer_size": 300_000}
+        shared |= {
+            "sequence_length": length,
+            "burn_in": min(4, length // 4),
+            "batch_size": max(4, 256 // length),
+            "n_step": 3,
+        }
+        network = {"policy_kwargs": network | dict(overrides.get("policy_kwargs") or {})}
+        return shared | cls._translated(advice, environments) | overrides | network
+
+    def _check_settings(self) -> None:
+        if self.reward_streams is not None or (self.normalize_values and not self._has_popart):
+            name = "reward_streams" if self.reward_streams is not None else "normalize_values"
+            raise ValueError(f"{self._name} has no {name}; leave it out")
+        if isinstance(self.goal_selection_strategy, Enum):
+            self.goal_selection_strategy = self.goal_selection_strategy.name.lower()
+        super()._check_settings()
+        self._chances(np.zeros(1)), self._action_noise()
+
+    @property
+    def _horizon(self) -> int:
+        period = self._count(self._horizon_name)
+        return period * -(-self._count("rollout_steps") // period)
+
+    def _plan(self) -> Plan:
+        """The memory is kept at every step."""
+        return replace(super()._plan(), sequence_length=1, needs_values=False)
+
+    def _hindsight(self) -> Hindsight | None:
+        if (strategy := self.goal_selection_strategy) is None:
+            return None
+        if strategy not in STRATEGIES:
+            raise checks.unknown("goal_selection_strategy", strategy, STRATEGIES)
+        if self.observation_space is not None and not is_goal_space(self.observation_space):
+            raise ValueError(
+                f"the observation space is {self.observation_space}; hindsight needs a Dict of {GOAL_KEYS}"
+            )
+        changed = self._count("n_sampled_goal", least=0)
+        return Hindsight(strategy, changed / (changed + 1), *self._workspace.goal_functions)
+
+    def _normalizer(self) -> Any:
+        """Under a wrapper that reshapes its observations, they are stored as they are seen."""
+        normalizer = self._workspace.normalizer
+        return (
+            normalizer
+            if normalizer is not None and normalizer.observation_space == self.env.observation_space
+            else None
+        )
+
+    # Learning
+
+    def _before_learning(self, request: Request) -> None:
+        self._total_timesteps, _ = request.total_timesteps, self._ring()
+        if self.goal_selection_strategy is not None:
+            self._workspace.goal_functions = goal_functions(self.env)
+        super()._before_learning(request)
+
+    def _explorer(self, collector: Collector, rng: np.random.Generator, stride: int) -> ReplayExplorer:
+        state, noise, _ = self._workspace.state, self._parameter_noise(), self._ring()
+        self._ranks = stride // self.n_envs
+        chances = self._chances(state.num_timesteps + stride * np.arange(collector.plan.horizon))
+        perturbed = None if noise is None else partial(noise.perturbed, self._bound, state)
+        return ReplayExplorer(collector, rng, state.own, chances, self._action_noise(), perturbed, self._normalizer())
+
+    # The buffer
+
+    def _ring(self) -> Ring:
+        workspace, capacity = self._workspace, self._capacity()
+        if workspace.ring is None or workspace.ring.capacity != capacity:
+            workspace.ring = (
+                Ring(capacity, self._types()) if workspace.ring is None else workspace.ring.resized(capacity)
+            )
+        return workspace.ring
+
+    def _capacity(self) -> int:
+        return max(self._count("buffer_size"), 4 * (self._horizon + 1) * self.n_envs)
+
+    def _types(self) -> dict[str, np.dtype]:
+        """The space's own, unless the network's is smaller."""
+        return {
+            x.name: min(x.dtype, x.space.dtype, key=lambda dtype: dtype.itemsize) for x in self._bound.network.leaves
+        }
+
+    def _slot_shapes(self) -> dict[str, tuple[int, ...]]:
+        network = self._bound.network
+        shapes = {leaf.name: leaf.shape for leaf in network.leaves} | {"actions": (network.distribution.action_size,)}
+        shapes |= {PREVIOUS_REWARD: (1,)} if network.architecture.previous_reward else {}
+        return shapes | ({"states": (network.state_size,)} if network.state_size else {})
+
+    def _check_size(self, environments: int) -> None:
+        super()._check_size(environments)
+        sizes = {name: dtype.itemsize for name, dtype in self._types().items()} | {"states": 2}
+        slot = BOOKKEEPING_BYTES + sum(math.prod(x) * sizes.get(name, 4) for name, x in self._slot_shapes().items())
+        what, ranks = f"a replay buffer of {self._capacity():,} steps of {slot:,} bytes", ranks_on_this_host()
+        insist_on_room(
+            ranks * slot * self._capacity(), what + f", on each of {ranks} ranks," * (ranks > 1), "lower buffer_size"
+        )
+
+    def _own_file(self, path: str | os.PathLike[str]) -> Path:
+        path = Path(path)
+        return path.with_name(f"{path.stem}.rank{self.rank:03d}{path.suffix}") if self.rank else path
+
+    # The network
+
+    def _take_parameters(self, given: Any, exact_match: bool, is_whole: bool) -> None:
+        """Targets that are not given become copies of what is."""
+        own = {self._public_name(name): name for name in self._bound.weights}
+        used = [public for public, name in own.items() if self._is_used(name)]
+        given = upstream_towers.as_ours(given, used, self._bound.network)
+        given = {own.get(name, name): value for name, value in given.items()}
+        for name in self._bound.network.layout.names(Role.TARGET):
+            source = "model" + name.removeprefix("target")
+            if not self._is_used(source):
+                given.setdefault(source, self._bound.weights[source])
+            if source in given:
+                given.setdefault(name, given[source])
+        super()._take_parameters(given, exact_match, is_whole)
+
+    def _as_rows(self, observation: Any) -> tuple[dict[str, np.ndarray], bool]:
+        if not isinstance(observation, Mapping | tuple) and is_goal_space(self.observation_space, alone=True):
+            observation = split_goals(self.observation_space, np.asarray(observation))  # from a HERGoalEnvWrapper
+        return super()._as_rows(observation)
+
+
+class ActorModel(OffPolicyModel):
+    """One with continuous actions."""
+
+    action_noise: Any
+    random_exploration: float
+
+    @property
+    def policy_tf(self) -> "_ScaledPolicy":
+        """Upstream's face of the policy: its `step` gives only actions, in [-1, 1]."""
+        return _ScaledPolicy(self._policy)
+
+    def action_probability(
+        self, observation: Any, state: Any = None, mask: Any = None, actions: Any = None, logp: bool = False, **_: Any
+    ) -> None:
+        """There is none."""
+        if actions is not None:
+            raise ValueError(f"{self._name} gives no probabilities of actions")
+        warnings.warn(f"{self._name} gives no probabilities of actions, so this is None", stacklevel=2)
+
+    def _chances(self, steps: np.ndarray) -> np.ndarray:
+        chance = checks.number("random_exploration", self.random_exploration, 0, 1)
+        return np.where(steps < self._count("learning_starts", least=0), 1.0, chance)
+
+    def _action_noise(self) -> Any:
+        if self.action_noise is None or callable(self.action_noise):
+            return self.action_noise
+        sigma = checks.number("action_noise, unless it is an ActionNoise,", self.action_noise)
+        return NormalActionNoise(np.zeros(getattr(self.action_space, "shape", ())), sigma)
+
+
+@dataclass(frozen=True)
+class _ScaledPolicy:
+    _policy: Any
+
+    def step(self, obs: Any, state: Any = None, mask: Any = None, deterministic: bool = False) -> np.ndarray:
+        return self._policy._decide(obs, state, mask, None, not deterministic, None).actions
+
+    def proba_step(self, obs: Any, state: Any = None, mask: Any = None) -> Any:
+        return self._policy.proba_step(obs, state, mask)

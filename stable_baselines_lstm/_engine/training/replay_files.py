@@ -1,0 +1,129 @@
+"""Replay buffers on disk, in pieces, so that writing or reading one takes little memory.
+
+A checkpoint writes only the slots that are new, and lists the older pieces that it needs too.
+"""
+
+import io
+import os
+import warnings
+import zipfile
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..parallel.group import Group
+from ..replay.ring import Ring
+from ..storage import limits
+from ..storage.archive import read_archive, write_archive
+from ..storage.atomic import atomic_write
+from ..storage.errors import ContentError, UnreadableFileError
+from ..storage.reading import opened
+
+_PIECE, _SUMMARY = "replay piece", "replay summary"
+
+
+class ReplayFiles:
+    """Those in a folder of checkpoints. Every method is collective, and only rank 0 touches the folder."""
+
+    def __init__(self, folder: Path, group: Group, on_first_rank: Callable[[Callable[[], Any]], Any]) -> None:
+        self._folder, self._group, self._on_first_rank = folder, group, on_first_rank
+        self._needed: dict[str, set[str]] = {}  # by checkpoint, the oldest first
+
+    def write(self, ring: Ring, checkpoint: str) -> dict[str, Any]:
+        """What the checkpoint must hold to find them again."""
+        present = self._on_first_rank(self._names)
+        files = [(name, end) for name, end in ring.files if end > ring.oldest]
+        files = files if all(name in present for name, _ in files) else []
+        spans = ring.spans(ring.unsaved if files else 0)
+        for index in range(max(self._group.gather(len(spans)))):
+            own = None
+            if index < len(spans):
+                first, end = spans[index]
+                files.append((f"replay-{checkpoint}-{self._group.rank}-{first}-{end}.zip", end))
+                own = files[-1][0], _packed(_PIECE, ring.piece(first, end))
+            pieces = dict(filter(None, self._group.gather_on_first(own)))
+            self._on_first_rank(partial(self._store, pieces))
+        ring.files, ring.unsaved = files, ring.count
+        return {"files": files, **ring.summary()}
+
+    def keep(self, ring: Ring, checkpoint: str, checkpoints: int) -> None:
+        """That checkpoint is on disk. Pieces that none of the last few needs are deleted."""
+        self._needed[checkpoint] = {name for files in self._group.gather(ring.files) for name, _ in files}
+        needed = set().union(*list(self._needed.values())[-checkpoints:])
+        self._needed = dict(list(self._needed.items())[-checkpoints:])
+        if len(self._needed) == checkpoints:
+            self._on_first_rank(partial(self._delete_all_but, needed))
+
+    def read(self, ring: Ring, listing: Mapping[str, Any] | None) -> None:
+        """Into an empty ring. A rank that the saved job lacked has no listing."""
+        files = [] if listing is None else listing["files"]
+        wanted = self._group.gather([name for name, _ in files])
+        for index in range(max(map(len, wanted))):
+            found = None if self._group.rank else [self._fetch(x[index]) if index < len(x) else b"" for x in wanted]
+            packed = self._group.scatter(found)
+            try:
+                if index < len(files):
+                    ring.take(read_archive(io.BytesIO(packed), _PIECE))
+            except UnreadableFileError:
+                warnings.warn(
+                    f"{self._folder / files[index][0]} is missing or damaged, so the replay buffer goes on without "
+                    "its steps and all earlier ones",
+                    stacklevel=2,
+                )
+        if listing is not None:
+            ring.take_summary(listing)
+            ring.files, ring.unsaved = list(files), ring.count
+
+    def _names(self) -> set[str]:
+        return {path.name for path in self._folder.glob("replay-*.zip")}
+
+    def _store(self, pieces: dict[str, bytes]) -> None:
+        for name, packed in pieces.items():
+            with atomic_write(self._folder / name) as file:
+                file.write(packed)
+
+    def _delete_all_but(self, needed: set[str]) -> None:
+        for name in self._names() - needed:
+            (self._folder / name).unlink()
+
+    def _fetch(self, name: str) -> bytes:
+        try:
+            return (self._folder / Path(name).name).read_bytes()
+        except OSError:
+            return b""
+
+
+def save_ring(ring: Ring, path: str | os.PathLike[str]) -> None:
+    """One zip of archives, since a buffer may be larger than an archive can be."""
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as outer:
+        for index, piece in enumerate(ring.pieces()):
+            outer.writestr(f"piece-{index}.zip", _packed(_PIECE, piece))
+        outer.writestr("summary.zip", _packed(_SUMMARY, ring.summary()))
+
+
+def load_ring(ring: Ring, path: str | os.PathLike[str], shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """Into an empty ring. `shapes` are those of one slot, in the columns that the model needs."""
+    with opened(path) as file:
+        outer = zipfile.ZipFile(file)
+        if outer.namelist()[-1:] != ["summary.zip"]:
+            raise ContentError(f"it is a zip of {outer.namelist()[:5]}; expected what save_replay_buffer wrote")
+
+        def unpacked(member: zipfile.ZipInfo, kind: str) -> dict[str, Any]:
+            limits.check_limit("size in bytes", member.file_size, limits.MAX_BYTES)
+            return read_archive(io.BytesIO(outer.read(member)), kind)
+
+        *pieces, last = outer.infolist()
+        for piece in (unpacked(member, _PIECE) for member in pieces):
+            for name, shape in shapes.items():
+                if (found := np.shape(piece["columns"][name])[1:] if name in piece["columns"] else None) != shape:
+                    raise ContentError(f"its {name} has the shape {found}, and this model's has {shape}")
+            ring.take(piece)
+        ring.take_summary(unpacked(last, _SUMMARY) | {"open": np.zeros(0, np.int64)})
+
+
+def _packed(kind: str, tree: dict[str, Any]) -> bytes:
+    write_archive(file := io.BytesIO(), kind, tree)
+    return file.getvalue()

@@ -1,0 +1,60 @@
+"""The toy task of hindsight experience replay. As upstream's, it speaks old gym's API."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from .._engine.network.leaves import GOAL_KEYS
+
+__all__ = ["BitFlippingEnv"]
+
+
+class BitFlippingEnv:
+    """Turn `n_bits` random bits into ones within `max_steps`. Every step costs 1, but for one that gets there.
+
+    An action flips one bit; if `continuous`, those where it is positive. With `discrete_obs_space` the bits are shown
+    as one number, the first bit lowest.
+    """
+
+    def __init__(
+        self, n_bits: int = 10, continuous: bool = False, max_steps: int | None = None, discrete_obs_space: bool = False
+    ) -> None:
+        shown = spaces.Discrete(2**n_bits) if discrete_obs_space else spaces.MultiBinary(n_bits)
+        self.observation_space = spaces.Dict([(key, shown) for key in GOAL_KEYS])
+        self.action_space = spaces.Box(-1, 1, (n_bits,), np.float32) if continuous else spaces.Discrete(n_bits)
+        self.continuous, self.discrete_obs_space = continuous, discrete_obs_space
+        self.max_steps = n_bits if max_steps is None else max_steps
+        self.metadata: dict[str, Any] = {"render.modes": ["rgb_array"]}
+        self.desired_goal, self.np_random = np.ones(n_bits, np.int8), np.random.default_rng()
+        self.reset()
+
+    def seed(self, seed: int | None = None) -> list[int | None]:
+        self.np_random = np.random.default_rng(seed)
+        return [seed]
+
+    def reset(self) -> dict[str, Any]:
+        self.current_step, self.state = 0, self.np_random.integers(2, size=len(self.desired_goal), dtype=np.int8)
+        return self._observe()
+
+    def step(self, action: Any) -> tuple[dict[str, Any], float, bool, dict[str, Any]]:
+        self.state[np.asarray(action) > 0 if self.continuous else action] ^= 1
+        self.current_step += 1
+        is_solved, is_late = bool(self.state.all()), self.current_step >= self.max_steps
+        info = {"is_success": is_solved, "TimeLimit.truncated": is_late and not is_solved}
+        return self._observe(), is_solved - 1.0, is_solved or is_late, info
+
+    def compute_reward(self, achieved_goal: Any, desired_goal: Any, _info: Any) -> float:
+        return -float(np.asarray(achieved_goal != desired_goal).any())
+
+    def render(self, mode: str = "human") -> np.ndarray:
+        return self.state.copy()
+
+    def close(self) -> None:
+        """There is nothing to release."""
+
+    def _observe(self) -> dict[str, Any]:
+        def shown(bits: np.ndarray) -> Any:
+            return int(bits @ 2 ** np.arange(len(bits))) if self.discrete_obs_space else bits.copy()
+
+        return dict(zip(GOAL_KEYS, map(shown, (self.state, self.state, self.desired_goal)), strict=True))

@@ -1,0 +1,172 @@
+"""Deep deterministic policy gradient (Lillicrap et al. 2016): TD3 with one critic, no delay and no blur."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .._engine import checks
+from .._engine.learning.off_policy import ParameterNoise
+from .._engine.learning.tracking import Tracking
+from .._engine.network.architecture import NetworkOptions
+from .._engine.numpy_ops import Array, Ops
+from .._engine.training.advice import Advice
+from .._engine.training.built_model import Folder
+from .._engine.training.off_policy_model import replay_conventions
+from ..common.noise import ActionNoise, AdaptiveParamNoiseSpec
+from ..common.schedules import Schedulable
+from ..losses import Batch, Loss
+from ..losses.terms import NO_CLIP
+from ..td3.td3 import _Actor, _Critic, _Deterministic, _Td3
+from ._watching import Watching
+from .policies import DDPGPolicy
+
+__all__ = ["DDPG"]
+
+
+@dataclass(frozen=True)
+class _Decay(Loss):
+    """½·Σw² over the kernels of the critic's dense hidden layers."""
+
+    name: ClassVar = "critic_l2"
+
+    def per_step(self, ops: Ops, batch: Batch, outputs: Any) -> Array:
+        names = [f"model/qf/{name}/kernel:0" for name, _ in outputs.network.heads["qf1"].layers]
+        kernels = [ops.reshape(outputs.weight(name), (-1,)) for name in names]
+        return 0.5 * sum(ops.total(x * x) for x in kernels) * ops.to_float(batch.valid)
+
+
+@dataclass(eq=False, repr=False)
+class _Leading:
+    """This puts `normalize_observations`, which other algorithms take only by name, in upstream's position."""
+
+    policy: Any
+    env: Any
+    gamma: float = 0.99
+    memory_policy: Any = None
+    eval_env: Any = None
+    nb_train_steps: int = 50
+    nb_rollout_steps: int = 100
+    nb_eval_steps: int = 100
+    param_noise: AdaptiveParamNoiseSpec | None = None
+    action_noise: ActionNoise | float | None = None
+    normalize_observations: bool | None = False
+
+
+@dataclass(eq=False, repr=False)
+class DDPG(_Deterministic, _Leading):
+    """DDPG, for a bounded Box of actions, in one process or on all ranks of an MPI job.
+
+    Arguments that are not listed here are `SAC`'s. `memory_policy` has no effect, and `memory_limit` is `buffer_size`.
+
+    Args:
+        policy: A class of `ddpg.policies`, or its name.
+        eval_env: Rank 0 plays `nb_eval_steps` in it after each rollout, for the log.
+        nb_train_steps: Gradient steps for every `nb_rollout_steps` steps of each environment.
+        param_noise: Explore by noise on the actor's weights. Its size adapts once in `param_noise_adaption_interval`
+            gradient steps.
+        normalize_returns: With `enable_popart`, the same as TD3's `normalize_values`. Alone it has no effect.
+        observation_range: Observations are clipped to it, whether or not they are normalised.
+        critic_l2_reg: The weight of a penalty on the critic's hidden layers.
+        return_range: Values are clipped to it, in the critic's units.
+        clip_norm: Scale each array's gradient down to this norm.
+        reward_scale: Multiplies the rewards.
+        render: Rank 0 draws each step; `render_eval`, each of `eval_env`.
+    """
+
+    _name: ClassVar = "DDPG"
+    _policy_base: ClassVar = DDPGPolicy
+    _horizon_name: ClassVar = "nb_rollout_steps"
+    _conventions: ClassVar = replay_conventions(
+        100,
+        "iterations",
+        ep_rewmean="rollout/return_history",
+        eplenmean="rollout/episode_steps",
+        policy_loss="train/loss_actor",
+        qf1_loss="train/loss_critic",
+        time_elapsed="total/duration",
+        fps="total/steps_per_second",
+        episodes="total/episodes",
+        total_timesteps="total/steps",
+    )
+
+    normalize_observations: bool | None = False
+    tau: float = 0.001
+    batch_size: int = 128
+    param_noise_adaption_interval: int = 50
+    normalize_returns: bool = False
+    enable_popart: bool = False
+    observation_range: Sequence[float] = (-5.0, 5.0)
+    critic_l2_reg: float = 0.0
+    return_range: Sequence[float] = (-math.inf, math.inf)
+    actor_lr: Schedulable = 1e-4
+    critic_lr: Schedulable = 1e-3
+    clip_norm: float | None = None
+    reward_scale: float = 1.0
+    render: bool = False
+    render_eval: bool = False
+    memory_limit: int | None = None
+    buffer_size: int = 50_000
+    random_exploration: float = 0.0
+    verbose: int = 0
+    tensorboard_log: Folder = None
+    _init_setup_model: bool = True
+    policy_kwargs: Mapping[str, Any] | None = None
+    full_tensorboard_log: bool = False
+    seed: int | None = None
+    n_cpu_tf_sess: int | None = 1
+    _: KW_ONLY
+    learning_starts: int = 0
+
+    @classmethod
+    def _translated(cls, advice: Advice, environments: int) -> dict[str, Any]:
+        pace = {"actor_lr": 5e-4, "critic_lr": 1e-3, "tau": 0.01, "nb_rollout_steps": 2, "nb_train_steps": environments}
+        return pace | {"learning_starts": 1000, "action_noise": 0.15, "normalize_observations": True}
+
+    def _check_settings(self) -> None:
+        if self.memory_limit is not None:
+            self.buffer_size, self.memory_limit = self.memory_limit, None
+        self.memory_policy = None
+        if checks.flag("normalize_returns", self.normalize_returns) and checks.flag(
+            "enable_popart", self.enable_popart
+        ):
+            self.normalize_values = True
+        super()._check_settings()
+
+    def _algorithm(self, remaining: float) -> _Td3:
+        actor, critic = (self._scheduled(name, remaining) for name in ("actor_lr", "critic_lr"))
+        longest = self._positive_or_none("clip_norm") or 0.0
+        tracking = Tracking(actor, critic, checks.number("tau", self.tau, 0, 1), longest_part=longest)
+        lowest, highest = self._range("return_range")
+        decay = [_Decay(self.critic_l2_reg)] if checks.number("critic_l2_reg", self.critic_l2_reg) else []
+        scale = checks.number("reward_scale", self.reward_scale, -math.inf)
+        return _Td3(
+            **self._shared(tracking, self._count("nb_train_steps", least=0), scale),
+            losses=(_Critic(lowest=lowest, highest=highest), _Actor(1.0, lowest, highest), *decay),
+        )
+
+    def _range(self, name: str) -> tuple[float, float]:
+        given = getattr(self, name)
+        if np.shape(given) != (2,) or not given[0] < given[1]:
+            raise ValueError(f"{name} is {given!r}; expected a lowest value, and a highest")
+        return max(float(given[0]), -NO_CLIP), min(float(given[1]), NO_CLIP)
+
+    def _amended(self, options: NetworkOptions) -> NetworkOptions:
+        return replace(options, observation_range=self._range("observation_range"))
+
+    def _parameter_noise(self) -> ParameterNoise | None:
+        if (spec := self.param_noise) is None:
+            return None
+        if not isinstance(spec, AdaptiveParamNoiseSpec):
+            raise TypeError(f"param_noise is {spec!r}; expected a common.noise.AdaptiveParamNoiseSpec, or None")
+        spec.current_stddev = float(self._workspace.state.buffers.get("parameter_noise", spec.current_stddev))
+        steps = self._horizon // self._count("nb_rollout_steps") * self._count("nb_train_steps", least=0)
+        factor = spec.adoption_coefficient ** math.ceil(steps / self._count("param_noise_adaption_interval"))
+        return ParameterNoise(spec.initial_stddev, spec.desired_action_stddev**2, factor)
+
+    def _callbacks(self, given: Any) -> Any:
+        if self.rank > 0 or (self.eval_env is None and not self.render):
+            return given
+        return [*(given if isinstance(given, list | tuple) else [given] * (given is not None)), Watching()]
