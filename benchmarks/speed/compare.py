@@ -24,7 +24,7 @@ sys.path.insert(0, str(HERE.parents[1]))
 from tests.support.mpi import MPIRUN  # noqa: E402
 from tests.support.upstream import build_upstream  # noqa: E402
 
-SB3_PACKAGES = ["torch==2.13.0", "sb3-contrib==2.9.0"]
+SB3_PACKAGES = ["torch==2.13.0", "sb3-contrib==2.9.0", "box2d", "pygame-ce"]
 PEERS = ("upstream", "sb3")
 OURS = ("Ours, first run", "Ours, again")
 RANK_TURNS = 8  # in a round

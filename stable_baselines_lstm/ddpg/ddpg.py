@@ -12,6 +12,7 @@ from .._engine.learning.off_policy import ParameterNoise
 from .._engine.learning.tracking import Tracking
 from .._engine.network.architecture import NetworkOptions
 from .._engine.numpy_ops import Array, Ops
+from .._engine.parameters import Role
 from .._engine.training.advice import Advice
 from .._engine.training.built_model import Folder
 from .._engine.training.off_policy_model import replay_conventions
@@ -28,13 +29,15 @@ __all__ = ["DDPG"]
 
 @dataclass(frozen=True)
 class _Decay(Loss):
-    """½·Σw² over the kernels of the critic's dense hidden layers."""
+    """½·Σw² over the critic's kernels and gains, but for its last layer."""
 
     name: ClassVar = "critic_l2"
 
     def per_step(self, ops: Ops, batch: Batch, outputs: Any) -> Array:
-        names = [f"model/qf/{name}/kernel:0" for name, _ in outputs.network.heads["qf1"].layers]
-        kernels = [ops.reshape(outputs.weight(name), (-1,)) for name in names]
+        names = [name for name in outputs.network.layout.names(Role.VALUE) if "qf_output" not in name]
+        kernels = [
+            ops.reshape(outputs.weight(x), (-1,)) for x in names if x.endswith(("/kernel:0", "/w:0", "/gamma:0"))
+        ]
         return 0.5 * sum(ops.total(x * x) for x in kernels) * ops.to_float(batch.valid)
 
 

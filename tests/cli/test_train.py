@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 from stable_baselines_lstm import PPO1, __version__, logger
-from stable_baselines_lstm.cli import main
+from stable_baselines_lstm.cli import loading, main
+from stable_baselines_lstm.cli.runs import Run
+from stable_baselines_lstm.gail import generate_expert_traj
 
 from . import toys
 
@@ -85,3 +87,33 @@ def test_the_other_algorithms_train_and_their_logs_plot(command, algorithm, roll
     status, out, _ = command(line)
     assert status == 0 and "explained_variance" in out
     assert [command(f"plot runs {option}").status for option in ("", "--x seconds", "--evaluations")] == [0] * 3
+
+
+def test_recommended_settings_are_spelled_out_under_the_users_own_and_kept_on_resuming(command, tmp_path):
+    line = "train minigrid:MiniGrid-MemoryS7-v0 --recommended --out run --quiet --eval-every 0 --eval-episodes 1"
+    sizes = "--envs 2 --n-lstm 4 --sequence-length 4 --timesteps-per-actorbatch 8 --steps 16"
+    assert command(f"{line} {sizes}").status == 0
+    result = command("train --out run --quiet --steps 32")
+    assert result.status == 0 and result.out.count(", and is now") == 1
+    chosen = Run(tmp_path / "run").settings()
+    assert (chosen.envs, chosen.policy_kwargs["n_lstm"], chosen.policy_kwargs["memory"]) == (2, 4, ["lru", "gated"])
+    assert chosen.arguments["entcoeff"]["initial"] == 0.03 and chosen.policy_kwargs["ignore_keys"] == ["mission"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "A2C Cue-v0",
+        "GAIL Cue-v0 --expert-dataset expert.npz --timesteps-per-batch 16 --g-step 1",
+        "DQN Cue-v0 --learning-starts 0 --no-dueling --normalize",
+        "TD3 Pendulum-v1 --learning-starts 0 --train-freq 8 --gradient-steps 1 --batch-size 4 --action-noise 0.1",
+    ],
+    ids=lambda line: line.split()[0],
+)
+def test_the_other_algorithms_train_resume_and_are_scored(command, line):
+    generate_expert_traj(lambda _: 0, "expert", "Cue-v0", n_episodes=3)
+    shared = "--policy MlpPolicy --layers 4 --out run --quiet --eval-every 0 --eval-episodes 1"
+    for words in (f"train {line} {shared} --steps 40", "train --out run --quiet --steps 80", "evaluate run"):
+        result = command(words)
+        assert result.status == 0, result.err
+    assert type(loading.load(Path("run")).model).__name__ == line.split()[0]

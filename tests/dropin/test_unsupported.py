@@ -13,19 +13,18 @@ from stable_baselines_lstm.common.runners import traj_segment_generator
 from tests.dropin.tiny import tiny
 
 
-@pytest.mark.parametrize("name", ["ACER", "ACKTR", "DDPG", "DQN", "HER", "SAC", "TD3"])
+@pytest.mark.parametrize("name", ["ACER", "ACKTR"])
 def test_an_absent_algorithm_imports_but_does_not_run(name):
     algorithm = getattr(stable_baselines_lstm, name)
     for use in (algorithm, algorithm.load, type("Mine", (algorithm,), {"__init__": lambda *_: None})):
-        with pytest.raises(NotImplementedError, match=f"{name} is not part of .*(use|Stable Baselines3)"):
+        with pytest.raises(NotImplementedError, match=f"{name} is not part of .*use .*A2C.load"):
             use("MlpPolicy", "CartPole-v1")
 
 
 @pytest.mark.parametrize(
     ("line", "advice"),
     [
-        ("import stable_baselines_lstm.deepq", "Stable Baselines3 has DQN"),
-        ("from stable_baselines_lstm.sac.policies import MlpPolicy", "Stable Baselines3 has SAC"),
+        ("import stable_baselines_lstm.deepq.build_graph", "no TensorFlow 1 graph"),
         ("import stable_baselines_lstm.acktr", "Its saved files open through A2C.load"),
         ("from stable_baselines_lstm.common import tf_util", "get_parameters"),
         ("import stable_baselines_lstm.nonsense", "No module named"),
@@ -104,8 +103,6 @@ register_policy("CustomDQNPolicy", type("CustomDQNPolicy", (FeedForwardPolicy,),
 assert (stable_baselines, PPO2, logger) == (ours, ours.PPO2, ours.logger)
 assert stable_baselines.common.vec_env.__spec__.name == "stable_baselines_lstm.common.vec_env"
 assert not isinstance(PPO2("MlpPolicy", "CartPole-v1").env, (HERGoalEnvWrapper, _UnvecWrapper))
-with pytest.raises(NotImplementedError, match="Stable Baselines3"):
-    NormalActionNoise(0, 1)
 with pytest.raises(NotImplementedError, match="no TensorFlow 1 graph"):
     tf_util.make_session()
 with pytest.raises(ImportError):

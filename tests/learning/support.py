@@ -95,7 +95,7 @@ def jitter(model, seed=0, size=0.5):
     """So that no zero bias, unit gain or nearly uniform policy hides a mistake."""
     rng, moved = np.random.default_rng(seed), {}
     for name, value in weights_of(model).items():
-        moved[name] = value + np.float32(size * rng.normal(size=value.shape) / np.sqrt(value.size / value.shape[-1]))
+        moved[name] = value + np.float32(size * rng.normal(size=value.shape) / np.sqrt(np.prod(value.shape[:-1])))
     model.load_parameters(model.get_parameters() | moved)
     return model
 

@@ -9,7 +9,7 @@ import pytest
 
 import stable_baselines_lstm
 from tests.support.mpi import mpirun
-from tests.training.tiny import ALGORITHMS, BATCH, HORIZON, REWARDED, names_in
+from tests.training.tiny import ALGORITHMS, BATCH, HORIZON, ON_POLICY, REWARDED, names_in
 
 each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
 
@@ -47,7 +47,9 @@ def test_ranks_end_with_identical_weights_from_different_samples(job, algorithm)
     assert job.agreed(scenario, "error") is None
     assert job.agreed(scenario, "steps") == 3 * job.steps
     learned, initial = job.agreed(scenario, "parameters"), job.agreed(scenario, "initial")
-    assert (learned["model/lstm1/wh:0"] != initial["model/lstm1/wh:0"]).any()
+    assert all(
+        (x != initial[name]).any() for name, x in learned.items() if name.endswith("/wh:0") and "target" not in name
+    )
     assert are_all_different([seen["samples"] for seen in job[scenario]])
 
 
@@ -61,7 +63,7 @@ def test_ranks_agree_whatever_seeds_they_were_given(job, algorithm):
     assert job.agreed(("training", algorithm), "own_seeds") != job.agreed(("training", algorithm), "no_seed")
 
 
-@each_algorithm
+@pytest.mark.parametrize("algorithm", ON_POLICY)
 def test_unequal_counts_give_the_update_of_one_process_with_all_the_steps(job, algorithm):
     scenario = "unequal_counts", algorithm
     assert [seen["count"] for seen in job[scenario]] == {2: [8, 22], 3: [8, 0, 22]}[job.size]
@@ -76,7 +78,9 @@ def test_unequal_counts_give_the_update_of_one_process_with_all_the_steps(job, a
 def test_observation_statistics_are_those_of_all_ranks_samples(job, algorithm):
     samples = np.concatenate([seen["samples"] for seen in job["training", algorithm]])
     parameters = job.agreed(("training", algorithm), "parameters")
-    pooled = [parameters[f"model/obs_rms/{part}:0"] for part in ("mean", "var", "count")]
+    pooled = [
+        parameters["deepq/" * (algorithm == "DQN") + f"model/obs_rms/{part}:0"] for part in ("mean", "var", "count")
+    ]
     for found, expected in zip(pooled, (samples.mean(0), samples.var(0), len(samples)), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
 

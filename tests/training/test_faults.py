@@ -31,7 +31,7 @@ def assert_fails_cleanly(model, message, folder):
         model.learn(3 * BATCH, openings, checkpoint_dir=folder)
     assert fingerprint(model) == openings.latest
     model.save(folder / "model.zip")
-    for path in folder.iterdir():
+    for path in [folder / "model.zip", *folder.glob("checkpoint-*")]:
         assert all(np.isfinite(array).all() for array in type(model).load(path).get_parameters().values())
 
 

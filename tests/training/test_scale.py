@@ -49,7 +49,8 @@ def test_no_iteration_leaves_an_object_behind_or_compiles_anew(tmp_path, algorit
     tiny(algorithm, env).learn(151 * BATCH, [memory, compiled], checkpoint_dir=tmp_path, checkpoint_interval=0.2)
     assert min(np.diff(memory.taken)) < 50  # a cache may fill in one of the stretches; a leak grows in both
     assert compiled.taken[0] == compiled.taken[1]
-    assert len(names_in(tmp_path)) == 2
+    assert len([name for name in names_in(tmp_path) if not name.startswith("replay-")]) == 2
+    assert len(names_in(tmp_path)) < 12
 
 
 def test_further_calls_and_models_compile_nothing():

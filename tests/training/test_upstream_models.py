@@ -3,12 +3,11 @@
 import io
 import pickle
 import warnings
-import zipfile
 
 import numpy as np
 import pytest
 
-from stable_baselines_lstm import A2C, PPO1, PPO2, TRPO, UnreadableFileError
+from stable_baselines_lstm import A2C, DDPG, DQN, PPO1, PPO2, SAC, TD3, TRPO, UnreadableFileError
 from stable_baselines_lstm._engine.storage.upstream import read_upstream_model
 from stable_baselines_lstm.common import policies
 from stable_baselines_lstm.common.cmd_util import make_vec_env
@@ -124,20 +123,6 @@ def test_the_unnamed_list_of_old_files_loads(name):
     assert_outputs(model, path)
 
 
-def with_data(name, change):
-    """A reference file whose `data` text has been changed."""
-    copy = io.BytesIO()
-    with zipfile.ZipFile(REFERENCE / name) as source, zipfile.ZipFile(copy, "w") as target:
-        for member in source.namelist():
-            target.writestr(member, change(source.read(member).decode()) if member == "data" else source.read(member))
-    return copy
-
-
-def test_an_off_policy_model_is_named_as_such():
-    with pytest.raises(UnreadableFileError, match="off-policy"):
-        PPO2.load(with_data("lstm_discrete.zip", lambda text: text.replace("{", '{"learning_starts": 100,', 1)))
-
-
 def test_a_pickle_of_something_else_is_refused():
     with pytest.raises(UnreadableFileError, match="lacks a policy"):
         PPO2.load(io.BytesIO(pickle.dumps(({"gamma": 0.9}, [np.zeros(2)]))))
@@ -152,12 +137,16 @@ def test_a_pickle_of_something_else_is_refused():
         (PPO2, "ppo2", "CartPole-v1", 500.0, 0.0),
         (A2C, "a2c", "CartPole-v1", 499.9, 1.7),
         (A2C, "acktr", "CartPole-v1", 487.6, 63.9),
+        (DQN, "dqn", "CartPole-v1", 500.0, 0.0),
+        (SAC, "sac", "Pendulum-v0", -159.7, 86.7),
+        (TD3, "td3", "Pendulum-v0", -149.0, 84.2),
+        (DDPG, "ddpg", "Pendulum-v0", -169.8, 93.3),
     ],
 )
 def test_the_zoos_agents_reach_their_published_scores(algorithm, folder, name, published, spread):
     folder, episodes = ZOO / folder, 20
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Pendulum-v0 is retired|the saved")
+        warnings.filterwarnings("ignore", "Pendulum-v0 is retired|the saved|the file's policy is a subclass")
         env = make_vec_env(name, n_envs=10, seed=0)
         # The statistics beside the Pendulum agent are another run's: with them it fails in Stable Baselines too.
         model = algorithm.load(folder / f"{name}.pkl", env=env)

@@ -9,24 +9,40 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from stable_baselines_lstm import A2C, GAIL, PPO1, PPO2, TRPO
+from stable_baselines_lstm import A2C, DDPG, DQN, GAIL, PPO1, PPO2, SAC, TD3, TRPO
+from stable_baselines_lstm._engine.rollout.gym_compat import layers
 from stable_baselines_lstm.common.callbacks import BaseCallback
+from stable_baselines_lstm.common.noise import AdaptiveParamNoiseSpec, OrnsteinUhlenbeckActionNoise
 from stable_baselines_lstm.common.policies import ActorCriticPolicy, MlpLstmPolicy
 from stable_baselines_lstm.common.vec_env import DummyVecEnv
 from stable_baselines_lstm.gail import ExpertDataset
 
 REWARDED = ("PPO1", "TRPO", "PPO2", "A2C")  # those that learn from the environment's reward
-ALGORITHMS = (*REWARDED, "GAIL")
+ON_POLICY = (*REWARDED, "GAIL")
+OFF_POLICY = ("DQN", "SAC", "DDPG")  # TD3 has no code that DDPG does not run
+ALGORITHMS = (*ON_POLICY, *OFF_POLICY)
 HORIZON = 16
 BATCH = 2 * HORIZON  # one rank's steps in an iteration
+_REPLAY = {"rollout_steps": HORIZON, "batch_size": 3, "learning_starts": 0, "buffer_size": 1}  # so the ring soon wraps
 _CONSTRUCTORS = {
     "PPO1": partial(PPO1, timesteps_per_actorbatch=HORIZON, optim_batchsize=HORIZON, optim_epochs=2),
     "TRPO": partial(TRPO, timesteps_per_batch=HORIZON, cg_iters=3, vf_iters=1),
     "PPO2": partial(PPO2, n_steps=HORIZON, nminibatches=2, noptepochs=2),
     "A2C": partial(A2C, n_steps=HORIZON),
+    "DQN": partial(
+        DQN, **_REPLAY, train_freq=4, prioritized_replay=True, param_noise=True, target_network_update_freq=24
+    ),
+    "SAC": partial(SAC, **_REPLAY, train_freq=4, n_step=2, memory_stepsize=0.5),
+    "TD3": partial(TD3, **_REPLAY, train_freq=4, gradient_steps=1, action_noise=0.1),
+    "DDPG": lambda *given, **options: DDPG(*given, **_REPLAY | _noisy_ddpg() | options),
     "GAIL": lambda *given, **options: GAIL(*given, expert(), 4, **_GAIL_SETTINGS | options),
 }
 _GAIL_SETTINGS = _CONSTRUCTORS["TRPO"].keywords | {"g_step": 2, "adversary_memory": "gru"}
+
+
+def _noisy_ddpg():
+    noises = {"param_noise": AdaptiveParamNoiseSpec(), "action_noise": OrnsteinUhlenbeckActionNoise(np.zeros(1), 1.0)}
+    return {"nb_rollout_steps": 4, "nb_train_steps": 1, **noises}
 
 
 def expert():
@@ -83,8 +99,11 @@ def walks(mishaps=(), counts=None, wrap=lambda env: env):
 
 def tiny(algorithm="PPO1", env=None, n_lstm=4, **options):
     shared = {"seed": 0, "sequence_length": 4, "normalize_observations": True, "normalize_values": True}
-    policy_kwargs = {"n_lstm": n_lstm, "layers": [4]}
-    return _CONSTRUCTORS[algorithm]("MlpLstmPolicy", env or walks(), policy_kwargs=policy_kwargs, **shared | options)
+    shared["normalize_values"] = algorithm not in ("DQN", "SAC")
+    policy_kwargs, env = {"n_lstm": n_lstm, "layers": [4]}, env or walks()
+    for layer in layers(env) if algorithm in ("SAC", "TD3", "DDPG") else ():
+        layer.action_space = spaces.Box(0, 1, (1,))  # a walk takes those as well
+    return _CONSTRUCTORS[algorithm]("MlpLstmPolicy", env, **shared | {"policy_kwargs": policy_kwargs} | options)
 
 
 class At(BaseCallback):

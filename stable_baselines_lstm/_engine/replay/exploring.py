@@ -78,7 +78,7 @@ class ReplayExplorer(Explorer):
         """One environment's action noise, from that step to the rollout's end."""
         source, key, size = self._action_noise, f"action_noise{index}", self.collector.distribution.action_size
         if key not in self._own:
-            source.reset()
+            getattr(source, "reset", lambda: None)()  # a plain function serves too
         elif hasattr(source, "noise_prev"):
             source.noise_prev = self._own[key]
         if len(steps := first + np.flatnonzero(~self._is_random[first:, index])):

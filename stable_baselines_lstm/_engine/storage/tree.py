@@ -15,37 +15,33 @@ from . import limits
 _MAX_PLAIN_INT = 2**53
 
 
-def encode_tree(tree: object, keep: Callable[[np.ndarray], str]) -> Any:
+def encode_tree(value: object, keep: Callable[[np.ndarray], str], path: tuple[str | int, ...] = ()) -> Any:
     """The JSON form of a tree. `keep` takes each array and returns the name to find it by."""
-
-    def encode(value: object, path: tuple[str | int, ...]) -> Any:
-        limits.check_limit("nesting", len(path), limits.MAX_DEPTH)
-        match value:
-            # NumPy comes first, because its float64, str_ and bytes_ are also Python's types.
-            case np.ndarray() | np.generic() if _is_plain(value):
-                return {"array" if isinstance(value, np.ndarray) else "scalar": keep(np.asarray(value))}
-            case None | bool() | str():
-                return value
-            case int():
-                return int(value) if abs(value) <= _MAX_PLAIN_INT else {"int": hex(value)}
-            case float():
-                return value if math.isfinite(value) else {"float": str(value)}
-            case bytes():
-                return {"bytes": keep(np.frombuffer(value, np.uint8))}
-            case list() | tuple():
-                items = [encode(item, (*path, index)) for index, item in enumerate(value)]
-                return items if isinstance(value, list) else {"tuple": items}
-            case dict():
-                for key in value:
-                    if not isinstance(key, str):
-                        raise TypeError(f"cannot save the key {key!r} in {_spell(path)}; expected a str")
-                return {"dict": {key: encode(item, (*path, key)) for key, item in value.items()}}
-        raise TypeError(
-            f"cannot save the {type(value).__name__} at {_spell(path)}; expected None, a number, text, bytes, "
-            "a plain array of numbers or text, or a dict, list or tuple of these"
-        )
-
-    return encode(tree, ())
+    limits.check_limit("nesting", len(path), limits.MAX_DEPTH)
+    match value:
+        # NumPy comes first, because its float64, str_ and bytes_ are also Python's types.
+        case np.ndarray() | np.generic() if _is_plain(value):
+            return {"array" if isinstance(value, np.ndarray) else "scalar": keep(np.asarray(value))}
+        case None | bool() | str():
+            return value
+        case int():
+            return int(value) if abs(value) <= _MAX_PLAIN_INT else {"int": hex(value)}
+        case float():
+            return value if math.isfinite(value) else {"float": str(value)}
+        case bytes():
+            return {"bytes": keep(np.frombuffer(value, np.uint8))}
+        case list() | tuple():
+            items = [encode_tree(item, keep, (*path, index)) for index, item in enumerate(value)]
+            return items if isinstance(value, list) else {"tuple": items}
+        case dict():
+            for key in value:
+                if not isinstance(key, str):
+                    raise TypeError(f"cannot save the key {key!r} in {_spell(path)}; expected a str")
+            return {"dict": {key: encode_tree(item, keep, (*path, key)) for key, item in value.items()}}
+    raise TypeError(
+        f"cannot save the {type(value).__name__} at {_spell(path)}; expected None, a number, text, bytes, "
+        "a plain array of numbers or text, or a dict, list or tuple of these"
+    )
 
 
 def decode_tree(node: Any, fetch: Callable[[str], np.ndarray], depth: int = 0) -> Any:

@@ -18,6 +18,7 @@ from ..trees import with_paths
 _LONGEST_SEQUENCE = 1024
 _MOST_CATEGORIES = 64
 _FEW_ACTIONS = 8
+_FEWEST_IN_A_MINIBATCH = 400  # with a hundred, a solved task is lost again
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,11 @@ def advise(task: Survey) -> Advice:
         return _for_control(task, network)
     network |= {"memory": ["lru", "gated"], "n_lstm": 64, "net_arch": [64, "lstm"]}
     length, entropy = _whole_episode(task.lengths), 0.0 if isinstance(task.action_space, spaces.Box) else 0.01
-    recall = Advice(16, 16 * length, length, 2 * length, 2, 2e-3, PolynomialDecay(entropy), 0.99, 0.8, network)
+    minibatch = length * max(2, -(-_FEWEST_IN_A_MINIBATCH // length))
+    recall = Advice(16, 8 * minibatch, length, minibatch, 2, 2e-3, PolynomialDecay(entropy), 0.99, 0.8, network)
     if not task.actions_last:
-        return replace(recall, gamma=0.0)
+        # Rare answers must not die out before the memory can tell when they are right. A rare reward would drown.
+        return replace(recall, gamma=0.0, entropy=PolynomialDecay(entropy * (10 if task.rewarded_share > 0.25 else 1)))
     if task.rewarded_share < 0.05 and not _are_fixed(task.lengths):
         # A search. Its episodes get far shorter than those of random play, and it has plateaus to leave.
         sizes: Any = {"rollout_steps": 2048, "sequence_length": 32, "minibatch_steps": 256, "adaptive": False}
@@ -64,7 +67,7 @@ def _for_control(task: Survey, network: dict[str, Any]) -> Advice:
     entropy = PolynomialDecay(0.05 if choices > _FEW_ACTIONS else 0.0)
     if _are_fixed(task.lengths):
         return Advice(16, 1024, 16, 128, 5, 2e-3, entropy, 0.96, 0.85, network)
-    return Advice(8, 512, 16, 128, 8, 2e-3, entropy, 0.99, 0.9, network)  # an end must be foreseen from afar
+    return Advice(8, 1024, 16, 256, 10, 2e-3, entropy, 0.99, 0.9, network)  # an end must be foreseen from afar
 
 
 def _are_fixed(lengths: tuple[int, ...]) -> bool:

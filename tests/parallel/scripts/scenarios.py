@@ -16,7 +16,20 @@ from stable_baselines_lstm.common.callbacks import CheckpointCallback, EvalCallb
 from stable_baselines_lstm.common.vec_env import VecNormalize
 from tests.learning import engine
 from tests.training import tiny as toys
-from tests.training.tiny import ALGORITHMS, BATCH, HORIZON, REWARDED, At, Walk, fingerprint, send, throw, tiny, walks
+from tests.training.tiny import (
+    ALGORITHMS,
+    BATCH,
+    HORIZON,
+    ON_POLICY,
+    REWARDED,
+    At,
+    Walk,
+    fingerprint,
+    send,
+    throw,
+    tiny,
+    walks,
+)
 
 FOLDER, WORLD = Path(sys.argv[1]), MPI.COMM_WORLD
 RANK, SIZE = WORLD.rank, WORLD.size
@@ -79,7 +92,7 @@ def training(algorithm):
     }
 
 
-@scenario(*ALGORITHMS)
+@scenario(*ON_POLICY)
 def unequal_counts(algorithm):
     """Each sequence counts on one rank at most, so one process can hold all that counts in the same shapes."""
     owners = [0, 1, 1, 1] if SIZE == 2 else [0, 2, 2, 2]  # of three ranks, the middle one has nothing

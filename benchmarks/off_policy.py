@@ -1,0 +1,97 @@
+"""Train the off-policy algorithms on the tasks of docs/off-policy.md, and print the scores as a table.
+
+It needs `pip install mujoco box2d`, and installs Stable Baselines3 in an environment of its own.
+Choose settings on seeds from 10 up; the manual reports those from 0.
+"""
+
+import json
+import subprocess
+import sys
+import time
+import warnings
+from functools import partial
+from pathlib import Path
+
+import gymnasium
+import kept
+import numpy as np
+
+import stable_baselines_lstm
+from stable_baselines_lstm.common.bit_flipping_env import BitFlippingEnv
+from stable_baselines_lstm.common.evaluation import evaluate_policy
+from stable_baselines_lstm.tasks import HideObservations
+
+HERE = Path(__file__).parent
+EPISODES, EVALUATION_SEED = 100, 1_000_000
+SLOW_EPISODES = 10  # of MuJoCo
+
+
+def without_velocities(name, positions):
+    env = gymnasium.make(name)
+    return HideObservations(env, range(positions, env.observation_space.shape[0]))
+
+
+ENVIRONMENTS = {
+    "HopperNoVelocity": partial(without_velocities, "Hopper-v5", 5),
+    "HalfCheetahNoVelocity": partial(without_velocities, "HalfCheetah-v5", 8),
+    "15 bits": partial(BitFlippingEnv, 15),
+}
+# Both libraries take these. The others are upstream's defaults, which peer.py spells out for Stable Baselines3.
+DQN = {"learning_rate": 1e-3, "batch_size": 64, "learning_starts": 1000, "train_freq": 4, "buffer_size": 50_000}
+ACTOR = {"learning_rate": 1e-3, "batch_size": 64, "learning_starts": 1000, "train_freq": 4, "gradient_steps": 2}
+BESIDE_PEER = {
+    "DQN CartPole": ("DQN", "CartPole-v1", 60_000, DQN),
+    "DQN LunarLander": ("DQN", "LunarLander-v3", 100_000, DQN),
+    "SAC Pendulum": ("SAC", "Pendulum-v1", 15_000, ACTOR),
+    "TD3 Pendulum": ("TD3", "Pendulum-v1", 20_000, ACTOR),
+}
+RUNS = {
+    **BESIDE_PEER,
+    **{f"{name}, SB3": run for name, run in BESIDE_PEER.items()},
+    "SAC PendulumNoVelocity": ("SAC", "PendulumNoVelocity-v1", 30_000, None),
+    "TD3 PendulumNoVelocity": ("TD3", "PendulumNoVelocity-v1", 30_000, None),
+    "DQN CartPoleNoVelocity": ("DQN", "CartPoleNoVelocity-v1", 150_000, None),
+    "HER 15 bits": ("DQN", "15 bits", 50_000, {"goal_selection_strategy": "future", "gamma": 0.95}),
+    **{
+        f"{algorithm} {task}": (algorithm, task, 300_000, None)
+        for task in ("HopperNoVelocity", "HalfCheetahNoVelocity")
+        for algorithm in ("SAC", "PPO1")
+    },
+}
+
+
+def train(run):
+    """Settings of None stand for `recommended`."""
+    warnings.filterwarnings("ignore", module="gymnasium")
+    name, task, _, settings = RUNS[run["task"]]
+    steps, seed, opened = run["steps"], run["seed"], time.process_time()
+    if run["task"].endswith("SB3"):
+        sys.path.insert(0, str(HERE / "speed"))
+        from compare import ONE_THREAD, build_sb3
+
+        command = ["env", *map("=".join, ONE_THREAD.items()), build_sb3(), HERE / "peer.py"]
+        given = json.dumps([name, task, steps, seed, settings, EPISODES, EVALUATION_SEED * (seed + 1)])
+        return json.loads(subprocess.run([*command, given], stdout=subprocess.PIPE, check=True).stdout)
+    algorithm, make = getattr(stable_baselines_lstm, name), ENVIRONMENTS.get(task, partial(gymnasium.make, task))
+    if settings is None:
+        model = algorithm.recommended(make, seed=seed, **run["overrides"])
+    else:
+        noise = {"action_noise": 0.1} if name == "TD3" else {}
+        model = algorithm("MlpPolicy", make(), seed=seed, **noise | settings | run["overrides"])
+    speed = model.learn(steps).num_timesteps / (time.process_time() - opened)
+    env = make()
+    env.seed(EVALUATION_SEED * (seed + 1)) if task == "15 bits" else env.reset(seed=EVALUATION_SEED * (seed + 1))
+    returns, _ = evaluate_policy(
+        model, env, SLOW_EPISODES if steps >= 300_000 else EPISODES, return_episode_rewards=True
+    )
+    return {"return": np.mean(np.array(returns) > -15 if task == "15 bits" else returns), "speed": round(speed)}
+
+
+if __name__ == "__main__":
+    options = kept.parser(__doc__, RUNS, seeds=range(5)).parse_args()
+    print("| Run | Steps | Median | Score of each seed |\n|---|---|---|---|")
+    for task in options.names:
+        steps = RUNS[task][2]
+        runs = [{"task": task, "steps": steps, "seed": seed, "overrides": {}} for seed in options.seeds]
+        scores = [one["return"] for one in kept.results(train, runs[: 3 if steps >= 300_000 else None], options.jobs)]
+        print(f"| {task} | {steps:,} | {kept.listed([np.median(scores)])} | {kept.listed(scores)} |", flush=True)
