@@ -4,6 +4,9 @@ nav:
   - A first run: index.md
   - Learning:
       - algorithms.md
+      - a2c.md
+      - gail.md
+      - off-policy.md
       - memory.md
       - features.md
       - extending.md

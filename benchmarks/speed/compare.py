@@ -134,10 +134,11 @@ def throughput(options):
     with ExitStack() as stack:
         workers = [stack.enter_context(Worker(name, options.cores[:1])) for name in ("ours", *PEERS)]
         for name in options.workloads:
-            has_peers = not (WORKLOADS[name].algorithm == "trpo" and WORKLOADS[name].lstm)
-            ours, *peers = everyone = rates_in_turns(workers if has_peers else workers[:1], name, options)
-            ratio = [spread(ours / np.max(peers, 0), 1)] if peers else ["", "", ""]
-            row(f"`{name}`", *map(spread, everyone), *ratio)
+            present = [0, *(1 + PEERS.index(peer) for peer in WORKLOADS[name].peers)]
+            ours, *peers = everyone = rates_in_turns([workers[index] for index in present], name, options)
+            cells = dict(zip(present, map(spread, everyone), strict=True))
+            ratio = spread(ours / np.max(peers, 0), 1) if peers else ""
+            row(f"`{name}`", *(cells.get(index, "") for index in range(len(workers))), ratio)
 
 
 def change(options):

@@ -7,18 +7,25 @@ from pathlib import Path
 
 import gymnasium
 from environments import images
-from workloads import EPOCHS, RETURN_WINDOW
+from workloads import EPOCHS, OFF_POLICY, RETURN_WINDOW
 
-from stable_baselines_lstm import PPO1, TRPO
+import stable_baselines_lstm
+from stable_baselines_lstm import A2C, PPO1, TRPO
 from stable_baselines_lstm._engine.parallel.group import join
 
 
 def make(workload, seed):
+    if workload.algorithm in OFF_POLICY:
+        task = "Pendulum-v1" if workload.task == "pendulum" else "CartPole-v1"
+        kind = getattr(stable_baselines_lstm, workload.algorithm.upper())
+        return kind("MlpPolicy", gymnasium.make(task), learning_starts=0, seed=seed)
     is_images = workload.task == "images"
     envs = [images(gymnasium, True) if is_images else gymnasium.make("CartPole-v1") for _ in range(workload.envs)]
     policy = "CnnLstmPolicy" if is_images else "MlpLstmPolicy" if workload.lstm else "MlpPolicy"
     shared = {"policy_kwargs": {"n_lstm": workload.lstm} if workload.lstm else None, "seed": seed}
     env = envs[0] if workload.envs == 1 else envs
+    if workload.algorithm == "a2c":
+        return A2C(policy, env, **shared)
     if workload.algorithm == "trpo":
         return TRPO(policy, env, timesteps_per_batch=workload.steps, **shared)
     sizes = {"timesteps_per_actorbatch": workload.steps, "optim_batchsize": workload.minibatch}

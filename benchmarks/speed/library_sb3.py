@@ -4,6 +4,7 @@ from collections import deque
 
 import gymnasium
 import numpy as np
+import stable_baselines3
 import torch
 from environments import images
 from sb3_contrib import TRPO, RecurrentPPO
@@ -12,7 +13,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
-from workloads import EPOCHS, RETURN_WINDOW
+from workloads import EPOCHS, OFF_POLICY, RETURN_WINDOW
 
 torch.set_num_threads(1)
 
@@ -28,6 +29,14 @@ class TwoLayers(BaseFeaturesExtractor):
 
 
 def make(workload, seed):
+    if workload.algorithm in OFF_POLICY:
+        env = gymnasium.make("Pendulum-v1" if workload.task == "pendulum" else "CartPole-v1")
+        pace = dict.fromkeys(("train_freq", "gradient_steps"), 100 if workload.algorithm == "td3" else 1)
+        sizes = {"batch_size": workload.minibatch, "buffer_size": 50_000, "policy_kwargs": {"net_arch": [64, 64]}}
+        kind = getattr(stable_baselines3, workload.algorithm.upper())
+        return kind("MlpPolicy", env, learning_starts=0, seed=seed, device="cpu", **pace, **sizes)
+    if workload.algorithm == "a2c":
+        return stable_baselines3.A2C("MlpPolicy", "CartPole-v1", seed=seed, device="cpu")
     is_images = workload.task == "images"
 
     def make_env():

@@ -1,16 +1,24 @@
 """Stable Baselines 2.10.2's side of the comparison. Its PPO1 cannot run an LSTM, so PPO2 does."""
 
 import gym
+import stable_baselines
 from environments import images
-from stable_baselines import PPO1, PPO2, TRPO
+from stable_baselines import A2C, PPO1, PPO2, TRPO
 from stable_baselines.common.vec_env import DummyVecEnv
-from workloads import EPOCHS
+from workloads import EPOCHS, OFF_POLICY
 
 
 def make(workload, seed):
     def make_env():
         return images(gym, False) if workload.task == "images" else gym.make("CartPole-v1")
 
+    if workload.algorithm in OFF_POLICY:
+        env = gym.make("Pendulum-v0" if workload.task == "pendulum" else "CartPole-v1")
+        kind = getattr(stable_baselines, workload.algorithm.upper())
+        return kind("MlpPolicy", env, learning_starts=0, seed=seed, n_cpu_tf_sess=1)
+    if workload.algorithm == "a2c":
+        policy, network = ("MlpLstmPolicy", {"n_lstm": workload.lstm}) if workload.lstm else ("MlpPolicy", None)
+        return A2C(policy, DummyVecEnv([make_env] * workload.envs), policy_kwargs=network, seed=seed, n_cpu_tf_sess=1)
     if workload.algorithm == "trpo":
         return TRPO("MlpPolicy", make_env(), timesteps_per_batch=workload.steps, seed=seed)
     if not workload.lstm:

@@ -15,6 +15,7 @@ from functools import partial
 from workloads import WORKLOADS
 
 WARM_UP_ITERATIONS = 2
+TIMED_STEPS = 200  # at least, to size the turns: in less, the opening of `learn` would count for too much
 TURN_SECONDS = 0.2
 
 
@@ -25,9 +26,9 @@ class Throughput:
         """Returns how many turns make `seconds`."""
         self.model, batch = library.make(workload, seed), workload.envs * workload.steps * ranks
         library.learn(self.model, batch * (WARM_UP_ITERATIONS - 1))
-        began = time.perf_counter()
-        library.learn(self.model, batch)
-        iteration = library.agree(lambda: time.perf_counter() - began)
+        timed, began = math.ceil(TIMED_STEPS / batch), time.perf_counter()
+        library.learn(self.model, batch * timed)
+        iteration = library.agree(lambda: (time.perf_counter() - began) / timed)
         iterations = math.ceil(turn_seconds / iteration)
         self.steps = batch * iterations
         return math.ceil(seconds / (iterations * iteration))

@@ -10,6 +10,7 @@ class Workload(NamedTuple):
     steps: int  # of each environment in a rollout
     minibatch: int
     task: str = "cartpole"
+    peers: tuple = ("upstream", "sb3")
 
 
 WORKLOADS = {
@@ -20,8 +21,15 @@ WORKLOADS = {
     "mlp": Workload("ppo", 0, 1, 256, 64),
     "trpo-mlp": Workload("trpo", 0, 1, 1024, 128),
     "cnn-lstm": Workload("ppo", 256, 8, 32, 64, task="images"),
-    "trpo-lstm64": Workload("trpo", 64, 1, 1024, 128),  # no peer has it
+    "trpo-lstm64": Workload("trpo", 64, 1, 1024, 128, peers=()),
+    "a2c-mlp": Workload("a2c", 0, 1, 5, 5),
+    "a2c-lstm64x16": Workload("a2c", 64, 16, 5, 80, peers=("upstream",)),
+    # With upstream's defaults, and one gradient step for each step. Only TD3's are taken a hundred at a time.
+    "dqn": Workload("dqn", 0, 1, 256, 32),
+    "sac": Workload("sac", 0, 1, 256, 64, task="pendulum"),
+    "td3": Workload("td3", 0, 1, 200, 128, task="pendulum"),
 }
+OFF_POLICY = ("dqn", "sac", "td3")
 EPOCHS = 4
 IMAGE = (84, 84, 4)
 IMAGE_EPISODE = 100

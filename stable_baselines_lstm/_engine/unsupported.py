@@ -32,10 +32,22 @@ _BASE_NAMES = {
 _HINDSIGHT_ADVICE = "HER changes the goals itself, when it draws from the buffer"
 _CONSOLE_ADVICE = "use logger.logkv and logger.dumpkvs for tables"
 _DATASET_ADVICE = "use gail.ExpertDataset for pretraining, or index arrays by np.random.permutation"
+_DDPG_GRAPH = (
+    "normalize",
+    "denormalize",
+    "reduce_std",
+    "reduce_var",
+    "get_target_updates",
+    "get_perturbable_vars",
+    "get_perturbed_actor_updates",
+)
+_SAC_GRAPH = ("gaussian_likelihood", "gaussian_entropy", "clip_but_pass_gradient", "apply_squashing_func")
 # By the module that had them.
 _NAMES = {
     "": ALGORITHMS,
     "a2c.a2c": dict.fromkeys(("A2CRunner", "discount_with_dones"), RUNNER_ADVICE),
+    "ddpg.ddpg": dict.fromkeys(_DDPG_GRAPH, GRAPH_ADVICE),
+    "sac.policies": dict.fromkeys(_SAC_GRAPH, POLICY_ADVICE),
     "deepq": dict.fromkeys(("build_act", "build_train"), GRAPH_ADVICE),
     **{module: {"HindsightExperienceReplayWrapper": _HINDSIGHT_ADVICE} for module in ("her", "her.replay_buffer")},
     "common": {

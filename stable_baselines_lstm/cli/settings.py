@@ -119,7 +119,7 @@ def env_arguments(table: Any) -> dict[str, Any]:
 
 def _in_full(settings: Settings) -> dict[str, Any]:
     parameters = catalogue.algorithm_parameters(settings.algorithm) | catalogue.policy_parameters()
-    table = {name: one.default for name, one in parameters.items()} | settings.as_table()
+    table = {name: whole(one.default) for name, one in parameters.items()} | settings.as_table()
     nested = {f"{name}.{key}": value for name in TABLES[1:] for key, value in (table.pop(name, None) or {}).items()}
     policy_kwargs = table.pop("policy_kwargs", {})
     return table | policy_kwargs | nested

@@ -16,6 +16,7 @@ from .._engine.parameters import Role
 from .._engine.training.advice import Advice
 from .._engine.training.built_model import Folder
 from .._engine.training.off_policy_model import replay_conventions
+from .._engine.unsupported import missing_names
 from ..common.noise import ActionNoise, AdaptiveParamNoiseSpec
 from ..common.schedules import Schedulable
 from ..losses import Batch, Loss
@@ -25,6 +26,7 @@ from ._watching import Watching
 from .policies import DDPGPolicy
 
 __all__ = ["DDPG"]
+__getattr__ = missing_names(__name__)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from .._engine.numpy_ops import Array, Ops
 from .._engine.parameters import Role
 from .._engine.rollout.segment import Segment
 from .._engine.training import transfer
+from .._engine.training.advice import Advice
 from .._engine.training.built_model import Arguments
 from .._engine.training.job import Request
 from .._engine.training.model_files import Saved, blaming
@@ -91,7 +92,7 @@ class _Gail(_Trpo):
     doubt_coefficient: float
 
     def prepare(self, learner: Learner, segment: Segment) -> Batch:
-        steps = (*segment.observations.values(),)[0], segment.actions, segment.starts[:-1]
+        steps = segment.observations["observation"], segment.actions, segment.starts[:-1]
         segment.rewards[..., 0] = self.discriminator.rewards(learner.state, *steps, self.window) * ~segment.idle
         learner.log |= _learned_return(learner, segment)
         return super().prepare(learner, segment)
@@ -110,7 +111,7 @@ class _Gail(_Trpo):
 
     def teach_discriminator(self, learner: Learner, segment: Segment, expert: _Expert) -> dict[str, float]:
         """The expert's steps stand beside the policy's, as so many further environments."""
-        own = (*segment.observations.values(),)[0], segment.actions, segment.starts[:-1], segment.valid
+        own = segment.observations["observation"], segment.actions, segment.starts[:-1], segment.valid
         seen, actions, starts, valid = map(np.hstack, zip(own, (*expert, segment.valid), strict=True))
         self.discriminator.count(learner.state, seen[valid], learner.group.sum)
         network, environments = self.discriminator.network, segment.valid.shape[1]
@@ -204,6 +205,11 @@ class GAIL(TRPO, _Leading):
         super().setup_model()
         self._adversary_weights()
 
+    @classmethod
+    def _translated(cls, advice: Advice, rollout_steps: int) -> dict[str, Any]:
+        """What a survey says of the environment's reward says nothing of the discriminator's."""
+        return super()._translated(advice, rollout_steps) | {"gamma": 0.99, "entcoeff": 0.0, "g_step": 1, "d_step": 4}
+
     def _algorithm(self, remaining: float) -> _Gail:
         self._count("hidden_size_adversary")
         prepared = vars(self).get("_prepared", (None, None))
@@ -232,7 +238,7 @@ class GAIL(TRPO, _Leading):
             raise ValueError("GAIL has no expert to learn from; pass expert_dataset= to the constructor, or to load")
         steps = dataset._steps()
         observations, actions = checked_steps(self._bound.network, steps, dataset._source)
-        self._prepared = self._discriminator(), _Expert(next(iter(observations.values())), actions, steps["starts"])
+        self._prepared = self._discriminator(), _Expert(observations["observation"], actions, steps["starts"])
         super()._before_learning(request)
 
     def _discriminator(self) -> Discriminator:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from .._engine.network.towers import Tower
+from .._engine.unsupported import missing_names
 from ..common._tower_policies import TowerPolicy, named_policies
 from ..common.policies import nature_cnn, register_policy
 
@@ -20,6 +21,7 @@ __all__ = [
     "nature_cnn",
     "register_policy",
 ]
+__getattr__ = missing_names(__name__)
 
 
 class SACPolicy(TowerPolicy):

@@ -4,15 +4,17 @@ import sys
 
 from mpi4py import MPI
 
-from stable_baselines_lstm import TRPO
+from stable_baselines_lstm import PPO1
 from stable_baselines_lstm.memory import Attention
 from tests.training.tiny import BATCH, HORIZON, At, fingerprint, walks
 
 
 def build():
-    memory = ["gru", "lru", "gated", Attention(4, window=3, heads=2)]
-    network = {"memory": memory, "n_lstm": 4, "layers": [], "previous_reward": True, "separate_critic": False}
-    return TRPO("LstmPolicy", walks(), timesteps_per_batch=HORIZON, sequence_length=4, policy_kwargs=network, seed=0)
+    memory = ["change", "gru", "lru", "gated", Attention(4, window=3, heads=2)]
+    network = {"memory": memory, "n_lstm": 4, "layers": [], "previous_reward": True}
+    return PPO1(
+        "LstmPolicy", walks(), timesteps_per_actorbatch=HORIZON, sequence_length=4, policy_kwargs=network, seed=0
+    )
 
 
 steps = 3 * 2 * BATCH

@@ -9,7 +9,7 @@ import pytest
 
 import stable_baselines_lstm
 from tests.support.mpi import mpirun
-from tests.training.tiny import ALGORITHMS, BATCH, HORIZON, ON_POLICY, REWARDED, names_in
+from tests.training.tiny import ALGORITHMS, BATCH, HORIZON, ON_POLICY, REWARDED, names_in, tiny
 
 each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
 
@@ -34,6 +34,8 @@ class Job:
 
 @pytest.fixture(scope="module", params=[2, 3], ids=lambda size: f"{size} ranks")
 def job(request, tmp_path_factory):
+    for algorithm in ALGORITHMS:  # which compiles it once, and not on each rank
+        tiny(algorithm).learn(2 * BATCH)
     return Job(request.param, tmp_path_factory.mktemp("job"))
 
 

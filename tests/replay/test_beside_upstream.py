@@ -94,3 +94,9 @@ def test_a_file_of_another_algorithm_names_the_right_one(folder):
     for kind in (SAC, DDPG, stable_baselines_lstm.PPO1):
         with pytest.raises(UnreadableFileError, match=f"use {TD3.__name__}.load"):
             kind.load(folder / "td3.zip")
+
+
+def test_statistics_that_a_model_would_ignore_are_refused(folder):
+    model, _ = loaded(folder, "ddpg")
+    with pytest.raises(ValueError, match="normalize_observations=True"):
+        model.load_parameters(folder / "ddpg-everything.zip")

@@ -195,7 +195,7 @@ def test_upstreams_faces_and_locals():
     np.testing.assert_allclose(dqn.action_probability(np.ones(3)), np.exp(values[0]) / np.exp(values[0]).sum(), 1e-5)
     dqn.learn(14, lambda found, _: seen.append([found[key] for key in ("obs", "new_obs", "rew", "episode_rewards")]))
     assert all((after - before).tolist() == [0, 0, 1] and reward == after[2] for before, after, reward, _ in seen)
-    assert seen[-1][3] == [3, 6, 10, 15, 0]
+    assert list(seen[-1][3]) == [3, 6, 10, 15, 0]
     td3 = jitter(TD3("MlpPolicy", Noise(action_space=BOX), action_noise=0.1))
     np.testing.assert_allclose(
         td3.policy_tf.step(np.ones((1, 3)))[0] * [2, 0.5] + [0, 0.5], td3.predict(np.ones(3))[0], 1e-5

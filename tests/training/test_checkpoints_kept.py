@@ -18,6 +18,7 @@ from tests.training.tiny import BATCH, HORIZON, At, tiny, walks
 
 DATA = Path(__file__).parent / "data"
 CHECKPOINT = "checkpoint-0000-000000002.zip"
+LATER_ALGORITHMS = ("GAIL", "DQN", "SAC", "DDPG")  # which format 1 did not have
 each_format = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 
 
@@ -62,6 +63,37 @@ def test_a_kept_checkpoint_resumes(tmp_path, version):
     assert all(0 < steps < HORIZON for steps in replayed)
 
 
+@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("algorithm", LATER_ALGORITHMS)
+def test_kept_files_of_gail_and_the_off_policy_algorithms_play_and_resume_with_their_buffers(
+    tmp_path, version, algorithm
+):
+    folder = shutil.copytree(DATA / f"format-{version}" / algorithm, tmp_path / "kept")
+    model, recorded = type(tiny(algorithm)).load(folder / "model.zip"), np.load(folder / "outputs.npz")
+    np.testing.assert_allclose(np.ravel(model.proba_step(recorded["observations"])), recorded["outputs"], 1e-5, 1e-6)
+    resumed = tiny(algorithm).learn(BATCH, checkpoint_dir=folder)
+    np.testing.assert_equal(resumed.get_parameters(), model.get_parameters())
+    if algorithm == "GAIL":
+        assert model.expert_dataset.num_transition == 40
+    else:
+        model.load_replay_buffer(folder / "buffer.zip")
+        for buffer in (model.replay_buffer, resumed.replay_buffer):
+            np.testing.assert_array_equal([step[2] for step in buffer.storage], recorded["rewards"])
+
+
+def write_later_files(folder, observations):
+    for algorithm in LATER_ALGORITHMS:
+        own, more = folder / algorithm, {}
+        (model := tiny(algorithm).learn(BATCH, checkpoint_dir=own)).save(own / "model.zip")
+        (own / "checkpoint-0000-000000000.zip").unlink()
+        if algorithm != "GAIL":
+            model.save_replay_buffer(own / "buffer.zip")
+            more["rewards"] = [step[2] for step in model.replay_buffer.storage]
+        np.savez(
+            own / "outputs.npz", observations=observations, outputs=np.ravel(model.proba_step(observations)), **more
+        )
+
+
 def write_files():
     folder = DATA / f"format-{FORMAT_VERSION}"
     folder.mkdir(parents=True)
@@ -70,6 +102,7 @@ def write_files():
     model.save(folder / "model.zip")
     observations = np.random.default_rng(0).normal(size=(8, 2, 2)).astype(np.float32)
     np.savez(folder / "outputs.npz", observations=observations, **outputs_of(model, observations))
+    write_later_files(folder, observations[0])
 
 
 if __name__ == "__main__":

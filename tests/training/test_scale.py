@@ -44,7 +44,7 @@ def test_no_iteration_leaves_an_object_behind_or_compiles_anew(tmp_path, algorit
     # The counts of valid steps, and the ends of episodes, differ in every rollout.
     env = VecNormalize(walks(counts=lambda t: np.random.rand() < 0.8))
     # The first iteration only seeds the statistics, so TRPO's bound on them is compiled in the second.
-    settled = 2 if algorithm == "TRPO" else 1
+    settled = 2 if algorithm in ("TRPO", "GAIL") else 1
     memory, compiled = Watch((50, 100, 150), live_blocks), Watch((settled, 150), compilations)
     tiny(algorithm, env).learn(151 * BATCH, [memory, compiled], checkpoint_dir=tmp_path, checkpoint_interval=0.2)
     assert min(np.diff(memory.taken)) < 50  # a cache may fill in one of the stretches; a leak grows in both

@@ -12,6 +12,7 @@ import numpy as np
 
 from .. import checks
 from ..addresses import EachStep, aligned, at_step
+from ..garbage import without_garbage_collection
 from ..trees import arrays_in, mapped, with_paths
 from .code_key import digest_of, key_of
 from .native.graph import Unsupported
@@ -131,6 +132,7 @@ class Compiler:
         self.report(f"{request.function.__name__.strip('_')} runs on {compiled.choice}")
         return compiled
 
+    @without_garbage_collection()
     def _first_taker(self, request: Request) -> Compiled:
         global compilations
         compilations += 1

@@ -1,6 +1,5 @@
 """Import TensorFlow quietly and quickly. Every other module takes `tf` from here, and its few internals that we use."""
 
-import gc
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -8,22 +7,12 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
+from ..garbage import without_garbage_collection
+
 Tensor = Any
 _CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 # TensorFlow imports this if it can, and with it Keras and matplotlib: a second. `tf.keras` still loads on first use.
 _EAGER_KERAS = "keras.src.optimizers"
-
-
-@contextmanager
-def without_garbage_collection() -> Iterator[None]:
-    """For work that makes many objects and frees few, on which the collector would spend a fifth of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from ..addresses import aligned, at_step, is_aligned
 from ..trees import arrays_in, mapped
 from .autodiff import OPS
 from .native.graph import Unsupported
-from .tensorflow_runtime import Tensor, direct_call, lowered, tf, use_threads, without_garbage_collection
+from .tensorflow_runtime import Tensor, direct_call, lowered, tf, use_threads
 
 
 class Traced:
@@ -26,10 +26,7 @@ class Traced:
             return [one for one in arrays_in(function(OPS, *settings, *given)) if 0 not in one.shape]
 
         self._specs = [tf.TensorSpec(x.shape, x.dtype) for x in arrays_in(arrays) if x.size]
-        with without_garbage_collection():
-            self._concrete = tf.function(of_tensors, jit_compile=True, autograph=False).get_concrete_function(
-                *self._specs
-            )
+        self._concrete = tf.function(of_tensors, jit_compile=True, autograph=False).get_concrete_function(*self._specs)
         self.results = [(tuple(one.shape), np.dtype(one.dtype.as_numpy_dtype)) for one in self._concrete.outputs]
 
     def lowered(self) -> Any:

@@ -99,9 +99,11 @@ class TowerOutputs(Outputs):
 
     def on(self, steps: Any, targets: bool) -> "TowerOutputs":
         """Of other sequences, with no gradient; by the target weights, or by these."""
-        keep = self._scope.ops.to_float(~steps.starts)[:, None]
-        inputs = Inputs(steps.observations, keep, steps.state, steps.legal, steps.actions)
-        return TowerOutputs(self.network, self._frozen(targets), inputs)
+        if (key := (id(steps), targets)) not in self._known:
+            keep = self._scope.ops.to_float(~steps.starts)[:, None]
+            inputs = Inputs(steps.observations, keep, steps.state, steps.legal, steps.actions)
+            self._known[key] = TowerOutputs(self.network, self._frozen(targets), inputs)
+        return self._known[key]
 
     def weight(self, name: str) -> Array:
         return self._scope.lookup(name, (), Role.VALUE, ZERO)

@@ -1,5 +1,6 @@
 """A user's callbacks, and the variables of upstream's loops that they look for in `locals`."""
 
+from array import array
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,7 @@ class Hooks:
         self.callback = callbacks._as_callback(given)
         self.is_given = given is not None
         self.stop_requested = False
-        self._episode_rewards = [0.0]  # as upstream's off-policy loops have it: the last stands for the one under way
+        self._episode_rewards = array("d", [0])  # upstream's off-policy loops end it with the one under way
 
     def start(self, variables: dict[str, Any]) -> None:
         model, progress = self._model, self._progress
@@ -58,7 +59,7 @@ class Hooks:
         self._model.ep_info_buf.extend({"r": one.reward, "l": one.length} for one in self._progress.latest_episodes)
         if self.is_given:
             if self._workspace.ring is not None:
-                self._episode_rewards[-1:-1] = [one.reward for one in self._progress.latest_episodes]
+                self._episode_rewards[-1:-1] = array("d", [one.reward for one in self._progress.latest_episodes])
             self._locals.update(self._counters())
 
     def _counters(self) -> dict[str, Any]:

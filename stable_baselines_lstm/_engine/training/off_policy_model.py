@@ -203,7 +203,7 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
     # Learning
 
     def _before_learning(self, request: Request) -> None:
-        self._total_timesteps, _ = request.total_timesteps, self._ring()
+        self._total_timesteps, _ = min(request.total_timesteps, 1e18), self._ring()
         if self.goal_selection_strategy is not None:
             self._workspace.goal_functions = goal_functions(self.env)
         super()._before_learning(request)
@@ -259,7 +259,7 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
         """Targets that are not given become copies of what is."""
         own = {self._public_name(name): name for name in self._bound.weights}
         used = [public for public, name in own.items() if self._is_used(name)]
-        given = upstream_towers.as_ours(given, used, self._bound.network)
+        given = upstream_towers.as_ours(given, used, self._bound.network, getattr(self, "normalize_returns", False))
         given = {own.get(name, name): value for name, value in given.items()}
         for name in self._bound.network.layout.names(Role.TARGET):
             source = "model" + name.removeprefix("target")

@@ -17,12 +17,16 @@ _SMALLEST_VARIANCE = 1e-2  # of DDPG's statistics
 _NATURE_ARRAYS = 8
 
 
-def as_ours(given: Any, names: list[str], network: Network) -> dict[str, Any]:
-    """`names` are the model's public ones, in order."""
+def as_ours(given: Any, names: list[str], network: Network, normalize_returns: bool) -> dict[str, Any]:
+    """`names` are the model's public ones, in order. Without Pop-Art, the returns' statistics are saved but idle."""
     shape = network.architecture
     kinds = ["obs_rms"] * bool(network.standardized_leaves) + ["ret_rms"] * shape.normalize_values
     if isinstance(given, list):
-        given = _by_name(given, names, kinds)
+        given = _by_name(given, names, list(dict.fromkeys(kinds + ["ret_rms"] * normalize_returns)))
+    if "input/obs_rms/count:0" in given and "obs_rms" not in kinds:
+        raise ValueError(
+            "the parameters have statistics of observations; make the model with normalize_observations=True"
+        )
     ours = {name: value for name, value in given.items() if not str(name).startswith(_UNUSED)}
     for kind in (kind for kind in kinds if f"input/{kind}/count:0" in given):
         total, squares, count = (np.asarray(given[f"input/{kind}/{part}:0"], np.float64) for part in _SUMS)

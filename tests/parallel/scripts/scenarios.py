@@ -149,9 +149,8 @@ def stop(algorithm):
 @scenario(*ALGORITHMS)
 def poison(algorithm):
     mishaps = on_last({HORIZON + 3: toys.nan_observation}, {})
-    model, opened = tiny(algorithm, VecNormalize(walks(mishaps))), tiny(algorithm, VecNormalize(walks()))
-    seen = outcome(model, 2 * STEPS, lambda *_: WORLD.Barrier())
-    outcome(opened, 2 * STEPS, At(STEPS + 1, send(signal.SIGINT)))
+    seen = outcome(model := tiny(algorithm, VecNormalize(walks(mishaps))), 2 * STEPS, lambda *_: WORLD.Barrier())
+    outcome(opened := tiny(algorithm, VecNormalize(walks())), 2 * STEPS, At(STEPS + 1, send(signal.SIGINT)))
     model.save(FOLDER / f"poisoned-{algorithm}")
     return {**seen, "opened": fingerprint(opened)}
 

@@ -1,0 +1,67 @@
+"""A2C beside the real Stable Baselines' own, and GAIL with and without memory. Prints the scores as a table."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium
+import kept
+import numpy as np
+
+from stable_baselines_lstm import A2C, GAIL, PPO1
+from stable_baselines_lstm.common.cmd_util import make_vec_env
+from stable_baselines_lstm.common.evaluation import evaluate_policy
+from stable_baselines_lstm.gail import generate_expert_traj
+
+HERE = Path(__file__).parent
+EPISODES, EVALUATION_SEED, A2C_ENVIRONMENTS = 100, 1_000_000, 8
+HIDDEN_TASK, EXPERT_SEED, EXPERT_EPISODES = "CartPoleNoVelocity-v1", 100, 10
+RUNS = {
+    **{f"A2C {task}{peer}": 200_000 for task in ("CartPole", "Acrobot") for peer in ("", ", upstream")},
+    "GAIL with memory": 300_000,
+    "GAIL with memory in the discriminator too": 300_000,
+    "GAIL without memory": 300_000,
+}
+
+
+def expert_file():
+    path = kept.FOLDER / "expert.npz"
+    if not path.exists():
+        expert = PPO1.recommended(HIDDEN_TASK, seed=EXPERT_SEED).learn(150_000)
+        (env := gymnasium.make(HIDDEN_TASK)).reset(seed=EXPERT_SEED)
+        generate_expert_traj(expert, path, env, n_episodes=EXPERT_EPISODES)
+    return path
+
+
+def train(run):
+    name, steps, seed = run["task"], run["steps"], run["seed"]
+    task = HIDDEN_TASK if name.startswith("GAIL") else name.split()[1].strip(",") + "-v1"
+    if name.endswith("upstream"):
+        sys.path.insert(0, str(HERE.parent))
+        from tests.support.upstream import build_upstream
+
+        given = json.dumps([task, steps, seed, A2C_ENVIRONMENTS, EPISODES, EVALUATION_SEED * (seed + 1)])
+        command = [build_upstream(), HERE / "upstream_scripts" / "a2c.py", given]
+        return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    if name.startswith("A2C"):
+        model = A2C("MlpPolicy", make_vec_env(task, A2C_ENVIRONMENTS, seed), seed=seed)
+    elif name.endswith("without memory"):
+        model = GAIL("MlpPolicy", task, expert_file(), g_step=1, d_step=4, normalize_observations=True, seed=seed)
+    else:
+        memory = "lstm" if name.endswith("too") else None
+        model = GAIL.recommended(
+            task, expert_dataset=expert_file(), adversary_memory=memory, seed=seed, **run["overrides"]
+        )
+    env = make_vec_env(task, 20, EVALUATION_SEED * (seed + 1))
+    return {"return": evaluate_policy(model.learn(steps), env, EPISODES)[0]}
+
+
+if __name__ == "__main__":
+    options = kept.parser(__doc__, RUNS, seeds=range(5)).parse_args()
+    print(f"The expert's returns: {kept.listed(np.load(expert_file())['episode_returns'])}\n")
+    print("| Run | Steps | Median | Score of each seed |\n|---|---|---|---|")
+    for name in options.names:
+        runs = [{"task": name, "steps": RUNS[name], "seed": seed, "overrides": {}} for seed in options.seeds]
+        scores = [one["return"] for one in kept.results(train, runs, options.jobs)]
+        print(f"| {name} | {RUNS[name]:,} | {kept.listed([np.median(scores)])} | {kept.listed(scores)} |", flush=True)
