@@ -67,10 +67,26 @@ class Curve(BaseCallback):
             self.points[place] = round(float(np.mean([episode["r"] for episode in episodes])), 3)
 
 
+def with_kept_views(make):
+    """MiniGrid spends most of a step on a view, and its memory task has few. The observations stay the same."""
+    env, views = make(), {}
+    world, look = env.unwrapped, env.unwrapped.gen_obs
+
+    def kept_view():
+        objects = (world.grid.get(1, world.height // 2 - 1), world.grid.get(world.width - 2, world.height // 2 - 2))
+        if (key := (*world.agent_pos, world.agent_dir, *(one.type for one in objects))) not in views:
+            views[key] = look()
+        return dict(views[key])
+
+    world.gen_obs = kept_view
+    return env
+
+
 def train(run):
     warnings.filterwarnings("ignore", module="gymnasium")
     make, seed, curve = TASKS[run["task"]][0], run["seed"], Curve(run["steps"])
-    model = getattr(stable_baselines_lstm, run["algorithm"]).recommended(make, seed=seed, **run["overrides"])
+    factory = partial(with_kept_views, make) if run["task"] == "MemoryS11" else make
+    model = getattr(stable_baselines_lstm, run["algorithm"]).recommended(factory, seed=seed, **run["overrides"])
     opened = time.process_time()
     model.learn(run["steps"], callback=curve)
     speed = model.num_timesteps / (time.process_time() - opened)

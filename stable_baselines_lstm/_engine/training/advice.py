@@ -50,13 +50,15 @@ def advise(task: Survey) -> Advice:
     length, entropy = _whole_episode(task.lengths), 0.0 if isinstance(task.action_space, spaces.Box) else 0.01
     minibatch = length * max(2, -(-_FEWEST_IN_A_MINIBATCH // length))
     recall = Advice(16, 8 * minibatch, length, minibatch, 2, 2e-3, PolynomialDecay(entropy), 0.99, 0.8, network)
-    if not task.actions_last:
-        # Rare answers must not die out before the memory can tell when they are right. A rare reward would drown.
-        return replace(recall, gamma=0.0, entropy=PolynomialDecay(entropy * (10 if task.rewarded_share > 0.25 else 1)))
-    if task.rewarded_share < 0.05 and not _are_fixed(task.lengths):
-        # A search. Its episodes get far shorter than those of random play, and it has plateaus to leave.
-        sizes: Any = {"rollout_steps": 2048, "sequence_length": 32, "minibatch_steps": 256, "adaptive": False}
-        return replace(recall, **sizes, epochs=4, stepsize=1e-3, entropy=PolynomialDecay(3 * entropy), lam=0.95)
+    # A rare reward gives a noisy gradient, and plateaus to leave.
+    patient = replace(recall, epochs=4, stepsize=1e-3, adaptive=False)
+    if not task.actions_last and task.rewarded_share <= 0.25:
+        return replace(patient, gamma=0.0)
+    if not task.actions_last:  # rare answers must not die out before the memory can tell when they are right
+        return replace(recall, gamma=0.0, entropy=PolynomialDecay(10 * entropy))
+    if task.rewarded_share < 0.05 and not _are_fixed(task.lengths):  # a search, whose episodes will get far shorter
+        sizes: Any = {"rollout_steps": 2048, "sequence_length": 32, "minibatch_steps": 256}
+        return replace(patient, **sizes, entropy=PolynomialDecay(3 * entropy), lam=0.95)
     return recall
 
 
@@ -67,7 +69,7 @@ def _for_control(task: Survey, network: dict[str, Any]) -> Advice:
     entropy = PolynomialDecay(0.05 if choices > _FEW_ACTIONS else 0.0)
     if _are_fixed(task.lengths):
         return Advice(16, 1024, 16, 128, 5, 2e-3, entropy, 0.96, 0.85, network)
-    return Advice(8, 1024, 16, 256, 10, 2e-3, entropy, 0.99, 0.9, network)  # an end must be foreseen from afar
+    return Advice(8, 1024, 16, 256, 10, 1e-3, entropy, 0.99, 0.95, network)  # an end must be foreseen from afar
 
 
 def _are_fixed(lengths: tuple[int, ...]) -> bool:
