@@ -1,3 +1,6 @@
+from contextlib import closing
+from functools import partial
+
 import gymnasium
 import numpy as np
 import pytest
@@ -6,6 +9,7 @@ from gymnasium import spaces
 from stable_baselines_lstm import DQN, HER, PPO1, SAC
 from stable_baselines_lstm.common.bit_flipping_env import BitFlippingEnv
 from stable_baselines_lstm.common.evaluation import evaluate_policy
+from stable_baselines_lstm.common.vec_env import SubprocVecEnv
 from stable_baselines_lstm.her import GoalSelectionStrategy, HERGoalEnvWrapper
 from tests.learning.support import log_of
 from tests.replay.support import Counting, collecting, everything, length_of
@@ -97,3 +101,10 @@ def test_what_hindsight_cannot_work_with_is_named():
     env.compute_reward = None
     with pytest.raises(ValueError, match="needs compute_reward"):
         HER("MlpPolicy", env, DQN).learn(1)
+
+
+@pytest.mark.parametrize("vectorize", [SubprocVecEnv, gymnasium.vector.SyncVectorEnv])
+def test_the_reward_function_is_found_in_any_vector_environment(vectorize):
+    with closing(vectorize([partial(Goals, 0)])) as env:
+        data = everything(collecting(env=env, goal_selection_strategy="final", n_sampled_goal=10**6).learn(30))
+    assert set(data.returns.ravel()) == {0, -10}

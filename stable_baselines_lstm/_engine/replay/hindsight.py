@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..network.leaves import PREVIOUS_REWARD
-from ..rollout.environments import is_vector
+from ..rollout.environments import is_gym_vector, is_vec_env
 from ..rollout.gym_compat import layers
 from .ring import Ring
 
@@ -64,7 +64,9 @@ def goal_functions(env: Any) -> tuple[GoalFunction, GoalFunction | None]:
     def attribute(name: str) -> Any:
         for layer in layers(env[0] if isinstance(env, list) else env):
             with suppress(AttributeError):
-                return layer.get_attr(name)[0] if is_vector(layer) else getattr(layer, name)
+                if is_gym_vector(layer):  # whose get_attr would call it
+                    return layer.call("get_wrapper_attr", name)[0]
+                return layer.get_attr(name, [0])[0] if is_vec_env(layer) else getattr(layer, name)
         return None
 
     if not callable(reward := attribute("compute_reward")):
