@@ -7,7 +7,6 @@ Choose settings on seeds from 10 up; the manual reports those from 0.
 import json
 import subprocess
 import sys
-import time
 import warnings
 from functools import partial
 from pathlib import Path
@@ -64,7 +63,7 @@ def train(run):
     """Settings of None stand for `recommended`."""
     warnings.filterwarnings("ignore", module="gymnasium")
     name, task, _, settings = RUNS[run["task"]]
-    steps, seed, opened = run["steps"], run["seed"], time.process_time()
+    steps, seed = run["steps"], run["seed"]
     if run["task"].endswith("SB3"):
         sys.path.insert(0, str(HERE / "speed"))
         from compare import ONE_THREAD, build_sb3
@@ -78,13 +77,13 @@ def train(run):
     else:
         noise = {"action_noise": 0.1} if name == "TD3" else {}
         model = algorithm("MlpPolicy", make(), seed=seed, **noise | settings | run["overrides"])
-    speed = model.learn(steps).num_timesteps / (time.process_time() - opened)
+    model.learn(steps)
     env = make()
     env.seed(EVALUATION_SEED * (seed + 1)) if task == "15 bits" else env.reset(seed=EVALUATION_SEED * (seed + 1))
     returns, _ = evaluate_policy(
         model, env, SLOW_EPISODES if steps >= 300_000 else EPISODES, return_episode_rewards=True
     )
-    return {"return": np.mean(np.array(returns) > -15 if task == "15 bits" else returns), "speed": round(speed)}
+    return {"return": np.mean(np.array(returns) > -15 if task == "15 bits" else returns)}
 
 
 if __name__ == "__main__":

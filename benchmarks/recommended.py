@@ -87,16 +87,14 @@ def train(run):
     make, seed, curve = TASKS[run["task"]][0], run["seed"], Curve(run["steps"])
     factory = partial(with_kept_views, make) if run["task"] == "MemoryS11" else make
     model = getattr(stable_baselines_lstm, run["algorithm"]).recommended(factory, seed=seed, **run["overrides"])
-    opened = time.process_time()
     model.learn(run["steps"], callback=curve)
-    speed = model.num_timesteps / (time.process_time() - opened)
     envs = [make() for _ in range(EVALUATION_ENVIRONMENTS)]
     for index, env in enumerate(envs):
         env.reset(seed=EVALUATION_SEED * (seed + 1) + index)
     returns = np.array(
         evaluate_policy(model, envs, NOISY_EPISODES.get(run["task"], EPISODES), return_episode_rewards=True)[0]
     )
-    scores = {"return": round(returns.mean(), 4), "success": np.mean(returns > 0), "speed": round(speed)}
+    scores = {"return": round(returns.mean(), 4), "success": np.mean(returns > 0)}
     return {**scores, "curve": curve.points}
 
 
@@ -111,12 +109,19 @@ def print_scores(options):
         task: [one["success" if task.startswith("Memory") else "return"] for one in row]
         for task, row in zip(options.names, found, strict=True)
     }
-    print("| Task | Steps | Score of each seed | Steps per second |\n|---|---|---|---|")
-    for task, row in zip(options.names, found, strict=True):
-        speed = np.median([one["speed"] for one in row])
-        print(f"| {task} | {TASKS[task][1]:,} | {kept.listed(scores[task])} | {speed:,.0f} |")
+    print("| Task | Steps | Score of each seed |\n|---|---|---|")
+    for task, row in scores.items():
+        print(f"| {task} | {TASKS[task][1]:,} | {kept.listed(row)} |")
     if scores.keys() >= set(POPGYM_TASKS):
-        print(f"| Mean of POPGym's 16 | | {kept.listed(np.mean([scores[task] for task in POPGYM_TASKS], 0))} | |")
+        print(f"| Mean of POPGym's 16 | | {kept.listed(np.mean([scores[task] for task in POPGYM_TASKS], 0))} |")
+
+
+def speed_of(kind):
+    """Steps per second on the first of the tasks, once it is compiled, with nothing else running."""
+    model = stable_baselines_lstm.PPO1.recommended(TASKS[next(iter(KINDS_TASKS))][0], policy_kwargs={"memory": kind})
+    model.learn(10_000)
+    opened = time.perf_counter()
+    return model.learn(100_000).num_timesteps / (time.perf_counter() - opened)
 
 
 def plot_kinds(options):
@@ -142,7 +147,7 @@ def plot_kinds(options):
             panel.plot(np.array(list(by_seed[0]["curve"]), float) / 1000, np.median(curves, 0))
         panel.set(title=task, xlabel="Thousand steps", ylim=(-1.05, 1.05))
     panels[0].set(ylabel="Training return")
-    rates = [np.median([one["speed"] for one in found[:, index].flat]) / 1000 for index in range(len(KINDS))]
+    rates = [speed_of(kind) / 1000 for kind in KINDS.values()]
     speeds.bar_label(speeds.barh(list(KINDS), rates, color=[line.get_color() for line in panels[0].lines]), fmt=" %.0f")
     speeds.set(title="Speed", xlabel="Thousand steps per second")
     speeds.invert_yaxis()

@@ -14,7 +14,7 @@ os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 # Waiting ranks otherwise spin, on the very cores that the other ranks and tests need.
 os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
 # With TensorFlow's millions of objects, the collector's usual pace takes a fifth of the time.
-gc.set_threshold(100_000)
+gc.set_threshold(20_000)
 if "SB_LSTM_CACHE" not in os.environ:  # one for all workers and scripts, and not the user's own
     CACHE = tempfile.TemporaryDirectory(prefix="compiled-")
     os.environ["SB_LSTM_CACHE"] = CACHE.name

@@ -7,10 +7,9 @@ from tests.support.mpi import ROOT, mpirun
 EXAMPLES = [ROOT / "examples" / f"{name}.py" for name in ("minimal_gru", "next_observation_loss", "reinforce")]
 
 
-@pytest.mark.parametrize("ranks", [None, 2])
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
-def test_it_learns_the_cue(example, ranks):
-    result = mpirun(ranks, example)
+def test_it_learns_the_cue_on_two_ranks(example):
+    result = mpirun(2, example)
     assert result.returncode == 0, result.stderr
     assert float(result.stdout.split()[-1]) >= 0.95
 

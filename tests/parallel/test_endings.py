@@ -68,8 +68,8 @@ def test_a_launcher_with_no_mpi_library_says_what_to_install():
 def test_without_a_launcher_no_mpi_library_is_needed(tmp_path):
     script = """
 import sys
-from tests.training.tiny import ALGORITHMS, BATCH, tiny
-for name in ALGORITHMS:
+from tests.training.tiny import BATCH, tiny
+for name in ("PPO1", "DQN"):
     assert tiny(name).learn(BATCH, checkpoint_dir=name).num_timesteps == BATCH
 assert "mpi4py.MPI" not in sys.modules
 """

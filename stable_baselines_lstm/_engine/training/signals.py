@@ -85,10 +85,12 @@ def _exiting_on_repeat(numbers: list[int]) -> Iterator[None]:
 
     def listen() -> None:
         nonlocal first
-        # The note is taken only once this thread runs again, which tells `_killed_if_deaf` that it does.
-        while ours.recv(1, socket.MSG_PEEK) and (heard := ours.recv(1)) != b"\0":
+        # The note is taken only once the timer is set, so that it or `_killed_if_deaf` acts wherever this thread stops.
+        while (heard := ours.recv(1, socket.MSG_PEEK)) not in (b"", b"\0"):
             if heard[0] in numbers:
                 faulthandler.dump_traceback_later(DEAF_SECONDS, exit=True, file=2)  # unless the watchdog still runs
+            ours.recv(1)
+            if heard[0] in numbers:
                 first = min(first, time.monotonic())
                 if time.monotonic() - first > _ECHO_SECONDS:
                     os._exit(128 + heard[0])

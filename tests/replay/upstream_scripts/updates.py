@@ -13,7 +13,7 @@ from stable_baselines.sac import policies
 folder, rng, BATCH = sys.argv[1], np.random.RandomState(0), 8
 NOISE = rng.normal(size=(BATCH, 2)).astype(np.float32)
 random_normal, tf.random_normal = tf.random_normal, lambda shape, stddev=1.0: stddev * tf.constant(NOISE)
-SMALL = {"batch_size": BATCH, "policy_kwargs": {"layers": [5, 4]}}
+SMALL = {"seed": 0, "batch_size": BATCH, "policy_kwargs": {"layers": [5, 4]}}
 
 
 class Spaces(gym.Env):
@@ -74,7 +74,7 @@ def ddpg_step(model, _):
 
 choices = Spaces(gym.spaces.Discrete(3))
 stepped("dqn", DQN("LnMlpPolicy", choices, learning_rate=0.01, **SMALL), dqn_step)
-plain = {"double_q": False, "batch_size": BATCH, "policy_kwargs": {"layers": [5], "dueling": False}}
+plain = {"seed": 0, "double_q": False, "batch_size": BATCH, "policy_kwargs": {"layers": [5], "dueling": False}}
 stepped("dqn-plain", DQN("MlpPolicy", choices, learning_rate=0.01, **plain), dqn_step)
 stepped("sac", SAC("MlpPolicy", Spaces(), learning_rate=0.01, tau=0.1, **SMALL), sac_step)
 # Its value target subtracts [B] from [B, 1], and so takes the batch's mean log-density for each state's.

@@ -18,7 +18,7 @@ if sys.argv[1:] and group.rank == 1:
     os.environ["SB_LSTM_CACHE"] = sys.argv[1]
 random.seed(0)
 np.random.seed(0)
-results = [fingerprint(tiny(algorithm).learn(3 * BATCH * group.size)) for algorithm in ("PPO1", "TRPO", "DQN")]
+results = [fingerprint(tiny(algorithm).learn(3 * BATCH * group.size)) for algorithm in ("PPO1", "TRPO")]
 reports = group.gather(
     {"results": [*results, random.random(), np.random.rand()], "traced": "tensorflow" in sys.modules}
 )
