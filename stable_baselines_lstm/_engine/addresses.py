@@ -12,13 +12,14 @@ ALIGNMENT = 64  # bytes: a cache line, and what TensorFlow asks of memory that i
 
 @dataclass(frozen=True)
 class EachStep:
-    """An argument or a result of compiled code that is `rows[t]` in the call `run(t)`."""
+    """An argument or a result of compiled code that is `rows[t // period]` in the call `run(t)`."""
 
     rows: np.ndarray
+    period: int = 1
 
 
 def at_step(array: "np.ndarray | EachStep", t: int = 0) -> np.ndarray:
-    return array.rows[t, ...] if isinstance(array, EachStep) else array
+    return array.rows[t // array.period, ...] if isinstance(array, EachStep) else array
 
 
 def address_of(array: np.ndarray) -> int:
@@ -36,3 +37,11 @@ def aligned(shape: tuple[int, ...], dtype: Any = np.float32, allocate: Any = np.
 
 def is_aligned(array: np.ndarray) -> bool:
     return array.flags.c_contiguous and array.flags.writeable and address_of(array) % ALIGNMENT == 0
+
+
+def allocation_of(array: np.ndarray) -> np.ndarray:
+    """All of the array that `array` is a view of, flat."""
+    base = array.base if isinstance(array.base, np.ndarray) else array
+    if base is not array and base.dtype == np.uint8 and base.ndim == 1:  # from `aligned`
+        return base[-address_of(base) % ALIGNMENT :][: len(base) - ALIGNMENT].view(array.dtype)
+    return base.reshape(-1)

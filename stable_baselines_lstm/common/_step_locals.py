@@ -11,7 +11,7 @@ import numpy as np
 from .._engine import numpy_ops
 from .._engine.network.leaves import unflatten
 from .._engine.rollout.collector import Collector
-from .._engine.rollout.environments import Transition
+from .._engine.rollout.transition import Transition
 
 
 class Step(NamedTuple):

@@ -17,11 +17,12 @@ from .._engine.network.leaves import ignoring, leaves_of, unflatten
 from .._engine.parallel.launcher import launcher_rank
 from .._engine.rollout.environments import Environments, as_environments, instantiate, is_vector
 from .._engine.rollout.gym_compat import is_reset_pair
+from .._engine.rollout.rules import is_functional
 from .._engine.unsupported import GRAPH_ADVICE, POLICY_ADVICE, RUNNER_ADVICE, UnsupportedAttribute, missing_names
 from ._tower_policies import TowerPolicy
 from .actor import Actor
 from .policies import ActorCriticPolicy, FeedForwardPolicy, LstmPolicy, get_policy_from_name
-from .vec_env import DummyVecEnv, VecNormalize, unwrap_vec_normalize
+from .vec_env import CompiledVecEnv, DummyVecEnv, VecNormalize, unwrap_vec_normalize
 
 __all__ = ["ActorCriticRLModel", "BaseRLModel", "OffPolicyRLModel"]
 
@@ -97,7 +98,9 @@ class BaseRLModel:
         for name, space in (("observation_space", seen), ("action_space", batch.action_space)):
             if not _same_space(space, getattr(self, name), may_be_narrower=name == "observation_space"):
                 raise ValueError(f"the environment's {name} is {space}; expected the model's, {getattr(self, name)}")
-        if not is_vector(made) and (made is not env or self._requires_vec_env):
+        if is_functional(made):
+            made = CompiledVecEnv._of_world(batch)
+        elif not is_vector(made) and (made is not env or self._requires_vec_env):
             made = DummyVecEnv([partial(instantiate, one) for one in (made if is_list else [made])])
             batch = as_environments(made)
         self._env, self._batch, self.n_envs = made, batch, batch.size

@@ -67,9 +67,10 @@ class _Ppo(OnPolicy):
     def update(self, learner: Learner, data: Batch) -> dict[str, float]:
         data, deviation = learner.standardized(data)
         stepsize = self.stepsize * math.sqrt(earned_share(learner, deviation) if self.adaptive else 1)
-        for _ in range(self.epochs):
-            if (means := self.epoch(learner, data, stepsize, learner.minibatches(data, self.batch_steps))).stopped:
-                break
+        with learner.keeping(data, with_state=True):
+            for _ in range(self.epochs):
+                if (means := self.epoch(learner, data, stepsize, learner.minibatches(data, self.batch_steps))).stopped:
+                    break
         return {
             "loss_pol_surr": means["policy"],
             "loss_pol_entpen": -self.entropy_coefficient * means["entropy"],
@@ -125,7 +126,8 @@ class PPO1(BaseModel):
         comm: An mpi4py communicator; by default all ranks that the launcher started.
         losses: Further terms of the loss; see `losses.Loss`.
         optimizer: "adam", "adamw", "rmsprop" or an `optimizers.Optimizer`; by default the algorithm's own.
-        backend: "native" or "xla" runs every compiled function on that one. By default each gets the faster.
+        backend: "native", "xla" or "pjrt" runs every compiled function on that one. By default each gets the faster.
+        device: "cpu", "gpu", or "auto", which takes a GPU for a large network if all ranks have one. It is not saved.
         clip_value: How far a value may move from the rollout's, in normalised units. True uses the clip range.
         vf_coef: The weight of the values' mean squared error.
         max_grad_norm: Scale longer gradients down to this norm.

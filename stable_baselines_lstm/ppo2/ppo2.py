@@ -28,9 +28,11 @@ __getattr__ = missing_names(__name__)
 class _Ppo2(_Ppo):
     def update(self, learner: Learner, data: Batch) -> dict[str, float]:
         epochs = []
-        for _ in range(self.epochs):
-            minibatches = learner.minibatches(data, self.batch_steps)
-            epochs.append(self.epoch(learner, learner.standardized(data, minibatches)[0], self.stepsize, minibatches))
+        with learner.keeping(data, with_state=True):
+            for _ in range(self.epochs):
+                minibatches = learner.minibatches(data, self.batch_steps)
+                standardized, _ = learner.standardized(data, minibatches)
+                epochs.append(self.epoch(learner, standardized, self.stepsize, minibatches))
         means = {name: mean([epoch[name] for epoch in epochs]) for name in epochs[0].terms}
         return {
             "policy_loss": means["policy"],

@@ -91,7 +91,8 @@ class _Trpo(OnPolicy):
     def update(self, learner: Learner, data: Batch) -> dict[str, float]:
         data, deviation = learner.standardized(data)
         max_kl = self.max_kl * (earned_share(learner, deviation) if self.adaptive else 1)
-        means, fraction, skipped = self.step_policy(learner, data, max_kl)
+        with learner.keeping(data):
+            means, fraction, skipped = self.step_policy(learner, data, max_kl)
         if skipped:
             learner.say(f"The policy step was skipped: {skipped}")
         value_loss = math.nan

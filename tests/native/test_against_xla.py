@@ -5,9 +5,12 @@ import pytest
 from gymnasium import spaces
 
 from stable_baselines_lstm import PPO1, TRPO
-from stable_baselines_lstm._engine.backends import compiled, tensorflow_ops, tracing
+from stable_baselines_lstm._engine.backends import autodiff, compiled, tensorflow_ops, tracing
+from stable_baselines_lstm._engine.backends.native import hlo
 from stable_baselines_lstm._engine.backends.tensorflow_runtime import tf
 from tests.learning.support import ROLLOUT, Noise, log_of, make, weights_of
+
+from .support import run
 
 X = np.random.default_rng(0).normal(scale=4, size=(5, 9)).astype(np.float32)
 WITHOUT_NATIVE_CODE = {
@@ -15,7 +18,6 @@ WITHOUT_NATIVE_CODE = {
     "doubles": lambda x: tf.cast(tf.cast(x, tf.float64) / 3, tf.float32),
     "a stride": lambda x: x[:, ::2],
     "a loop of unknown length": lambda x: tf.while_loop(lambda y: tf.reduce_max(y) > 1, lambda y: [y / 2], [x])[0],
-    "a huge product": lambda x: (y := tf.tile(x, [206, 115]))[:2, :2] + (tf.transpose(y * 0) @ y)[:2, :2],
     "a gather by two indices": lambda x: tf.gather_nd(x, [[0, 1], [3, 2]]),
 }
 
@@ -29,8 +31,8 @@ def xla_calls(monkeypatch):
 
 
 def result_of(function, *arrays):
-    run, results = compiled.Compiler().bind(lambda _ops, *given: function(*given), (), *arrays)
-    run()
+    call, results = compiled.Compiler().bind(lambda _ops, *given: function(*given), (), *arrays)
+    call()
     return results[0] if len(results) == 1 else results
 
 
@@ -58,6 +60,46 @@ def test_a_batch_of_products_is_native_and_right(rule, xla_calls):
     rng, sizes = np.random.default_rng(0), {"a": 2, "b": 3, "i": 5, "j": 7, "k": 19}
     pair = [rng.standard_normal([sizes[axis] for axis in axes], np.float32) for axes in rule[:9].split(",")]
     np.testing.assert_allclose(result_of(lambda *x: tf.einsum(rule, *x), *pair), np.einsum(rule, *pair), atol=1e-5)
+    assert not xla_calls
+
+
+def with_gradients(function):
+    def both(*given):
+        with tf.GradientTape() as tape:
+            tape.watch(given)
+            y = function(*given)
+        return y, *tape.gradient(y, given, tf.sin(y))
+
+    return both
+
+
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+@pytest.mark.parametrize(
+    ("images", "kernel", "stride", "padding"),
+    [
+        ((3, 21, 18, 4), (8, 8, 4, 32), 4, "VALID"),
+        ((2, 7, 8, 5), (3, 3, 5, 21), 1, "SAME"),
+        ((1, 9, 10, 1), (4, 3, 1, 70), 2, "SAME"),
+        ((2, 4, 5, 3), (1, 1, 3, 1), 3, "VALID"),
+        ((4, 3, 3, 2), (3, 3, 2, 6), 1, "VALID"),
+    ],
+)
+def test_a_convolution_and_both_its_gradients_are_tensorflows(images, kernel, stride, padding, lanes):
+    given = [np.random.default_rng(0).normal(0, 0.3, shape).astype(np.float32) for shape in (images, kernel)]
+    function = with_gradients(lambda x, w: tf.nn.conv2d(x, w, stride, padding))
+    traced = tracing.Traced(lambda _ops, *arrays: function(*arrays), (), tuple(given), 1)
+    found = run(*hlo.read(traced.lowered()), *given, lanes=lanes)
+    for ours, theirs in zip(found, function(*map(tf.constant, given)), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=2e-5)
+
+
+@pytest.mark.parametrize("shape", [(2, 7, 8, 3), (1, 1, 2, 5)])
+def test_pooling_and_its_gradient_are_native_and_break_ties_as_tensorflow_does(shape, xla_calls):
+    x = np.random.default_rng(0).integers(-3, 3, shape).astype(np.float32)
+    found = result_of(with_gradients(lambda x: autodiff.OPS.max_pool(x, 3, 2)), x)
+    expected = with_gradients(lambda x: tensorflow_ops.max_pool(x, 3, 2))(tf.constant(x))
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-6)
     assert not xla_calls
 
 
@@ -114,3 +156,11 @@ def test_a_loops_counter_wraps_round_as_xlas_does(xla_calls):
 
     np.testing.assert_allclose(result_of(counted, X), X + 4, atol=1e-5)
     assert not xla_calls
+
+
+@pytest.mark.parametrize(("threads", "calls"), [(1, 0), (4, 1)])
+def test_a_large_product_goes_to_xla_only_where_it_has_many_threads(threads, calls, xla_calls):
+    x = np.ones((400, 400), np.float32)
+    run, (product,) = compiled.Compiler(threads=threads).bind(lambda _ops, a: a @ a, (), x)
+    run()
+    assert (product == 400).all() and len(xla_calls) == calls

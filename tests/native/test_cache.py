@@ -4,9 +4,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from stable_baselines_lstm._engine.backends.native import cache
+from stable_baselines_lstm._engine.backends import cache, compiled
+from stable_baselines_lstm._engine.backends.native import program
 from stable_baselines_lstm._engine.backends.native.graph import Graph
 from stable_baselines_lstm._engine.backends.native.program import Program, code_for, machine
+from stable_baselines_lstm._engine.rollout import whole
 
 
 def code_of(operation):
@@ -56,12 +58,15 @@ def test_a_file_under_anothers_name_is_not_run(file, folder):
 
 
 @pytest.mark.parametrize("part", machine()._fields)
-def test_machines_that_share_a_folder_each_get_their_own_code(file, part, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(cache, "machine", lambda: machine()._replace(**{part: "another"}))
-        assert cache.load("key") is None
-        cache.store("key", code_of("tanh"))
-    assert cache.load("key") == CODE
+def test_machines_that_share_a_folder_each_get_their_own_code(part, monkeypatch):
+    keys, here = [], machine()
+    monkeypatch.setattr(cache, "load", lambda key: keys.append(key) or CODE)
+    monkeypatch.setattr(program, "Program", lambda code: code)
+    request = compiled.Request(whole.keep_memory, (), (), (), 1, False, "cpu")
+    for host in (here, here._replace(**{part: "another"}), here):
+        monkeypatch.setattr(program, "machine", lambda host=host: host)
+        compiled.BACKENDS["native"](request)
+    assert keys[0] == keys[2] != keys[1]
 
 
 @pytest.mark.parametrize("mode", [0o620, 0o602])

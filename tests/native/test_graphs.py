@@ -160,7 +160,9 @@ def test_a_random_loop_gives_what_numpy_does(seed):
 
 
 @pytest.mark.parametrize("lanes", LANES)
-@pytest.mark.parametrize(("rows", "inner", "columns"), [(1, 9, 135), (3, 1, 70), (13, 40, 35), (40, 5, 3), (37, 8, 50)])
+@pytest.mark.parametrize(
+    ("rows", "inner", "columns"), [(1, 9, 135), (3, 1, 70), (13, 40, 35), (40, 5, 3), (37, 8, 50), (17, 544, 250)]
+)
 def test_a_product_takes_either_factor_transposed(rows, inner, columns, lanes):
     rng, graph = np.random.default_rng(0), Graph()
     left, right = rng.standard_normal((rows, inner), np.float32), rng.standard_normal((inner, columns), np.float32)
@@ -169,7 +171,7 @@ def test_a_product_takes_either_factor_transposed(rows, inner, columns, lanes):
     lefts, rights = (a, graph.transpose(a_turned, (1, 0))), (b, graph.transpose(b_turned, (1, 0)))
     products = [graph.node("dot", (rows, columns), np.float32, [x, y]) for x in lefts for y in rights]
     for found in run(graph, products, *arrays, lanes=lanes):
-        np.testing.assert_allclose(found, left @ right, atol=1e-5)
+        np.testing.assert_allclose(found, left @ right, atol=1e-6 * (10 + inner))
 
 
 @pytest.mark.parametrize("iterations", [0, 1, 2, 5])

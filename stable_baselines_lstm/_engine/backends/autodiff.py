@@ -1,6 +1,8 @@
 """What a traced function has besides the network's operations: gradients, and a loop over time."""
 
+import math
 from collections.abc import Callable
+from functools import reduce
 from types import SimpleNamespace
 from typing import Any
 
@@ -117,11 +119,25 @@ def _dense(x: Tensor, kernel: Tensor) -> Any:
     return x @ kernel, lambda d_output: (tf.matmul(d_output, kernel, transpose_b=True), summed_outer(x, d_output))
 
 
+def _max_pool(x: Tensor, size: int, stride: int) -> Tensor:
+    """As maxima of slices, which every backend knows, and can differentiate twice."""
+    for axis in (2, 1):
+        before, side, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+        count, reach = -(-side // stride), (size - 1) // stride
+        gap, margins = max((count - 1) * stride + size - side, 0) // 2, [(0, 0)] * 4
+        margins[axis] = (gap, (count + reach) * stride - side - gap)
+        groups = tf.reshape(tf.pad(x, margins, constant_values=-math.inf), (*before, count + reach, stride, *after))
+        places = (divmod(offset, stride) for offset in range(size))
+        x = reduce(tf.maximum, (groups[(*[slice(None)] * axis, slice(i, i + count), j)] for i, j in places))
+    return x
+
+
 OPS = SimpleNamespace(
     **vars(tensorflow_ops)
     | {
         "matmul": lambda x, y: _dense(x, y) if len(x.shape) == 2 else x @ y,
         "argmax": tensorflow_ops.argmax_by_comparing,
+        "max_pool": _max_pool,
     },
     **{function.__name__: function for function in (vjp, push_forward, scan, summed_outer, times_transpose)},
     custom_gradient=tf.custom_gradient,

@@ -23,7 +23,7 @@ class _Unknown(Exception):
 def key_of(question: Any) -> str | None:
     """None if the code must not outlive this process."""
     try:
-        return digest_of((question, _source(), _versions()))
+        return digest_of((question, _source()))
     except (_Unknown, OSError):
         return None
 
@@ -83,7 +83,7 @@ def _source() -> list[bytes]:
 
 
 @cache
-def _versions() -> tuple[str | None, str]:
+def versions() -> tuple[str | None, str]:
     """Another version may trace the same function so that it rounds differently."""
     from importlib import metadata
 

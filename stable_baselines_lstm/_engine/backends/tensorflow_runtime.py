@@ -29,6 +29,8 @@ def _hidden(module: str) -> Iterator[None]:
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Where it is on by default, it prints a banner whatever the log level. Compiled functions are no faster with it.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+# It never computes on a GPU for us, and would otherwise reserve all the memory of each that it sees.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 # Reuse freed memory. Asking the system for it anew on each call takes a third of a CNN's time.
 os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
 with without_garbage_collection(), _hidden(_EAGER_KERAS):

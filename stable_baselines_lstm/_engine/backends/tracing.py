@@ -33,8 +33,6 @@ class Traced:
         """As an HloModuleProto."""
         if self._concrete.captured_inputs:
             raise Unsupported("a tensor from outside the function")
-        if any(op.type == "Conv2D" for op in self._concrete.graph.get_operations()):  # which saves lowering it
-            raise Unsupported("a convolution")
         try:
             return lowered(self._concrete, self._specs)
         except ValueError:  # XLA says why when it is called

@@ -1,6 +1,7 @@
 """An epoch of gradient steps. A lone rank's is one call of machine code."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -37,6 +38,7 @@ class Descent:
             judge, (self._size, watched), self.totals, sums, self.limits, into=[self.totals]
         )
         self._step = self._bind_step(bound, weights, moments, sums[: self._size], numbers)
+        self._keeping = partial(bound.compiler.keeping, bound.flat, moments, count, summation.data)
         self.link()
 
     def link(self) -> None:
@@ -55,16 +57,17 @@ class Descent:
         self.totals[:], table, t = 0, self.summation.rows, 0
         for row, rows in zip(table, minibatches if pooled is None else (), strict=False):
             row[: len(rows)], row[len(rows) :] = rows, -1
-        while t < len(minibatches):
-            self._flag[0] = 0
-            if pooled is None:
-                t = self._rounds(t, len(minibatches))
-            else:
-                pooled(minibatches[t]), self._judge()
-                if not self._flag[0]:
-                    self._step()
-            if self._flag[0] and self.summation.sums[-1] != 0:
-                self.summation.insist_on_finite(self._size, minibatches[t], environments)
-                return True
-            t += 1
+        with self._keeping():
+            while t < len(minibatches):
+                self._flag[0] = 0
+                if pooled is None:
+                    t = self._rounds(t, len(minibatches))
+                else:
+                    pooled(minibatches[t]), self._judge()
+                    if not self._flag[0]:
+                        self._step()
+                if self._flag[0] and self.summation.sums[-1] != 0:
+                    self.summation.insist_on_finite(self._size, minibatches[t], environments)
+                    return True
+                t += 1
         return False

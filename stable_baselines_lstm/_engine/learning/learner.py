@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -73,6 +74,14 @@ class Learner:
     def parameters(self, *roles: Role) -> np.ndarray:
         """A view of the flat vector."""
         return self.bound.flat[self.bound.network.layout.part(*roles)]
+
+    def keeping(self, data: Sequences, with_state: bool = False) -> AbstractContextManager[Any]:
+        """Spares a device the crossings of `data`, which meanwhile must not change, but for its advantages.
+
+        `with_state` holds the parameters and the buffers there too, which only `descend` may then touch.
+        """
+        state = (self.bound.flat, self.state.buffers) if with_state else ()
+        return self.bound.compiler.keeping(data._replace(advantages=None), state)
 
     def beside(self, name: str, network: Network, flat: np.ndarray, sequence_length: int) -> "Learner":
         """One for a further network, such as a discriminator, whose parameters `flat` are a buffer of `state`."""

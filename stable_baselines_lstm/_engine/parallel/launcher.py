@@ -52,6 +52,11 @@ def ranks_on_this_host() -> int:
     return _number("OMPI_COMM_WORLD_LOCAL_SIZE") or _number("MPI_LOCALNRANKS") or launcher_size() or 1
 
 
+def rank_on_this_host() -> int:
+    numbers = map(_number, ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"))
+    return next((number for number in numbers if number is not None), launcher_rank())
+
+
 def may_be_one_of_several_ranks() -> bool:
     """False too in a rank's children, which inherit its variables but are no part of the job."""
     if launcher_size() == 1 or _PARENT_RANK in os.environ:

@@ -9,9 +9,9 @@ import numpy as np
 from ..network.leaves import flatten
 from ..rollout.action_sources import CompiledSource
 from ..rollout.collector import Collector
-from ..rollout.environments import Transition
 from ..rollout.exploring import Explorer
 from ..rollout.segment import Segment
+from ..rollout.transition import Transition
 
 
 class ReplayExplorer(Explorer):

@@ -1,11 +1,13 @@
 """How the collector gets actions: straight from the network, or through a `step` that a user wrote."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 import numpy as np
 
 from ..addresses import EachStep, aligned
+from ..backends.compiled import Compiler
 from ..network.bound import BoundNetwork
 from ..network.definition import Decision, Inputs, Network
 from ..network.distributions import Distribution, distribution_for
@@ -29,6 +31,9 @@ class ActionSource(Protocol):
     def values(self, observations: Observations, starts: np.ndarray, state: np.ndarray | None) -> np.ndarray:
         """[rows, K], for any number of rows."""
 
+    def keeping(self) -> AbstractContextManager[Any]:
+        """Around a rollout, during which a device holds the weights."""
+
 
 def act(
     ops: Ops, network: Network, flat: Array, seen: Any, starts: Array, state: Array, legal: Array, noise: Array
@@ -46,7 +51,7 @@ class CompiledSource:
         self.distribution, shape = bound.network.distribution, bound.network.architecture
         self.head_size, self.observation_space = self.distribution.head_size, shape.observation_space
         self.takes_previous_reward = shape.previous_reward
-        self._flat = bound.flat
+        self._flat, self.network, self.compiler = bound.flat, bound.network, bound.compiler
         self._bound_to: list[Any] = []
         self._judging: Any = None
 
@@ -63,6 +68,13 @@ class CompiledSource:
             self._flat, self._bound_to = self._bound.flat if flat is None else aligned(flat.shape), []
         if flat is not None:
             self._flat[:] = flat
+            self.compiler.refresh(self._flat)
+
+    def compile_with(self, compiler: Compiler) -> None:
+        self.compiler, self._bound_to = compiler, []
+
+    def keeping(self) -> AbstractContextManager[Any]:
+        return self.compiler.keeping(self._flat)
 
     def player(self, segment: Segment, noise: np.ndarray) -> Callable[[int], Any]:
         if not self._bound_to or self._bound_to[0] is not noise or self._bound_to[1] is not segment.legal:
@@ -96,8 +108,8 @@ class CompiledSource:
         return values
 
     def _bind(self, seen: Any, starts: Any, state: np.ndarray, legal: Any, noise: Any, into: list[Any]) -> Any:
-        bound, into = self._bound, [*into, state] if state.size else into
-        return bound.compiler.bind(act, (bound.network,), self._flat, seen, starts, state, legal, noise, into=into).run
+        into = [*into, state] if state.size else into
+        return self.compiler.bind(act, (self.network,), self._flat, seen, starts, state, legal, noise, into=into).run
 
 
 class StepMethodSource:
@@ -134,6 +146,9 @@ class StepMethodSource:
                 self._policy.value(*arguments, **more) if has_value else self._policy.step(*arguments, **more)[1]
             )
         return np.reshape(values, (-1, 1))
+
+    def keeping(self) -> AbstractContextManager[Any]:
+        return nullcontext()
 
     def _reward(self, observations: Observations, index: Any) -> dict[str, np.ndarray]:
         return {PREVIOUS_REWARD: observations[PREVIOUS_REWARD][index][:, 0]} if self.takes_previous_reward else {}

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import isfinite
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -13,12 +13,14 @@ from ..network.action_masks import legal_row
 from ..network.bound import BoundNetwork
 from ..network.distributions import clipped
 from ..network.leaves import PREVIOUS_REWARD, Leaf, check_range, leaves_of, unflatten
-from .action_sources import ActionSource, Observations
+from .action_sources import ActionSource, CompiledSource, Observations
 from .borrowing import Claim
-from .environments import Environments, Transition, mentions
+from .environments import Environments
 from .episodes import Tally
 from .segment import Fault, Segment, first_fault
 from .streams import Streams
+from .transition import Transition, mentions
+from .whole import WholeRollout
 
 # (step, the actions that the environments got, what they answered) -> whether to go on
 OnStep = Callable[[int, np.ndarray, Transition], bool]
@@ -52,6 +54,7 @@ class Collector:
         self._starts = np.ones(batch.size, bool)
         self._states_at_cutoffs: dict[tuple[int, int], Any] = {}  # by step and environment, before the reset
         self._sizes: Any = None
+        self._whole: WholeRollout | None = None
         self.segment: Segment
 
     @property
@@ -64,6 +67,48 @@ class Collector:
     def collect(self, noise: Callable[[tuple[int, int]], np.ndarray] | None, on_step: OnStep) -> Segment:
         """`noise((steps, environments))` gives what the distribution turns into samples."""
         self._begin(noise)
+        with self.source.keeping():
+            self._take_steps(on_step)
+            return self._finish()
+
+    @property
+    def can_run_whole(self) -> bool:
+        """Whether the environments are compiled, and tell nothing that needs Python before the next step."""
+        record = getattr(self.batch, "record", None)
+        is_plain = record is not None and record.legal is None and not self.plan.streams.named
+        return is_plain and isinstance(self.source, CompiledSource)
+
+    def collect_whole(self, noise: Callable[[tuple[int, int]], np.ndarray] | None) -> Segment:
+        """What `collect` gives, in one call of compiled code."""
+        self._begin(noise)
+        segment, source = self.segment, cast(CompiledSource, self.source)
+        if self._whole is None or self._whole.play is not source.player(segment, self.noise):
+            self._whole = WholeRollout(self.batch, source, segment, self._seen, self.noise, self.plan.sequence_length)
+        if segment.states is not None:
+            segment.states[0] = source.state
+        with source.keeping():
+            self._whole.run()
+            self._read_record(self._whole)
+            return self._finish()
+
+    def _read_record(self, whole: WholeRollout) -> None:
+        segment, record = self.segment, whole.record
+        self._paid[:], self.steps_taken, self._tallied = record.rewards[..., 0], *[self.plan.horizon] * 2
+        segment.truncated[:] = record.truncated & self.plan.bootstrap_time_limits
+        segment.terminated[:] = record.ended ^ segment.truncated
+        if (mask := record.info.get("loss_mask")) is not None:
+            if mask.size != segment.valid.size or not np.isin(mask, (0, 1)).all():
+                raise ValueError(f'info["loss_mask"] holds {np.unique(mask)}; expected one boolean at each step')
+            segment.valid[:] = mask.reshape(segment.valid.shape)
+        ends = np.argwhere(record.ended).tolist()
+        segment.episodes.extend(self._tally.add_whole(self._paid, ends, record.info))
+        finals = {**{name: array[1:] for name, array in self._seen.items()}, **record.finals}
+        for t, index in ends:
+            segment.finals[t, index] = {name: array[t, index : index + 1] for name, array in finals.items()}
+        for t, index in np.argwhere(segment.truncated).tolist():
+            self._states_at_cutoffs[t, index] = whole.memory_at_cutoff(t, index)
+
+    def _take_steps(self, on_step: OnStep) -> None:
         segment, batch, source, length = self.segment, self.batch, self.source, self.plan.sequence_length
         actions, paid, store, claim, named = (
             segment.actions,
@@ -101,7 +146,6 @@ class Collector:
                 break
             if claim.disturbed:
                 self._cut_all_short(t)
-        return self._finish()
 
     def reevaluate(self, bound: BoundNetwork) -> Segment:
         """The latest segment with the distributions, values and memory that `bound` gives it now."""
@@ -153,7 +197,7 @@ class Collector:
 
     def __getstate__(self) -> dict[str, Any]:
         """In a copy, the segment's arrays would no longer be views of ours."""
-        return {**vars(self), "_sizes": None}
+        return {**vars(self), "_sizes": None, "_whole": None}
 
     def _begin(self, noise: Callable[[tuple[int, int]], np.ndarray] | None) -> None:
         steps, size, state = self.plan.horizon, self.batch.size, self.source.state

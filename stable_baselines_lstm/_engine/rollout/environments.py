@@ -4,9 +4,10 @@ import inspect
 import math
 import warnings
 from collections.abc import Sequence
-from functools import cached_property, partial
-from typing import Any, NamedTuple, Protocol
+from functools import partial
+from typing import Any, Protocol
 
+import cloudpickle
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
@@ -15,19 +16,8 @@ from ..network.leaves import flatten, leaves_of, stack, unflatten, usable
 from .driver import Driver
 from .final_observations import Audit
 from .gym_compat import calm_old_checker, convert_space, make_env, split_reset
-
-
-class Transition(NamedTuple):
-    """One step of N environments. Where an episode ended, `observations` opens the next one, unless a dummy follows."""
-
-    observations: Any  # [N, ...], nested like the space
-    rewards: Any  # [N], a list or an array
-    terminated: np.ndarray  # [N]
-    truncated: np.ndarray  # [N]
-    infos: Sequence[dict[str, Any]]
-    idle: np.ndarray | None  # [N]: dummy steps of next-step autoreset, after which an episode opens
-    finals: dict[int, Any]  # for each environment that ended: its last observation as a batch of one, if known
-
+from .rules import is_functional, rules_of
+from .transition import Rows, Transition, mentions, split_info
 
 _transition = partial(tuple.__new__, Transition)  # a third of the constructor's time
 
@@ -47,12 +37,23 @@ class Environments(Protocol):
 
 
 def as_environments(env: Any) -> Environments:
-    """From an environment, an id, a list of those or of factories, a VecEnv, or a gymnasium vector environment."""
+    """From an environment, an id, a list of those or of factories, a VecEnv, or a vector or compiled environment."""
     if is_gym_vector(env):
         return _GymnasiumVector(env)
     if is_vec_env(env):
-        return _UpstreamVector(env)
-    return _Singles([instantiate(one) for one in (env if isinstance(env, list | tuple) else [env])])
+        # A subclass of CompiledVecEnv may have a `step_wait` of its own.
+        return env._world if "_of_world" in vars(type(env)) else _UpstreamVector(env)
+    members = [instantiate(one) for one in (env if isinstance(env, list | tuple) else [env])]
+    return _compiled(members) if is_functional(members) else _Singles(members)
+
+
+def _compiled(members: list[Any]) -> Environments:
+    from .world import World
+
+    members = [tuple(members)] if len(members) == 2 and not is_functional(members[1]) else members
+    if any(one is not members[0] and cloudpickle.dumps(one) != cloudpickle.dumps(members[0]) for one in members):
+        raise ValueError("the compiled environments in the list differ; expected N of one kind, with equal parameters")
+    return World(rules_of(members[0], None), len(members))
 
 
 def is_gym_vector(env: Any) -> bool:
@@ -260,13 +261,13 @@ class _GymnasiumVector:
     def reset(self) -> Any:
         result = self._env.reset() if self._seed is None else self._env.reset(seed=self._seed)
         observations, info = split_reset(result, self.observation_space)
-        self._seed, self._ended, self._latest = None, np.zeros(self.size, bool), _split_info(info, self.size)
+        self._seed, self._ended, self._latest = None, np.zeros(self.size, bool), split_info(info, self.size)
         return observations
 
     def step(self, actions: np.ndarray) -> Transition:
         result = self._audit.step(actions) if self._mode is AutoresetMode.SAME_STEP else self._env.step(actions)
         observations, rewards, ended, *cut_short, info = result
-        infos: Any = _split_info(info, self.size) if isinstance(info, list | tuple) else _Rows(info, self.size)
+        infos: Any = split_info(info, self.size) if isinstance(info, list | tuple) else Rows(info, self.size)
         self._latest = infos
         truncated = cut_short[0] & ~ended if cut_short else ended & [x.get("TimeLimit.truncated", False) for x in infos]
         ended, idle = ended | truncated, None
@@ -316,39 +317,3 @@ class _GymnasiumVector:
                 self._base.np_random = generators[0]
             self._seed = None
         return False
-
-
-def mentions(infos: Sequence[dict[str, Any]], key: str) -> bool:
-    """False if no `info` has the key, without looking at each one where that can be helped."""
-    return key in infos.columns if isinstance(infos, _Rows) else any(infos)
-
-
-class _Rows(Sequence[dict[str, Any]]):
-    """A vector environment's `info`, which is split up only if someone looks."""
-
-    def __init__(self, columns: dict[str, Any], size: int) -> None:
-        self.columns, self._size = columns, size
-
-    def __len__(self) -> int:
-        return self._size
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._rows[index]
-
-    @cached_property
-    def _rows(self) -> list[dict[str, Any]]:
-        return _split_info(self.columns, self._size)
-
-
-def _split_info(info: Any, size: int) -> list[dict[str, Any]]:
-    """One dict per environment from gymnasium's dict of columns, where `_key` tells which rows of `key` are set."""
-    if isinstance(info, list | tuple):
-        return list(info)
-    rows: list[dict[str, Any]] = [{} for _ in range(size)]
-    for key, column in info.items():
-        if isinstance(key, str) and key.startswith("_") and key[1:] in info:
-            continue
-        values = _split_info(column, size) if isinstance(column, dict) else column
-        for index in np.flatnonzero(info.get(f"_{key}", np.ones(size))):
-            rows[index][key] = values[index] if isinstance(values, list | tuple | np.ndarray) else values
-    return rows

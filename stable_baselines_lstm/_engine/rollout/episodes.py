@@ -31,6 +31,18 @@ class Tally:
         self.returns = list(map(add, self.returns, map(sum, rewards.T.tolist())))
         self.steps += len(rewards)
 
+    def add_whole(self, rewards: np.ndarray, ends: list[list[int]], columns: dict[str, Any]) -> list[Episode]:
+        """[T, N], in which episodes end at these steps and environments. `columns` are the infos, as [T, N]."""
+        opening, sums, episodes = self.steps, np.cumsum(rewards, axis=0), []
+        offsets = np.array(self.returns)  # which turn `sums` into the present episodes' returns
+        columns = {key: column for key, column in columns.items() if np.ndim(column) == 2}
+        for t, index in ends:
+            self.steps, self.returns[index] = opening + t + 1, float(offsets[index] + sums[t, index])
+            episodes.append(self.close(index, {key: column[t, index] for key, column in columns.items()}, False))
+            offsets[index] = -sums[t, index]
+        self.steps, self.returns = opening + len(rewards), (offsets + sums[-1]).tolist()
+        return list(filter(None, episodes))
+
     def so_far(self, index: int) -> Episode:
         return Episode(self.returns[index], self.steps - self._began[index])
 

@@ -11,9 +11,11 @@ from ..network.leaves import stack, usable
 from ..trees import rows_of
 from .borrowing import note_use
 from .driver import Driver
-from .environments import Transition, as_environments, instantiate, is_vector
+from .environments import as_environments, instantiate, is_vector
 from .episodes import Tally
+from .rules import is_functional
 from .segment import Episode
+from .transition import Transition
 
 # (observations, which of them open an episode, action masks) -> actions. Each has one row for each environment.
 Act = Callable[[Any, np.ndarray, Any], Any]
@@ -37,7 +39,7 @@ class Stage:
     def __init__(self, env: Any) -> None:
         self.is_list = isinstance(env, list | tuple)
         self.env: Any = [instantiate(member) for member in env] if self.is_list else instantiate(env)
-        self.is_single = not (self.is_list or is_vector(self.env))
+        self.is_single = not (self.is_list or is_vector(self.env) or is_functional(self.env))
         self.environments: Any = _Lone(self.env) if self.is_single else as_environments(self.env)
         self.episodes: list[Episode] = []  # those that count, as they end
 

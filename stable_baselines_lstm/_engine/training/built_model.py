@@ -30,10 +30,11 @@ from ..room import insist_on_room
 from ..unsupported import POLICY_ADVICE
 from . import model_files, saved_code, transfer
 from .job import Conventions, Recipe, Workspace
+from .placement import check_device
 from .randomness import Purpose, stream
 
 Folder = str | os.PathLike[str] | None
-_LIVE = ("comm", "peers", "expert_dataset", "eval_env")  # objects of the running job, and no settings
+_LIVE = ("comm", "peers", "expert_dataset", "eval_env", "device")  # they belong to the running job, and are no settings
 _GLOBAL_SEED_STRIDE = 10_000  # as in upstream's own MPI scripts
 _one_stream = lru_cache(8)(partial(Streams, None))
 
@@ -69,6 +70,7 @@ class Arguments:
     losses: Sequence[Loss] = ()
     optimizer: str | optimizers.Optimizer | None = None
     backend: str | None = None
+    device: str = "auto"
 
 
 class BuiltModel(ActorCriticRLModel):
@@ -92,6 +94,7 @@ class BuiltModel(ActorCriticRLModel):
     losses: Sequence[Loss]
     optimizer: str | optimizers.Optimizer | None
     backend: str | None
+    device: str
     _init_setup_model: bool
 
     def __post_init__(self) -> None:
@@ -236,6 +239,7 @@ class BuiltModel(ActorCriticRLModel):
         checks.number("gamma", self.gamma, 0, 1)
         checks.flag("bootstrap_time_limits", self.bootstrap_time_limits)
         check_backend(self.backend)
+        check_device(self.device, self.backend)
         for name, least in (("sequence_length", 1), ("n_cpu_tf_sess", 1), ("seed", 0)):
             if getattr(self, name) is not None:
                 self._count(name, least)
@@ -319,6 +323,7 @@ class BuiltModel(ActorCriticRLModel):
                 if np.shape(earlier.get(name, ())) == weight.shape
                 else 0
             )
+        self._bound.compiler.refresh(self._bound.flat)
 
     def _check_network(self) -> None:
         """These settings shape the network, so a later change would be ignored, and would spoil the model's file."""

@@ -1,11 +1,8 @@
 """What a model hands to the training loop."""
 
 import os
-import sys
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +16,6 @@ from ...optimizers import Optimizer
 from ..learning.algorithm import Algorithm
 from ..learning.state import TrainState
 from ..network.bound import BoundNetwork
-from ..parallel.launcher import ranks_on_this_host
 from ..replay.ring import Ring
 from ..rollout.action_sources import ActionSource, CompiledSource, StepMethodSource
 from ..rollout.collector import Collector, Plan
@@ -158,23 +154,3 @@ class Job:
     settings: Callable[[], Mapping[str, Any]]
     file_of: Callable[[TrainState], dict[str, Any]]
     explorer: Callable[[Collector, np.random.Generator, int], Explorer]  # the last is how far a step takes the count
-
-
-def limited_threads(bound: BoundNetwork, threads: int | None) -> AbstractContextManager[Any]:
-    """Choose the network's threads, and hold NumPy's BLAS to one, since its idle threads spin on other ranks' cores."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    bound.compiler.threads = int(
-        threads or (1 if bound.network.architecture.is_dense else max(1, cores // ranks_on_this_host()))
-    )
-    if "tensorflow" in sys.modules:  # an environment may use it before we do, after which it is too late
-        from ..backends.tensorflow_runtime import use_threads
-
-        use_threads(bound.compiler.threads)
-    return _thread_pools().limit(limits=1, user_api="blas")
-
-
-@cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()

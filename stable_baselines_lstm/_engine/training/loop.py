@@ -21,7 +21,8 @@ from ..rollout.segment import Episode, Fault, Segment, UpdateFault
 from .agreement import compared, in_words, insist_on, insist_on_weights, synchronize
 from .checkpoints import Checkpoints
 from .hooks import Hooks
-from .job import Job, Request, limited_threads
+from .job import Job, Request
+from .placement import placed
 from .randomness import Purpose, stream
 from .recovery import Recovery, blamed, refuse_bad_weights
 from .reporting import Progress, Reporter
@@ -52,7 +53,7 @@ def train(job: Job, request: Request) -> None:
         synchronize(job, group, total_timesteps=float(request.total_timesteps), **sizes)
         if group.broadcast(request.reset_num_timesteps):
             job.workspace.state.num_timesteps = 0
-        with limited_threads(job.workspace.bound, job.model.n_cpu_tf_sess):
+        with placed(job.model, job.workspace.bound, group):
             _Run(job, request, group).run()
 
 
@@ -151,7 +152,11 @@ class _Run:
             hooks.callback.on_rollout_start()
             explorer = self._job.explorer(collector, self._stream(Purpose.ACTIONS), stride)
             after_step = explorer.after_step
-            segment = explorer.finish(collector.collect(explorer.noise, on_step))
+            if collector.can_run_whole and after_step is None and not hooks.is_given:
+                segment = explorer.finish(collector.collect_whole(explorer.noise))
+                state.num_timesteps += stride * collector.steps_taken
+            else:
+                segment = explorer.finish(collector.collect(explorer.noise, on_step))
         # Other ranks' callbacks may be waiting for ours in a collective of their own.
         for _ in range(0 if alone else collector.plan.horizon - collector.steps_taken):
             state.num_timesteps += stride

@@ -52,7 +52,10 @@ class BaseModel(StoredModel, Arguments):
         if n_envs is not None and not is_recipe:
             raise ValueError(f"n_envs is {n_envs}, but env is ready; pass an id or a factory, or leave n_envs out")
         made: Any = [instantiate(one) for one in env] if isinstance(env, list | tuple) else instantiate(env)
-        with collectively(overrides.get("comm")) as group, closing(made) if is_recipe else nullcontext():
+        with (
+            collectively(overrides.get("comm")) as group,
+            closing(made) if is_recipe and hasattr(made, "close") else nullcontext(),
+        ):
             advice = group.broadcast(advise(survey(made)))
         count = checks.count("n_envs", cls._advised_environments(advice) if n_envs is None else n_envs)
         arguments = cls._advised_arguments(advice, count if is_recipe else as_environments(made).size, overrides)

@@ -23,7 +23,8 @@ from ..rollout.segment import UpdateFault
 from ..rollout.sequences import Sequences, fold
 from ..trees import mapped
 from .agreement import synchronize
-from .job import Job, limited_threads
+from .job import Job
+from .placement import placed
 from .randomness import Purpose, stream
 
 
@@ -38,7 +39,7 @@ def clone_behaviour(
     model, workspace, bound = job.model, job.workspace, job.workspace.bound
     parts = dataset._split(by_episode=bound.network.state_size > 0)
     train, validation = (Recording(bound, steps, dataset._source, job.plan().sequence_length) for steps in parts)
-    with collectively(model.comm) as group, limited_threads(bound, model.n_cpu_tf_sess):
+    with collectively(model.comm) as group, placed(model, bound, group):
         synchronize(
             job, group, n_epochs=epochs, learning_rate=stepsize, adam_epsilon=epsilon, batch_size=dataset.batch_size
         )

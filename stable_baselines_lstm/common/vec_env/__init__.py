@@ -1,6 +1,7 @@
 """Several environments that step together, and wrappers around them."""
 
 from .base_vec_env import AlreadySteppingError, CloudpickleWrapper, NotSteppingError, VecEnv, VecEnvWrapper
+from .compiled_vec_env import CompiledVecEnv
 from .dummy_vec_env import DummyVecEnv
 from .subproc_vec_env import SubprocVecEnv
 from .vec_check_nan import VecCheckNan
@@ -11,6 +12,7 @@ from .vec_video_recorder import VecVideoRecorder
 __all__ = [
     "AlreadySteppingError",
     "CloudpickleWrapper",
+    "CompiledVecEnv",
     "DummyVecEnv",
     "NotSteppingError",
     "SubprocVecEnv",

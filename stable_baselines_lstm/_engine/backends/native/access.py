@@ -40,7 +40,7 @@ class Access:
             return self.writer.literal(leaf, type_of(leaf.dtype), lanes)
 
         def of_formula(formula: Formula, operands: list[Any]) -> Value:
-            return ELEMENTWISE[formula.op](*operands, *[type_of(formula.dtype)] * (formula.op == "convert"))
+            return ELEMENTWISE[formula.op](*operands, *[type_of(formula.dtype)] * formula.op.endswith("convert"))
 
         return fold(term, of_leaf, of_formula)
 
@@ -50,6 +50,11 @@ class Access:
             return
         for lane, address in enumerate(self._addresses(view, at, axis, value.lanes)):
             self.writer.store(address, value.lane(lane))
+
+    def add(self, view: View, at: Position, _axis: int, value: Value) -> None:
+        """To elements that lie side by side."""
+        address = self._address(view, at)
+        self.writer.store(address, self.writer.reload(address, value.element, value.lanes) + value)
 
     def nest(self, sizes: Sequence[int], body: Callable[..., Any], *state: Value, at: Position = ()) -> Any:
         """`state = body(position, *state)` at each position in an array of the shape `sizes`."""

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .graph import Unsupported
-from .writer import BOOL, BYTE, FLOAT, INDEX, INT, Value
+from .writer import BOOL, BYTE, FLOAT, INDEX, INT, Value, vector
 
 _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
 # Adding this leaves a small number's nearest integer in the mantissa's last bits.
@@ -42,8 +41,9 @@ def convert(x: Value, element: str) -> Value:
         return compare("NE", x, 0)
     if element == FLOAT:
         return x.cast("uitofp" if is_unsigned else "sitofp", FLOAT)
-    if x.element == FLOAT:
-        raise Unsupported("a conversion of reals to integers")
+    if x.element == FLOAT:  # as in XLA, what is out of range becomes the nearest that is not
+        name, result = "fptoui" if element == BYTE else "fptosi", vector(element, x.lanes)
+        return x.writer.compute(f"call {result} @llvm.{name}.sat({x})", element, x.lanes, x)
     return x.cast("trunc" if _BITS[element] < _BITS[x.element] else "zext" if is_unsigned else "sext", element)
 
 
@@ -117,29 +117,47 @@ def _sine(x: Value, quarter_turns: int = 0) -> Value:
     )
 
 
-def _on_reals(function: Callable[..., Value]) -> Callable[..., Value]:
-    def checked(x: Value, *others: Value) -> Value:
-        if x.element != FLOAT:
-            raise Unsupported("division or magnitude of integers")
-        return function(x, *others)
-
-    return checked
+def _shift(instruction: str, x: Value, count: Value) -> Value:
+    """By the whole width or more, LLVM's result is undefined and XLA's is zero."""
+    return count.binary("icmp ult", _BITS[x.element], BOOL).select(x.binary(instruction, count), 0)
 
 
-# "convert" also takes the type of its result.
+def _sign(x: Value) -> Value:
+    return compare("GT", x, 0).select(x.like(1), compare("LT", x, 0).select(x.like(-1), x))
+
+
+def _divided(instruction: str, x: Value, y: Value) -> Value:
+    """A CPU traps on some divisions of whole numbers, to which XLA gives a value."""
+    if x.element == FLOAT:
+        return x.binary(f"f{instruction}", y)
+    is_zero, is_minus_one = compare("EQ", y, 0), compare("EQ", y, 0 if x.element == BYTE else -1)
+    result = x.binary("su"[x.element == BYTE] + instruction, is_zero.binary("or", is_minus_one).select(y.like(1), y))
+    if instruction == "rem":
+        return is_zero.select(x, result)
+    return is_zero.select(x.like(-1), is_minus_one.select(x * -1, result))
+
+
+# The conversions also take the type of their result.
 ELEMENTWISE: dict[str, Callable[..., Value]] = {
     **{direction: partial(compare, direction) for direction in ("EQ", "NE", "LT", "LE", "GT", "GE")},
     "add": Value.__add__,
     "subtract": Value.__sub__,
     "multiply": Value.__mul__,
-    "divide": _on_reals(Value.__truediv__),
+    "divide": partial(_divided, "div"),
+    "remainder": partial(_divided, "rem"),
     "negate": lambda x: x * -1,
-    "abs": _on_reals(lambda x: x.intrinsic("fabs")),
+    "abs": lambda x: x.intrinsic("fabs") if x.element == FLOAT else compare("LT", x, 0).select(x * -1, x),
+    "sign": _sign,
+    "floor": lambda x: x.intrinsic("floor"),
     "maximum": maximum,
     "minimum": minimum,
     "clamp": lambda low, x, high: minimum(maximum(x, low), high),
     "and": lambda a, b: a.binary("and", b),
     "or": lambda a, b: a.binary("or", b),
+    "xor": lambda a, b: a.binary("xor", b),
+    "shift-left": partial(_shift, "shl"),
+    "shift-right-logical": partial(_shift, "lshr"),
+    "bitcast-convert": lambda x, element: x.cast("bitcast", element),
     "not": lambda x: x.binary("xor", -1),
     "select": Value.select,
     "convert": convert,

@@ -23,9 +23,10 @@ class Unsupported(Exception):
 class Node:
     """An array. An elementwise `op` has no `detail`; that of the others is:
 
-    - argument: its position. constant: its bytes. unknown: XLA's name for it.
+    - argument: its position. constant: its bytes. unknown: XLA's name for it, and its axes.
     - slice: each axis's start. transpose: the axes' order. broadcast: where each axis goes.
     - concatenate, gather: the axis. reduce: the operation and the axes.
+    - convolution: the strides and the kernel's dilations. transposed_convolution: the strides. Neither pads.
     - loop: a `Loop`. carried, which is a part of its state: a number of its own. result: a position in that state.
     - reshape, dot, and update, which overwrites one entry along the first axis: None.
     """
@@ -126,10 +127,9 @@ class Graph:
 
     def largest_product(self) -> int:
         """In multiplications."""
-        return max(
-            (math.prod(one.shape[-2:]) * one.operands[0].shape[-1] for one in self._nodes.values() if one.op == "dot"),
-            default=0,
-        )
+        sizes = [math.prod(x.shape[-2:]) * x.operands[0].shape[-1] for x in self._nodes.values() if x.op == "dot"]
+        sizes += [x.size * math.prod(x.operands[1].shape[:3]) for x in self._nodes.values() if x.op == "convolution"]
+        return max(sizes, default=0)
 
     def needed_for(self, results: Iterable[Node]) -> list[Node]:
         """Each after its operands. A loop carries only what something needs."""

@@ -1,13 +1,14 @@
-"""Read an HLO module, the form into which TensorFlow lowers a function for XLA, as a graph."""
+"""Read an HLO module, the form into which TensorFlow or JAX lowers a function for XLA, as a graph."""
 
 import math
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...trees import arrays_in, rebuilt
+from ...trees import arrays_in, mapped, rebuilt
 from .arithmetic import ELEMENTWISE, REDUCTIONS
 from .graph import Graph, Loop, Node, Unsupported
 
@@ -18,7 +19,23 @@ _TYPES: dict[int, tuple[Any, str]] = {
     4: (np.int32, "s32s"),
     5: (np.int64, "s64s"),
     6: (np.uint8, "u8s"),
+    8: (np.int32, "u32s"),
+    9: (np.int64, "u64s"),
     11: (np.float32, "f32s"),
+}
+# Random numbers are made in these, which are read as their signed kin. That is right for the operations on bits alone.
+_UNSIGNED = (8, 9)
+_BLIND_TO_SIGN = {
+    "add",
+    "subtract",
+    "multiply",
+    "and",
+    "or",
+    "xor",
+    "not",
+    "select",
+    "shift-left",
+    "shift-right-logical",
 }
 _COUNTING = {"add": operator.add, "LT": operator.lt, "and": operator.and_}
 _LONGEST_LOOP = 2**20
@@ -40,10 +57,25 @@ class _Reader:
     def call(self, identifier: int, arguments: list[Tree]) -> Tree:
         computation = self._computations[identifier]
         values: dict[int, Tree] = {}
+        unsigned = {one.id for one in computation.instructions if one.shape.element_type in _UNSIGNED}
         for instruction in computation.instructions:
             operands = [values[one] for one in instruction.operand_ids]
-            values[instruction.id] = self._value(instruction, operands, arguments)
+            if unsigned.intersection(instruction.operand_ids) and _needs_sign(instruction, operands):
+                values[instruction.id] = self._on_unsigned(instruction, operands)
+            else:
+                values[instruction.id] = self._value(instruction, operands, arguments)
         return values[computation.root_id]
+
+    def _on_unsigned(self, instruction: Any, operands: list[Node]) -> Node:
+        """In 64 bits, where they are all positive."""
+        graph, (dtype, _) = self._graph, _type_of(instruction.shape)
+        if instruction.opcode == "reduce" or any(one.dtype != np.int32 for one in operands):
+            raise Unsupported(f"{instruction.opcode} of unsigned numbers")
+        mask = graph.constant(np.array(2**32 - 1, np.int64))
+        wide = [graph.apply("and", graph.node("convert", x.shape, np.int64, [x]), mask) for x in operands]
+        if instruction.opcode in ("compare", "convert"):
+            return self._array(instruction, wide)
+        return graph.node("convert", instruction.shape.dimensions, dtype, [graph.apply(instruction.opcode, *wide)])
 
     def _value(self, instruction: Any, operands: list[Tree], arguments: list[Tree]) -> Tree:
         match instruction.opcode:
@@ -57,6 +89,11 @@ class _Reader:
                 return operands[0]
             case "call":
                 return self.call(instruction.called_computation_ids[0], operands)
+            case "conditional" if len(instruction.called_computation_ids) == 2:  # both sides, and then a choice
+                sides = [
+                    self.call(one, [x]) for one, x in zip(instruction.called_computation_ids, operands[1:], strict=True)
+                ]
+                return mapped(partial(self._chosen, operands[0]), *sides)
             case "while":
                 body, condition = instruction.called_computation_ids
                 return self._loop(body, condition, operands[0])
@@ -92,15 +129,29 @@ class _Reader:
                 return graph.node("update", shape, dtype, operands[:3])
             case "dot" if dtype is np.float32:
                 return graph.reshape(self._product(operands[0], operands[1], instruction.dot_dimension_numbers), shape)
+            case "convolution" if dtype is np.float32 and len(shape) == 4:
+                return self._convolution(instruction, *operands)
             case "reduce" if dtype is not bool:
                 return self._reduction(instruction.called_computation_ids[0], operands[0], operands[1], shape, axes)
             case "compare" if instruction.comparison_type != "TOTALORDER":
                 return graph.node(instruction.comparison_direction, shape, dtype, operands)
-            case "convert" if operands[0].dtype == dtype:
+            case "convert" | "bitcast-convert" if operands[0].dtype == dtype:
                 return operands[0]
+            case "convert" if operands[0].dtype.kind == "f" and instruction.shape.element_type in _UNSIGNED:
+                pass
+            case "bitcast-convert" if operands[0].shape != shape:
+                pass
             case _ if op in ELEMENTWISE:
                 return graph.node(op, shape, dtype, [graph.broadcast(one, shape) for one in operands])
-        return graph.node("unknown", shape, dtype, operands, op)  # it may turn out that nothing needs it
+        return graph.node("unknown", shape, dtype, operands, (op, axes))  # it may turn out that nothing needs it
+
+    def _chosen(self, which: Node, first: Node, second: Node) -> Node:
+        """The first side is that of True, or of the number 0."""
+        if which.dtype != bool:
+            which = self._graph.node("EQ", (), bool, [which, self._graph.constant(np.zeros((), which.dtype))])
+        return self._graph.node(
+            "select", first.shape, first.dtype, [self._graph.broadcast(which, first.shape), first, second]
+        )
 
     def _product(self, left: Node, right: Node, axes: Any) -> Node:
         """Of two matrices, or of two stacks of them."""
@@ -114,6 +165,40 @@ class _Reader:
             turned = graph.transpose(x, [axis for group in groups for axis in group])
             factors.append(graph.reshape(turned, tuple(math.prod(x.shape[axis] for axis in group) for group in groups)))
         return graph.node("dot", (*factors[0].shape[:-1], factors[1].shape[-1]), left.dtype, factors)
+
+    def _convolution(self, instruction: Any, images: Node, kernel: Node) -> Node:
+        graph, axes, window = self._graph, instruction.convolution_dimension_numbers, instruction.window.dimensions
+        given = [axes.input_batch_dimension, *axes.input_spatial_dimensions, axes.input_feature_dimension]
+        made = [axes.output_batch_dimension, *axes.output_spatial_dimensions, axes.output_feature_dimension]
+        sides, channels = list(axes.kernel_spatial_dimensions), axes.kernel_input_feature_dimension
+        filters, shape = axes.kernel_output_feature_dimension, [instruction.shape.dimensions[axis] for axis in made]
+        strides, dilations, spread, low = zip(
+            *((x.stride, x.window_dilation, x.base_dilation, x.padding_low) for x in window), strict=True
+        )
+        if max(instruction.feature_group_count, instruction.batch_group_count) > 1 or min(low) < 0:
+            raise Unsupported("a convolution in groups")
+        # An image's gradient comes as a convolution over gaps with the kernel reversed, most of whose work is on zeros.
+        starts = [0, *(x.size - 1 - x.padding_low for x in window), 0]
+        if kernel.detail == ("reverse", tuple(sides)) and strides == dilations == (1, 1) and min(starts) >= 0:
+            images, kernel = graph.transpose(images, given), kernel.operands[0]
+            covered = [(images.shape[1 + i] - 1) * spread[i] + window[i].size for i in range(2)]
+            whole = np.maximum(np.add(starts, shape), [0, *covered, 0]).tolist()
+            factors = [images, graph.transpose(kernel, [*sides, filters, channels])]
+            result = graph.slice(
+                graph.node("transposed_convolution", whole, np.float32, factors, spread), starts, tuple(shape)
+            )
+        elif spread == (1, 1):
+            before, after = np.zeros((2, 4), int)
+            before[given[1:3]], after[given[1:3]] = low, [max(x.padding_high, 0) for x in window]
+            zeros = graph.broadcast(
+                graph.constant(np.zeros((), np.float32)), tuple((before + images.shape + after).tolist())
+            )
+            images = graph.transpose(graph.overlay(zeros, images, before.tolist()), given)
+            factors = [images, graph.transpose(kernel, [*sides, channels, filters])]
+            result = graph.node("convolution", shape, np.float32, factors, (strides, dilations))
+        else:
+            raise Unsupported("a convolution over gaps")
+        return graph.transpose(result, np.argsort(made).tolist())
 
     def _reduction(self, combiner: int, x: Node, start: Node, shape: tuple[int, ...], axes: tuple[int, ...]) -> Node:
         steps = [one.opcode for one in self._computations[combiner].instructions if one.opcode != "parameter"]
@@ -141,6 +226,13 @@ class _Reader:
         final = dict(zip(changing, self._graph.loop(Loop(scope, _iterations(goes_on, *parts), *parts)), strict=True))
         self._in_loop = False
         return rebuilt(state, (final.get(index, one) for index, one in enumerate(initial)))
+
+
+def _needs_sign(instruction: Any, operands: list[Tree]) -> bool:
+    if instruction.opcode == "convert":  # unless it only drops bits
+        dtype = np.dtype(_type_of(instruction.shape)[0])
+        return dtype.kind == "f" or dtype.itemsize > operands[0].dtype.itemsize
+    return instruction.opcode in {"compare", "reduce", *ELEMENTWISE} - _BLIND_TO_SIGN - {"bitcast-convert"}
 
 
 def _iterations(goes_on: Node, carried: Sequence[Node], initial: Sequence[Node], updated: Sequence[Node]) -> int:
@@ -178,7 +270,8 @@ def _type_of(shape: Any) -> tuple[Any, str]:
 
 def _literal(literal: Any, field: str, dtype: Any) -> np.ndarray:
     order = list(literal.shape.layout.minor_to_major)[::-1]
-    stored = np.array(list(getattr(literal, field)), dtype).reshape([literal.shape.dimensions[axis] for axis in order])
+    numbers = np.array(list(getattr(literal, field)), np.uint64 if field == "u64s" else None).astype(dtype)
+    stored = numbers.reshape([literal.shape.dimensions[axis] for axis in order])
     return stored.transpose(np.argsort(order).tolist())
 
 

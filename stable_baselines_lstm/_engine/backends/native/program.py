@@ -10,18 +10,10 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from ...addresses import EachStep, address_of, aligned, at_step
+from ..cache import Code
 from .assembly import Assembly
 from .graph import Graph, Node
 from .schedule import schedule
-
-Spec = tuple[tuple[int, ...], np.dtype]
-
-
-class Code(NamedTuple):
-    object_file: bytes
-    scratch_bytes: int
-    arguments: list[Spec]
-    results: list[Spec]
 
 
 class Machine(NamedTuple):
@@ -70,6 +62,20 @@ class Call:
     def __call__(self, t: int = 0) -> None:
         self.main(self.rows[t])
 
+    @staticmethod
+    def in_turn(calls: Sequence["Call"], steps: int, flag: np.ndarray) -> Callable[[int, int], int]:
+        """As `compiled.in_turn`."""
+        columns = [(ctypes.cast(x.main, ctypes.c_void_p).value, np.resize(x.rows, steps)) for x in calls]
+        table = np.column_stack([column for main, rows in columns for column in (np.full(steps, main), rows)])
+        (_, run), width = _driver(), len(calls)
+
+        def rounds(first: int, end: int) -> int:
+            done = run(address_of(table[first:]), width * len(table[first:end]), address_of(flag))
+            return first + (done - 1) // width if flag[0] else end
+
+        rounds.calls = calls  # type: ignore[attr-defined]  # the table points into them
+        return rounds
+
 
 class Program:
     """Code that is loaded into this process."""
@@ -92,9 +98,11 @@ class Program:
         ):
             raise ValueError("expected contiguous arrays, and results that can be written")
         arrays.insert(0, aligned((self._scratch_bytes,), np.uint8, np.empty))
-        strides = [0, *(one.rows.strides[0] if isinstance(one, EachStep) else 0 for one in given)]
-        steps = min((len(one.rows) for one in given if isinstance(one, EachStep)), default=1)
-        table = np.array(list(map(address_of, arrays)), np.int64) + np.arange(steps)[:, None] * strides
+        moving = {index: one for index, one in enumerate(given, start=1) if isinstance(one, EachStep)}
+        steps = min((len(one.rows) * one.period for one in moving.values()), default=1)
+        table = np.tile(np.array(list(map(address_of, arrays)), np.int64), (steps, 1))
+        for index, one in moving.items():
+            table[:, index] += np.arange(steps) // one.period * one.rows.strides[0]
         return Call(self._main, table, (self, arrays))
 
 
@@ -121,18 +129,6 @@ end:
   ret i64 %done
 }
 """
-
-
-def in_turn(calls: Sequence[Call], steps: int, flag: np.ndarray) -> Callable[[int, int], int]:
-    """As `compiled.in_turn`, in one call of machine code."""
-    pairs = [(ctypes.cast(x.main, ctypes.c_void_p).value, x.rows[t % len(x.rows)]) for t in range(steps) for x in calls]
-    table, (_, run), width = np.array(pairs, np.int64).reshape(steps, -1), _driver(), len(calls)
-
-    def rounds(first: int, end: int) -> int:
-        done = run(address_of(table[first:]), width * len(table[first:end]), address_of(flag))
-        return first + (done - 1) // width if flag[0] else end
-
-    return rounds
 
 
 @cache

@@ -4,10 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
+from . import convolutions
 from .arithmetic import ELEMENTWISE
 from .graph import Graph, Loop, Node, Shape, Unsupported
 from .products import multiplications
@@ -15,6 +17,7 @@ from .steps import Assign, Reduce, Repeat, Step, terms_of
 from .views import Buffer, Formula, NeedsCopy, Term, View, rearranged, views_in
 
 _REARRANGEMENTS = ("reshape", "transpose", "broadcast", "slice", "gather")
+_PRODUCTS = ("dot", "convolution", "transposed_convolution")
 _MANY_TIMES = "many times"  # stands for a reader that reads each element more than once
 
 
@@ -86,7 +89,7 @@ def _reads_many_times(node: Node, position: int) -> bool:
     if node.op == "gather":
         return position == 1
     is_spread = node.op == "broadcast" and 1 < operand.size < node.size
-    return is_spread or node.op == "dot" or (node.scope is not None and operand.scope is None)
+    return is_spread or node.op in _PRODUCTS or (node.scope is not None and operand.scope is None)
 
 
 def _is_fused(node: Node, readers: set[Any]) -> bool:
@@ -170,7 +173,7 @@ class _Scheduler:
             return change(self._terms[source])
 
     def _unknown(self, node: Node) -> NoReturn:
-        raise Unsupported(f"the operation {node.detail}")
+        raise Unsupported(f"the operation {node.detail[0]}")
 
     def _argument(self, node: Node) -> View:
         return _fresh(node.shape, node.dtype, position=node.detail)
@@ -195,17 +198,30 @@ class _Scheduler:
     def _dot(self, node: Node) -> View:
         target, factors = self._home(node), [self._stored(one) for one in node.operands]
         is_reused = [one.scope is not node.scope for one in node.operands]
-
-        def packed(which: int, view: View) -> View:
-            key = scope, _ = node.operands[which].scope, view  # after a loop, the same view holds another value
-            if key not in self._copies:
-                self._copies[key] = _fresh(view.shape, view.dtype)
-                self.steps[scope].append(Assign(self._copies[key], view))
-            return self._copies[key]
-
-        products = list(multiplications(target, factors, is_reused, packed, self._lanes))
+        products = list(multiplications(target, factors, is_reused, partial(self._packed, node), self._lanes))
         self.steps[node.scope] += products
         return target
+
+    def _convolution(self, node: Node) -> View:
+        images, kernel = map(self._stored, node.operands)
+        seen = convolutions.windows(images, node.shape[1:3], kernel.shape[:2], *node.detail)
+        target, steps = convolutions.convolution(seen, kernel, partial(self._packed, node), self._lanes)
+        self.steps[node.scope] += steps
+        return target
+
+    def _transposed_convolution(self, node: Node) -> View:
+        target, factors = _fresh(node.shape, node.dtype), map(self._stored, node.operands)
+        arguments = (target, *factors, node.detail, partial(self._packed, node), self._lanes)
+        steps = list(convolutions.transposed_convolution(*arguments))  # type: ignore[arg-type]
+        self.steps[node.scope] += steps
+        return target
+
+    def _packed(self, product: Node, which: int, view: View) -> View:
+        key = scope, _ = product.operands[which].scope, view  # after a loop, the same view holds another value
+        if key not in self._copies:
+            self._copies[key] = _fresh(view.shape, view.dtype)
+            self.steps[scope].append(Assign(self._copies[key], view))
+        return self._copies[key]
 
     def _carried(self, node: Node) -> View:
         return _fresh(node.shape, node.dtype)

@@ -20,11 +20,12 @@ class Reduce(NamedTuple):
 
 
 class Multiply(NamedTuple):
-    """A matrix product whose columns come in P panels, each as wide as the registers can accumulate; or P products."""
+    """A matrix product at each position along the axes P. Its W columns are as many as the registers can accumulate."""
 
-    target: View  # [P, M, W]
-    left: View  # [P, M, K]
-    right: View  # [P, K, W]
+    target: View  # [*P, M, W]
+    left: View  # [*P, M, *K]
+    right: View  # [*P, *K, W]
+    adds: bool = False  # to what the target holds, whose elements may then come more than once
 
 
 class Repeat(NamedTuple):
@@ -39,4 +40,4 @@ def terms_of(step: Step) -> list[Term]:
     """All that a step reads and writes."""
     if isinstance(step, Repeat):
         return [term for inner in step.body for term in terms_of(inner)]
-    return list(step) if isinstance(step, Multiply) else [step.target, step.term]
+    return list(step[:3]) if isinstance(step, Multiply) else [step.target, step.term]

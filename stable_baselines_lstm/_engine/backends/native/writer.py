@@ -97,7 +97,7 @@ class Writer:
         return Value(self, text if lanes == 1 else f"splat ({element} {text})", element, lanes)
 
     def compute(self, text: str, element: str, lanes: int, *operands: Value) -> Value:
-        """An instruction without effects. A load counts as one, since no kernel reads what it has written."""
+        """An instruction without effects. A load counts as one, since only `reload` reads what has been written."""
         depth = max((operand.depth for operand in operands), default=0)
         if text not in self._known[depth]:
             self._known[depth][text] = value = Value(self, self._name(), element, lanes, depth)
@@ -127,6 +127,12 @@ class Writer:
         if element == BOOL:
             return self.load(pointer, BYTE, lanes).binary("icmp ne", 0, BOOL)
         return self.compute(f"load {vector(element, lanes)}, {pointer}, align 1", element, lanes, pointer)
+
+    def reload(self, pointer: Value, element: str, lanes: int) -> Value:
+        """A load that keeps its place among the stores."""
+        value = Value(self, self._name(), element, lanes, len(self._levels) - 1)
+        self.do(f"{value.text} = load {vector(element, lanes)}, {pointer}, align 1")
+        return value
 
     def store(self, pointer: Value, value: Value) -> None:
         self.do(f"store {value.cast('zext', BYTE) if value.element == BOOL else value}, {pointer}, align 1")

@@ -1,6 +1,6 @@
-"""Machine code that is kept on disk between processes. Whatever goes wrong here only costs a compilation.
+"""Compiled code that is kept on disk between processes. Whatever goes wrong here only costs a compilation.
 
-A file is a checksum, a line of JSON, and an object file. The checksum covers the file's name too.
+A file is a checksum, a line of JSON, and the code. The checksum covers the file's name too.
 """
 
 import hashlib
@@ -10,16 +10,25 @@ import re
 import stat
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from platformdirs import user_cache_path
 
-from ...storage.atomic import atomic_write
-from .program import Code, machine
+from ..storage.atomic import atomic_write
 
 _MOST_FILES = 256
 _OURS = re.compile(r"[0-9a-f]{64}\.code")
 _CHECKSUM_BYTES = 32
+
+Spec = tuple[tuple[int, ...], np.dtype]
+
+
+class Code(NamedTuple):
+    content: bytes  # an object file, or HLO for a device
+    scratch_bytes: int
+    arguments: list[Spec]
+    results: list[Spec]
 
 
 def load(key: str) -> Code | None:
@@ -36,17 +45,17 @@ def load(key: str) -> Code | None:
         return None
     with suppress(OSError):
         os.utime(path)  # so that it is among the last to go
-    header, _, object_file = content.partition(b"\n")
+    header, _, body = content.partition(b"\n")
     scratch_bytes, *arrays = json.loads(header)
     arguments, results = ([(tuple(shape), np.dtype(dtype)) for shape, dtype in specs] for specs in arrays)
-    return Code(object_file, scratch_bytes, arguments, results)
+    return Code(body, scratch_bytes, arguments, results)
 
 
 def store(key: str, code: Code) -> None:
     if (path := _path_for(key)) is None:
         return
     header = json.dumps([code.scratch_bytes, code.arguments, code.results], default=str)
-    content = header.encode() + b"\n" + code.object_file
+    content = header.encode() + b"\n" + code.content
     with suppress(OSError):
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         _make_room(path.parent)
@@ -57,7 +66,7 @@ def store(key: str, code: Code) -> None:
 
 def _path_for(key: str) -> Path | None:
     folder = os.environ.get("SB_LSTM_CACHE") or user_cache_path("stable_baselines_lstm") / "code"
-    name = hashlib.sha256(repr((key, machine())).encode()).hexdigest()
+    name = hashlib.sha256(key.encode()).hexdigest()
     return None if folder == "0" else Path(os.path.expanduser(folder), f"{name}.code")
 
 

@@ -1,0 +1,43 @@
+"""Import JAX so that a rank takes one GPU, and only the memory that it uses. Others take `jax` from here."""
+
+import os
+from typing import Any
+
+from ..extras import require
+from ..garbage import without_garbage_collection
+from ..parallel.launcher import rank_on_this_host
+from . import gpus
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+with without_garbage_collection():
+    jax: Any = require("jax", extra="jax")
+    from jax.extend.core import Primitive
+    from jax.extend.mlir import hlo_to_stablehlo, ir
+    from jax.extend.mlir.dialects import func
+    from jax.interpreters import mlir
+
+if gpus.lack() is None and jax.config.values["jax_cuda_visible_devices"] == "all":
+    jax.config.update("jax_cuda_visible_devices", str(rank_on_this_host() % gpus.count()))
+
+
+def device_of(kind: str) -> Any:
+    """This rank's. It sees several if the program has used JAX before we did."""
+    devices = jax.local_devices(backend=kind)
+    return devices[rank_on_this_host() % len(devices)]
+
+
+def from_hlo(hlo: bytes, results: list[Any]) -> Any:
+    """A serialised HloModuleProto as a function that JAX can trace. `results` are shapes and types."""
+    primitive: Any = Primitive("hlo")
+    primitive.multiple_results = True
+    primitive.def_abstract_eval(lambda *_: [jax.core.ShapedArray(*spec) for spec in results])
+
+    def lower(context: Any, *arguments: Any) -> Any:
+        into, module = context.module_context, ir.Module.parse(hlo_to_stablehlo(hlo))
+        main: Any = ir.SymbolTable(module.operation)["main"]
+        types = main.type.results
+        name = mlir.merge_mlir_modules(into.module, "hlo", module, dst_symtab=into.symbol_table)
+        return func.CallOp(types, ir.FlatSymbolRefAttr.get(name), list(arguments)).results
+
+    mlir.register_lowering(primitive, lower)
+    return primitive.bind

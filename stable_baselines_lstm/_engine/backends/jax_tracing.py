@@ -1,0 +1,61 @@
+"""A function that is written in JAX, as a compiled environment is. The `Compiler` takes it like any other."""
+
+import hashlib
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..trees import arrays_in, mapped
+from .jax_runtime import jax
+
+
+def naming_the_operation(function: Callable[..., Any]) -> Callable[..., Any]:
+    """JAX tells which conversion it refuses; this tells which of the user's lines asked for it."""
+
+    @wraps(function)
+    def named(*arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError, TypeError) as error:
+            libraries = [Path(module).parent for module in (jax.__file__, np.__file__, Path(__file__).parent)]
+            frames = traceback.extract_tb(error.__traceback__)
+            own = [one for one in frames if not any(map(Path(one.filename).is_relative_to, libraries))]
+            if not own:
+                raise
+            raise TypeError(
+                f"the environment cannot be compiled: `{own[-1].line}` in {own[-1].name} ({own[-1].filename}, line "
+                f"{own[-1].lineno}) fails on traced arrays. {str(error).splitlines()[0]} Write it with jax.numpy, "
+                "jnp.where and jax.lax, or make it an ordinary gymnasium.Env"
+            ) from error
+
+    return named
+
+
+@dataclass
+class JaxFunction:
+    """`function(*arrays)`, traced at once. Its code on disk goes by the trace, so a changed function is a new one."""
+
+    digest: str
+
+    def __init__(self, function: Callable[..., Any], *arrays: Any) -> None:
+        def apply(*given: Any) -> list[Any]:
+            remaining = iter(given)
+            nested = mapped(lambda x: x if x is None or not x.size else next(remaining), arrays)
+            return [one for one in arrays_in(function(*nested)) if one.size]
+
+        self.__name__, self.apply = function.__name__, apply
+        traced = jax.jit(apply, keep_unused=True).trace(*(x for x in arrays_in(arrays) if x.size))
+        self._lowered = traced.lower(lowering_platforms=("cpu",))
+        self.digest = hashlib.sha256(self._lowered.as_text().encode()).hexdigest()
+        self.results = [(one.shape, np.dtype(one.dtype)) for one in self._lowered.out_info]
+
+    def lowered(self) -> Any:
+        """As an HloModuleProto."""
+        from .tensorflow_runtime import hlo_pb2
+
+        return hlo_pb2.HloModuleProto.FromString(self._lowered.compiler_ir("hlo").as_serialized_hlo_module_proto())

@@ -1,0 +1,55 @@
+"""What a batch of environments answers to a step."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Transition(NamedTuple):
+    """One step of N environments. Where an episode ended, `observations` opens the next one, unless a dummy follows."""
+
+    observations: Any  # [N, ...], nested like the space
+    rewards: Any  # [N], a list or an array
+    terminated: np.ndarray  # [N]
+    truncated: np.ndarray  # [N]
+    infos: Sequence[dict[str, Any]]
+    idle: np.ndarray | None  # [N]: dummy steps of next-step autoreset, after which an episode opens
+    finals: dict[int, Any]  # for each environment that ended: its last observation as a batch of one, if known
+
+
+def mentions(infos: Sequence[dict[str, Any]], key: str) -> bool:
+    """False if no `info` has the key, without looking at each one where that can be helped."""
+    return key in infos.columns if isinstance(infos, Rows) else any(infos)
+
+
+class Rows(Sequence[dict[str, Any]]):
+    """A vector environment's `info`, which is split up only if someone looks."""
+
+    def __init__(self, columns: dict[str, Any], size: int) -> None:
+        self.columns, self._size = columns, size
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._rows[index]
+
+    @cached_property
+    def _rows(self) -> list[dict[str, Any]]:
+        return split_info(self.columns, self._size)
+
+
+def split_info(info: Any, size: int) -> list[dict[str, Any]]:
+    """One dict per environment from gymnasium's dict of columns, where `_key` tells which rows of `key` are set."""
+    if isinstance(info, list | tuple):
+        return list(info)
+    rows: list[dict[str, Any]] = [{} for _ in range(size)]
+    for key, column in info.items():
+        if isinstance(key, str) and key.startswith("_") and key[1:] in info:
+            continue
+        values = split_info(column, size) if isinstance(column, dict) else column
+        for index in np.flatnonzero(info.get(f"_{key}", np.ones(size))):
+            rows[index][key] = values[index] if isinstance(values, list | tuple | np.ndarray) else values
+    return rows

@@ -1,0 +1,199 @@
+"""N compiled environments. Their step is one function of arrays, which also resets those that end."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from ..addresses import aligned
+from ..backends.compiled import Compiler
+from ..backends.jax_runtime import device_of, jax
+from ..backends.jax_tracing import JaxFunction, naming_the_operation
+from ..network.distributions import distribution_for
+from ..network.leaves import leaves_of, unflatten
+from ..trees import arrays_in, mapped
+from .rules import Functional, Gymnax
+from .transition import Rows, Transition
+
+jnp = jax.numpy
+_KEYS = 4  # the most that one environment's step or reset takes
+_NO_LIMIT = 2**31 - 1
+
+
+class State(NamedTuple):
+    """Each is [N, ...]. Keys and unsigned numbers are kept as int32."""
+
+    key: Any
+    time: Any
+    own: tuple[Any, ...]
+
+
+class Record(NamedTuple):
+    """What a step tells. Each is [N, ...]."""
+
+    observations: dict[str, Any]  # after any reset
+    legal: Any
+    finals: dict[str, Any]  # before it
+    rewards: Any  # [N, 1]
+    ended: Any
+    truncated: Any
+    info: dict[str, Any]
+
+
+class World:
+    """It is an `Environments`. A rollout that nobody watches does without its `step`, and binds `advance` itself."""
+
+    def __init__(self, rules: Gymnax | Functional, size: int, limit: int | None = None) -> None:
+        self.rules, self.size, self.limit = rules, size, min(limit or _NO_LIMIT, rules.limit or _NO_LIMIT)
+        self.whole_space = self.observation_space = rules.observation_space
+        self.action_space, self._leaves = rules.action_space, leaves_of(rules.observation_space)
+        self._distribution = distribution_for(self.action_space)
+        self._actions = aligned((size, self._distribution.action_size), self._distribution.action_dtype)
+        self._reset = jax.jit(jax.vmap(naming_the_operation(self._opened)))
+        self.state: State = _zeros(jax.eval_shape(self._reset, np.zeros((size, 2), np.int32))[0])
+        step = jax.vmap(naming_the_operation(self.environment))
+        self.record: Record = _zeros(jax.eval_shape(step, self.state, self._actions)[1])
+        self.advance = JaxFunction(step, self.state, self._actions)
+        self.seed(np.random.default_rng().integers(2**31, size=size).tolist())
+
+    def __reduce__(self) -> Any:
+        """Compiled code holds addresses, so a copy needs arrays and calls of its own."""
+        return World, (self.rules, self.size, self.limit), self.state_dict()
+
+    def __setstate__(self, state: Any) -> None:
+        self.load_state_dict(state)
+
+    @property
+    def cutoff_spacing(self) -> int:
+        """The fewest steps between two episodes of one environment that are cut short."""
+        return 1 if self.rules.cuts_short else self.limit
+
+    def seed(self, seeds: Sequence[int]) -> None:
+        self.state.key[:] = np.array([divmod(int(seed) % 2**64, 2**32) for seed in seeds], np.uint32).view(np.int32)
+
+    def reset(self) -> Any:
+        with jax.default_device(device_of("cpu")):
+            opened = jax.device_get(self._reset(self.state.key.copy()))
+        for own, new in zip(arrays_in((self.state, *self.record[:2])), arrays_in(opened), strict=True):
+            own[...] = new
+        return self._observed(self.record.observations, slice(None))
+
+    def step(self, actions: np.ndarray) -> Transition:
+        self._actions[:] = self._distribution.from_space(actions)
+        self._call()
+        record, truncated = self.record, self.record.truncated.copy()
+        finals = {i: self._observed(record.finals, slice(i, i + 1)) for i in record.ended.nonzero()[0].tolist()}
+        observations, rewards = (
+            self._observed(record.observations, slice(None)),
+            record.rewards[:, 0].astype(np.float64),
+        )
+        infos = Rows(mapped(np.array, record.info), self.size)
+        return Transition(observations, rewards, record.ended ^ truncated, truncated, infos, None, finals)
+
+    def action_masks(self) -> list[Any] | None:
+        return None if self.record.legal is None else list(self.record.legal.copy())
+
+    def state_dict(self) -> Any:
+        return {"arrays": [array.copy() for array in arrays_in((self.state, self.record.legal))]}
+
+    def load_state_dict(self, state: Any) -> bool:
+        own, saved = arrays_in((self.state, self.record.legal)), (state or {}).get("arrays", [])
+        if [(x.shape, x.dtype) for x in own] != [(x.shape, x.dtype) for x in saved]:
+            return False
+        for array, values in zip(own, saved, strict=True):
+            array[...] = values
+        return True
+
+    @cached_property
+    def _call(self) -> Any:
+        into = [x for x in arrays_in((self.state, self.record)) if x.size]
+        return Compiler().bind(self.advance, (), self.state, self._actions, into=into).run
+
+    def _observed(self, arrays: dict[str, np.ndarray], rows: slice) -> Any:
+        return unflatten(
+            self.observation_space, {x.name: arrays[x.name][rows].astype(x.space.dtype) for x in self._leaves}
+        )
+
+    # What follows is traced, and is of one environment.
+
+    def _opened(self, key: Any) -> tuple[State, dict[str, Any], Any]:
+        key, *keys = _split(key, 1 + _KEYS)
+        observation, own = self.rules.reset(keys)
+        self._like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), jnp.asarray(x).dtype), own)
+        return State(_plain(key), jnp.int32(0), self._packed(own)), self._fitted(observation), self.rules.legal(own)
+
+    def environment(self, state: State, action: Any) -> tuple[State, Record]:
+        key, *keys = _split(state.key, 1 + 2 * _KEYS)
+        likes, nesting = jax.tree.flatten(self._like)
+        before = nesting.unflatten(map(_typed, state.own, likes))
+        step, time = self.rules.step(keys[:_KEYS], before, self._sent(action)), state.time + 1
+        if jnp.size(step.reward) != 1:
+            raise ValueError(f"got a reward of shape {jnp.shape(step.reward)}; expected one number")
+        terminated = jnp.reshape(jnp.asarray(step.terminated, bool), ())
+        ended, final = terminated | step.truncated | (time >= self.limit), self._fitted(step.observation)
+        opening, fresh = self.rules.reset(keys[_KEYS:])
+        time, own, observations = mapped(
+            lambda new, old: jnp.where(ended, new, old),
+            (0, self._packed(fresh), self._fitted(opening)),
+            (time, self._packed(step.state), final),
+        )
+        legal = self.rules.legal(nesting.unflatten(map(_typed, own, likes)))
+        reward, info = jnp.reshape(jnp.asarray(step.reward, jnp.float32), 1), _numbers_in(step.info)
+        return State(_plain(key), time, own), Record(
+            observations, legal, final, reward, ended, ended & ~terminated, info
+        )
+
+    def _sent(self, action: Any) -> Any:
+        space: Any = self.action_space
+        action = jnp.reshape(action, space.shape)
+        if not isinstance(space, spaces.Box):
+            return action.astype(jnp.int32) + np.asarray(getattr(space, "start", 0), np.int32)
+        inside = jnp.clip(action, space.low, space.high)
+        return inside if space.dtype.kind == "f" else jnp.rint(inside).astype(jnp.int32)
+
+    def _fitted(self, observation: Any) -> dict[str, Any]:
+        for leaf in self._leaves:
+            if (found := jnp.shape(leaf.pick(observation))) != leaf.shape and np.prod(found) != np.prod(leaf.shape):
+                raise ValueError(f"the environment's {leaf.name} has shape {found}; its space says {leaf.shape}")
+        arrays = {x.name: jnp.asarray(x.pick(observation)).astype(x.dtype).reshape(x.shape) for x in self._leaves}
+        return dict(sorted(arrays.items()))  # as JAX returns them
+
+    def _packed(self, own: Any) -> tuple[Any, ...]:
+        """With the shapes and types that a reset gives."""
+        pairs = zip(jax.tree.leaves(own), jax.tree.leaves(self._like), strict=True)
+        return tuple(
+            _plain(x if _is_key(like) else jnp.asarray(x).astype(like.dtype).reshape(like.shape)) for x, like in pairs
+        )
+
+
+def _zeros(shapes: Any) -> Any:
+    return mapped(lambda x: None if x is None else aligned(x.shape, x.dtype), shapes)
+
+
+def _is_key(x: Any) -> bool:
+    return bool(jnp.issubdtype(x.dtype, jax.dtypes.prng_key))
+
+
+def _plain(x: Any) -> Any:
+    x = jax.random.key_data(x) if _is_key(x) else x
+    return x.view(jnp.int32) if x.dtype == jnp.uint32 else x
+
+
+def _typed(x: Any, like: Any) -> Any:
+    return jax.random.wrap_key_data(x.view(jnp.uint32)) if _is_key(like) else x.view(like.dtype)
+
+
+def _split(key: Any, count: int) -> Any:
+    return jax.random.split(jax.random.wrap_key_data(key.view(jnp.uint32), impl="threefry2x32"), count)
+
+
+def _numbers_in(info: Any) -> dict[str, Any]:
+    """Dicts of numbers and arrays. gymnax's "discount" is left out, since it costs each step and tells nothing new."""
+    wanted = {key: x for key, x in info.items() if isinstance(x, dict | jax.Array | np.ndarray | int | float)}
+    return {
+        key: _numbers_in(x) if isinstance(x, dict) else _plain(jnp.asarray(x))
+        for key, x in wanted.items()
+        if key != "discount"
+    }

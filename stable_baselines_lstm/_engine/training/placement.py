@@ -1,0 +1,50 @@
+"""Where a model computes: on which device, and on how many threads."""
+
+import os
+import sys
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+from .. import checks
+from ..backends import gpus
+from ..network.bound import BoundNetwork
+from ..parallel.group import Group
+from ..parallel.launcher import ranks_on_this_host
+
+_DEVICES = ("auto", "cpu", "gpu")
+# Weights times environments. A core then spends some 2 ms on each step of theirs, ten times a round trip to a GPU.
+_WORTH_A_GPU = 2**23
+
+
+def check_device(device: Any, backend: str | None) -> None:
+    if device not in _DEVICES:
+        raise checks.unknown("device", device, _DEVICES)
+    if device == "gpu" and backend not in (None, "pjrt"):
+        raise ValueError(f'backend={backend!r} runs only on the CPU, but device is "gpu"; leave backend at None')
+    if device == "gpu" and (lack := gpus.lack()):
+        raise RuntimeError(f'device is "gpu", but {lack}')
+
+
+def placed(model: Any, bound: BoundNetwork, group: Group) -> AbstractContextManager[Any]:
+    """Collective. Meanwhile NumPy's BLAS is held to one thread, since its idle ones spin on other ranks' cores."""
+    compiler, is_dense = bound.compiler, bound.network.architecture.is_dense
+    wins = model.backend in (None, "pjrt") and (not is_dense or bound.flat.size * model.n_envs >= _WORTH_A_GPU)
+    wishes = group.gather(model.device if model.device != "auto" or (wins and gpus.lack() is None) else None)
+    if "gpu" in wishes and not set(wishes) <= {"gpu", "auto"}:  # the ranks' weights would drift apart
+        raise ValueError('device is "gpu" on some ranks only; give all the same')
+    compiler.device = "gpu" if set(wishes) <= {"gpu", "auto"} else "cpu"
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    compiler.threads = int(model.n_cpu_tf_sess or (1 if is_dense else max(1, cores // ranks_on_this_host())))
+    if sys.modules.get("tensorflow"):  # an environment may use it before we do, after which it is too late
+        from ..backends.tensorflow_runtime import use_threads
+
+        use_threads(compiler.threads)
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

@@ -1,0 +1,89 @@
+"""Environments that are written as array functions."""
+
+from typing import Any
+
+import numpy as np
+
+from ..._engine import checks
+from ..._engine.rollout.rules import rules_of
+from ..._engine.trees import rows_of
+from .base_vec_env import AlreadySteppingError, Indices, NotSteppingError, State, StepResult, VecEnv
+
+__all__ = ["CompiledVecEnv"]
+
+
+class CompiledVecEnv(VecEnv):
+    """`n_envs` of one of gymnax's environments, or of a gymnasium `FuncEnv` that is written in JAX.
+
+    A model runs their whole rollout as compiled code, unless a callback or a wrapper needs to see each step.
+
+    Args:
+        env: The environment, or the pair that `gymnax.make` returns.
+        params: Its parameters, in place of its defaults. They are compiled in.
+        max_episode_steps: A time limit, beside any of the environment's own.
+    """
+
+    def __init__(self, env: Any, n_envs: int = 1, *, params: Any = None, max_episode_steps: int | None = None) -> None:
+        from ..._engine.rollout.world import World
+
+        limit = None if max_episode_steps is None else checks.count("max_episode_steps", max_episode_steps)
+        self._adopt(World(rules_of(env, params), checks.count("n_envs", n_envs), limit))
+
+    @classmethod
+    def _of_world(cls, world: Any) -> "CompiledVecEnv":
+        (env := cls.__new__(cls))._adopt(world)
+        return env
+
+    def _adopt(self, world: Any) -> None:
+        super().__init__(world.size, world.observation_space, world.action_space)
+        self._world, self._actions = world, None
+
+    def reset(self) -> Any:
+        self._actions = None
+        return self._world.reset()
+
+    def step_async(self, actions: Any) -> None:
+        if self._actions is not None:
+            raise AlreadySteppingError
+        if len(actions) != self.num_envs:
+            raise ValueError(f"got {len(actions)} actions; expected one for each of the {self.num_envs} environments")
+        self._actions = np.array(actions)  # type: ignore[assignment]
+
+    def step_wait(self) -> StepResult:
+        actions, self._actions = self._actions, None
+        if actions is None:
+            raise NotSteppingError
+        step = self._world.step(actions)
+        infos = list(step.infos)
+        for index, final in step.finals.items():
+            infos[index] |= {
+                "terminal_observation": rows_of(final, 0),
+                "TimeLimit.truncated": bool(step.truncated[index]),
+            }
+        return step.observations, step.rewards.astype(np.float32), step.terminated | step.truncated, infos
+
+    def close(self) -> None:
+        """They hold nothing that needs closing."""
+
+    def seed(self, seed: int | None = None) -> list[int | None]:
+        first = int(np.random.default_rng().integers(2**31)) if seed is None else seed
+        self._world.seed(seeds := range(first, first + self.num_envs))
+        return list(seeds)
+
+    def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
+        return [getattr(self._world.rules.env, attr_name) for _ in self._get_indices(indices)]
+
+    def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
+        raise NotImplementedError(f"{attr_name} is compiled in; make a new CompiledVecEnv, and pass it to set_env")
+
+    def env_method(self, method_name: str, *method_args: Any, indices: Indices = None, **method_kwargs: Any) -> list:
+        return [method(*method_args, **method_kwargs) for method in self.get_attr(method_name, indices)]
+
+    def action_masks(self) -> list[np.ndarray | None]:
+        return self._world.action_masks() or super().action_masks()
+
+    def state_dict(self) -> State:
+        return self._world.state_dict()
+
+    def load_state_dict(self, state: State | None) -> bool:
+        return self._world.load_state_dict(state)

@@ -1,0 +1,117 @@
+"""The back end for GPUs, run through PJRT's client for the CPU."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from stable_baselines_lstm import PPO1
+from stable_baselines_lstm._engine.backends import gpus, pjrt
+from stable_baselines_lstm._engine.backends.jax_runtime import jax
+from stable_baselines_lstm.memory._choice import KINDS
+from tests.learning.support import ROLLOUT, assert_close, make
+from tests.training.tiny import ALGORITHMS, BATCH, fingerprint, tiny
+
+from .toys import walks
+
+
+def assert_alike(learn):
+    assert_close(learn(backend="pjrt").get_parameters(), learn(backend="native").get_parameters(), 5e-4)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_each_algorithm_learns_what_it_does_natively(algorithm):
+    assert_alike(lambda **where: tiny(algorithm, **where).learn(2 * BATCH))
+
+
+@pytest.mark.parametrize("kind", sorted(KINDS.keys() - {"lstm"}))
+def test_each_kind_of_memory_learns_what_it_does_natively(kind):
+    network = {"n_lstm": 4, "layers": [4], "memory": kind}
+    assert_alike(lambda **where: tiny(policy_kwargs=network, **where).learn(BATCH))
+
+
+@pytest.mark.parametrize("case", ["camera", "masks"])
+def test_images_and_masks_learn_what_they_do_natively(case):
+    assert_alike(lambda **where: make(case, **where).learn(ROLLOUT))
+
+
+def test_a_compiled_environments_rollout_and_an_epoch_are_one_call_each(monkeypatch):
+    assert_alike(lambda **where: tiny(env=walks(), **where).learn(2 * BATCH))
+    model, spans, run = tiny(env=walks(), backend="pjrt"), [], pjrt.Device.run
+    monkeypatch.setattr(pjrt.Device, "run", lambda *given: spans.append(given[-1] - given[-2]) or run(*given))
+    model.learn(BATCH)
+    assert [span for span in spans if span] == [16, 2, 2]
+
+
+def test_the_weights_cross_once_for_a_rollout_and_once_for_an_update(monkeypatch):
+    model, crossings, mirror = tiny(backend="pjrt"), [], pjrt.Device._mirror
+
+    def counting(device, block):
+        is_there = device._kept.get(pjrt.address_of(block)) is not None
+        crossings.append(not is_there and np.shares_memory(block, model._workspace.bound.flat))
+        return mirror(device, block)
+
+    monkeypatch.setattr(pjrt.Device, "_mirror", counting)
+    model.learn(BATCH)
+    assert sum(crossings) == 2
+
+
+def test_a_checkpoint_from_a_device_resumes_on_the_cpu_and_back(tmp_path):
+    for steps, backend in enumerate(("pjrt", None, "pjrt"), start=1):
+        model = tiny(backend=backend, schedule="constant").learn(steps * BATCH, checkpoint_dir=tmp_path)
+    assert_close(model.get_parameters(), tiny(schedule="constant").learn(3 * BATCH).get_parameters(), 5e-4)
+
+
+def test_a_file_does_not_ask_for_the_device_that_wrote_it(tmp_path):
+    model = tiny()
+    model.device = "gpu"
+    model.save(tmp_path / "model")
+    assert PPO1.load(tmp_path / "model").device == "auto"
+
+
+def test_running_out_of_memory_names_the_settings_and_loses_no_work(tmp_path, monkeypatch):
+    run, model = pjrt._run, tiny(backend="pjrt")
+
+    def greedy(plan, *given):
+        if plan.flag is not None and model.num_timesteps > 2 * BATCH:
+            jax.numpy.ones(2**58, np.uint8).block_until_ready()
+        return run(plan, *given)
+
+    with monkeypatch.context() as patch, pytest.raises(MemoryError, match="lower the minibatch"):
+        patch.setattr(pjrt, "_run", greedy)
+        model.learn(3 * BATCH, checkpoint_dir=tmp_path)
+    assert PPO1.load(max(tmp_path.glob("*.zip"))).num_timesteps == 2 * BATCH
+    resumed = tiny(backend="pjrt").learn(3 * BATCH, checkpoint_dir=tmp_path)
+    assert fingerprint(resumed) == fingerprint(tiny(backend="pjrt").learn(3 * BATCH))
+
+
+def test_a_machine_without_tensorflow_trains_from_the_code_that_another_has_left(tmp_path):
+    program = "from tests.training.tiny import *; print(fingerprint(tiny(backend='pjrt').learn(BATCH)))"
+    blocked = "import sys; sys.modules['tensorflow'] = None; "
+    variables = os.environ | {"SB_LSTM_CACHE": str(tmp_path)}
+    first, second = (
+        subprocess.run([sys.executable, "-c", start + program], env=variables, stdout=subprocess.PIPE, check=True)
+        for start in ("", blocked)
+    )
+    assert first.stdout and first.stdout == second.stdout
+
+
+@pytest.mark.skipif(gpus.lack() is None, reason="there is a GPU")
+def test_asking_for_a_gpu_that_is_not_there_says_what_to_do(monkeypatch):
+    monkeypatch.setattr(gpus, "find_spec", lambda _: None)
+    with pytest.raises(RuntimeError, match=r'pip install "\.\[gpu\]"'):
+        tiny(device="gpu")
+    monkeypatch.setattr(gpus, "find_spec", lambda _: True)
+    with pytest.raises(RuntimeError, match="nvidia-smi"):
+        tiny(device="gpu")
+    with pytest.raises(ValueError, match="cuda"):
+        tiny(device="cuda")
+
+
+@pytest.mark.skipif(gpus.lack() is not None, reason="there is no GPU")
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_a_gpu_learns_what_the_cpu_does(algorithm):
+    found, expected = (tiny(algorithm, device=one).learn(2 * BATCH).get_parameters() for one in ("gpu", "cpu"))
+    assert_close(found, expected, 1e-2)

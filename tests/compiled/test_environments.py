@@ -1,0 +1,156 @@
+import copy
+
+import gymnax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from stable_baselines_lstm import PPO1
+from stable_baselines_lstm._engine.backends import compiled
+from stable_baselines_lstm._engine.rollout.world import World
+from stable_baselines_lstm.common.evaluation import evaluate_policy
+from stable_baselines_lstm.common.vec_env import CompiledVecEnv, VecNormalize
+from tests.learning.support import log_of
+from tests.training.tiny import BATCH, At, fingerprint, throw, tiny
+
+from .toys import Steered, Walk, walks
+
+
+@pytest.fixture
+def steps_in_python(monkeypatch):
+    calls, step = [], World.step
+    monkeypatch.setattr(World, "step", lambda *given: calls.append(1) or step(*given))
+    return calls
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "kind", "network"),
+    [("PPO1", Walk, {}), ("PPO1", Steered, {"previous_reward": True, "previous_action": True}), ("A2C", Walk, {})],
+)
+def test_a_rollout_without_python_is_the_one_that_a_callback_sees(algorithm, kind, network, steps_in_python):
+    whole, watched = (tiny(algorithm, walks(kind), policy_kwargs={"n_lstm": 4, "layers": [4], **network}) for _ in "ab")
+    log = log_of(whole, 3 * BATCH, log_interval=1)
+    assert not steps_in_python
+    expected = log_of(watched, 3 * BATCH, log_interval=1, callback=At(0, None))
+    assert steps_in_python and fingerprint(whole) == fingerprint(watched)
+    for key in log.keys() - {"TimeElapsed", "time_elapsed", "fps"}:
+        np.testing.assert_allclose(log[key], expected[key], rtol=1e-6, err_msg=key)
+    segment = whole._workspace.collector.segment
+    assert segment.truncated.any() and segment.terminated.any() and segment.final_values.any()
+
+
+def test_gymnaxs_cartpole_moves_as_it_does_under_jax():
+    env, params = gymnax.make("CartPole-v1")
+    ours = CompiledVecEnv(env, 3, params=params)
+    ours.seed(0)
+    seen, ends = ours.reset(), 0
+    for actions in np.random.default_rng(0).integers(2, size=(40, 3)):
+        states = type(env.reset_env(jax.random.key(0), params)[1])(np.zeros(3, int), *seen.T)
+        expected, _, paid, ended, _ = jax.vmap(env.step_env, (None, 0, 0, None))(
+            jax.random.key(0), states, actions, params
+        )
+        seen, rewards, dones, infos = ours.step(actions)
+        finals = [info.get("terminal_observation", row) for info, row in zip(infos, seen, strict=True)]
+        np.testing.assert_allclose(finals, expected, atol=1e-5)
+        assert (rewards == paid).all() and (dones == ended).all() and (abs(seen[dones]) <= 0.05).all()
+        ends += dones.sum()
+    assert ends
+
+
+def test_its_random_numbers_are_jaxs_own_bit_for_bit():
+    world, action = walks()._world, np.ones((2, 1), np.int32)
+    world.reset()
+    expected, record = jax.vmap(world.environment)(copy.deepcopy(world.state), action)
+    world.step(action[:, 0])
+    np.testing.assert_array_equal(world.state.key, expected.key)
+    np.testing.assert_allclose(world.record.rewards, record.rewards, atol=1e-6)
+
+
+def test_the_pair_from_gymnax_is_an_environment_whose_time_limit_is_bootstrapped(steps_in_python):
+    env, params = gymnax.make("CartPole-v1")
+    model = PPO1("MlpPolicy", (env, params.replace(max_steps_in_episode=5)), timesteps_per_actorbatch=16, seed=0)
+    assert (log_of(model, 32)["EpLenMean"] == 5).all() and not steps_in_python
+    segment = model._workspace.collector.segment
+    assert segment.truncated.sum() == 3 and not segment.terminated.any()
+    assert evaluate_policy(model, model.get_env(), 2) == (5, 0)
+
+
+def test_a_run_that_is_resumed_ends_where_an_unbroken_one_does(tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        tiny(env=walks()).learn(4 * BATCH, At(2 * BATCH + 6, throw(ZeroDivisionError)), checkpoint_dir=tmp_path)
+    resumed = tiny(env=walks()).learn(4 * BATCH, checkpoint_dir=tmp_path)
+    assert fingerprint(resumed) == fingerprint(tiny(env=walks()).learn(4 * BATCH))
+
+
+def test_a_copy_goes_on_like_its_original():
+    model = tiny(env=walks()).learn(BATCH)
+    twin = copy.deepcopy(model)
+    assert fingerprint(twin.learn(BATCH)) == fingerprint(model.learn(BATCH))
+
+
+@pytest.mark.parametrize(("algorithm", "kind"), [("DQN", Walk), ("SAC", Steered)])
+def test_an_off_policy_algorithm_learns_the_same_with_and_without_a_callback(algorithm, kind):
+    alone, watched = (tiny(algorithm, walks(kind)).learn(3 * BATCH, one) for one in (None, At(0, None)))
+    assert fingerprint(alone) == fingerprint(watched)
+
+
+def test_a_wrapper_sees_each_step(steps_in_python):
+    env = VecNormalize(walks())
+    tiny(env=env).learn(BATCH)
+    assert len(steps_in_python) == BATCH / 2 and env.obs_rms.count > BATCH
+
+
+def test_masks_are_obeyed():
+    class OneWay(Walk):
+        def state_info(self, state, params=None):
+            return {"action_mask": jnp.stack([state[0] > 0.5, state[0] <= 0.5])}
+
+    segment = tiny(env=walks(OneWay)).learn(2 * BATCH)._workspace.collector.segment
+    (seen,) = segment.observations.values()
+    np.testing.assert_array_equal(segment.actions[..., 0], seen[..., 0] <= 0.5)
+
+
+def test_xla_runs_the_whole_rollout_of_an_environment_that_the_compiler_cannot_take(steps_in_python):
+    class Sorting(Walk):
+        def observation(self, state, rng, params=None):
+            return jnp.sort(state)
+
+    (seen,) = tiny(env=walks(Sorting)).learn(BATCH)._workspace.collector.segment.observations.values()
+    assert (seen[..., 0] < seen[..., 1]).all() and not steps_in_python
+
+
+def test_a_changed_environment_gets_code_of_its_own():
+    def reward_with(value):
+        env = walks(type("Paying", (Walk,), {"reward": lambda *_: value}))
+        env.reset()
+        return env.step([0, 0])[1].tolist()
+
+    assert (reward_with(1.0), reward_with(2.0)) == ([1, 1], [2, 2])
+    before = compiled.compilations
+    assert reward_with(1.0) == [1, 1] and compiled.compilations == before
+
+
+def test_a_reward_that_is_no_number_names_its_step():
+    class Spoiled(Walk):
+        def reward(self, state, action, next_state, rng, params=None):
+            return jnp.nan * state[0]
+
+    with pytest.raises(ArithmeticError, match=r"reward is nan at step 2 \(rank 0, environment 0\)"):
+        tiny(env=walks(Spoiled)).learn(BATCH)
+
+
+class Branching(Walk):
+    def reward(self, state, action, next_state, rng, params=None):
+        return 1.0 if action == 1 else 0.0
+
+
+class InNumPy(Walk):
+    def observation(self, state, rng, params=None):
+        return np.tanh(state)
+
+
+@pytest.mark.parametrize(("kind", "line"), [(Branching, "1.0 if action == 1"), (InNumPy, r"np.tanh\(state\)")])
+def test_an_environment_that_cannot_be_traced_names_the_operation(kind, line):
+    with pytest.raises(TypeError, match=f"cannot be compiled: `return {line}.*test_environments.py"):
+        tiny(env=kind())
