@@ -3,22 +3,26 @@
 import importlib
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from .._engine import checks
 from .._engine.rollout import gym_compat
 from .._engine.training.model import BaseModel
+from .._engine.trees import arrays_in
+from ..common.callbacks import _as_callback
 from ..common.cmd_util import make_vec_env
 from ..common.schedules import PolynomialDecay
 from ..common.vec_env import SubprocVecEnv, VecEnv, VecNormalize
 from . import catalogue
 from .mistakes import Mistake, checking
 from .settings import Settings
+from .values import NONE
 
 
 def make_env(settings: Settings, monitor_dir: Path | None = None) -> VecEnv:
@@ -31,19 +35,52 @@ def make_env(settings: Settings, monitor_dir: Path | None = None) -> VecEnv:
     return VecNormalize(env, gamma=settings.arguments.get("gamma", default))
 
 
-def make_raw_env(settings: Settings, **options: Any) -> VecEnv:
-    """Environments with no normalisation; one, unless the `options` of `make_vec_env` say otherwise."""
+def make_raw_env(settings: Settings, *outermost: Callable[[Any], Any], **options: Any) -> VecEnv:
+    """Environments with no normalisation; one, unless the `options` of `make_vec_env` say otherwise.
+
+    The wrappers go around the Monitor, so scores stay in the environment's own units.
+    """
+    make, wrap = partial(_make_one, settings.env, settings.env_kwargs), partial(_wrapped, settings.wrappers, outermost)
     with checking(settings.env):
-        return make_vec_env(partial(_make_one, settings.env, settings.env_kwargs), seed=settings.seed, **options)
+        return make_vec_env(make, seed=settings.seed, wrapper_class=wrap, **options)
+
+
+def make_callbacks(settings: Settings) -> list[Any]:
+    """A class is made, with its arguments, and so is whatever a function with arguments returns."""
+    callbacks = []
+    for part in settings.callbacks or ():
+        with checking("callbacks"):
+            maker, arguments = _part(part)
+            callbacks.append(_as_callback(maker(**arguments) if arguments or isinstance(maker, type) else maker))
+    return callbacks
 
 
 def make_model(settings: Settings, env: VecEnv | None = None) -> BaseModel:
-    """An untrained model, by default on `make_env(settings)`. It writes nothing."""
+    """A new model, or the one to start from; by default on `make_env(settings)`. It writes nothing."""
     with checking():
         arguments = {name: _scheduled(name, value) for name, value in settings.arguments.items()}
         arguments |= {"policy": settings.policy, "policy_kwargs": settings.policy_kwargs, "seed": settings.seed}
         arguments |= {"reward_streams": settings.reward_streams or None, **users_code(settings)}
-        return catalogue.ALGORITHMS[settings.algorithm](env=make_env(settings) if env is None else env, **arguments)
+        kind, env = catalogue.ALGORITHMS[settings.algorithm], make_env(settings) if env is None else env
+        if settings.start_from is None:
+            return kind(env=env, **arguments)
+    with checking(settings.start_from):
+        unsaid: dict[str, Any] = {"policy": Settings.policy, "policy_kwargs": {}, "reward_streams": None}
+        given = {name: value for name, value in arguments.items() if name not in unsaid or value != unsaid[name]}
+        model = kind.load(settings.start_from, **given)
+        if isinstance(env, VecNormalize):
+            _take_statistics(env, model)
+        model.set_env(env)
+    return model
+
+
+def _take_statistics(env: VecNormalize, model: Any) -> None:
+    """The model must go on seeing what it saw. The rewards' scale is in no model's file, and is learned anew."""
+    if (transform := model._transform()) is None:
+        raise Mistake("it was trained on raw observations; leave out normalize")
+    for moments, saved in zip(arrays_in(env.obs_rms), arrays_in(transform), strict=True):
+        moments.mean, moments.var = saved.mean, np.maximum(saved.std**2 - env.epsilon, 0)
+        moments.count, env.clip_obs = max(model.num_timesteps, 1), saved.clip
 
 
 def users_code(settings: Settings) -> dict[str, Any]:
@@ -60,6 +97,17 @@ def _make_one(name: str, arguments: Mapping[str, Any]) -> Any:
         if env_id not in gymnasium.registry and "-" not in env_id and "/" not in env_id:
             return _named(name)(**arguments)
     return gym_compat.make_env(env_id, **arguments)
+
+
+def _wrapped(parts: Sequence[Any] | None, outermost: Sequence[Callable[[Any], Any]], env: Any) -> Any:
+    for wrapper, arguments in [*map(_part, parts or ()), *((one, {}) for one in outermost)]:
+        env = wrapper(env, **arguments)
+    return env
+
+
+def _part(part: Any) -> tuple[Callable[..., Any], dict[str, Any]]:
+    arguments = dict(part) if isinstance(part, Mapping) else {"use": part}
+    return _named(arguments.pop("use")), {name: None if x == NONE else x for name, x in arguments.items()}
 
 
 def _scheduled(name: str, value: Any) -> Any:

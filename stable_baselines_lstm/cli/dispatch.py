@@ -10,10 +10,10 @@ from typing import Any, NoReturn
 from .._engine import checks
 from .._engine.parallel.launcher import launcher_rank
 from .._version import __version__
-from . import evaluate, export, flags, plot, train
+from . import compare, evaluate, export, flags, play, plot, train, tune
 from .mistakes import PROGRAM, Failure, Mistake
 
-_COMMANDS = {"train": train, "evaluate": evaluate, "plot": plot, "export": export}
+_COMMANDS = {one.__name__.rpartition(".")[2]: one for one in (train, tune, evaluate, play, plot, compare, export)}
 _EXAMPLES = f"""\
 a first run:
   {PROGRAM} train PPO1 CartPoleNoVelocity-v1 --out runs/first
@@ -53,7 +53,7 @@ def main(words: Sequence[str] | None = None) -> int:
 
 
 def _run(words: list[str]) -> None:
-    top = _Parser(prog=PROGRAM, description="Train, score, plot and export agents with memory.", epilog=_EXAMPLES)
+    top = _Parser(prog=PROGRAM, description="Train, tune, score and export agents with memory.", epilog=_EXAMPLES)
     top.add_argument("--version", action="version", version=f"stable_baselines_lstm {__version__}")
     listing = top.add_subparsers(title="commands", metavar="COMMAND")
     parsers = {}
@@ -68,8 +68,8 @@ def _run(words: list[str]) -> None:
     if name not in _COMMANDS:
         raise Mistake(checks.unknown("command", name, _COMMANDS))
     arguments = flags.parse(parsers[name], rest)
-    # Only training has work for every rank.
-    if name == "train" or launcher_rank() == 0:
+    # Only training has work for every rank. Tuning asks MPI how many there are, which all must do.
+    if name in ("train", "tune") or launcher_rank() == 0:
         _COMMANDS[name].run(arguments)
 
 

@@ -15,10 +15,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", type=Path, metavar="PATH", help="NAME.onnx, NAME.tflite, or a SavedModel's folder")
     parser.add_argument("--format", help="onnx, tflite or saved_model (what the suffix says)")
     parser.add_argument("--action-masks", action="store_true", help="give the step an input for action masks")
+    parser.add_argument("--probabilities", action="store_true", help="also give the actions' probabilities")
+    parser.add_argument("--value", action="store_true", help="also give the critic's value")
 
 
 def run(arguments: argparse.Namespace) -> None:
     model, source, _ = loading.load(arguments.source, arguments.vec_normalize, arguments.allow_pickle)
     with checking():
-        path = model.export(arguments.path, arguments.format, action_masks=arguments.action_masks)
+        wishes = {name: getattr(arguments, name) for name in ("action_masks", "probabilities", "value")}
+        path = model.export(arguments.path, arguments.format, **wishes)
     print(f"Exported {source} to {path}")

@@ -58,7 +58,7 @@ def _take_setting(flag: str, text: str | None, waiting: deque[str], overrides: d
         text = waiting.popleft() if waiting and not isinstance(literal(waiting[0]), str) else "true"
     elif text is None and waiting and not waiting[0].startswith("--"):
         text = waiting.popleft()
-        while Sequence in kinds and waiting and (waiting[0].isdigit() or waiting[0] == "lstm"):
+        while Sequence in kinds and waiting and _goes_on(name, waiting[0]):
             text += f" {waiting.popleft()}"
     elif text is None and (keys or name in parameters):
         raise Mistake(f"{flag} has no value; expected {flag} VALUE")
@@ -69,6 +69,13 @@ def _take_setting(flag: str, text: str | None, waiting: deque[str], overrides: d
             raise Mistake(f"{flag} is a part of {key}, which is also given whole; keep one of them")
     # A setting that the catalogue knows is read by its type, later.
     overrides[last] = text if text is None or (name in parameters and not keys) else literal(text)
+
+
+def _goes_on(name: str, word: str) -> bool:
+    """Whether `word` is one more item of a list, and not the algorithm or the environment."""
+    if name in ("wrappers", "callbacks", "info_keys"):
+        return not word.startswith("--")
+    return word.isdigit() or word == "lstm"
 
 
 def _is_misspelt_option(option: str, declared: list[str]) -> bool:

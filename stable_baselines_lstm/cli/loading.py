@@ -35,15 +35,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def file_of(source: Path) -> Path:
+    if not source.exists() and not source.suffix and not any(source.parent.glob(f"{source.name}.*")):
+        raise Mistake(f"there is no run or model {source}")
+    return Run(source).model_file() if source.is_dir() else source
+
+
+def settings_of(path: Path) -> Settings | None:
+    """Of the run that a model's file lies in."""
+    folder = path.absolute().parent
+    run = Run(folder.parent if folder.name == "checkpoints" else folder)
+    return run.settings() if run.exists else None
+
+
 def load(source: Path, vec_normalize: Path | None = None, allow_pickle: bool = False) -> Loaded:
     with checking():
-        if not source.exists() and not source.suffix and not any(source.parent.glob(f"{source.name}.*")):
-            raise Mistake(f"there is no run or model {source}")
-        path = Run(source).model_file() if source.is_dir() else source
-        saved_by = model_files.read(path).algorithm
-        folder = path.absolute().parent
-        run = Run(folder.parent if folder.name == "checkpoints" else folder)
-        settings = run.settings() if run.exists else None
+        path = file_of(source)
+        saved_by, settings = model_files.read(path).algorithm, settings_of(path)
         code = {} if settings is None else building.users_code(settings)
         # Upstream's ACER and ACKTR, and a user's own algorithm, have the same policies.
         algorithm = catalogue.ALGORITHMS.get(saved_by or "", catalogue.ALGORITHMS["PPO2"])

@@ -11,7 +11,17 @@ from .._engine.parallel.group import Group
 
 PROGRAM = "sb-lstm"
 _REFUSALS = (ValueError, TypeError, OSError, ImportError, gymnasium.error.Error)
-_LIBRARIES = {"stable_baselines_lstm", "gymnasium", "numpy", "pandas", "matplotlib", "PIL", "tomli", "tomli_w"}
+_LIBRARIES = {
+    "stable_baselines_lstm",
+    "gymnasium",
+    "numpy",
+    "pandas",
+    "matplotlib",
+    "PIL",
+    "tomli",
+    "tomli_w",
+    "optuna",
+}
 
 
 class Failure(Exception):

@@ -7,7 +7,7 @@ Each environment gets a panel.
 import argparse
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,14 +26,22 @@ _MARKED_BELOW_POINTS = 3
 _LETTERS_IN_AN_INCH, _LETTERS_IN_A_KEY, _INCHES_IN_A_LINE = 15, 7, 0.2
 
 
+# From the runs' values, [runs, places], to the line and the band's lower and upper edge.
+Summary = Callable[[np.ndarray], Sequence[np.ndarray]]
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_shared_arguments(parser, out=Path("curves.png"))
+    parser.add_argument("--x", choices=("steps", "seconds"), default="steps", help="the horizontal axis (steps)")
+    parser.add_argument("--separate", action="store_true", help="give every run a line of its own")
+
+
+def add_shared_arguments(parser: argparse.ArgumentParser, out: Path) -> None:
     add = parser.add_argument
     add("runs", nargs="+", type=Path, metavar="RUNS", help="runs' folders, folders of runs, or of monitor files")
-    add("--out", type=Path, default=Path("curves.png"), metavar="FILE", help="a .png, .svg or .pdf (curves.png)")
-    add("--x", choices=("steps", "seconds"), default="steps", help="the horizontal axis (steps)")
+    add("--out", type=Path, default=out, metavar="FILE", help=f"a .png, .svg or .pdf ({out})")
     add("--window", type=flags.count(1), metavar="STEPS", help="average the episodes over this (a 20th of the run)")
-    add("--evaluations", action="store_true", help="draw the evaluations' returns, and not those of training")
-    add("--separate", action="store_true", help="give every run a line of its own")
+    add("--evaluations", action="store_true", help="take the evaluations' returns, and not those of training")
     add("--title", help="a title above the panels")
 
 
@@ -41,16 +49,22 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.evaluations and arguments.x != "steps":
         raise Mistake("evaluations are recorded by step, not by time; leave out --x")
     with checking():
-        figure = draw(_read(arguments), arguments)
-        kind = arguments.out.suffix[1:].lower()
-        if kind not in figure.canvas.get_supported_filetypes():
-            raise Mistake(f"--out is {arguments.out}; expected a name that ends in .png, .svg or .pdf")
-        with atomic_write(arguments.out) as file:
-            figure.savefig(file, format=kind, dpi=150)
+        save(draw(read(arguments), arguments), arguments.out)
     print(f"Wrote {arguments.out}")
 
 
-def draw(found: Sequence[Curve], arguments: argparse.Namespace) -> Any:
+def save(figure: Any, path: Path) -> None:
+    if (kind := path.suffix[1:].lower()) not in figure.canvas.get_supported_filetypes():
+        raise Mistake(f"--out is {path}; expected a name that ends in .png, .svg or .pdf")
+    with atomic_write(path) as file:
+        figure.savefig(file, format=kind, dpi=150)
+
+
+def _mean_and_range(values: np.ndarray) -> Sequence[np.ndarray]:
+    return values.mean(axis=0), values.min(axis=0), values.max(axis=0)
+
+
+def draw(found: Sequence[Curve], arguments: argparse.Namespace, summary: Summary = _mean_and_range) -> Any:
     panels: dict[str, list[Curve]] = {}
     for curve in found:
         panels.setdefault("" if curve.settings is None else curve.settings.env, []).append(curve)
@@ -67,7 +81,7 @@ def draw(found: Sequence[Curve], arguments: argparse.Namespace) -> Any:
         lines = [(str(one.folder), [one]) for one in members] if arguments.separate else curves.experiments(members)
         for name, group in lines:
             name += f" ({len(group)} runs)" if len(group) > 1 else ""
-            _draw_experiment(axes, name, group, styles.setdefault(name, len(styles)))
+            _draw_experiment(axes, name, group, styles.setdefault(name, len(styles)), summary)
         _label(axes, env, arguments)
     _add_legend(figure)
     if arguments.title:
@@ -75,7 +89,7 @@ def draw(found: Sequence[Curve], arguments: argparse.Namespace) -> Any:
     return figure
 
 
-def _read(arguments: argparse.Namespace) -> list[Curve]:
+def read(arguments: argparse.Namespace) -> list[Curve]:
     require("pandas", extra="plot")
     found = []
     for folder in curves.find(arguments.runs):
@@ -90,13 +104,13 @@ def _read(arguments: argparse.Namespace) -> list[Curve]:
     return [curve for curve in found if len(curve.x)]
 
 
-def _draw_experiment(axes: Any, name: str, group: Sequence[Curve], number: int) -> None:
+def _draw_experiment(axes: Any, name: str, group: Sequence[Curve], number: int, summary: Summary) -> None:
     style = {"color": f"C{number % 10}", "linestyle": _LINE_STYLES[number // 10 % len(_LINE_STYLES)]}
     x, y = group[0].x, group[0].y
     if len(group) > 1:
         x, values = curves.band(group)
-        y = values.mean(axis=0)
-        axes.fill_between(x, values.min(axis=0), values.max(axis=0), color=style["color"], alpha=0.2, linewidth=0)
+        y, low, high = summary(values) if len(x) else [x] * 3
+        axes.fill_between(x, low, high, color=style["color"], alpha=0.2, linewidth=0)
         # Where some runs have stopped, a mean of the rest would jump. They go on as thin lines.
         for curve in group:
             beyond = np.append(x[-1:], curve.x[curve.x > x.max(initial=-1)])

@@ -18,7 +18,8 @@ from .settings import Settings, differences, read
 _PACKAGES = ("tensorflow", "numpy", "gymnasium", "mpi4py")
 # A command that differs only in these goes on with the same run.
 _INCIDENTAL = re.compile(
-    r"steps|eval_\w+|checkpoint_interval|stall_timeout|subprocesses|verbose|tensorboard_log|n_cpu_tf_sess"
+    r"steps|eval_.+|checkpoint_interval|stall_timeout|subprocesses|verbose|tensorboard_log|n_cpu_tf_sess"
+    r"|device|backend|info_keys"
 )
 
 
@@ -35,8 +36,7 @@ class Run:
     @classmethod
     def for_settings(cls, settings: Settings) -> "Run":
         """The run under runs/ that has these settings, or else a new one."""
-        policy = "" if settings.policy == Settings.policy else settings.policy
-        stem = re.sub(r"[^\w.]+", "-", f"{settings.algorithm}-{policy}-{settings.env}-seed{settings.seed}")
+        stem = f"{name_for(settings)}-seed{settings.seed}"
         taken = (cls(folder) for folder in sorted(Path("runs").glob(f"{stem}*")))
         for run in taken:
             with suppress(Mistake):
@@ -85,6 +85,11 @@ class Run:
                 return
         with atomic_write(self.settings_file) as file:
             file.write(settings.to_toml().encode())
+
+
+def name_for(settings: Settings) -> str:
+    policy = "" if settings.policy == Settings.policy else settings.policy
+    return re.sub(r"[^\w.]+", "-", f"{settings.algorithm}-{policy}-{settings.env}").rstrip("-")
 
 
 def telling_differences(one: Settings, other: Settings) -> list[str]:

@@ -13,16 +13,20 @@ import gymnasium
 import numpy as np
 
 from .. import logger
+from .._engine.extras import require
 from .._engine.rollout.gym_compat import split_step
 from .._engine.storage.atomic import atomic_write
 from ..common.evaluation import evaluate_policy
 from ..common.misc_util import set_global_seeds
-from ..common.vec_env import VecEnv, VecVideoRecorder
+from ..common.vec_env import VecEnv, VecNormalize, VecVideoRecorder
 from .building import make_raw_env
+from .mistakes import Mistake, checking
 from .settings import Settings
 
 # A deterministic agent can walk into a wall for ever.
 _LENGTH_WITHOUT_A_TIME_LIMIT = 10_000
+_EVALUATIONS = 10
+_SELECTION_SEED_OFFSET = 1_000_003
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class Score:
 
 def make_evaluation_env(settings: Settings) -> VecEnv:
     """One environment, with raw observations and rewards, whose episodes end."""
-    return make_raw_env(settings, wrapper_class=partial(_Ending, limit=settings.eval_max_length))
+    return make_raw_env(settings.for_evaluation(), partial(_Ending, limit=settings.eval_max_length))
 
 
 def score(model: Any, env: VecEnv, settings: Settings, wipe_memory: bool = False) -> Score:
@@ -61,16 +65,41 @@ def can_be_filmed(env: VecEnv) -> bool:
     return "rgb_array" in (env.metadata.get("render_modes") or env.metadata.get("render.modes") or ())
 
 
-def film(model: Any, env: VecEnv, settings: Settings, path: Path) -> None:
+def film(model: Any, env: VecEnv, settings: Settings, path: Path, episodes: int = 1) -> Score:
     """The first of the episodes that `score` plays."""
     with atomic_write(path) as file, tempfile.TemporaryDirectory() as folder, logger.ScopedConfigure(folder, []):
         # The picture after the last step is already of the next episode.
-        length = _play(model, env, settings, 1).lengths[0] - 1
+        length = sum(_play(model, env, settings, episodes).lengths) - 1
         recorder = VecVideoRecorder(env, folder, lambda _step: False, video_length=length)
-        _play(model, recorder, settings, 1)
+        filmed = _play(model, recorder, settings, episodes)
         recorder.close_video_recorder()
         with next(Path(folder).glob("*.mp4")).open("rb") as video:
             shutil.copyfileobj(video, file)
+    return filmed
+
+
+def check_video(path: Path, env: VecEnv, settings: Settings) -> None:
+    if path.suffix.lower() != ".mp4" or path.is_dir():
+        raise Mistake(f"--video is {path}; expected the name of a file that ends in .mp4")
+    if not can_be_filmed(env):
+        raise Mistake(f'{settings.env} cannot be filmed: "rgb_array" is not among its metadata["render_modes"]')
+    with checking():
+        require("imageio_ffmpeg", extra="video")
+        path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def selection_callback(kind: Any, settings: Settings, env: VecEnv, ranks: int = 1, **options: Any) -> Any:
+    """An EvalCallback for evaluations during training, which do not see the episodes that `score` plays."""
+    env.seed(settings.seed + _SELECTION_SEED_OFFSET)
+    every = settings.eval_every or settings.steps // _EVALUATIONS
+    return kind(
+        VecNormalize(env, training=False, norm_reward=False) if settings.normalize else env,
+        n_eval_episodes=settings.eval_episodes,
+        eval_freq=max(every // (settings.envs * ranks), 1),
+        deterministic=settings.eval_deterministic,
+        verbose=settings.arguments.get("verbose", 0),
+        **options,
+    )
 
 
 def _play(model: Any, env: VecEnv, settings: Settings, episodes: int, wipe_memory: bool = False) -> Score:

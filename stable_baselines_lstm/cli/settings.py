@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from types import NoneType
 from typing import Any
@@ -17,7 +17,9 @@ from . import catalogue
 from .mistakes import PROGRAM, Mistake, checking
 from .values import NONE, literal, name_of, read_toml, whole
 
-TABLES = ("policy_kwargs", "env_kwargs", "reward_streams")
+TABLES = ("policy_kwargs", "env_kwargs", "eval_env_kwargs", "reward_streams")
+SEARCH = "search"  # the table that only `tune` reads
+_PARTS = ("wrappers", "callbacks")
 _KINDS_IN_WORDS: dict[Any, str] = {
     int: "a whole number",
     float: "a number",
@@ -45,6 +47,10 @@ class Settings:
     seed: int = _setting(0, "the random seed", least=0)
     normalize: bool = _setting(False, "scale observations and rewards with VecNormalize")
     subprocesses: bool = _setting(False, "step each environment in a process of its own")
+    wrappers: Sequence[Any] | None = _setting(None, 'around each environment: module:Class, or {use="module:Class", …}')
+    callbacks: Sequence[Any] | None = _setting(None, "of training, given like wrappers")
+    start_from: str | None = _setting(None, "a saved model, or a run's folder, to go on from")
+    eval_env: str | None = _setting(None, "another environment to evaluate in")
     eval_every: int | None = _setting(None, "steps between evaluations; 0 for none (a tenth of the run)", least=0)
     eval_episodes: int = _setting(10, "episodes in an evaluation", least=1)
     eval_deterministic: bool = _setting(True, "evaluate with the likeliest actions")
@@ -54,6 +60,7 @@ class Settings:
     arguments: dict[str, Any] = field(default_factory=dict)  # of the algorithm's constructor
     policy_kwargs: dict[str, Any] = field(default_factory=dict)
     env_kwargs: dict[str, Any] = field(default_factory=dict)
+    eval_env_kwargs: dict[str, Any] = field(default_factory=dict)
     reward_streams: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def as_table(self) -> dict[str, Any]:
@@ -61,8 +68,14 @@ class Settings:
         own = {name: value for name in own_parameters() if (value := getattr(self, name)) is not None}
         return {**own, **self.arguments, **{name: table for name in TABLES if (table := getattr(self, name))}}
 
-    def to_toml(self) -> str:
-        return tomli_w.dumps(_without_none(self.as_table()))
+    def to_toml(self, **more: Any) -> str:
+        return tomli_w.dumps(_without_none(self.as_table() | more))
+
+    def for_evaluation(self) -> "Settings":
+        """With the evaluation's environment as `env`. Another environment inherits no arguments."""
+        inherited = self.env_kwargs if self.eval_env in (None, self.env) else {}
+        env, arguments = self.eval_env or self.env, inherited | self.eval_env_kwargs
+        return replace(self, env=env, env_kwargs=arguments, eval_env=None, eval_env_kwargs={})
 
 
 def read(path: str | os.PathLike[str] | None = None, /, **overrides: Any) -> Settings:
@@ -80,7 +93,8 @@ def read_over(
     """The same, on top of `defaults`, which are in the layout of the file."""
     with checking(path):
         in_file = _arranged({} if path is None else read_toml(Path(path)))
-        algorithm = catalogue.algorithm_named(in_file.get("algorithm", Settings.algorithm))
+        in_file.pop(SEARCH, None)
+        algorithm = catalogue.algorithm_named(in_file.get("algorithm", defaults.get("algorithm", Settings.algorithm)))
     with checking():
         given = _arranged(overrides)
         algorithm = catalogue.algorithm_named(given.get("algorithm", algorithm))
@@ -95,6 +109,12 @@ def read_over(
             if isinstance(value, dict) and "initial" not in value:
                 raise Mistake(f"the schedule of {name} lacks `initial`; expected {{initial=…, final=…, power=…}}")
         return Settings(**own, arguments=table)
+
+
+def given_in(path: str | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """What the file and the overrides say, unchecked, with the policy's arguments under their own names too."""
+    table = _merged(_arranged({} if path is None else read_toml(Path(path))), _arranged(overrides))
+    return table["policy_kwargs"] | table
 
 
 def own_parameters() -> dict[str, inspect.Parameter]:
@@ -146,6 +166,7 @@ def _checked(table: dict[str, Any], algorithm: str) -> dict[str, Any]:
     for setting in fields(Settings):
         if checked.get(setting.name) is not None and setting.metadata.get("least") is not None:
             checks.count(setting.name, checked[setting.name], setting.metadata["least"])
+    checked |= {name: _parts(name, checked[name]) for name in _PARTS if name in checked}
     policy_parameters, policy_kwargs = catalogue.policy_parameters(), table["policy_kwargs"]
     for name in policy_kwargs:
         if name in parameters:
@@ -155,8 +176,17 @@ def _checked(table: dict[str, Any], algorithm: str) -> dict[str, Any]:
         # The policy refuses those that neither it nor its encoder takes.
         "policy_kwargs": {name: _typed(value, policy_parameters.get(name)) for name, value in policy_kwargs.items()},
         "env_kwargs": env_arguments(table["env_kwargs"]),
+        "eval_env_kwargs": env_arguments(table["eval_env_kwargs"]),
         "reward_streams": {name: _fields(f"reward_streams.{name}", streams[name], RewardStream) for name in streams},
     }
+
+
+def _parts(name: str, given: Sequence[Any] | None) -> list[Any] | None:
+    for part in given or ():
+        reference = part.get("use") if isinstance(part, Mapping) else part
+        if not isinstance(reference, str) or ":" not in reference:
+            raise Mistake(f'{name} holds {part!r}; expected "module:Class", or {{use = "module:Class", argument = 1}}')
+    return list(given) if given else None
 
 
 def _unknown(name: str, algorithm: str, known: list[str]) -> Mistake:
@@ -175,7 +205,9 @@ def _typed(value: Any, parameter: inspect.Parameter | None) -> Any:
     if parameter is None:
         return value
     name, kinds, typed = parameter.name, catalogue.kinds(parameter), value
-    if Sequence in kinds and isinstance(value, str) and not value.lstrip().startswith(("[", "(")):
+    if Sequence in kinds and isinstance(value, str) and value.lstrip().startswith("{"):
+        typed = [literal(value)]
+    elif Sequence in kinds and isinstance(value, str) and not value.lstrip().startswith(("[", "(")):
         typed = [literal(item) for item in value.replace(",", " ").split()]
         typed = None if typed == [None] else typed
     elif isinstance(value, str) and (str not in kinds or (NoneType in kinds and literal(value) is None)):
@@ -185,7 +217,7 @@ def _typed(value: Any, parameter: inspect.Parameter | None) -> Any:
     if Callable in kinds and isinstance(typed, Mapping):
         return _fields(f"the schedule of {name}", typed, PolynomialDecay)
     if Sequence in kinds and isinstance(typed, list | tuple):
-        return whole(typed)
+        return typed if name in _PARTS else whole(typed)
     if (str in kinds and isinstance(typed, str)) or (bool in kinds and isinstance(typed, bool)):
         return typed
     if type(typed) in (int, float) and float in kinds:

@@ -4,52 +4,31 @@ The same command again resumes, and so does `train --out FOLDER` alone. Under mp
 """
 
 import argparse
-import difflib
-import inspect
 import shlex
-import textwrap
-from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import asdict, fields
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from .. import logger
-from .._engine import checks
 from .._engine.parallel.errors import CheckpointError, NonFiniteError, RankMismatchError, StallError
 from .._engine.parallel.group import Group, join
-from .._engine.rollout.survey import survey
-from .._engine.training.advice import advise
 from ..common.callbacks import EvalCallback
-from ..common.schedules import PolynomialDecay
-from ..common.vec_env import VecEnv, VecNormalize
-from . import building, catalogue, loading, scoring
+from ..common.vec_env import VecEnv
+from . import building, choosing, flags, loading, scoring, seeds
 from .mistakes import PROGRAM, Failure, Mistake, checking, on_all_ranks
 from .runs import Run
-from .settings import Settings, differences, read, read_over
-
-_EVALUATIONS = 10
-# Evaluations during training choose the best model, so they must not see the episodes that score it afterwards.
-_SELECTION_SEED_OFFSET = 1_000_003
+from .settings import Settings, differences
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [ALGORITHM] [ENV] [--recommended] [--settings FILE] [--out FOLDER] [--SETTING VALUE ...]"
-    parser.add_argument(
-        "algorithm", nargs="?", metavar="ALGORITHM", help=f"{', '.join(catalogue.ALGORITHMS)}; by default the first"
-    )
-    parser.add_argument(
-        "env", nargs="?", metavar="ENV", help="an id such as CartPoleNoVelocity-v1, module:id, or module:factory"
-    )
-    parser.add_argument("--settings", type=Path, metavar="FILE", help="a TOML file of settings; flags override it")
-    parser.add_argument("--out", type=Path, metavar="FOLDER", help="the run's folder (a new one under runs/)")
-    parser.add_argument(
-        "--recommended", action="store_true", help="start from the settings that we advise for a task that needs memory"
-    )
-    parser.add_argument("--quiet", action="store_true", help="show no progress bar")
-    parser.set_defaults(overrides={})
-    parser.epilog = _settings_help()
+    choosing.add_arguments(parser)
+    add = parser.add_argument
+    add("--out", type=Path, metavar="FOLDER", help="the run's folder (a new one under runs/)")
+    add("--seeds", type=flags.count(1), metavar="N", help="train N runs, from --seed on, side by side")
+    add("--jobs", type=flags.count(1), metavar="N", help="how many of those at a time (one for each core)")
+    add("--quiet", action="store_true", help="show no progress bar")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -57,16 +36,23 @@ def run(arguments: argparse.Namespace) -> None:
         group = join()
     except RuntimeError as error:
         raise Failure(error) from error
+    if arguments.seeds is not None or (arguments.out is not None and seeds.runs_in(arguments.out)):
+        if group.size > 1:
+            raise Mistake("--seeds starts processes of its own; run it without mpirun")
+        return seeds.train(arguments)
     chosen: Any = None
     with on_all_ranks(group), checking():
         if group.rank == 0:
             chosen = _choose(arguments)
     settings, folder, earlier = group.broadcast(chosen)
+    buildable = settings
+    if earlier is not None and settings.start_from is not None and not Path(settings.start_from).exists():
+        buildable = replace(settings, start_from=str(folder.newest_checkpoint))  # which has the same network
     with ExitStack() as stack:
         # Whatever is wrong with the settings shows here, before a folder is made for them.
         with on_all_ranks(group):
             evaluation_env = stack.enter_context(closing(scoring.make_evaluation_env(settings)))
-            _try_out(settings, evaluation_env, group)
+            choosing.try_out(buildable, evaluation_env, group.size)
         with on_all_ranks(group), checking():
             if group.rank == 0:
                 stack.enter_context(folder.claimed(group.size))
@@ -76,11 +62,12 @@ def run(arguments: argparse.Namespace) -> None:
             formats = ["log", "csv", *(["stdout"] if settings.arguments.get("verbose") else [])]
             stack.enter_context(logger.ScopedConfigure(folder.logs, formats if group.rank == 0 else []))
             env = stack.enter_context(closing(building.make_env(settings, monitor_dir=folder.logs)))
-            model: Any = building.make_model(settings, env)
+            model: Any = building.make_model(buildable, env)
+            callbacks = _callbacks(settings, folder, evaluation_env, group)
         try:
             model.learn(
                 settings.steps,
-                _evaluator(settings, folder, evaluation_env, group),
+                callbacks or None,
                 checkpoint_dir=folder.checkpoints,
                 checkpoint_interval=settings.checkpoint_interval,
                 progress_bar=not arguments.quiet,
@@ -98,15 +85,14 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _choose(arguments: argparse.Namespace) -> tuple[Settings, Run, Settings | None]:
     """The settings, the folder, and the settings that it was last trained with, if it has been."""
-    named, file = _named(arguments), arguments.settings
+    given, file = choosing.named_in(arguments) | arguments.overrides, arguments.settings
     folder = None if arguments.out is None else Run(arguments.out)
-    if folder is not None and file is None and "env" not in named | arguments.overrides:
+    if folder is not None and file is None and not given.keys() & {"env", "start_from"}:
         if not folder.exists:
             raise Mistake(f"{folder.folder} holds no run to resume; name an environment to start one")
         file = folder.settings_file
-    settings = read(file, **(named | arguments.overrides))
-    if arguments.recommended:
-        settings = _advised(settings, partial(read_over, path=file, overrides=named | arguments.overrides))
+    is_spelled_out = file is not None and file.name == "settings.toml" and Run(file.parent).exists
+    settings = choosing.settings_from(file, given, arguments.recommended, inherits=not is_spelled_out)
     folder = folder or Run.for_settings(settings)
     if not folder.exists or folder.newest_checkpoint is None:
         if folder.exists and folder.final_model.exists():
@@ -119,63 +105,12 @@ def _choose(arguments: argparse.Namespace) -> tuple[Settings, Run, Settings | No
     return settings, folder, earlier
 
 
-def _advised(given: Settings, over: Callable[[dict[str, Any]], Settings]) -> Settings:
-    """What `recommended` chooses, spelled out, so that the run's file shows it and a resumed run keeps it."""
-    with closing(building.make_raw_env(given)) as env:
-        advice = advise(survey(env))
-    kind = catalogue.ALGORITHMS[given.algorithm]
-    envs = over({"envs": kind._advised_environments(advice)}).envs
-    chosen = kind._advised_arguments(
-        advice, envs, {x: given.arguments[x] for x in [kind._horizon_name] if x in given.arguments}
-    )
-    return over(
-        {"envs": envs} | {name: asdict(x) if isinstance(x, PolynomialDecay) else x for name, x in chosen.items()}
-    )
-
-
-def _named(arguments: argparse.Namespace) -> dict[str, str]:
-    """The algorithm and the environment. Either may stand alone."""
-    first = arguments.algorithm
-    if first is None:
-        return {}
-    if first.lower().endswith(".toml") or Run(Path(first)).exists:
-        option = "--out" if Path(first).is_dir() else "--settings"
-        raise Mistake(f"got {first} for the algorithm; did you mean {option} {shlex.quote(first)}?")
-    if arguments.env is not None:
-        return {"algorithm": first, "env": arguments.env}
-    return {"algorithm" if difflib.get_close_matches(first.upper(), catalogue.ALGORITHMS) else "env": first}
-
-
-def _try_out(settings: Settings, env: VecEnv, group: Group) -> None:
-    with checking():
-        checks.number("checkpoint_interval", settings.checkpoint_interval)
-        if settings.stall_timeout is not None:
-            checks.number("stall_timeout", settings.stall_timeout, high=1e9, above=True)
-        settings.to_toml()
-    model = building.make_model(settings, env)
-    with checking():
-        model._check_size(settings.envs)
-    if model._conventions.rounds_down and settings.steps < (rollout := model.n_batch * settings.envs * group.size):
-        raise Mistake(
-            f"steps is {settings.steps:,}, and {settings.algorithm} rounds it down to whole rollouts; "
-            f"give {rollout:,} or more"
-        )
-
-
-def _evaluator(settings: Settings, folder: Run, env: VecEnv, group: Group) -> EvalCallback | None:
-    if settings.eval_every == 0 or group.rank > 0:
-        return None
-    env.seed(settings.seed + _SELECTION_SEED_OFFSET)
-    every = settings.eval_every or settings.steps // _EVALUATIONS
-    return EvalCallback(
-        VecNormalize(env, training=False, norm_reward=False) if settings.normalize else env,
-        n_eval_episodes=settings.eval_episodes,
-        eval_freq=max(every // (settings.envs * group.size), 1),
-        log_path=folder.logs,
-        best_model_save_path=folder.folder,
-        deterministic=settings.eval_deterministic,
-        verbose=settings.arguments.get("verbose", 0),
-    )
+def _callbacks(settings: Settings, folder: Run, env: VecEnv, group: Group) -> list[Any]:
+    callbacks = building.make_callbacks(settings)
+    if settings.eval_every != 0 and group.rank == 0:
+        places = {"log_path": folder.logs, "best_model_save_path": folder.folder}
+        callbacks.append(scoring.selection_callback(EvalCallback, settings, env, group.size, **places))
+    return callbacks
 
 
 def _announce(settings: Settings, folder: Run, earlier: Settings | None, group: Group) -> None:
@@ -208,34 +143,3 @@ def _conclude(model: Any, settings: Settings, folder: Run, env: VecEnv) -> None:
     print(f"  {PROGRAM} plot {where}")
     print(f"  {PROGRAM} export {where} {shlex.quote(str(folder.folder / 'agent.onnx'))}")
     print(f"  {PROGRAM} train --out {where} --steps {2 * settings.steps}")
-
-
-def _settings_help() -> str:
-    lines = ["settings, as flags or as keys of the file (defaults in brackets):"]
-    for setting in fields(Settings):
-        if setting.metadata:
-            default = "" if setting.default is None else f" ({_in_words(setting.default)})"
-            lines.append(f"  --{setting.name.replace('_', '-'):<21}{setting.metadata['meaning']}{default}")
-    lines.append(f"  --{'env-kwargs.NAME':<21}an argument of the environment")
-    lines.append(f"  --{'reward-streams.NAME.':<21}gamma, weight, use_terminal_states, or reward as module:function")
-    own = {name: catalogue.algorithm_parameters(name) for name in catalogue.ALGORITHMS}
-    shared = {name: one for name, one in own["PPO1"].items() if all(other.get(name) == one for other in own.values())}
-    groups = {"the policy": catalogue.policy_parameters(), "every algorithm": shared}
-    groups |= {title: {name: one[name] for name in one if name not in shared} for title, one in own.items()}
-    for title, parameters in groups.items():
-        lines += ["", f"of {title}:", _listing(parameters)]
-    lines += ["", "A step size, clip range or entropy weight may be a schedule: '{initial=1e-3, final=1e-5, power=1}'."]
-    return "\n".join(lines)
-
-
-def _listing(parameters: Mapping[str, inspect.Parameter]) -> str:
-    shown = {name: one.default for name, one in parameters.items() if name != "reward_streams"}
-    flags = [
-        f"--{name.replace('_', '-')}" + ("" if default is None or callable(default) else f"={_in_words(default)}")
-        for name, default in shown.items()
-    ]
-    return textwrap.fill("  ".join(flags), 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
-
-
-def _in_words(value: Any) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)

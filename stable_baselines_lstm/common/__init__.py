@@ -3,6 +3,7 @@
 from .._engine.unsupported import missing_names as _missing_names
 from .base_class import ActorCriticRLModel, BaseRLModel, OffPolicyRLModel
 from .cmd_util import make_vec_env
+from .games import SelfPlay, TeamPlay
 from .math_util import (
     discount,
     discount_with_boundaries,
@@ -17,6 +18,8 @@ __all__ = [
     "ActorCriticRLModel",
     "BaseRLModel",
     "OffPolicyRLModel",
+    "SelfPlay",
+    "TeamPlay",
     "boolean_flag",
     "discount",
     "discount_with_boundaries",

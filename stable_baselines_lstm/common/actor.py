@@ -23,6 +23,7 @@ class Actor:
         self, observation: Any, episode_start: Any = None, action_masks: Any = None, *, previous_reward: Any = None
     ) -> Any:
         """The action. `episode_start` clears the memory of the rows in which it is True, as `reset` would."""
+        observation, action_masks = self._model._without_mask(observation, action_masks)
         batch, rows, batched = self._model._as_batch(observation)
         if self.state is not None and len(self.state) != rows:
             raise ValueError(

@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from .._engine import checks, numpy_ops
+from .._engine.games.table import MASK, unmasked
 from .._engine.network.bound import BoundNetwork
 from .._engine.network.distributions import clipped, distribution_for
 from .._engine.network.leaves import ignoring, leaves_of, unflatten
@@ -233,6 +234,7 @@ class ActorCriticRLModel(BaseRLModel):
             previous_reward: What the step before earned, for a policy that takes it.
         """
         self._note_state(state, mask)
+        observation, action_masks = self._without_mask(observation, action_masks)
         policy = self._policy
         if _is_inherited(policy.step, ActorCriticPolicy.step) and _is_inherited(self.step, ActorCriticRLModel.step):
             arrays, batched = self._as_rows(observation)
@@ -263,6 +265,7 @@ class ActorCriticRLModel(BaseRLModel):
 
         `logp` gives the logarithm of the latter.
         """
+        observation, action_masks = self._without_mask(observation, action_masks)
         batch, rows, batched = self._as_batch(observation)
         arguments = (batch, *self._policy._memory(state, mask, rows))
         if actions is None:
@@ -319,6 +322,13 @@ class ActorCriticRLModel(BaseRLModel):
     def _transform(self) -> Any:
         """What the observations went through before the model saw them."""
         raise NotImplementedError
+
+    def _without_mask(self, observation: Any, action_masks: Any) -> tuple[Any, Any]:
+        """One of PettingZoo's observations brings its legal actions along."""
+        if not isinstance(observation, dict) or MASK in getattr(self.observation_space, "spaces", ()):
+            return observation, action_masks
+        observation, legal = unmasked(observation)
+        return observation, legal if action_masks is None else action_masks
 
     def _as_batch(self, observation: Any) -> tuple[Any, int, bool]:
         """The observation as a batch, its size, and whether it came as one."""

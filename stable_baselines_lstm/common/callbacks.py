@@ -14,9 +14,11 @@ import numpy as np
 from .. import logger
 from .._engine.parallel.launcher import launcher_rank
 from .._engine.rollout.environments import as_environments, instantiate, is_vector
+from .._engine.rollout.episodes import logged_keys
 from .._engine.rollout.gym_compat import layers
 from .._engine.storage.atomic import atomic_write
-from .evaluation import _check_episode_count, evaluate_policy
+from .evaluation import _check_episode_count, _play
+from .evaluation import evaluate_policy as evaluate_policy
 from .vec_env import DummyVecEnv, sync_envs_normalization, unwrap_vec_normalize
 
 __all__ = [
@@ -259,6 +261,7 @@ class EvalCallback(EventCallback):
         self.evaluations_timesteps: list[int] = []
         self.evaluations_results: list[list[float]] = []
         self.evaluations_length: list[list[int]] = []
+        self._infos: dict[str, dict[int, list[float]]] = {}  # by name in the file, and by evaluation
 
     def _init_callback(self) -> None:
         training, evaluation = unwrap_vec_normalize(self.training_env), unwrap_vec_normalize(self.eval_env)
@@ -288,19 +291,14 @@ class EvalCallback(EventCallback):
     def _run_evaluation(self) -> None:
         if unwrap_vec_normalize(self.eval_env) is not None:
             sync_envs_normalization(self.training_env, self.eval_env)
-        returns, lengths = evaluate_policy(
-            self.model,
-            self.eval_env,
-            n_eval_episodes=self.n_eval_episodes,
-            deterministic=self.deterministic,
-            render=self.render,
-            return_episode_rewards=True,
-        )
+        episodes = _play(self.model, self.eval_env, self.n_eval_episodes, self.deterministic, self.render)
+        returns, lengths = [one.reward for one in episodes], [one.length for one in episodes]
         self.last_mean_reward = float(np.mean(returns))
         if self.log_path is not None:
             self.evaluations_timesteps.append(self.num_timesteps)
             self.evaluations_results.append(returns)
             self.evaluations_length.append(lengths)
+            self._note_infos([one.numbers or {} for one in episodes])
             if _on_first_rank(self.model):
                 with atomic_write(f"{self.log_path}.npz") as file:
                     np.savez(file, **self._evaluation_arrays())
@@ -308,6 +306,12 @@ class EvalCallback(EventCallback):
             f"Evaluation at step {self.num_timesteps}: return {self.last_mean_reward:.2f} +/- {np.std(returns):.2f}, "
             f"length {np.mean(lengths):.2f} +/- {np.std(lengths):.2f}"
         )
+
+    def _note_infos(self, infos: list[dict[str, float]]) -> None:
+        for key in logged_keys(getattr(self.model, "info_keys", ())):
+            if any(key in info for info in infos):
+                rows = self._infos.setdefault(f"info/{key}", {})
+                rows[len(self.evaluations_results) - 1] = [info.get(key, np.nan) for info in infos]
 
     def _announce(self, message: str) -> None:
         if self.verbose > 0 and _on_first_rank(self.model):
@@ -318,6 +322,10 @@ class EvalCallback(EventCallback):
             "timesteps": np.array(self.evaluations_timesteps, np.int64),
             "results": _padded(self.evaluations_results, np.nan),
             "ep_lengths": _padded(self.evaluations_length, 0),
+            **{
+                name: _padded([rows.get(i, [np.nan] * len(x)) for i, x in enumerate(self.evaluations_results)], np.nan)
+                for name, rows in self._infos.items()
+            },
         }
 
     def _checkpoint_fields(self) -> dict[str, Any]:
@@ -332,6 +340,7 @@ class EvalCallback(EventCallback):
         self.evaluations_timesteps = fields["timesteps"].tolist()
         self.evaluations_results = [row[kept].tolist() for row, kept in zip(fields["results"], played, strict=True)]
         self.evaluations_length = [row[kept].tolist() for row, kept in zip(fields["ep_lengths"], played, strict=True)]
+        self._infos = {name: dict(enumerate(fields[name].tolist())) for name in fields if name.startswith("info/")}
         # With no state, this only tells the Monitors to append. Wrappers are skipped: training may be using them.
         *_, innermost = layers(self.eval_env)
         as_environments(innermost).load_state_dict(None)

@@ -2,14 +2,16 @@
 
 import numbers
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 
+from .._engine import checks
 from .._engine.rollout.environments import is_vector
 from .._engine.rollout.gym_compat import layers
 from .._engine.rollout.playing import Played, Stage
+from .._engine.rollout.segment import Episode
 from .._engine.trees import rows_of
 from .vec_env import VecNormalize
 from .vec_env._rendering import render as render_one
@@ -28,6 +30,8 @@ def evaluate_policy(
     callback: _StepCallback | None = None,
     reward_threshold: float | None = None,
     return_episode_rewards: bool = False,
+    *,
+    seed: int | None = None,
 ) -> tuple[Any, Any]:
     """Play `n_eval_episodes` episodes, and return the mean and standard deviation of their returns.
 
@@ -40,12 +44,30 @@ def evaluate_policy(
     :param callback: called as `callback(locals_, globals_)` after each step of a counted episode
     :param reward_threshold: raise AssertionError unless the mean is above it
     :param return_episode_rewards: return the list of returns and the list of lengths instead
+    :param seed: seeds the environments, and the sampling of our models' actions, so that the episodes are repeatable
     """
+    episodes = _play(model, env, n_eval_episodes, deterministic, render, callback, seed)
+    returns, lengths = [one.reward for one in episodes], [one.length for one in episodes]
+    mean = np.mean(returns)
+    if reward_threshold is not None and not mean > reward_threshold:
+        raise AssertionError(f"the mean return is {mean:.2f}; expected more than {reward_threshold:.2f}")
+    return (returns, lengths) if return_episode_rewards else (mean, np.std(returns))
+
+
+def _play(
+    model: Any,
+    env: Any,
+    n_eval_episodes: int,
+    deterministic: bool,
+    render: bool = False,
+    callback: _StepCallback | None = None,
+    seed: int | None = None,
+) -> list[Episode]:
     _check_episode_count(n_eval_episodes)
     stage = Stage(env)
     size, predictor = stage.environments.size, _Predictor(model, stage, deterministic)
     constants = {"model": model, "env": stage.env, "n_eval_episodes": n_eval_episodes, "deterministic": deterministic}
-    with _statistics_frozen(stage.env):
+    with _statistics_frozen(stage.env), nullcontext() if seed is None else _seeded(model, stage, seed):
         # Fixed shares, because the first episodes to end among all environments would be the short ones.
         for steps in stage.play(predictor.act, [len(x) for x in np.array_split(np.arange(n_eval_episodes), size)]):
             for step in steps if callback is not None else ():
@@ -54,11 +76,7 @@ def evaluate_policy(
                 stage.env.render() if is_vector(stage.env) else render_one(
                     stage.env[0] if stage.is_list else stage.env, "human"
                 )
-    returns, lengths = [one.reward for one in stage.episodes], [one.length for one in stage.episodes]
-    mean = np.mean(returns)
-    if reward_threshold is not None and not mean > reward_threshold:
-        raise AssertionError(f"the mean return is {mean:.2f}; expected more than {reward_threshold:.2f}")
-    return (returns, lengths) if return_episode_rewards else (mean, np.std(returns))
+    return stage.episodes
 
 
 class _Predictor:
@@ -99,6 +117,17 @@ def _variables(stage: Stage, played: Played) -> dict[str, Any]:
         "i": len(stage.episodes),
         "env_index": played.index,
     }
+
+
+@contextmanager
+def _seeded(model: Any, stage: Stage, seed: int) -> Iterator[None]:
+    """Afterwards the model samples as if it had not been evaluated."""
+    seed = checks.count("seed", seed, least=0)
+    stage.environments.seed([seed + index for index in range(stage.environments.size)])
+    policy: Any = getattr(model, "policy_pi", None)
+    # Not the stream that gymnasium gives an environment of this seed.
+    with policy._drawing_from(np.random.default_rng([seed, 1])) if hasattr(policy, "_drawing_from") else nullcontext():
+        yield
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """Upstream's policies. A policy describes a network and acts with it; it holds no TensorFlow graph."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any, ClassVar, NoReturn
 
@@ -125,6 +126,14 @@ class ActorCriticPolicy(BasePolicy):
     def draw_from(self, make_generator: Callable[[], np.random.Generator]) -> None:
         """Sampled actions use that generator from now on. It is made only if it is needed."""
         self._generator = make_generator
+
+    @contextmanager
+    def _drawing_from(self, generator: np.random.Generator) -> Iterator[None]:
+        before, self._generator = self._generator, generator
+        try:
+            yield
+        finally:
+            self._generator = before
 
     @property
     def initial_state(self) -> np.ndarray | None:

@@ -55,3 +55,17 @@ def untrained_run(tmp_path):
         return run
 
     return make
+
+
+@pytest.fixture
+def logged_run(untrained_run):
+    def make(name, points, **settings):
+        """One episode in each iteration."""
+        run = untrained_run(name, **{"n_lstm": 4, **settings})
+        run.logs.mkdir()
+        rows = "".join(f"{steps},{steps / 10}\n" for steps, _ in points)
+        (run.logs / "progress.csv").write_text("TimestepsSoFar,TimeElapsed\n" + rows)
+        episodes = "".join(f"{value},10,{1000 * index}\n" for index, (_, value) in enumerate(points))
+        (run.logs / "0.monitor.csv").write_text('#{"t_start": 5}\nr,l,t\n' + episodes)
+
+    return make

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 from stable_baselines_lstm import PPO1, __version__, logger
-from stable_baselines_lstm.cli import loading, main
+from stable_baselines_lstm.cli import building, choosing, loading, main
 from stable_baselines_lstm.cli.runs import Run
 from stable_baselines_lstm.gail import generate_expert_traj
 
 from . import toys
+from .toys import SMALL
 
-SMALL = "--n-lstm 16 --layers 16 --env-kwargs.length 3 --sequence-length 8 --optim-stepsize 5e-3"
 EVENTFUL = f"train {toys.NAME}:Eventful {SMALL} --steps 512 --eval-every 256 --eval-episodes 2 --normalize"
 
 
@@ -117,3 +117,74 @@ def test_the_other_algorithms_train_resume_and_are_scored(command, line):
         result = command(words)
         assert result.status == 0, result.err
     assert type(loading.load(Path("run")).model).__name__ == line.split()[0]
+
+
+FATED = f"train {toys.NAME}:Fated {SMALL} --steps 512 --eval-every 256 --eval-episodes 2 --quiet"
+
+
+def test_wrappers_callbacks_and_an_evaluation_environment_by_name(command):
+    parts = f"""--wrappers '[{{use="{toys.NAME}:Bonus", amount=2.5}}, "gymnasium.wrappers:OrderEnforcing"]'"""
+    parts += f""" --callbacks '{{use="{toys.NAME}:Witness", path="seen"}}' --info-keys pay"""
+    assert command(f"{FATED} {parts} --env-kwargs.pay 1 --eval-env-kwargs.pay 7 --out run").status == 0
+    assert Path("seen").read_text() == "3.5"
+    log, evaluations = logger.read_csv("run/logs/progress.csv"), np.load("run/logs/evaluations.npz")
+    assert set(log["EpRewMean"]) == {3} and set(log["info/pay"]) == set(log["info/is_success"]) == {1}
+    assert (evaluations["results"] == 21).all() and evaluations["info/pay"].tolist() == [[7, 7]] * 2
+    assert json.loads(command("evaluate run --json").out)["mean"] == 21
+    assert command("train --out run --steps 768 --eval-env Cue-v0").status == 2  # which has no `pay`
+    assert command("train --out run --steps 768").status == 0
+    assert np.load("run/logs/evaluations.npz")["info/pay"].shape == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("--wrappers Bonus", "wrappers holds 'Bonus'"),
+        (f"--wrappers {toys.NAME}:Bonnus", "no class or function 'Bonnus'"),
+        (f"--callbacks {toys.NAME}:Witness", "path"),
+        ("--eval-env CartPole-v1", "cannot be evaluated in CartPole-v1"),
+        ("--start-from nowhere", "no run or model nowhere"),
+        ("--device gpu --backend native", "runs only on the CPU"),
+    ],
+)
+def test_a_wrong_part_is_named_before_a_folder_is_made(refusal, words, cause):
+    assert cause in refusal(f"train Cue-v0 {words} --out run")
+    assert not Path("run").exists()
+
+
+def test_a_run_starts_from_a_saved_model_and_its_statistics_and_outlives_it(command):
+    command(f"{EVENTFUL} --out first")
+    Path("first/final_model.zip").rename("saved.zip")
+    saved = PPO1.load("saved.zip")
+    unchanged = "--optim-stepsize 0 --steps 256 --eval-every 0 --seed 3"
+    assert command(f"train Cue-v0 --env-kwargs.length 3 --start-from saved.zip {unchanged} --out second").status == 0
+    second = PPO1.load("second/final_model.zip")
+    assert (second.num_timesteps, second.seed, second.policy_kwargs["n_lstm"]) == (256, 3, 16)
+    np.testing.assert_array_equal(*(x.get_parameters()["model/lstm1/wh:0"] for x in (saved, second)))
+    Path("saved.zip").unlink()
+    assert command("train --out second --steps 512").out.startswith("Resuming")
+    assert command("train --start-from first --out third").status == 0
+    assert Run(Path("third")).settings().env == f"{toys.NAME}:Eventful"
+
+
+def test_the_statistics_of_the_model_to_start_from_are_taken_over(command):
+    command(f"{EVENTFUL} --out first")
+    model = building.make_model(choosing.settings_from(None, {"start_from": "first"}, recommended=False))
+    found, expected = model.get_env().observation_transform(), PPO1.load("first/best_model.zip")._transform()
+    assert abs(expected.mean).max() > 0.1
+    np.testing.assert_allclose([found.mean, found.std], [expected.mean, expected.std])
+
+
+def test_seeds_side_by_side_are_the_runs_that_each_would_be_alone_and_resume_together(command):
+    status, out, _ = command(f"{EVENTFUL} --seeds 3 --seed 4 --out many")
+    command(f"{EVENTFUL} --seed 5 --out alone")
+    assert status == 0 and same_weights("many/seed5", "alone") and not same_weights("many/seed5", "many/seed6")
+    assert "(3 runs)" in command(out.splitlines()[-1].removeprefix("  sb-lstm ")).out
+    assert command("train --out many --steps 768").status == 0
+    assert [PPO1.load(f"many/seed{seed}/final_model.zip").num_timesteps for seed in (4, 5, 6)] == [768] * 3
+
+
+def test_a_seed_that_fails_says_where_to_look(command):
+    status, _, err = command(f"{FATED} --env-kwargs.fate bug --seeds 2 --out many")
+    assert status == 1 and "2 of 2 runs failed" in err
+    assert "a bug in step" in Path(err.split()[-1]).read_text()

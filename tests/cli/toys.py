@@ -2,14 +2,18 @@
 
 import os
 import signal
+import time
+from pathlib import Path
 
 import gymnasium
 import numpy as np
 
+from stable_baselines_lstm.common.callbacks import BaseCallback
 from stable_baselines_lstm.common.policies import LstmPolicy
 from stable_baselines_lstm.tasks import Cue
 
 NAME = __name__
+SMALL = "--n-lstm 16 --layers 16 --env-kwargs.length 3 --sequence-length 8 --optim-stepsize 5e-3"
 
 
 class Eventful(Cue):
@@ -49,6 +53,52 @@ class OldStyle:
 class NarrowPolicy(LstmPolicy):
     def __init__(self, *args, **kwargs):
         super().__init__(*args, **kwargs, n_lstm=5)
+
+
+class Fated(Cue):
+    """Pays `pay` at each step. Its `fate` strikes on the 300th; "wait" lasts while the file `hold` is there."""
+
+    def __init__(self, length=3, pay=0.0, fate=None):
+        super().__init__(length)
+        self.pay, self.fate, self.steps = pay, fate, 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 300 and self.fate == "bug":
+            raise ZeroDivisionError("a bug in step")
+        if self.steps == 300 and self.fate == "crash":
+            signal.raise_signal(signal.SIGKILL)
+        while self.steps == 300 and self.fate == "wait" and os.path.exists("hold"):
+            open(f"waiting-{os.getpid()}", "w").close()
+            time.sleep(0.05)
+        observation, _, ended, *_ = super().step(action)
+        return observation, self.pay, ended, False, {"is_success": self.pay > 0, "pay": self.pay}
+
+
+class Bonus(gymnasium.RewardWrapper):
+    def __init__(self, env, amount=0.0):
+        super().__init__(env)
+        self.amount = amount
+
+    def reward(self, reward):
+        return reward + self.amount
+
+
+def shortened(env, length):
+    env.unwrapped.length = length
+    return env
+
+
+class Witness(BaseCallback):
+    """Writes down the first step's reward."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.path = path
+
+    def _on_step(self):
+        if self.n_calls == 1:
+            Path(self.path).write_text(str(np.sum(self.locals["reward"])))
 
 
 def broken():

@@ -10,6 +10,7 @@ from stable_baselines_lstm.bench import Monitor
 from stable_baselines_lstm.common.evaluation import evaluate_policy
 from stable_baselines_lstm.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 from tests.support.scripted import Clock, Counter, OldClock
+from tests.training.tiny import Walk, tiny, walks
 
 BATCHES = {
     "list": lambda makers: [make() for make in makers],
@@ -114,3 +115,15 @@ def test_the_mean_must_exceed_the_threshold():
 def test_a_bad_number_of_episodes_is_refused(count):
     with pytest.raises(ValueError, match="n_eval_episodes is"):
         evaluate_policy(Counter(), Clock(), count)
+
+
+@pytest.mark.parametrize(
+    "make", [Walk, walks, lambda: [Walk(), Walk()], lambda: gymnasium.vector.SyncVectorEnv([Walk] * 2)]
+)
+def test_a_seed_repeats_the_episodes_and_leaves_the_models_own_sampling_alone(make):
+    model, twin, env = tiny(), tiny(), make()
+    first, other, again = (
+        evaluate_policy(model, env, 4, False, return_episode_rewards=True, seed=x) for x in (1, 2, 1)
+    )
+    assert first == again != other
+    np.testing.assert_array_equal(*(one.predict(np.zeros((50, 2)))[0] for one in (model, twin)))

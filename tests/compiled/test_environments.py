@@ -34,6 +34,7 @@ def test_a_rollout_without_python_is_the_one_that_a_callback_sees(algorithm, kin
     assert not steps_in_python
     expected = log_of(watched, 3 * BATCH, log_interval=1, callback=At(0, None))
     assert steps_in_python and fingerprint(whole) == fingerprint(watched)
+    assert "info/is_success" in log
     for key in log.keys() - {"TimeElapsed", "time_elapsed", "fps"}:
         np.testing.assert_allclose(log[key], expected[key], rtol=1e-6, err_msg=key)
     segment = whole._workspace.collector.segment

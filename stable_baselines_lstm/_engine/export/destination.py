@@ -7,7 +7,7 @@ from typing import Any
 from .. import checks
 from ..network.bound import BoundNetwork
 from ..storage.atomic import atomic_write
-from .step import Step
+from .step import Step, Wishes
 
 FORMATS = ("saved_model", "tflite", "onnx")
 _BY_SUFFIX = {"": "saved_model", ".tflite": "tflite", ".onnx": "onnx"}
@@ -21,12 +21,12 @@ def export(
     *,
     format: str | None = None,
     transform: Any = None,
-    action_masks: bool = False,
+    **wishes: bool,
 ) -> Path:
     """Write `bound` to `path`, behind the `transform` that `VecNormalize.observation_transform` gave."""
     path = Path(path)
     format = _format_for(path, format)
-    step = Step(bound, transform, checks.flag("action_masks", action_masks))
+    step = Step(bound, transform, Wishes(*(checks.flag(name, wishes.get(name, False)) for name in Wishes._fields)))
     if format == "saved_model":
         _check_folder(path)
     elif path.is_dir():

@@ -1,5 +1,6 @@
 """A step as an ONNX model. TensorFlow plays no part in it."""
 
+import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -31,6 +32,7 @@ def to_onnx(step: Step) -> bytes:
         producer_name="stable_baselines_lstm",
         producer_version=__version__,
     )
+    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in step.metadata.items()})
     return model.SerializeToString()
 
 
@@ -59,7 +61,7 @@ def _graph(onnx: Any, inputs: dict[str, Symbol], outputs: dict[str, Symbol]) -> 
 
 
 def _needed_for(outputs: Iterable[Symbol]) -> list[Symbol]:
-    """The operations that lead to `outputs`, in their order of creation. The value head is not among them."""
+    """The operations that lead to `outputs`, in their order of creation."""
     needed, waiting = set(), list(outputs)
     while waiting:
         symbol = waiting.pop()

@@ -1,12 +1,16 @@
 """A step as a SavedModel, and as the TFLite model that is converted from one."""
 
+import io
+import json
 import logging
 import re
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
+from typing import Any
 
 from ..backends import tensorflow_ops
 from ..backends.tensorflow_runtime import Tensor, tf
@@ -29,12 +33,22 @@ def to_saved_model(step: Step) -> dict[str, bytes]:
     The weights are constants in the last file, and the others are the same in every export. So replacing the files one
     by one replaces the model at a stroke. The optional fingerprint would break that, and is left out.
     """
-    with _saved(step) as folder:
+    text = json.dumps(step.metadata)
+    describe = tf.function(lambda: {"json": tf.constant(text)}, input_signature=[], autograph=False)
+    with _saved(step, metadata=describe) as folder:
         files = [*sorted(folder.glob("variables/*")), folder / "saved_model.pb"]
         return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
 
 
 def to_tflite(step: Step) -> bytes:
+    """The file ends in a zip archive, which is TFLite's way to attach files to a model."""
+    file = io.BytesIO(_converted(step))
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.writestr(zipfile.ZipInfo("metadata.json"), json.dumps(step.metadata))
+    return file.getvalue()
+
+
+def _converted(step: Step) -> bytes:
     with _saved(step) as folder:
         try:
             return tf.lite.TFLiteConverter.from_saved_model(str(folder)).convert()
@@ -48,14 +62,14 @@ def to_tflite(step: Step) -> bytes:
 
 
 @contextmanager
-def _saved(step: Step) -> Iterator[Path]:
+def _saved(step: Step, **signatures: Any) -> Iterator[Path]:
     def serve(*inputs: Tensor) -> dict[str, Tensor]:
         return step.run(_OPS, dict(zip(step.inputs, inputs, strict=True)))
 
     signature = [tf.TensorSpec((None, *port.shape), port.dtype, name) for name, port in step.inputs.items()]
     function = tf.function(serve, input_signature=signature, autograph=False)
     with _logging_left_alone(), TemporaryDirectory() as folder:
-        tf.saved_model.save(tf.Module(), folder, signatures=function)
+        tf.saved_model.save(tf.Module(), folder, signatures={"serving_default": function, **signatures})
         yield Path(folder)
 
 

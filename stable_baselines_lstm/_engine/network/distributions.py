@@ -97,6 +97,11 @@ class Categorical:
         branches = [grid[:, branch, :size] for branch, size in enumerate(self.sizes)]
         return branches[0] if isinstance(self.space, spaces.Discrete) else branches
 
+    def described(self, ops: Ops, head: Array) -> dict[str, Array]:
+        """For an export. The branches lie end to end, as in a mask."""
+        grid = ops.exp(self._logs(ops, head))
+        return {"probabilities": ops.concat([grid[:, branch, :size] for branch, size in enumerate(self.sizes)])}
+
     def to_space(self, actions: np.ndarray) -> np.ndarray:
         return (actions + self._start if self._shifted else actions).astype(self.space.dtype).reshape(self._shape)
 
@@ -183,8 +188,11 @@ class Gaussian:
 
     def probabilities(self, head: np.ndarray) -> list[np.ndarray]:
         """In the form of upstream's `proba_step`: the mean and the standard deviation."""
-        mean, log_std = self._parts(numpy_ops, head)
-        return [mean.reshape(self._shape), np.exp(log_std).reshape(self._shape)]
+        return list(Gaussian.described(self, numpy_ops, head).values())
+
+    def described(self, ops: Ops, head: Array) -> dict[str, Array]:
+        mean, log_std = self._parts(ops, head)
+        return {"mean": ops.reshape(mean, self._shape), "std": ops.reshape(ops.exp(log_std), self._shape)}
 
     def to_space(self, actions: np.ndarray) -> np.ndarray:
         return self.meant(numpy_ops, actions).reshape(self._shape).copy()

@@ -74,6 +74,9 @@ class Bounded(Gaussian):
     def probabilities(self, head: np.ndarray) -> Any:
         return np.tanh(head)
 
+    def described(self, ops: Ops, head: Array) -> dict[str, Array]:
+        raise ValueError("got probabilities=True, but this model's policy is deterministic")
+
     def distance(self, head: np.ndarray, other: np.ndarray) -> np.ndarray:
         return np.square(self.choose(numpy_ops, head, None) - self.choose(numpy_ops, other, None)).mean(1)
 
@@ -99,7 +102,7 @@ class BoundedGaussian(Bounded):
         surprise = 0.5 * normal * normal + self._parts(ops, head)[1] + 0.5 * math.log(2 * math.pi)
         return actions, -ops.total(surprise + log_slope)
 
-    probabilities = Gaussian.probabilities
+    probabilities, described = Gaussian.probabilities, Gaussian.described
 
     def _drawn(self, ops: Ops, head: Array, normal: Array) -> Array:
         mean, log_std = self._parts(ops, head)

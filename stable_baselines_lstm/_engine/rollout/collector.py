@@ -1,5 +1,6 @@
 """The one loop that steps environments to learn from them."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import isfinite
@@ -24,6 +25,10 @@ from .whole import WholeRollout
 
 # (step, the actions that the environments got, what they answered) -> whether to go on
 OnStep = Callable[[int, np.ndarray, Transition], bool]
+_MASK_IS_AN_INPUT = (
+    'the observation\'s "action_mask" is only an input of the network, and rules out no action; '
+    'put it in info["action_mask"] too, or wrap a PettingZoo game in common.SelfPlay'
+)
 
 
 @dataclass(frozen=True)
@@ -343,6 +348,8 @@ class Collector:
         if self.fault is None and taken == self.plan.horizon:
             for leaf in self.leaves:
                 check_range(leaf, segment.observations[leaf.name])
+                if leaf.path == ("action_mask",) and segment.legal is None:
+                    warnings.warn(_MASK_IS_AN_INPUT, stacklevel=1)
             if self.plan.needs_values:
                 self._bootstrap(self.source.values)
                 self.fault = first_fault("value", segment.values)

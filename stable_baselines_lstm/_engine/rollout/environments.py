@@ -15,7 +15,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from ..network.leaves import flatten, leaves_of, stack, unflatten, usable
 from .driver import Driver
 from .final_observations import Audit
-from .gym_compat import calm_old_checker, convert_space, make_env, split_reset
+from .gym_compat import calm_old_checker, convert_space, layers, make_env, split_reset
 from .rules import is_functional, rules_of
 from .transition import Rows, Transition, mentions, split_info
 
@@ -191,6 +191,7 @@ class _UpstreamVector:
         self.observation_space = usable(self.whole_space)
         self.action_space = convert_space(env.action_space)
         self._audit = Audit(env, "step_wait", _terminal_observations)
+        self._innermost = getattr([env, *layers(env)][-1], "__dict__", {})  # a team's says who has been away
         self._none = np.broadcast_to(False, self.size)
 
     def seed(self, seeds: Sequence[int]) -> None:
@@ -203,8 +204,9 @@ class _UpstreamVector:
         observations, rewards, dones, infos = self._audit.step(actions)
         rewards, dones = np.asarray(rewards, np.float64).reshape(self.size), np.asarray(dones, bool)
         ended = dones.nonzero()[0].tolist()
+        idle = idle if (idle := self._innermost.get("_idle_players")) is not None and idle.any() else None
         if not ended:
-            return Transition(observations, rewards, self._none, self._none, infos, None, {})
+            return Transition(observations, rewards, self._none, self._none, infos, idle, {})
         truncated, finals = np.zeros(self.size, bool), {}
         for index in ended:
             truncated[index] = infos[index].get("TimeLimit.truncated", False)
@@ -212,7 +214,7 @@ class _UpstreamVector:
             finals[index] = _trusted(
                 self.observation_space, final, self._audit, truncated[index], "terminal_observation"
             )
-        return Transition(observations, rewards, dones ^ truncated, truncated, infos, None, finals)
+        return Transition(observations, rewards, dones ^ truncated, truncated, infos, idle, finals)
 
     def action_masks(self) -> list[Any] | None:
         return _if_any(list(self._env.action_masks())) if hasattr(self._env, "action_masks") else None

@@ -1,7 +1,6 @@
 """The return and length of episodes, which may span many rollouts."""
 
 from collections.abc import Iterable
-from numbers import Real
 from operator import add
 from typing import Any
 
@@ -10,6 +9,19 @@ import numpy as np
 from .segment import Episode
 
 EPISODE_GOES_ON = "Monitor.episode_goes_on"  # in `info`
+_NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+
+
+def logged_keys(chosen: Any) -> tuple[str, ...]:
+    """From a model's `info_keys`."""
+    keys = [chosen] if isinstance(chosen, str) else chosen or ()
+    if not isinstance(keys, list | tuple) or not all(isinstance(key, str) for key in keys):
+        raise TypeError(f'info_keys is {chosen!r}; expected a list of keys of `info`, such as ["distance"]')
+    return tuple(dict.fromkeys(["is_success", *keys]))
+
+
+def _is_one_number(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.ndim == 0 and value.dtype.kind in "biuf"
 
 
 class Tally:
@@ -48,14 +60,13 @@ class Tally:
 
     def close(self, index: int, info: dict[str, Any], terminated: bool) -> Episode | None:
         """A Monitor knows better than we do: it sits under the wrappers that scale rewards or end on a lost life."""
-        success = info.get("is_success")
-        success = float(success) if isinstance(success, Real | np.bool_) else None
-        own = self.latest[index] = self.so_far(index)._replace(success=success)
+        numbers = {key: float(x) for key, x in info.items() if isinstance(x, _NUMBERS) or _is_one_number(x)}
+        own = self.latest[index] = Episode(self.returns[index], self.steps - self._began[index], numbers)
         self.restart([index])
         report = info.get("episode")
         if isinstance(report, dict) and "r" in report:
             self._monitored = True
-            return Episode(float(np.sum(report["r"])), int(np.sum(report.get("l", own.length))), success)
+            return Episode(float(np.sum(report["r"])), int(np.sum(report.get("l", own.length))), numbers)
         return None if info.get(EPISODE_GOES_ON, self._monitored and terminated) else own
 
     def restart(self, indices: Iterable[int]) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 class Episode(NamedTuple):
     reward: float  # as a Monitor reports it, if there is one
     length: int
-    success: float | None = None  # its last info's "is_success"
+    numbers: dict[str, float] | None = None  # those in its last info
 
 
 class Fault(NamedTuple):

@@ -25,6 +25,7 @@ from ..learning.traced import with_fields
 from ..network.architecture import NetworkOptions
 from ..network.bound import BoundNetwork
 from ..rollout.collector import Plan
+from ..rollout.episodes import logged_keys
 from ..rollout.streams import Streams
 from ..room import insist_on_room
 from ..unsupported import POLICY_ADVICE
@@ -71,6 +72,7 @@ class Arguments:
     optimizer: str | optimizers.Optimizer | None = None
     backend: str | None = None
     device: str = "auto"
+    info_keys: Sequence[str] = ()
 
 
 class BuiltModel(ActorCriticRLModel):
@@ -95,6 +97,7 @@ class BuiltModel(ActorCriticRLModel):
     optimizer: str | optimizers.Optimizer | None
     backend: str | None
     device: str
+    info_keys: Sequence[str]
     _init_setup_model: bool
 
     def __post_init__(self) -> None:
@@ -238,6 +241,7 @@ class BuiltModel(ActorCriticRLModel):
             checks.number("verbose", self.verbose, low=-math.inf)
         checks.number("gamma", self.gamma, 0, 1)
         checks.flag("bootstrap_time_limits", self.bootstrap_time_limits)
+        logged_keys(self.info_keys)
         check_backend(self.backend)
         check_device(self.device, self.backend)
         for name, least in (("sequence_length", 1), ("n_cpu_tf_sess", 1), ("seed", 0)):

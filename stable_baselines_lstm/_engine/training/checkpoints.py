@@ -35,6 +35,7 @@ class Snapshot:
     state: TrainState
     progress: dict[str, Any] = field(default_factory=dict)
     own: dict[str, Any] = field(default_factory=dict)  # what differs between ranks
+    pool: dict[str, Any] | None = None  # of opponents, in self-play
 
 
 class Checkpoints:
@@ -64,13 +65,13 @@ class Checkpoints:
         shared = self._on_first_rank(self._read, "cannot use the checkpoint_dir") if self.enabled else None
         if shared is None:
             return None
-        state, progress, self.call_has_finished = shared
+        state, progress, pool, self.call_has_finished = shared
         own, self._parts = _unpacked(self._group.scatter(self._parts)), None
         if (ring := self._job.workspace.ring) is not None and not self.call_has_finished:
             ring.clear()
             self._replay_files.read(ring, own.get("replay"))
             self._replay_files.keep(ring, self._folder.label(state.iterations), KEPT)
-        return Snapshot(state, progress, own)
+        return Snapshot(state, progress, own, pool)
 
     def write(self, snapshot: Snapshot, must_succeed: bool = False) -> None:
         """Collective. Unless it `must_succeed`, a failure only warns: stopping would lose more than it does."""
@@ -133,6 +134,7 @@ class Checkpoints:
             "progress": snapshot.progress,
             "entropy": snapshot.state.entropy,
             "vec_normalize": snapshot.state.vec_normalize,
+            "pool": snapshot.pool,
             "ranks": ranks,
         }
         path = self._folder.path_for(snapshot.state.iterations)
@@ -140,7 +142,7 @@ class Checkpoints:
         self.latest = path
         self._folder.prune()
 
-    def _read(self) -> tuple[TrainState, dict[str, Any], bool] | None:
+    def _read(self) -> tuple[TrainState, dict[str, Any], Any, bool] | None:
         self._identity = _describe(self._job)
         self._folder.claim()
         if (found := self._folder.read_newest(self._read_checked)) is None:
@@ -158,7 +160,7 @@ class Checkpoints:
             [tree["parameters"][x.name].ravel() for x in self._job.workspace.bound.network.layout.stored]
         )
         state = TrainState(flat, **tree["training"], entropy=run["entropy"], vec_normalize=run["vec_normalize"])
-        return state, run["progress"], finished
+        return state, run["progress"], run.get("pool"), finished
 
     def _read_checked(self, entry: Entry) -> dict[str, Any]:
         tree = model_files.upgraded(read_archive(entry.path, model_files.KIND))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...common._step_locals import GENERATOR_VARIABLES, RUNNER_VARIABLES, Table
+from ...common.games import SelfPlay
 from ...common.policies import ActorCriticPolicy
 from ...common.vec_env import VecNormalize, unwrap_vec_normalize
 from ...losses.base import Loss
@@ -46,6 +47,10 @@ class Workspace:
     @property
     def normalizer(self) -> VecNormalize | None:
         return unwrap_vec_normalize(self.env)
+
+    @property
+    def self_play(self) -> SelfPlay | None:
+        return innermost if isinstance(innermost := getattr(self.env, "unwrapped", None), SelfPlay) else None
 
     def entropy(self) -> int:
         if (

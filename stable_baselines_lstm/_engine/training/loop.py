@@ -17,6 +17,7 @@ from ..parallel.errors import SharedError
 from ..parallel.group import Group
 from ..parallel.guard import collectively
 from ..rollout.collector import Collector
+from ..rollout.episodes import logged_keys
 from ..rollout.segment import Episode, Fault, Segment, UpdateFault
 from .agreement import compared, in_words, insist_on, insist_on_weights, synchronize
 from .checkpoints import Checkpoints
@@ -63,7 +64,8 @@ class _Run:
         self._model, self._workspace, self._state = job.model, job.workspace, job.workspace.state
         self._checkpoints = Checkpoints(job, request.checkpoint_dir, request.checkpoint_interval, group)
         self._signals, self._checkpoint_due = Signals(), False
-        self._progress = Progress(request.total_timesteps, job.conventions.episode_window, job.conventions.rounds_down)
+        window, rounds_down = job.conventions.episode_window, job.conventions.rounds_down
+        self._progress = Progress(request.total_timesteps, window, rounds_down, logged_keys(job.model.info_keys))
         self._hooks = Hooks(job, request.callback, self._progress)
         self._reporter = Reporter(self._progress, self._model.verbose, group.rank == 0)
         self._recovery = Recovery(job, self._progress, self._hooks.callback, self._checkpoints, self._signals)
@@ -149,6 +151,8 @@ class _Run:
                 seeds = self._stream(Purpose.ENVIRONMENTS).integers(2**30, size=collector.batch.size)
                 collector.batch.seed(seeds.tolist())
             self._workspace.seeds_pending = False
+            if (game := self._workspace.self_play) is not None:
+                game._follow(self._model, state.iterations)
             hooks.callback.on_rollout_start()
             explorer = self._job.explorer(collector, self._stream(Purpose.ACTIONS), stride)
             after_step = explorer.after_step
@@ -242,6 +246,7 @@ class _Run:
         insist_on_weights(self._group, self._workspace.bound)
         if not stopped:
             self._recovery.finish()
+            self._reporter.warn_of_absent_keys()
         self._recovery.obey(self._group.gather(self._signals.received), in_rollout=False)
         self._checkpoints.finish_call()
 

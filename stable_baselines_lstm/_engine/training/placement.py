@@ -26,6 +26,11 @@ def check_device(device: Any, backend: str | None) -> None:
         raise RuntimeError(f'device is "gpu", but {lack}')
 
 
+def cores() -> int:
+    """That this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def placed(model: Any, bound: BoundNetwork, group: Group) -> AbstractContextManager[Any]:
     """Collective. Meanwhile NumPy's BLAS is held to one thread, since its idle ones spin on other ranks' cores."""
     compiler, is_dense = bound.compiler, bound.network.architecture.is_dense
@@ -34,8 +39,7 @@ def placed(model: Any, bound: BoundNetwork, group: Group) -> AbstractContextMana
     if "gpu" in wishes and not set(wishes) <= {"gpu", "auto"}:  # the ranks' weights would drift apart
         raise ValueError('device is "gpu" on some ranks only; give all the same')
     compiler.device = "gpu" if set(wishes) <= {"gpu", "auto"} else "cpu"
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    compiler.threads = int(model.n_cpu_tf_sess or (1 if is_dense else max(1, cores // ranks_on_this_host())))
+    compiler.threads = int(model.n_cpu_tf_sess or (1 if is_dense else max(1, cores() // ranks_on_this_host())))
     if sys.modules.get("tensorflow"):  # an environment may use it before we do, after which it is too late
         from ..backends.tensorflow_runtime import use_threads
 

@@ -44,6 +44,8 @@ class Recovery:
         episodes = own.get("collector") if own.get("n_envs") == collector.batch.size else None
         workspace.restore(replace(saved.state, own=own["carried"] if collector.load_state_dict(episodes) else {}))
         workspace.seeds_pending = episodes is None or own["seeds_pending"]
+        if saved.pool is not None and workspace.self_play is not None:
+            workspace.self_play._pool.load_state_dict(saved.pool)
         BaseCallback._resume(self._callback, own["callbacks"])
         self._saved_iteration = saved.state.iterations
         if self._job.model.verbose >= 1 and self._checkpoints.latest is not None:
@@ -110,7 +112,8 @@ class Recovery:
         }
         with self._signals.excusing_errors():
             own["collector"] = collector.state_dict()
-        return Snapshot(state, self._progress.state_dict(), own)
+        game = self._workspace.self_play
+        return Snapshot(state, self._progress.state_dict(), own, None if game is None else game._pool.state_dict())
 
 
 # The square of a gradient that is quadratic in such a number is near the end of float32.

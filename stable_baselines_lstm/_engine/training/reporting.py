@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -25,13 +26,13 @@ _UPSTREAM_TAGS = {
 class Progress:
     """One call of `learn`, over all ranks."""
 
-    def __init__(self, total: float, window: int, rounds_down: bool) -> None:
+    def __init__(self, total: float, window: int, rounds_down: bool, info_keys: Sequence[str]) -> None:
         self.total, self._rounds_down = total, rounds_down
         self.steps = self.iterations = self.episodes = self.latest_steps = self.num_timesteps = self.serial_steps = 0
         self.latest_episodes: Sequence[Episode] = ()
         self.returns: deque[float] = deque(maxlen=window)
         self.lengths: deque[int] = deque(maxlen=window)
-        self.successes: deque[float] = deque(maxlen=window)
+        self.infos: dict[str, deque[float]] = {key: deque(maxlen=window) for key in info_keys}
         self.latest_seconds = 0.0
         self._began = self._ticked = time.monotonic()
 
@@ -55,7 +56,8 @@ class Progress:
         self.episodes += len(episodes)
         self.returns.extend(episode.reward for episode in episodes)
         self.lengths.extend(episode.length for episode in episodes)
-        self.successes.extend(episode.success for episode in episodes if episode.success is not None)
+        for key, values in self.infos.items():
+            values.extend(x.numbers[key] for x in episodes if x.numbers and key in x.numbers)
 
     def is_due(self, unit: str | None, interval: int) -> bool:
         """Whether the latest iteration gets a row of the log."""
@@ -91,7 +93,7 @@ class Progress:
     def replay_row(self, row: dict[str, float], renamed: Mapping[str, str]) -> dict[str, float]:
         """The same under the keys of upstream's SAC and TD3, some of which its DQN and DDPG have `renamed`."""
         means: Any = {"mean 100 episode reward": self.returns, "ep_rewmean": self.returns, "eplenmean": self.lengths}
-        row = row | {key: mean(x) for key, x in (means | {"success rate": self.successes}).items() if x}
+        row = row | {key: mean(x) for key, x in (means | {"success rate": self.infos["is_success"]}).items() if x}
         row |= {"episodes": self.episodes, "total timesteps": self.num_timesteps, "time_elapsed": self.seconds}
         row["fps"] = int(self.steps / max(self.seconds, 1e-9))
         return {renamed.get(key, key): value for key, value in row.items()}
@@ -102,7 +104,7 @@ class Progress:
             **counters,
             "returns": list(self.returns),
             "lengths": list(self.lengths),
-            "successes": list(self.successes),
+            "infos": {key: list(values) for key, values in self.infos.items()},
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -110,7 +112,8 @@ class Progress:
         self._began = time.monotonic() - state["seconds"]
         self.returns.extend(state["returns"])
         self.lengths.extend(state["lengths"])
-        self.successes.extend(state.get("successes", ()))
+        for key, values in self.infos.items():
+            values.extend(state.get("infos", {}).get(key, ()))
 
 
 def mean(values: Sequence[float]) -> float:
@@ -142,6 +145,7 @@ class Reporter:
         return self._prints or has_files or self.writer is not None
 
     def record(self, row: dict[str, float], to_log: bool) -> None:
+        row = row | {f"info/{key}": mean(values) for key, values in self._progress.infos.items() if values}
         if self.writer is not None:
             aliases = {tag: row[key] for tag, keys in _UPSTREAM_TAGS.items() for key in keys if key in row}
             if self._progress.latest_episodes:
@@ -167,6 +171,11 @@ class Reporter:
             bar.n = bar.initial = bar.last_print_n = steps
             bar.refresh()
             self._is_warm = True
+
+    def warn_of_absent_keys(self) -> None:
+        absent = [key for key, values in self._progress.infos.items() if not values and key != "is_success"]
+        if absent and self._progress.episodes and self._is_first:
+            warnings.warn(f"info_keys has {absent}, but no episode's last info held a number there", stacklevel=1)
 
     def close(self) -> None:
         for output in (self.writer, self._bar):

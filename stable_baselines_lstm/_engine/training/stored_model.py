@@ -108,16 +108,27 @@ class StoredModel(BuiltModel):
         model.set_env(env)
         return model
 
-    def export(self, path: str | os.PathLike[str], format: str | None = None, *, action_masks: bool = False) -> Path:
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        format: str | None = None,
+        *,
+        action_masks: bool = False,
+        probabilities: bool = False,
+        value: bool = False,
+    ) -> Path:
         """Write one deterministic step, (observation, state, episode start) → (action, state), for another runtime.
 
         Args:
             format: "saved_model", "tflite" or "onnx"; by default what the suffix says.
             action_masks: Give the step an input for action masks.
+            probabilities: Also give each action's probability; for a Box, the mean and the standard deviation.
+            value: Also give the critic's value. The step then takes the entries that only the critic sees, too.
         """
         from ..export import export
 
-        return export(self._bound, path, format=format, transform=self._transform(), action_masks=action_masks)
+        wishes = {"action_masks": action_masks, "probabilities": probabilities, "value": value}
+        return export(self._bound, path, format=format, transform=self._transform(), **wishes)
 
     def __reduce__(self) -> Any:
         """Through cloudpickle, for the sake of lambdas. An environment that cannot be pickled is left out."""

@@ -1,0 +1,1 @@
+"""Internal. PettingZoo's games, and the past agents that play in them."""

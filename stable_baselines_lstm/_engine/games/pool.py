@@ -1,0 +1,92 @@
+"""Past versions of a learner, and how they move."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..network.action_masks import legal_rows
+from ..network.bound import BoundNetwork
+from ..network.distributions import clipped
+from ..network.leaves import PREVIOUS_REWARD
+from .table import View
+
+LATEST = -1  # stands for the learner as it is now; a past version goes by its count of iterations
+
+
+class Pool:
+    """Every rank keeps the same one, since all hold the same weights. Until it follows a model, moves are random."""
+
+    def __init__(self, action_space: Any, size: int, interval: int) -> None:
+        self._space, self._size, self._interval = copy.deepcopy(action_space), size, interval
+        self._weights: dict[int, np.ndarray] = {}  # oldest first
+        self._networks: dict[int, BoundNetwork] = {}
+        self._transform: Any = None
+
+    @property
+    def versions(self) -> list[int]:
+        return list(self._weights)
+
+    def follow(self, bound: BoundNetwork, transform: Any) -> None:
+        """`transform` is what the observations go through before `bound` sees them."""
+        if self._networks.get(LATEST) is not bound:
+            # Another model's past is no use, unless it has the same network.
+            if LATEST in self._networks and self._networks[LATEST].network != bound.network:
+                self._weights = {}
+            self._networks = {LATEST: bound}
+        self._transform = transform
+
+    def recruit(self, iterations: int) -> None:
+        """Before each rollout. A full pool stays spread evenly over the whole past (Bansal et al. 2018)."""
+        newest = max(self._weights, default=-self._interval)
+        if 0 <= iterations - newest < self._interval:
+            return
+        self._weights = {version: x for version, x in self._weights.items() if version < iterations}
+        self._weights[iterations] = self._networks[LATEST].flat.copy()
+        while len(versions := np.array(self.versions)) > self._size:
+            gaps = versions[2:] - versions[:-2]
+            del self._weights[versions[1 + gaps.argmin()] if len(gaps) else versions[0]]
+        kept = {LATEST, *self.versions[:-1]}
+        self._networks = {version: bound for version, bound in self._networks.items() if version in kept}
+
+    def nearest(self, version: int) -> int:
+        """A version may leave the pool in the middle of a game."""
+        return version if version == LATEST else min(self._weights, key=lambda x: abs(x - version), default=LATEST)
+
+    def moves(
+        self, version: int, views: Sequence[View], memories: Sequence[Any], rng: np.random.Generator
+    ) -> tuple[Sequence[Any], Sequence[Any]]:
+        """Sampled actions, and the memories after them. A memory is None before a player's first move."""
+        if LATEST not in self._networks:
+            return [self._at_random(view.legal, rng) for view in views], memories
+        if version not in self._networks:
+            self._networks[version] = BoundNetwork(self._networks[LATEST].network, self._weights[version])
+        bound, rows = self._networks[version], len(views)
+        network, state = bound.network, bound.initial_state(rows)
+        starts = np.array([np.shape(memory) != state.shape[1:] for memory in memories])
+        for row in np.flatnonzero(~starts).tolist():
+            state[row] = memories[row]
+        seen = {leaf.name: self._column(leaf, views) for leaf in network.leaves}
+        if network.architecture.previous_reward:
+            seen[PREVIOUS_REWARD] = np.array([[view.reward] for view in views], np.float32)
+        masks = [view.legal for view in views] if any(view.legal is not None for view in views) else None
+        legal, noise = legal_rows(network.distribution, masks, rows), network.distribution.noise(rng, (rows,))
+        decision = bound.decide(seen, starts, state, legal, noise)
+        return clipped(self._space, network.distribution.to_space(decision.actions)), decision.state  # type: ignore[return-value]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"versions": self.versions, "weights": list(self._weights.values())}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._weights = dict(zip(state["versions"], state["weights"], strict=True))
+        self._networks = {version: bound for version, bound in self._networks.items() if version == LATEST}
+
+    def _column(self, leaf: Any, views: Sequence[View]) -> np.ndarray:
+        column = np.array([leaf.pick(view.observation) for view in views])
+        standardizer = None if self._transform is None else leaf.pick(self._transform)
+        return (column if standardizer is None else standardizer(column)).astype(leaf.dtype).reshape(-1, *leaf.shape)
+
+    def _at_random(self, legal: Any, rng: np.random.Generator) -> Any:
+        self._space.seed(int(rng.integers(2**31)))
+        return self._space.sample(legal if legal is None or isinstance(legal, tuple) else np.array(legal, np.int8))

@@ -1,0 +1,182 @@
+"""One PettingZoo game, and the record from which a checkpoint plays its episode again."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from ..extras import require
+from ..network.leaves import flatten, leaves_of, usable
+from ..rollout.gym_compat import convert_space
+from ..trees import mapped
+
+MASK = "action_mask"
+
+
+def games_of(game: Any, count: int, parallel: bool) -> list[Any]:
+    """From a game or a function that makes one, in the one of PettingZoo's two interfaces that is asked for."""
+    zoo, conversions = (require(name, extra="games") for name in ("pettingzoo", "pettingzoo.utils.conversions"))
+    kinds = (zoo.AECEnv, zoo.ParallelEnv)
+    games = [game() if callable(game) else copy.deepcopy(game) if index else game for index in range(count)]
+    if not isinstance(games[0], kinds) or not getattr(games[0], "possible_agents", None):
+        raise TypeError(f"got {games[0]!r}; expected a PettingZoo game that lists its possible_agents, or its factory")
+    if len(set(map(id, games))) < count:
+        raise ValueError("the function returned the same game twice; make a new one inside it")
+    if isinstance(games[0], kinds[parallel]):
+        return games
+    if parallel and not games[0].metadata.get("is_parallelizable"):
+        raise ValueError(f"in {games[0]} the players take turns; a team needs a parallel game, so use SelfPlay")
+    return list(map(conversions.aec_to_parallel if parallel else conversions.parallel_to_aec, games))
+
+
+def spaces_of(game: Any) -> tuple[Any, Any]:
+    """What a policy sees, and what it does, in any seat."""
+    first, *others = game.possible_agents
+    for name in ("observation_space", "action_space"):
+        space_of = getattr(game, name)
+        for agent in others:
+            if space_of(agent) != space_of(first):
+                raise ValueError(
+                    f"the {name} of {agent!r} is {space_of(agent)}, and that of {first!r} is {space_of(first)}; "
+                    "one policy needs the same in every seat, which SuperSuit's pad_observations_v0 and "
+                    "pad_action_space_v0 can give"
+                )
+    seen: Any = convert_space(game.observation_space(first))
+    if isinstance(seen, spaces.Dict) and MASK in seen.spaces:
+        seen = unmasked(seen.spaces)[0]
+        seen = spaces.Dict(seen) if isinstance(seen, dict) else seen
+    return seen, convert_space(game.action_space(first))
+
+
+def unmasked(observation: Any) -> tuple[Any, Any]:
+    """What the policy sees of one of PettingZoo's observations, and the legal actions, if it has them."""
+    if not isinstance(observation, Mapping) or MASK not in observation:
+        return observation, None
+    rest = {key: part for key, part in observation.items() if key != MASK}
+    return rest["observation"] if rest.keys() == {"observation"} else rest, observation[MASK]
+
+
+class View(NamedTuple):
+    """The game as one player finds it."""
+
+    observation: Any
+    legal: Any
+    reward: float  # since the player's last move
+    terminated: bool
+    truncated: bool
+    info: dict[str, Any]
+
+    @classmethod
+    def of(cls, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> "View":
+        seen, legal = unmasked(mapped(copy.copy, observation))  # a game may reuse its buffers
+        info = dict(info or {})
+        return cls(seen, info.pop(MASK, legal), float(reward), bool(terminated), bool(truncated), info)
+
+    @property
+    def is_over(self) -> bool:
+        return self.terminated or self.truncated
+
+
+class Table:
+    """A subclass says how its game opens and moves on."""
+
+    def __init__(self, game: Any) -> None:
+        self.game, self.agents = game, list(game.possible_agents)
+        self._leaves = leaves_of(usable(spaces_of(game)[0]))
+        self._seed: int | None = None
+        self._moves: list[Any] = []
+        self.views: list[View] = []
+
+    def open(self, seed: int) -> None:
+        self._seed, self._moves = seed, []
+        self.views = self._opened(seed)
+
+    def move(self, action: Any) -> None:
+        self._moves.append(copy.copy(action))
+        self.views = self._moved(action)
+
+    def state_dict(self) -> dict[str, Any] | None:
+        if self._seed is None:
+            return None
+        played = [move for move in self._moves if move is not None]
+        passes = np.array([move is None for move in self._moves], bool)
+        return {"seed": self._seed, "moves": np.array(played), "passes": passes, "seen": self._seen()}
+
+    def load_state_dict(self, state: dict[str, Any] | None) -> bool:
+        """False if the episode goes another way this time."""
+        if state is None:
+            return False
+        self.open(state["seed"])
+        played = iter(state["moves"])
+        for passes in state["passes"]:
+            if not self._allows(move := None if passes else next(played)):
+                return False
+            self.move(move)
+        return all(map(np.array_equal, self._seen(), state["seen"]))
+
+    def _seen(self) -> list[np.ndarray]:
+        return [np.array(part) for view in self.views for part in flatten(self._leaves, view.observation).values()]
+
+    def _opened(self, seed: int) -> list[View]:
+        raise NotImplementedError
+
+    def _moved(self, action: Any) -> list[View]:
+        raise NotImplementedError
+
+    def _allows(self, action: Any) -> bool:
+        raise NotImplementedError
+
+
+def _is_legal(view: View, action: Any) -> bool:
+    return view.legal is None or np.ndim(action) > 0 or bool(np.ravel(view.legal)[action])
+
+
+class TurnTable(Table):
+    """Its one view is that of the player whose turn it is. A player who is out passes, with the move None."""
+
+    @property
+    def seat(self) -> int:
+        return self.agents.index(self.game.agent_selection)
+
+    def _opened(self, seed: int) -> list[View]:
+        self.game.reset(seed=seed)
+        return [View.of(*self.game.last())]
+
+    def _moved(self, action: Any) -> list[View]:
+        self.game.step(action)
+        return [View.of(*self.game.last())] if self.game.agents else []
+
+    def _allows(self, action: Any) -> bool:
+        return any(
+            view.is_over if action is None else not view.is_over and _is_legal(view, action) for view in self.views
+        )
+
+
+class TeamTable(Table):
+    """It has a view for each possible player. One who is away keeps the last, or at first a teammate's."""
+
+    @property
+    def present(self) -> np.ndarray:
+        return np.array([agent in self.game.agents for agent in self.agents])
+
+    def _opened(self, seed: int) -> list[View]:
+        observations, infos = self.game.reset(seed=seed)
+        stand_ins = (agent if agent in self.game.agents else self.game.agents[0] for agent in self.agents)
+        return [View.of(observations[agent], 0, False, False, infos.get(agent)) for agent in stand_ins]
+
+    def _moved(self, action: Any) -> list[View]:
+        observations, rewards, ends, cuts, infos = self.game.step(
+            {agent: action[self.agents.index(agent)] for agent in self.game.agents}
+        )
+        return [
+            View.of(observations[x], rewards.get(x, 0), ends.get(x), cuts.get(x), infos.get(x))
+            if x in observations
+            else View(view.observation, None, float(rewards.get(x, 0)), not cuts.get(x), bool(cuts.get(x)), {})
+            for x, view in zip(self.agents, self.views, strict=True)
+        ]
+
+    def _allows(self, action: Any) -> bool:
+        moves = zip(self.views, action, self.present, strict=True)
+        return bool(self.game.agents) and all(_is_legal(view, own) for view, own, is_in in moves if is_in)

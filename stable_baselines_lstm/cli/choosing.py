@@ -1,0 +1,148 @@
+"""From the words of `train` and `tune` to settings that are known to work."""
+
+import argparse
+import difflib
+import inspect
+import shlex
+import textwrap
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import asdict, fields, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from .._engine import checks
+from .._engine.rollout.survey import survey
+from .._engine.training import model_files
+from .._engine.training.advice import advise
+from ..common.schedules import PolynomialDecay
+from ..common.vec_env import VecEnv, VecNormalize
+from . import building, catalogue, loading
+from .mistakes import Mistake, checking
+from .runs import Run
+from .settings import Settings, given_in, read_over
+from .values import NONE
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "algorithm", nargs="?", metavar="ALGORITHM", help=f"{', '.join(catalogue.ALGORITHMS)}; by default the first"
+    )
+    parser.add_argument(
+        "env", nargs="?", metavar="ENV", help="an id such as CartPoleNoVelocity-v1, module:id, or module:factory"
+    )
+    parser.add_argument("--settings", type=Path, metavar="FILE", help="a TOML file of settings; flags override it")
+    parser.add_argument(
+        "--recommended", action="store_true", help="start from the settings that we advise for a task that needs memory"
+    )
+    parser.set_defaults(overrides={})
+    parser.epilog = _settings_help()
+
+
+def settings_from(
+    file: Path | None, overrides: Mapping[str, Any], recommended: bool, inherits: bool = True
+) -> Settings:
+    """They go on top of our advice, or of what the model to start from was trained with."""
+    over = partial(read_over, path=file, overrides=overrides)
+    with checking(file):
+        start = given_in(file, overrides).get("start_from")
+    if start in (None, NONE) or not inherits:
+        return _advised(over({}), over) if recommended else over({})
+    if recommended:
+        raise Mistake("start_from has its network already, so --recommended cannot choose one; leave one of them out")
+    path = loading.file_of(Path(str(start)))
+    with checking():
+        saved = model_files.read(path)
+    earlier, algorithm = loading.settings_of(path), {"algorithm": saved.algorithm or "PPO2"}
+    inherited = algorithm if earlier is None else earlier.as_table()
+    chosen = over(inherited)
+    if earlier is not None and chosen.algorithm != earlier.algorithm:
+        chosen = over(replace(earlier, arguments={}).as_table())
+    if saved.tree.get("observation_transform"):
+        chosen = replace(chosen, normalize=True)
+    return replace(chosen, start_from=str(path))
+
+
+def named_in(arguments: argparse.Namespace) -> dict[str, str]:
+    """The algorithm and the environment. Either may stand alone."""
+    first = arguments.algorithm
+    if first is None:
+        return {}
+    if first.lower().endswith(".toml") or Run(Path(first)).exists:
+        option = "--out" if Path(first).is_dir() else "--settings"
+        raise Mistake(f"got {first} for the algorithm; did you mean {option} {shlex.quote(first)}?")
+    if arguments.env is not None:
+        return {"algorithm": first, "env": arguments.env}
+    return {"algorithm" if difflib.get_close_matches(first.upper(), catalogue.ALGORITHMS) else "env": first}
+
+
+def try_out(settings: Settings, env: VecEnv, ranks: int = 1) -> Any:
+    """A model, or a Mistake. `env` is the evaluation's."""
+    with checking():
+        checks.number("checkpoint_interval", settings.checkpoint_interval)
+        if settings.stall_timeout is not None:
+            checks.number("stall_timeout", settings.stall_timeout, high=1e9, above=True)
+        settings.to_toml()
+    building.make_callbacks(settings)
+    if settings.for_evaluation() == settings:
+        model = building.make_model(settings, VecNormalize(env) if settings.normalize else env)
+    else:
+        with closing(building.make_env(replace(settings, envs=1, subprocesses=False))) as own:
+            model = building.make_model(settings, own)
+        with checking(f"the model cannot be evaluated in {settings.for_evaluation().env}"):
+            model.set_env(VecNormalize(env) if settings.normalize else env)
+    with checking():
+        model._check_size(settings.envs)
+    if model._conventions.rounds_down and settings.steps < (rollout := model.n_batch * settings.envs * ranks):
+        raise Mistake(
+            f"steps is {settings.steps:,}, and {settings.algorithm} rounds it down to whole rollouts; "
+            f"give {rollout:,} or more"
+        )
+    return model
+
+
+def _advised(given: Settings, over: Callable[[dict[str, Any]], Settings]) -> Settings:
+    """What `recommended` chooses, spelled out, so that the run's file shows it and a resumed run keeps it."""
+    with closing(building.make_raw_env(given)) as env:
+        advice = advise(survey(env))
+    kind = catalogue.ALGORITHMS[given.algorithm]
+    envs = over({"envs": kind._advised_environments(advice)}).envs
+    chosen = kind._advised_arguments(
+        advice, envs, {x: given.arguments[x] for x in [kind._horizon_name] if x in given.arguments}
+    )
+    return over(
+        {"envs": envs} | {name: asdict(x) if isinstance(x, PolynomialDecay) else x for name, x in chosen.items()}
+    )
+
+
+def _settings_help() -> str:
+    lines = ["settings, as flags or as keys of the file (defaults in brackets):"]
+    for setting in fields(Settings):
+        if setting.metadata:
+            default = "" if setting.default is None else f" ({_in_words(setting.default)})"
+            lines.append(f"  --{setting.name.replace('_', '-'):<21}{setting.metadata['meaning']}{default}")
+    lines.append(f"  --{'env-kwargs.NAME':<21}an argument of the environment")
+    lines.append(f"  --{'eval-env-kwargs.NAME':<21}one that differs in evaluations")
+    lines.append(f"  --{'reward-streams.NAME.':<21}gamma, weight, use_terminal_states, or reward as module:function")
+    own = {name: catalogue.algorithm_parameters(name) for name in catalogue.ALGORITHMS}
+    shared = {name: one for name, one in own["PPO1"].items() if all(other.get(name) == one for other in own.values())}
+    groups = {"the policy": catalogue.policy_parameters(), "every algorithm": shared}
+    groups |= {title: {name: one[name] for name in one if name not in shared} for title, one in own.items()}
+    for title, parameters in groups.items():
+        lines += ["", f"of {title}:", _listing(parameters)]
+    lines += ["", "A step size, clip range or entropy weight may be a schedule: '{initial=1e-3, final=1e-5, power=1}'."]
+    return "\n".join(lines)
+
+
+def _listing(parameters: Mapping[str, inspect.Parameter]) -> str:
+    shown = {name: one.default for name, one in parameters.items() if name != "reward_streams"}
+    flags = [
+        f"--{name.replace('_', '-')}" + ("" if default in (None, ()) or callable(default) else f"={_in_words(default)}")
+        for name, default in shown.items()
+    ]
+    return textwrap.fill("  ".join(flags), 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
+
+
+def _in_words(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)

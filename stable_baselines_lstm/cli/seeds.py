@@ -1,0 +1,68 @@
+"""`train --seeds`: one experiment several times, each run in a process and a folder of its own."""
+
+import argparse
+import shlex
+import tempfile
+from collections import deque
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from .._engine.training.placement import cores
+from . import choosing, scoring
+from .children import children
+from .mistakes import PROGRAM, Failure, Mistake, checking
+from .runs import Run
+from .settings import Settings
+
+_OUTPUT = "output.txt"
+
+
+def runs_in(folder: Path) -> list[Run]:
+    """Those that an earlier `--seeds` has left in a folder that is no run itself."""
+    found = [] if Run(folder).exists else [Run(x) for x in folder.glob("seed*") if x.name[4:].isdecimal()]
+    return sorted((run for run in found if run.exists), key=lambda run: int(run.folder.name[4:]))
+
+
+def train(arguments: argparse.Namespace) -> None:
+    given, file, out = choosing.named_in(arguments) | arguments.overrides, arguments.settings, arguments.out
+    if out is not None and Run(out).exists:
+        raise Mistake(f"{out} holds a single run; choose another --out for several")
+    earlier = [] if out is None else runs_in(out)
+    resumes = bool(earlier) and file is None and not given.keys() & {"env", "start_from"}
+    first = choosing.settings_from(
+        earlier[0].settings_file if resumes else file, given, arguments.recommended, not resumes
+    )
+    if not resumes:
+        with closing(scoring.make_evaluation_env(first)) as env:
+            choosing.try_out(first, env)
+    seeds = range(first.seed, first.seed + (arguments.seeds or len(earlier)))
+    every = [replace(first, seed=seed) for seed in seeds]
+    runs = [Run.for_settings(one) if out is None else Run(out / f"seed{one.seed}") for one in every]
+    jobs = min(arguments.jobs or cores(), len(runs))
+    print(f"Training {first.algorithm} on {first.env} with {len(runs)} seeds, {jobs} at a time", flush=True)
+    if failed := _side_by_side(list(zip(runs, every, strict=True)), jobs):
+        raise Failure(f"{len(failed)} of {len(runs)} runs failed; see {failed[0].folder / _OUTPUT}")
+    print(f"Next\n  {PROGRAM} compare {shlex.join(map(str, [out] if out else [run.folder for run in runs]))}")
+
+
+def _side_by_side(planned: list[tuple[Run, Settings]], jobs: int) -> list[Run]:
+    """The runs that fail."""
+    with checking():
+        for run, settings in planned:  # so that a stopped command knows of the runs that it had yet to start
+            if not run.exists:
+                with run.claimed(ranks=1):
+                    run.write_settings(settings)
+    waiting, failed = deque(planned), []
+    with tempfile.TemporaryDirectory() as folder, children() as group:
+        while waiting or group.running:
+            while waiting and len(group.running) < jobs:
+                run, settings = waiting.popleft()
+                threads = {"n_cpu_tf_sess": settings.arguments.get("n_cpu_tf_sess") or max(cores() // jobs, 1)}
+                (file := Path(folder, f"{settings.seed}.toml")).write_text(settings.to_toml(**threads), "utf-8")
+                with (run.folder / _OUTPUT).open("ab") as output:
+                    group.start(run, "train", f"--settings={file}", f"--out={run.folder}", "--quiet", output=output)
+            run, status = group.wait_for_one()
+            failed += [run] * bool(status)
+            print(f"  {run.folder}  {f'failed with status {status}' if status else 'finished'}", flush=True)
+    return failed

@@ -1,0 +1,267 @@
+"""Environments made of PettingZoo's games: one policy against its past selves, or in every seat of a team."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._engine import checks
+from .._engine.games.pool import LATEST, Pool
+from .._engine.games.table import Table, TeamTable, TurnTable, View, games_of, spaces_of
+from .._engine.trees import rows_of
+from .vec_env._nest import stack
+from .vec_env._rendering import metadata_of, render
+from .vec_env.base_vec_env import AlreadySteppingError, Indices, NotSteppingError, State, StepResult, VecEnv
+
+__all__ = ["SelfPlay", "TeamPlay"]
+
+_MOST_GAMES_WITHOUT_A_TURN = 1000
+
+
+class _Games(VecEnv):
+    """Each table gives `seats` of the environments. Attributes and methods are its game's."""
+
+    def __init__(self, tables: Sequence[Table], seats: int) -> None:
+        super().__init__(len(tables) * seats, *spaces_of(tables[0].game))
+        self._tables: Sequence[Any] = tables
+        self._seats, self._rng, self.metadata = seats, np.random.default_rng(), metadata_of(tables[0].game)
+        self._actions: Any = None
+
+    def step_async(self, actions: Any) -> None:
+        if self._actions is not None:
+            raise AlreadySteppingError
+        if len(actions) != self.num_envs:
+            raise ValueError(f"got {len(actions)} actions; expected one for each of the {self.num_envs} environments")
+        self._actions = np.array(actions)
+
+    def seed(self, seed: int | None = None) -> list[int | None]:
+        self._rng = np.random.default_rng(seed)
+        return [seed] * self.num_envs
+
+    def close(self) -> None:
+        for table in self._tables:
+            table.game.close()
+
+    def get_images(self) -> Sequence[np.ndarray]:
+        return [render(table.game, "rgb_array") for table in self._tables]
+
+    def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
+        return [getattr(game, attr_name) for game in self._games(indices)]
+
+    def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
+        for game in self._games(indices):
+            setattr(game, attr_name, value)
+
+    def env_method(self, method_name: str, *method_args: Any, indices: Indices = None, **method_kwargs: Any) -> list:
+        return [method(*method_args, **method_kwargs) for method in self.get_attr(method_name, indices)]
+
+    def state_dict(self) -> State:
+        return {"random": self._rng.bit_generator.state, "tables": [table.state_dict() for table in self._tables]}
+
+    def load_state_dict(self, state: State | None) -> bool:
+        if state is None or len(state.get("tables", ())) != len(self._tables):
+            return False
+        self._rng.bit_generator.state = state["random"]
+        return all(table.load_state_dict(own) for table, own in zip(self._tables, state["tables"], strict=True))
+
+    def _games(self, indices: Indices) -> list[Any]:
+        return [self._tables[index // self._seats].game.unwrapped for index in self._get_indices(indices)]
+
+    def _views(self) -> list[View]:
+        return [view for table in self._tables for view in table.views]
+
+    def _observations(self, views: Sequence[View]) -> Any:
+        return stack(self.observation_space, [view.observation for view in views])
+
+    def _take_actions(self) -> np.ndarray:
+        actions, self._actions = self._actions, None
+        if actions is None:
+            raise NotSteppingError
+        return actions
+
+    def _open(self, table: Table) -> None:
+        table.open(int(self._rng.integers(2**31)))
+
+    def _result(self, views: Sequence[View], dones: np.ndarray) -> StepResult:
+        """`views` are those before any reset."""
+        infos = [dict(view.info) for view in views]
+        for index in np.flatnonzero(dones).tolist():
+            infos[index]["terminal_observation"] = rows_of(self._observations([views[index]]), 0)
+            infos[index]["TimeLimit.truncated"] = views[index].truncated and not views[index].terminated
+        return self._observations(self._views()), np.array([x.reward for x in views], np.float32), dones, infos
+
+
+class SelfPlay(_Games):
+    """A turn-based or parallel game, seen from one seat. Past versions of the learning model fill the others.
+
+    A step is one of the learner's moves and all the replies. The policy sees PettingZoo's `observation`, and its
+    `action_mask` gives the legal actions. Each opponent has a memory of its own, and samples its actions. Where no
+    model has learned, and there is no `opponent`, the others play at random.
+
+    Args:
+        game: The game, or a function that makes one.
+        n_envs: How many games are played at once.
+        seat: The learner's player, by name; by default a random one in each game.
+        opponent: A model that fills the other seats, in place of the pool.
+        pool_size: The most past versions to keep.
+        pool_interval: Iterations of training between two versions.
+        latest_share: The share of opponents that are the learner as it is now.
+    """
+
+    def __init__(
+        self,
+        game: Any,
+        n_envs: int = 1,
+        *,
+        seat: Any = None,
+        opponent: Any = None,
+        pool_size: int = 20,
+        pool_interval: int = 10,
+        latest_share: float = 0.2,
+    ) -> None:
+        super().__init__(list(map(TurnTable, games_of(game, checks.count("n_envs", n_envs), parallel=False))), 1)
+        agents = self._tables[0].agents
+        if seat is not None and seat not in agents:
+            raise checks.unknown("seat", seat, map(str, agents))
+        self._choices = range(len(agents)) if seat is None else [agents.index(seat)]
+        self._latest_share, self._opponent = checks.number("latest_share", latest_share, 0, 1), opponent
+        sizes = checks.count("pool_size", pool_size), checks.count("pool_interval", pool_interval)
+        self._pool = Pool(self.action_space, *sizes)
+        self._own_seats = np.zeros(self.num_envs, int)
+        self._versions = np.full((self.num_envs, len(agents)), LATEST)
+        self._memories: list[list[Any]] = [[None] * len(agents) for _ in self._tables]
+        self._owed = np.zeros(self.num_envs, np.float32)  # earned before the learner's first move
+        if opponent is not None:
+            self._check_spaces(opponent, "the opponent")
+            self._pool.follow(opponent._bound, opponent._transform())
+
+    @property
+    def pool(self) -> list[int]:
+        """After how many iterations of training each of the past versions was kept."""
+        return self._pool.versions
+
+    def reset(self) -> Any:
+        self._actions = None
+        self._deal(list(range(self.num_envs)))
+        return self._observations(self._views())
+
+    def step_wait(self) -> StepResult:
+        for table, action in zip(self._tables, self._take_actions(), strict=True):
+            table.move(action)
+        self._let_others_move(list(range(self.num_envs)))
+        views = [
+            view._replace(reward=view.reward + x) for view, x in zip(self._views(), self._owed.tolist(), strict=True)
+        ]
+        dones, self._owed[:] = np.array([view.is_over for view in views]), 0
+        self._deal(np.flatnonzero(dones).tolist())
+        return self._result(views, dones)
+
+    def action_masks(self) -> list[np.ndarray | None]:
+        return [view.legal for view in self._views()]
+
+    def state_dict(self) -> State:
+        own = {"seats": self._own_seats.copy(), "versions": self._versions.copy(), "owed": self._owed.copy()}
+        return super().state_dict() | own | {"memories": list(map(list, self._memories))}
+
+    def load_state_dict(self, state: State | None) -> bool:
+        if state is None or not super().load_state_dict(state):
+            return False
+        self._own_seats[:], self._versions[:], self._owed[:] = state["seats"], state["versions"], state["owed"]
+        self._memories = list(map(list, state["memories"]))
+        return True
+
+    def _follow(self, model: Any, iterations: int) -> None:
+        """The training loop calls this before each rollout."""
+        if self._opponent is None:
+            self._check_spaces(model, "a wrapper around SelfPlay changes what the learner sees or does, so the model")
+            self._pool.follow(model._bound, model._transform())
+            self._pool.recruit(iterations)
+
+    def _check_spaces(self, model: Any, subject: str) -> None:
+        if not hasattr(model, "_bound"):
+            raise TypeError(f"{subject} is {model!r}; expected a model, or None")
+        for leaf in model._bound.network.leaves:
+            if not leaf.is_in(self.observation_space) or leaf.pick(self.observation_space).shape != leaf.shape:
+                raise ValueError(f"{subject} takes {model.observation_space}; the game gives {self.observation_space}")
+        if model.action_space != self.action_space:
+            raise ValueError(f"{subject} acts in {model.action_space}; the game takes {self.action_space}")
+
+    def _deal(self, indices: list[int]) -> None:
+        """Open games, and play them up to the learner's first move."""
+        for _ in range(_MOST_GAMES_WITHOUT_A_TURN):
+            if not indices:
+                return
+            for index in indices:
+                self._open(self._tables[index])
+                self._own_seats[index] = self._choices[self._rng.integers(len(self._choices))]
+                past, players = self._pool.versions or [LATEST], self._versions.shape[1]
+                is_latest = self._rng.random(players) < self._latest_share
+                self._versions[index] = np.where(is_latest, LATEST, self._rng.choice(past, players))
+                self._memories[index] = [None] * players
+            self._let_others_move(indices)
+            views = {index: self._tables[index].views for index in indices}
+            self._owed[indices] = [sum(view.reward for view in own) for own in views.values()]
+            indices = [index for index, own in views.items() if not own or own[0].is_over]
+        raise ValueError(f"{_MOST_GAMES_WITHOUT_A_TURN} games in a row ended before the learner's turn; check its seat")
+
+    def _let_others_move(self, indices: list[int]) -> None:
+        """In all those games at once, so that each version decides for a batch."""
+        tables = self._tables
+        while indices := [i for i in indices if tables[i].views and tables[i].seat != self._own_seats[i]]:
+            waiting: dict[int, list[tuple[int, int]]] = {}
+            for index in indices:
+                if tables[index].views[0].is_over:
+                    tables[index].move(None)
+                else:
+                    seat = tables[index].seat
+                    waiting.setdefault(self._pool.nearest(int(self._versions[index, seat])), []).append((index, seat))
+            for version, places in waiting.items():
+                views, memories = [tables[i].views[0] for i, _ in places], [self._memories[i][x] for i, x in places]
+                for (index, seat), action, memory in zip(
+                    places, *self._pool.moves(version, views, memories, self._rng), strict=True
+                ):
+                    self._memories[index][seat] = memory
+                    tables[index].move(action)
+
+
+class TeamPlay(_Games):
+    """A cooperative parallel game, in which all agents share one policy, and each has a memory of its own.
+
+    Each possible agent of each game is one environment. While an agent is away, having left early or not yet come,
+    its steps count towards `total_timesteps`, but towards no loss and no episode.
+
+    Args:
+        game: The game, or a function that makes one.
+        n_games: How many games are played at once.
+    """
+
+    def __init__(self, game: Any, n_games: int = 1) -> None:
+        tables = list(map(TeamTable, games_of(game, checks.count("n_games", n_games), parallel=True)))
+        super().__init__(tables, len(tables[0].agents))
+        self._idle_players = np.zeros(self.num_envs, bool)  # in the latest step; the collector reads it
+
+    def reset(self) -> Any:
+        self._actions = None
+        for table in self._tables:
+            self._open(table)
+        return self._observations(self._views())
+
+    def step_wait(self) -> StepResult:
+        actions = self._take_actions()
+        idle = self._idle_players = ~self._present()
+        for table, own in zip(self._tables, np.split(actions, len(self._tables)), strict=True):
+            table.move(own)
+        dones = ~idle & ~self._present()
+        views = [
+            x._replace(reward=0.0, info={}) if is_idle else x for x, is_idle in zip(self._views(), idle, strict=True)
+        ]
+        for table in self._tables:
+            if not table.game.agents:
+                self._open(table)
+        return self._result(views, dones)
+
+    def action_masks(self) -> list[np.ndarray | None]:
+        return [view.legal if is_in else None for view, is_in in zip(self._views(), self._present(), strict=True)]
+
+    def _present(self) -> np.ndarray:
+        return np.concatenate([table.present for table in self._tables])
