@@ -18,6 +18,7 @@ gc.set_threshold(20_000)
 if "SB_LSTM_CACHE" not in os.environ:  # one for all workers and scripts, and not the user's own
     CACHE = tempfile.TemporaryDirectory(prefix="compiled-")
     os.environ["SB_LSTM_CACHE"] = CACHE.name
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # or scripts would inherit what importing JAX sets
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 

@@ -1,4 +1,4 @@
-"""Time this library beside stable-baselines 2.10.2 and sb3-contrib, interleaved, on one pinned core. Linux only.
+"""Time this library beside stable-baselines 2.10.2, sb3-contrib and JAX, in turns on one pinned core. Linux only.
 
 The first run installs each peer in an environment of its own, in the user's cache folder. Upstream's needs micromamba.
 """
@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 from platformdirs import user_cache_path
-from workloads import WORKLOADS
+from workloads import AGAINST_JAX, MEMORIES, WORKLOADS
 
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parents[1]))
@@ -46,7 +46,7 @@ class Worker(subprocess.Popen):
     def __init__(self, library, cores, checkout=HERE.parents[1], **variables):
         self.ranks = len(cores)
         launcher = [MPIRUN, "-np", str(self.ranks), "-bind-to", "core"] if self.ranks > 1 else []
-        python = {"ours": lambda: sys.executable, "upstream": build_upstream, "sb3": build_sb3}[library]()
+        python = {"upstream": build_upstream, "sb3": build_sb3}.get(library, lambda: sys.executable)()
         command = [*launcher, python, checkout / "benchmarks/speed/worker.py", library]
         variables |= {"PYTHONPATH": str(checkout)} if library == "ours" else {}
         self.launched = time.time()
@@ -133,12 +133,44 @@ def throughput(options):
     table("Steps per second", "Ours", "Upstream", "sb3-contrib", "Ratio to the faster peer")
     with ExitStack() as stack:
         workers = [stack.enter_context(Worker(name, options.cores[:1])) for name in ("ours", *PEERS)]
-        for name in options.workloads:
+        for name in (name for name in options.workloads if name not in MEMORIES):
             present = [0, *(1 + PEERS.index(peer) for peer in WORKLOADS[name].peers)]
             ours, *peers = everyone = rates_in_turns([workers[index] for index in present], name, options)
             cells = dict(zip(present, map(spread, everyone), strict=True))
             ratio = spread(ours / np.max(peers, 0), 1) if peers else ""
             row(f"`{name}`", *(cells.get(index, "") for index in range(len(workers))), ratio)
+
+
+def variants(options, *changes):
+    """Our workers, each with some fields of every workload replaced."""
+    return [Worker("ours", options.cores[:1], WORKLOAD=json.dumps(change)) for change in changes]
+
+
+def jax(options):
+    tasks = {
+        "Python CartPoles": {},
+        "gymnasium's vector CartPole": {"task": "vector"},
+        "gymnax's": {"task": "compiled"},
+    }
+    table("Steps per second, and ratio", "JAX", *(f"Ours, {task}" for task in tasks))
+    with ExitStack() as stack:
+        workers = list(
+            map(stack.enter_context, [Worker("jax", options.cores[:1]), *variants(options, *tasks.values())])
+        )
+        for name in (name for name in options.workloads if name in AGAINST_JAX):
+            present = [0, 1, 2, 3] if WORKLOADS[name].envs > 1 else [0, 1, 3]
+            peer, *ours = rates_in_turns([workers[index] for index in present], name, options)
+            cells = {i: f"{np.median(x):,.0f}: {spread(x / peer, 2)}" for i, x in zip(present[1:], ours, strict=True)}
+            row(f"`{name}`", f"{np.median(peer):,.0f}", *(cells.get(index, "") for index in (1, 2, 3)))
+
+
+def backends(options):
+    table("Steps per second", "Native", "XLA", "Ratio")
+    with ExitStack() as stack:
+        workers = list(map(stack.enter_context, variants(options, {"backend": "native"}, {"backend": "xla"})))
+        for name in options.workloads:
+            native, xla = rates_in_turns(workers, name, options)
+            row(f"`{name}`", f"{np.median(native):,.0f}", f"{np.median(xla):,.0f}", spread(native / xla, 1))
 
 
 def change(options):
@@ -175,7 +207,7 @@ def ranks(options):
 
 def start_up(options):
     table("Seconds from launch to the end of the first update", *OURS, "Upstream", "sb3-contrib")
-    for name, libraries in (("lstm64x1", ("ours", *PEERS)), ("trpo-lstm64", ("ours",))):
+    for name, libraries in (("lstm64x1", ("ours", *PEERS)), ("trpo-lstm64", ("ours",)), ("cnn-lstm", ("ours",))):
         request = {"measure": "first_update", "workload": name}
         rounds = np.array([fresh(options.cores, libraries, **request, seed=seed) for seed in range(options.rounds)])
         ended, launched = rounds.T
@@ -200,7 +232,9 @@ def time_to_learn(options):
 
 
 def main():
-    measures = {f.__name__.replace("_", "-"): f for f in (throughput, ranks, start_up, memory, time_to_learn)}
+    measures = {
+        f.__name__.replace("_", "-"): f for f in (throughput, jax, backends, ranks, start_up, memory, time_to_learn)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--measures", nargs="+", choices=measures, default=list(measures))
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))

@@ -12,18 +12,24 @@ from workloads import EPOCHS, OFF_POLICY, RETURN_WINDOW
 import stable_baselines_lstm
 from stable_baselines_lstm import A2C, PPO1, TRPO
 from stable_baselines_lstm._engine.parallel.group import join
+from stable_baselines_lstm.common import vec_env
 
 
 def make(workload, seed):
     if workload.algorithm in OFF_POLICY:
         task = "Pendulum-v1" if workload.task == "pendulum" else "CartPole-v1"
         kind = getattr(stable_baselines_lstm, workload.algorithm.upper())
-        return kind("MlpPolicy", gymnasium.make(task), learning_starts=0, seed=seed)
+        return kind("MlpPolicy", gymnasium.make(task), learning_starts=0, seed=seed, backend=workload.backend)
     is_images = workload.task == "images"
     envs = [images(gymnasium, True) if is_images else gymnasium.make("CartPole-v1") for _ in range(workload.envs)]
     policy = "CnnLstmPolicy" if is_images else "MlpLstmPolicy" if workload.lstm else "MlpPolicy"
-    shared = {"policy_kwargs": {"n_lstm": workload.lstm} if workload.lstm else None, "seed": seed}
+    network = {"n_lstm": workload.lstm, "memory": workload.memory} if workload.lstm else None
+    shared = {"policy_kwargs": network, "seed": seed, "backend": workload.backend, "device": "cpu"}
     env = envs[0] if workload.envs == 1 else envs
+    if workload.task == "compiled":
+        env = vec_env.CompiledVecEnv(importlib.import_module("gymnax").make("CartPole-v1"), workload.envs)
+    if workload.task == "vector":
+        env = gymnasium.make_vec("CartPole-v1", workload.envs, "vector_entry_point")
     if workload.algorithm == "a2c":
         return A2C(policy, env, **shared)
     if workload.algorithm == "trpo":

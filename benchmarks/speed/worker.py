@@ -1,6 +1,8 @@
 """Runs in one library's environment, and times what `compare.py` asks for, a JSON line at a time.
 
-usage: worker.py ours|upstream|sb3
+usage: worker.py ours|upstream|sb3|jax
+
+$WORKLOAD holds, in JSON, fields that replace those of every workload.
 """
 
 import importlib
@@ -77,7 +79,9 @@ def main():
     for line in iter(lambda: library.agree(sys.stdin.readline), ""):
         request = json.loads(line)
         if "workload" in request:
-            request["workload"] = WORKLOADS[request["workload"]]
+            request["workload"] = WORKLOADS[request["workload"]]._replace(
+                **json.loads(os.environ.get("WORKLOAD", "{}"))
+            )
         name = request.pop("measure")
         answer = next(measure for measure in measures if measure.__name__ == name)(library, **request)
         library.agree(partial(print, json.dumps(answer), file=answers, flush=True))

@@ -1,4 +1,4 @@
-"""The work that all three libraries do. Upstream's Python 3.7 imports this too."""
+"""The work that all libraries do. Upstream's Python 3.7 imports this too."""
 
 from typing import NamedTuple
 
@@ -11,6 +11,8 @@ class Workload(NamedTuple):
     minibatch: int
     task: str = "cartpole"
     peers: tuple = ("upstream", "sb3")
+    memory: str = "lstm"  # its kind, of the width `lstm`
+    backend: object = None
 
 
 WORKLOADS = {
@@ -29,6 +31,12 @@ WORKLOADS = {
     "sac": Workload("sac", 0, 1, 256, 64, task="pendulum"),
     "td3": Workload("td3", 0, 1, 200, 128, task="pendulum"),
 }
+MEMORIES = {
+    kind + "64x16": WORKLOADS["lstm64x16"]._replace(memory=kind, peers=())
+    for kind in ("gru", "lru", "gated", "attention")
+}
+AGAINST_JAX = ["lstm64x1", "lstm64x16", "lstm256x1", "lstm256x16", "mlp", *MEMORIES]
+WORKLOADS.update(MEMORIES)
 OFF_POLICY = ("dqn", "sac", "td3")
 EPOCHS = 4
 IMAGE = (84, 84, 4)

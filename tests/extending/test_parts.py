@@ -171,5 +171,5 @@ def test_verbose_2_says_which_backend_runs_each_function_and_why(capsys):
     PPO1("MlpPolicy", Walk(), verbose=2, **options).learn(1)
     said = capsys.readouterr().out
     assert "loss_gradient runs on xla, since native does not take" in said and "optimizer_step runs on native" in said
-    with pytest.raises(ValueError, match="backend='native' cannot run act, since native does not take"):
+    with pytest.raises(ValueError, match="native cannot run act, since native does not take"):
         PPO1("MlpPolicy", Walk(), backend="native", **options).learn(1)

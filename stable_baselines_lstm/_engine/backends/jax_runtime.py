@@ -11,10 +11,11 @@ from . import gpus
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 with without_garbage_collection():
     jax: Any = require("jax", extra="jax")
-    from jax.extend.core import Primitive
-    from jax.extend.mlir import hlo_to_stablehlo, ir
-    from jax.extend.mlir.dialects import func
-    from jax.interpreters import mlir
+    core, bridge, func, mlir = (
+        require(f"jax.{name}", extra="jax")
+        for name in ("extend.core", "extend.mlir", "extend.mlir.dialects.func", "interpreters.mlir")
+    )
+    ir = require("jax.extend.mlir.ir", extra="jax")
 
 if gpus.lack() is None and jax.config.values["jax_cuda_visible_devices"] == "all":
     jax.config.update("jax_cuda_visible_devices", str(rank_on_this_host() % gpus.count()))
@@ -28,12 +29,12 @@ def device_of(kind: str) -> Any:
 
 def from_hlo(hlo: bytes, results: list[Any]) -> Any:
     """A serialised HloModuleProto as a function that JAX can trace. `results` are shapes and types."""
-    primitive: Any = Primitive("hlo")
+    primitive: Any = core.Primitive("hlo")
     primitive.multiple_results = True
     primitive.def_abstract_eval(lambda *_: [jax.core.ShapedArray(*spec) for spec in results])
 
     def lower(context: Any, *arguments: Any) -> Any:
-        into, module = context.module_context, ir.Module.parse(hlo_to_stablehlo(hlo))
+        into, module = context.module_context, ir.Module.parse(bridge.hlo_to_stablehlo(hlo))
         main: Any = ir.SymbolTable(module.operation)["main"]
         types = main.type.results
         name = mlir.merge_mlir_modules(into.module, "hlo", module, dst_symtab=into.symbol_table)

@@ -12,6 +12,7 @@ from ..garbage import without_garbage_collection
 Tensor = Any
 _CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 # TensorFlow imports this if it can, and with it Keras and matplotlib: a second. `tf.keras` still loads on first use.
+# It would import JAX too.
 _EAGER_KERAS = "keras.src.optimizers"
 
 
@@ -26,6 +27,8 @@ def _hidden(module: str) -> Iterator[None]:
             del modules[module]
 
 
+if "jax" in sys.modules and os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "1":  # which is JAX's doing, not the user's
+    del os.environ["TF_CPP_MIN_LOG_LEVEL"]
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Where it is on by default, it prints a banner whatever the log level. Compiled functions are no faster with it.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
@@ -33,7 +36,7 @@ os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 # Reuse freed memory. Asking the system for it anew on each call takes a third of a CNN's time.
 os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
-with without_garbage_collection(), _hidden(_EAGER_KERAS):
+with without_garbage_collection(), _hidden(_EAGER_KERAS), _hidden("jax"):
     import tensorflow
     from tensorflow.compiler.tf2xla.ops import gen_xla_ops
     from tensorflow.compiler.xla.service import hlo_pb2

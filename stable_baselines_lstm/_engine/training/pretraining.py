@@ -1,6 +1,7 @@
 """Behaviour cloning."""
 
 import math
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -39,10 +40,11 @@ def clone_behaviour(
     model, workspace, bound = job.model, job.workspace, job.workspace.bound
     parts = dataset._split(by_episode=bound.network.state_size > 0)
     train, validation = (Recording(bound, steps, dataset._source, job.plan().sequence_length) for steps in parts)
-    with collectively(model.comm) as group, placed(model, bound, group):
+    with collectively(model.comm) as group, ExitStack() as stack:
         synchronize(
             job, group, n_epochs=epochs, learning_rate=stepsize, adam_epsilon=epsilon, batch_size=dataset.batch_size
         )
+        stack.enter_context(placed(model, bound, group))
         opening = workspace.snapshot()
         if statistics.observations_are_unseeded(bound):
             statistics.add_observations(bound, train.sequences.observations, train.sequences.valid, group)
