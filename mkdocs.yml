@@ -2,6 +2,10 @@ site_name: stable_baselines_lstm
 theme: readthedocs
 nav:
   - A first run: index.md
+  - Tutorials:
+      - tutorial-deploy.md
+      - tutorial-self-play.md
+      - tutorial-cloning.md
   - Learning:
       - algorithms.md
       - a2c.md
@@ -13,6 +17,7 @@ nav:
       - performance.md
   - Running:
       - command-line.md
+      - experiments.md
       - environments.md
       - callbacks.md
       - logs.md

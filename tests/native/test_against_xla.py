@@ -164,3 +164,14 @@ def test_a_large_product_goes_to_xla_only_where_it_has_many_threads(threads, cal
     run, (product,) = compiled.Compiler(threads=threads).bind(lambda _ops, a: a @ a, (), x)
     run()
     assert (product == 400).all() and len(xla_calls) == calls
+
+
+@pytest.mark.parametrize("rounds", [4, 5])
+def test_entries_that_a_loop_does_not_write_keep_their_first_value(rounds, xla_calls):
+    def stacked(x):
+        body = lambda t, stack: (t + 1, stack.write(t, x[0]))  # noqa: E731
+        first = tf.TensorArray(x.dtype, 5, element_shape=[9]).unstack(x)
+        return tf.while_loop(lambda t, _: t < rounds, body, (0, first))[1].stack()
+
+    np.testing.assert_array_equal(result_of(stacked, X), [*[X[0]] * rounds, *X[rounds:]])
+    assert not xla_calls

@@ -207,3 +207,22 @@ def test_an_array_that_the_code_would_misread_is_refused(wrong):
     program = Program(code_for(graph, [graph.apply("negate", graph.argument((4,), np.float32))]))
     with pytest.raises(ValueError, match="expected"):
         program.bind([wrong], [np.zeros(4, np.float32)])
+
+
+@pytest.mark.parametrize("lanes", LANES)
+@pytest.mark.parametrize("order", [(0, 2, 1), (2, 1, 0), (1, 2, 0)])
+def test_a_transposition_in_tiles_is_numpys(order, lanes):
+    graph, x = Graph(), np.arange(16 * 48 * 32, dtype=np.float32).reshape(16, 48, 32)
+    (found,) = run(graph, [graph.transpose(graph.argument(x.shape, x.dtype), order)], x, lanes=lanes)
+    np.testing.assert_array_equal(found, x.transpose(order))
+
+
+def test_long_vectors_that_are_updated_in_one_pass_see_what_they_would_in_several():
+    graph, (x, y) = Graph(), np.random.default_rng(0).standard_normal((2, 10_001), np.float32)
+    first, second = (graph.argument(x.shape, x.dtype) for _ in "xy")
+    product = graph.apply("multiply", total := graph.apply("add", first, second), second)
+    shifted = graph.apply("subtract", product, graph.reshape(graph.slice(total, [10_000], (1,)), ()))
+    expected = [x + y, (x + y) * y, (x + y) * y - (x + y)[-1]]
+    program = Program(code_for(graph, [total, product, shifted], in_place=[(0, 0), (1, 1)]))
+    program.bind([x, y], found := [x, y, np.empty_like(x)])()
+    np.testing.assert_array_equal(found, expected)

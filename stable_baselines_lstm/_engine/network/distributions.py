@@ -38,7 +38,7 @@ class Categorical:
         self.sizes: list[int] = np.ravel(sizes).tolist()
         self._start = np.ravel(getattr(space, "start", 0)).astype(np.int64)
         self._shifted = bool(self._start.any())
-        self._shape = (-1, *space.shape)
+        self._shape, self._dtype = (-1, *space.shape), space.dtype
         self._grid = (-1, len(self.sizes), max(self.sizes))
         self.action_size = len(self.sizes)
         self.head_size = self.noise_size = len(self.sizes) * max(self.sizes)
@@ -103,7 +103,7 @@ class Categorical:
         return {"probabilities": ops.concat([grid[:, branch, :size] for branch, size in enumerate(self.sizes)])}
 
     def to_space(self, actions: np.ndarray) -> np.ndarray:
-        return (actions + self._start if self._shifted else actions).astype(self.space.dtype).reshape(self._shape)
+        return (actions + self._start if self._shifted else actions).astype(self._dtype).reshape(self._shape)
 
     def from_space(self, actions: Any) -> np.ndarray:
         rows = _as_rows(actions, self.action_size, self.space) - self._start

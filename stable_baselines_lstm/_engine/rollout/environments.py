@@ -271,7 +271,7 @@ class _GymnasiumVector:
         observations, rewards, ended, *cut_short, info = result
         infos: Any = split_info(info, self.size) if isinstance(info, list | tuple) else Rows(info, self.size)
         self._latest = infos
-        truncated = cut_short[0] & ~ended if cut_short else ended & [x.get("TimeLimit.truncated", False) for x in infos]
+        truncated = cut_short[0] > ended if cut_short else ended & [x.get("TimeLimit.truncated", False) for x in infos]
         ended, idle = ended | truncated, None
         if self._mode is AutoresetMode.SAME_STEP:
             finals, infos, key = {}, list(infos) if ended.any() else infos, self._final_key
@@ -282,9 +282,9 @@ class _GymnasiumVector:
                 infos[i] = beside | infos[i].get("final_info", {})
         else:
             finals = {index: self._row(observations, index) for index in ended.nonzero()[0].tolist()}
-            idle, self._ended = self._ended if self._ended.any() else None, ended
-        return Transition(
-            observations, np.asarray(rewards, np.float64), ended ^ truncated, truncated, infos, idle, finals
+            idle, self._ended = self._ended if np.count_nonzero(self._ended) else None, ended
+        return _transition(
+            (observations, np.asarray(rewards, float), ended ^ truncated, truncated, infos, idle, finals)
         )
 
     def _row(self, observations: Any, index: int) -> Any:
@@ -294,8 +294,10 @@ class _GymnasiumVector:
     def action_masks(self) -> list[Any] | None:
         if self._has_mask_method:
             masks = self._base.call("action_masks")
+        elif mentions(self._latest, "action_mask"):
+            masks = [info.get("action_mask") for info in self._latest]
         else:
-            masks = [info.get("action_mask") for info in self._latest] if mentions(self._latest, "action_mask") else []
+            return None
         # A finished game may have no legal move, and the dummy step's action is ignored anyway.
         return _if_any([None if ended else mask for mask, ended in zip(masks, self._ended, strict=False)])
 

@@ -21,7 +21,7 @@ class Transition(NamedTuple):
 
 def mentions(infos: Sequence[dict[str, Any]], key: str) -> bool:
     """False if no `info` has the key, without looking at each one where that can be helped."""
-    return key in infos.columns if isinstance(infos, Rows) else any(infos)
+    return key in infos.columns if type(infos) is Rows else any(infos)
 
 
 class Rows(Sequence[dict[str, Any]]):

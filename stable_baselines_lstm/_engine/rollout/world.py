@@ -75,7 +75,7 @@ class World:
 
     def reset(self) -> Any:
         with jax.default_device(device_of("cpu")):
-            opened = jax.device_get(self._reset(self.state.key.copy()))
+            opened = self._reset(self.state.key.copy())
         for own, new in zip(arrays_in((self.state, *self.record[:2])), arrays_in(opened), strict=True):
             own[...] = new
         return self._observed(self.record.observations, slice(None))

@@ -6,13 +6,14 @@ from typing import Any
 from ...addresses import ALIGNMENT
 from . import kernels, products
 from .access import Access
-from .steps import Assign, Multiply, Reduce, Repeat, Step, terms_of
+from .steps import Assign, Multiply, Reduce, Repeat, Step, Together, terms_of
 from .views import Buffer, View, views_in
 from .writer import BYTE, POINTER, Value, Writer, type_of
 
 _KERNELS: dict[type, Callable[[Access, Any, int], None]] = {
     Assign: kernels.assign,
     Reduce: kernels.reduce,
+    Together: kernels.together,
     Multiply: products.multiply,
 }
 # Some x86 cores take a hundred times longer over a denormal number. TensorFlow too treats them as zero.

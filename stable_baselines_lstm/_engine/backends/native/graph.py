@@ -28,7 +28,7 @@ class Node:
     - concatenate, gather: the axis. reduce: the operation and the axes.
     - convolution: the strides and the kernel's dilations. transposed_convolution: the strides. Neither pads.
     - loop: a `Loop`. carried, which is a part of its state: a number of its own. result: a position in that state.
-    - reshape, dot, and update, which overwrites one entry along the first axis: None.
+    - reshape, dot, undefined, and update, which overwrites one entry along the first axis: None.
     """
 
     op: str

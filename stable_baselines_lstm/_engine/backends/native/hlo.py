@@ -37,7 +37,7 @@ _BLIND_TO_SIGN = {
     "shift-left",
     "shift-right-logical",
 }
-_COUNTING = {"add": operator.add, "LT": operator.lt, "and": operator.and_}
+_COUNTING = {"add": operator.add, "subtract": operator.sub, "LT": operator.lt, "and": operator.and_}
 _LONGEST_LOOP = 2**20
 
 
@@ -222,8 +222,13 @@ class _Reader:
         tree = rebuilt(state, inside)
         goes_on, updated = arrays_in(self.call(condition, [tree]))[0], arrays_in(self.call(body, [tree]))
         changing = [index for index, one in enumerate(inside) if one is trial[index]]
-        parts = [tuple(nodes[index] for index in changing) for nodes in (inside, initial, updated)]
-        final = dict(zip(changing, self._graph.loop(Loop(scope, _iterations(goes_on, *parts), *parts)), strict=True))
+        carried, firsts, lasts = (tuple(nodes[index] for index in changing) for nodes in (inside, initial, updated))
+        rounds = _rounds(goes_on, carried, firsts, lasts)
+        firsts = tuple(
+            self._graph.node("undefined", one.shape, one.dtype, ()) if _fills(last, one, rounds) else first
+            for one, first, last in zip(carried, firsts, lasts, strict=True)
+        )
+        final = dict(zip(changing, self._graph.loop(Loop(scope, len(rounds), carried, firsts, lasts)), strict=True))
         self._in_loop = False
         return rebuilt(state, (final.get(index, one) for index, one in enumerate(initial)))
 
@@ -235,16 +240,21 @@ def _needs_sign(instruction: Any, operands: list[Tree]) -> bool:
     return instruction.opcode in {"compare", "reduce", *ELEMENTWISE} - _BLIND_TO_SIGN - {"bitcast-convert"}
 
 
-def _iterations(goes_on: Node, carried: Sequence[Node], initial: Sequence[Node], updated: Sequence[Node]) -> int:
-    """Only a loop that counts, up to a constant, is known."""
-    state = {one: _count(first, {}) for one, first in zip(carried, initial, strict=True)}
-    for iteration in range(_LONGEST_LOOP):
-        if (answer := _count(goes_on, state)) is None:
-            break
+def _rounds(goes_on: Node, carried: Sequence[Node], initial: Sequence[Node], updated: Sequence[Node]) -> list[Any]:
+    """The counters in each iteration. Only a loop that counts, up to a constant, is known."""
+    rounds = [{one: _count(first, {}) for one, first in zip(carried, initial, strict=True)}]
+    while len(rounds) <= _LONGEST_LOOP and (answer := _count(goes_on, rounds[-1])) is not None:
         if not answer:
-            return iteration
-        state = {one: _count(last, state) for one, last in zip(carried, updated, strict=True) if not one.shape}
+            return rounds[:-1]
+        rounds.append({x: _count(last, rounds[-1]) for x, last in zip(carried, updated, strict=True) if not x.shape})
     raise Unsupported("a loop whose length is not a constant")
+
+
+def _fills(update: Node, stack: Node, rounds: list[Any]) -> bool:
+    """Whether a loop overwrites every entry of the stack, whose first value then does not matter."""
+    if update.op != "update" or update.operands[0] is not stack:
+        return False
+    return {_count(update.operands[2], known) for known in rounds} == set(range(stack.shape[0]))
 
 
 def _count(node: Node, known: dict[Node, Any]) -> Any:

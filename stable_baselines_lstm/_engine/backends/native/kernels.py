@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from .access import Access, Position, in_vectors, widest_vector
 from .arithmetic import ELEMENTWISE, REDUCTIONS
-from .steps import Assign, Reduce
+from .graph import replaced
+from .steps import Assign, Reduce, Together
 from .views import NeedsCopy, Term, View, parts_of, rearranged, views_in
 from .writer import Value, type_of
 
@@ -27,12 +30,48 @@ def with_fewest_axes(step: Assign) -> Assign:
 
 def assign(access: Access, step: Assign, lanes: int) -> None:
     target, term = step
+    if axes := _turned_axes(step, lanes):
+        return _transpose(access, step, axes[0], axes[1], lanes)
     widths = _widths(target.shape, [target, term], lanes)
 
     def piece(at: Position, axis: int, width: int) -> None:
         access.write(target, at, axis, access.value(term, at, axis, width))
 
     _cover(access, target.shape, _cheapest_axis([target, term], widths, lanes), widths, piece)
+
+
+def together(access: Access, step: Together, lanes: int) -> None:
+    def piece(start: Any, width: int) -> None:
+        for target, term in step.parts:
+            access.write(target, [start], 0, access.value(term, [start], 0, width))
+
+    access.in_pieces(in_vectors(step.parts[0].target.shape[0], lanes * _REGISTERS), piece)
+
+
+def _turned_axes(step: Assign, lanes: int) -> list[int] | None:
+    """Those along which a copy reads, and writes, elements that lie side by side; if they differ."""
+    source, target = step.term, step.target
+    if not isinstance(source, View) or source.lookups or target.lookups or target.dtype != np.float32:
+        return None
+    fitting = [axis for axis, size in enumerate(target.shape) if size % lanes == 0]
+    read, written = ([axis for axis in fitting if view.strides[axis] == 1][:1] for view in (source, target))
+    return read + written if read and written and read != written else None
+
+
+def _transpose(access: Access, step: Assign, read: int, written: int, lanes: int) -> None:
+    """In square tiles. Interleaving the two halves of a tile's rows log₂(lanes) times turns it round."""
+    sizes = [size // lanes if axis in (read, written) else size for axis, size in enumerate(step.target.shape)]
+    halves = [[first + lane // 2 + lane % 2 * lanes for lane in range(lanes)] for first in (0, lanes // 2)]
+
+    def tile(at: Position) -> None:
+        at = [index * lanes if axis in (read, written) else index for axis, index in enumerate(at)]
+        rows = [access.value(step.term, replaced(at, written, at[written] + i), read, lanes) for i in range(lanes)]
+        for _ in range(lanes.bit_length() - 1):
+            rows = [x.shuffled(half, y) for x, y in zip(rows, rows[lanes // 2 :], strict=False) for half in halves]
+        for i, row in enumerate(rows):
+            access.write(step.target, replaced(at, read, at[read] + i), written, row)
+
+    access.nest(sizes, tile)
 
 
 def reduce(access: Access, step: Reduce, lanes: int) -> None:

@@ -13,7 +13,7 @@ from . import convolutions
 from .arithmetic import ELEMENTWISE
 from .graph import Graph, Loop, Node, Shape, Unsupported
 from .products import multiplications
-from .steps import Assign, Reduce, Repeat, Step, terms_of
+from .steps import Assign, Reduce, Repeat, Step, in_fewer_passes, terms_of
 from .views import Buffer, Formula, NeedsCopy, Term, View, rearranged, views_in
 
 _REARRANGEMENTS = ("reshape", "transpose", "broadcast", "slice", "gather")
@@ -26,7 +26,7 @@ def schedule(graph: Graph, results: list[Node], lanes: int, in_place: Mapping[in
 
     `in_place` gives, for some results, the argument whose memory they will share.
     """
-    nodes, first = graph.needed_for(results), len(graph.arguments)
+    nodes, first = _numbers_first(graph.needed_for(results)), len(graph.arguments)
     if any(node.size == 0 for node in nodes):
         raise Unsupported("an empty array")
     targets = [_fresh(node.shape, node.dtype, position=first + index) for index, node in enumerate(results)]
@@ -44,8 +44,18 @@ def schedule(graph: Graph, results: list[Node], lanes: int, in_place: Mapping[in
         steps = scheduler.steps[None]
         clashing = {index for index in in_place if _clashes(steps, first + index, in_place[index])} - late
         if not clashing:
-            return steps
+            return in_fewer_passes(steps)
         late |= clashing
+
+
+def _numbers_first(nodes: list[Node]) -> list[Node]:
+    """Single numbers that follow from the arguments alone would otherwise come between passes that could be one."""
+    early: set[Node] = set()
+    for node in nodes:
+        is_number = node.size == 1 and node.scope is None and node.op != "loop"
+        if node.op == "argument" or (is_number and early.issuperset(node.operands)):
+            early.add(node)
+    return sorted(nodes, key=lambda node: node not in early)
 
 
 def _clashes(steps: list[Step], result: int, argument: int) -> bool:
@@ -226,6 +236,8 @@ class _Scheduler:
     def _carried(self, node: Node) -> View:
         return _fresh(node.shape, node.dtype)
 
+    _undefined = _carried
+
     def _update(self, node: Node) -> View:
         stack, entry, index = node.operands
         if stack.op != "carried" or self._readers[stack] != {(node, 0)}:
@@ -239,7 +251,8 @@ class _Scheduler:
         loop = Loop(whole.scope, whole.iterations, *zip(*kept, strict=True))
         places = [self._terms[one] for one in loop.carried]
         for first, place in zip(loop.initial, places, strict=True):
-            self.copy(first, place, scope=None)
+            if first.op != "undefined":
+                self.copy(first, place, scope=None)
         # All of the next state is worked out before any of the present one is overwritten.
         for last, place in zip(loop.updated, places, strict=True):
             if self._stored(last) != place and any(self._terms[last].buffer is other.buffer for other in places):

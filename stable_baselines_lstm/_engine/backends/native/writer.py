@@ -58,13 +58,13 @@ class Value:
             return self
         return self.writer.compute(f"extractelement {self}, i32 {index}", self.element, 1, self)
 
-    def shuffled(self, lanes: Sequence[int]) -> "Value":
-        """The given lanes of this vector."""
+    def shuffled(self, lanes: Sequence[int], other: "Value | None" = None) -> "Value":
+        """The given lanes of this vector, after which come the `other`'s."""
         if len(lanes) == 1:
             return self.lane(lanes[0])
-        mask = ", ".join(f"i32 {lane}" for lane in lanes)
-        text = f"shufflevector {self}, {self}, <{len(lanes)} x i32> <{mask}>"
-        return self.writer.compute(text, self.element, len(lanes), self)
+        mask, other = ", ".join(f"i32 {lane}" for lane in lanes), other or self
+        text = f"shufflevector {self}, {other}, <{len(lanes)} x i32> <{mask}>"
+        return self.writer.compute(text, self.element, len(lanes), self, other)
 
     def __add__(self, other: Any) -> "Value":
         return self.binary("fadd" if self.element == FLOAT else "add", other)
