@@ -143,5 +143,5 @@ def _name(curve: Curve, among: Sequence[Curve]) -> str:
         if name == "policy" or (name != "seed" and (rival.algorithm, rival.policy) == (own.algorithm, own.policy))
     }
     policy = [telling.pop("policy")] if "policy" in telling else []
-    details = [f"{name}={value}" for name, value in telling.items() if value is not None]
+    details = [f"{name}={value}" for name, value in telling.items() if value not in (None, [])]
     return ", ".join([own.algorithm, *policy, *details])

@@ -22,6 +22,7 @@ from .mistakes import Mistake, checking
 _PANELS_IN_A_ROW = 3
 _LINE_STYLES = ("-", "--", ":", "-.")
 _MARKED_BELOW_POINTS = 3
+_SAME_LENGTH = 1.02  # runs of one length end an episode or two apart
 # The legend's measures.
 _LETTERS_IN_AN_INCH, _LETTERS_IN_A_KEY, _INCHES_IN_A_LINE = 15, 7, 0.2
 
@@ -112,7 +113,7 @@ def _draw_experiment(axes: Any, name: str, group: Sequence[Curve], number: int, 
         y, low, high = summary(values) if len(x) else [x] * 3
         axes.fill_between(x, low, high, color=style["color"], alpha=0.2, linewidth=0)
         # Where some runs have stopped, a mean of the rest would jump. They go on as thin lines.
-        for curve in group:
+        for curve in group if max(one.x[-1] for one in group) > _SAME_LENGTH * x.max(initial=0) else ():
             beyond = np.append(x[-1:], curve.x[curve.x > x.max(initial=-1)])
             axes.plot(beyond, np.interp(beyond, curve.x, curve.y), linewidth=0.6, **style)
     axes.plot(x, y, label=name, linewidth=1.8, marker="o" if len(x) < _MARKED_BELOW_POINTS else None, **style)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._engine.training.placement import cores
-from . import choosing, scoring
+from . import catalogue, choosing, scoring
 from .children import children
 from .mistakes import PROGRAM, Failure, Mistake, checking
 from .runs import Run
@@ -18,22 +18,23 @@ from .settings import Settings
 _OUTPUT = "output.txt"
 
 
-def runs_in(folder: Path) -> list[Run]:
-    """Those that an earlier `--seeds` has left in a folder that is no run itself."""
-    found = [] if Run(folder).exists else [Run(x) for x in folder.glob("seed*") if x.name[4:].isdecimal()]
+def to_resume(arguments: argparse.Namespace) -> list[Run]:
+    """The runs that an earlier `--seeds` has left in `--out`, if the command names no task of its own."""
+    given, out = choosing.named_in(arguments) | arguments.overrides, arguments.out
+    if out is None or Run(out).exists or arguments.settings is not None or given.keys() & {"env", "start_from"}:
+        return []
+    found = [Run(folder) for folder in out.glob("seed*") if folder.name[4:].isdecimal()]
     return sorted((run for run in found if run.exists), key=lambda run: int(run.folder.name[4:]))
 
 
 def train(arguments: argparse.Namespace) -> None:
-    given, file, out = choosing.named_in(arguments) | arguments.overrides, arguments.settings, arguments.out
+    given, out = choosing.named_in(arguments) | arguments.overrides, arguments.out
     if out is not None and Run(out).exists:
         raise Mistake(f"{out} holds a single run; choose another --out for several")
-    earlier = [] if out is None else runs_in(out)
-    resumes = bool(earlier) and file is None and not given.keys() & {"env", "start_from"}
-    first = choosing.settings_from(
-        earlier[0].settings_file if resumes else file, given, arguments.recommended, not resumes
-    )
-    if not resumes:
+    earlier = to_resume(arguments)
+    file = earlier[0].settings_file if earlier else arguments.settings
+    first = choosing.settings_from(file, given, arguments.recommended, inherits=not earlier)
+    if not earlier:
         with closing(scoring.make_evaluation_env(first)) as env:
             choosing.try_out(first, env)
     seeds = range(first.seed, first.seed + (arguments.seeds or len(earlier)))
@@ -58,11 +59,17 @@ def _side_by_side(planned: list[tuple[Run, Settings]], jobs: int) -> list[Run]:
         while waiting or group.running:
             while waiting and len(group.running) < jobs:
                 run, settings = waiting.popleft()
-                threads = {"n_cpu_tf_sess": settings.arguments.get("n_cpu_tf_sess") or max(cores() // jobs, 1)}
-                (file := Path(folder, f"{settings.seed}.toml")).write_text(settings.to_toml(**threads), "utf-8")
+                text = settings.to_toml(n_cpu_tf_sess=_threads(settings) or max(cores() // jobs, 1))
+                (file := Path(folder, f"{settings.seed}.toml")).write_text(text, "utf-8")
                 with (run.folder / _OUTPUT).open("ab") as output:
                     group.start(run, "train", f"--settings={file}", f"--out={run.folder}", "--quiet", output=output)
             run, status = group.wait_for_one()
             failed += [run] * bool(status)
             print(f"  {run.folder}  {f'failed with status {status}' if status else 'finished'}", flush=True)
     return failed
+
+
+def _threads(settings: Settings) -> int | None:
+    """None would take all the cores, as if the run were alone."""
+    default = catalogue.algorithm_parameters(settings.algorithm)["n_cpu_tf_sess"].default
+    return settings.arguments.get("n_cpu_tf_sess", default)

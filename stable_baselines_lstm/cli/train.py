@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
         group = join()
     except RuntimeError as error:
         raise Failure(error) from error
-    if arguments.seeds is not None or (arguments.out is not None and seeds.runs_in(arguments.out)):
+    if arguments.seeds is not None or seeds.to_resume(arguments):
         if group.size > 1:
             raise Mistake("--seeds starts processes of its own; run it without mpirun")
         return seeds.train(arguments)

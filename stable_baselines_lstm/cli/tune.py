@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--workers", type=flags.count(1), default=1, metavar="N", help="trials at a time (1)")
     add("--storage", choices=STORAGES, help="sqlite (the default), or journal for a network file system")
     add("--quiet", action="store_true", help="print no line for each trial")
-    add("--worker", type=int, help=argparse.SUPPRESS)  # with its threads
+    add("--child-with-threads", dest="worker", type=int, help=argparse.SUPPRESS)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -119,7 +119,8 @@ def _plan(file: Path | None, given: Mapping[str, Any], out: Path | None, advise:
 
 def _oversee(study: Study, trials: int, workers: int, quiet: bool) -> None:
     """A worker that a trial brings down is replaced."""
-    words = ["tune", f"--out={study.folder}", f"--trials={trials}", f"--worker={max(cores() // workers, 1)}"]
+    threads = max(cores() // workers, 1)
+    words = ["tune", f"--out={study.folder}", f"--trials={trials}", f"--child-with-threads={threads}"]
     try:
         with children() as group:
             for number in range(workers if study.has_room(trials) else 0):

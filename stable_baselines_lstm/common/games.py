@@ -136,7 +136,7 @@ class SelfPlay(_Games):
             self._pool.follow(opponent._bound, opponent._transform())
 
     @property
-    def pool(self) -> list[int]:
+    def past_versions(self) -> list[int]:
         """After how many iterations of training each of the past versions was kept."""
         return self._pool.versions
 

@@ -84,7 +84,7 @@ def test_the_pool_holds_past_weights_spread_over_the_whole_run():
     for _ in range(13):
         past.append(model._bound.flat.copy())
         model.learn(BATCH)
-    assert env.pool == [0, 4, 8, 12]
+    assert env.past_versions == [0, 4, 8, 12]
     for version, weights in env._pool._weights.items():
         np.testing.assert_array_equal(weights, past[version])
     pool = Pool(env.action_space, 10, 1)
@@ -96,7 +96,7 @@ def test_the_pool_holds_past_weights_spread_over_the_whole_run():
     for _ in range(30):
         env.reset()
         met.update(env._versions.ravel())
-    assert met == {LATEST, *env.pool}
+    assert met == {LATEST, *env.past_versions}
 
 
 @pytest.mark.parametrize("make", [lambda: SelfPlay(Relay, 2, pool_interval=1, pool_size=2), lambda: TeamPlay(pair)])
