@@ -175,3 +175,15 @@ def test_entries_that_a_loop_does_not_write_keep_their_first_value(rounds, xla_c
 
     np.testing.assert_array_equal(result_of(stacked, X), [*[X[0]] * rounds, *X[rounds:]])
     assert not xla_calls
+
+
+def test_a_stack_that_a_loop_fills_shares_no_memory_with_the_loops_other_work(xla_calls):
+    def unrolled(x, kernel):
+        def body(kernel, now, state):
+            return (tf.tanh(tf.tanh(state @ kernel) @ kernel + now) @ kernel,) * 2
+
+        return autodiff.scan(body, kernel, x, x[:1]) * 2
+
+    kernel = np.random.default_rng(1).normal(0, 0.3, (9, 9)).astype(np.float32)
+    np.testing.assert_allclose(result_of(unrolled, X, kernel), unrolled(tf.constant(X), tf.constant(kernel)), atol=1e-4)
+    assert not xla_calls

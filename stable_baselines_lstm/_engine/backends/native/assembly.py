@@ -91,8 +91,9 @@ def place(steps: list[Step]) -> tuple[dict[Buffer, int], int]:
 
 
 def _lifetimes(steps: list[Step]) -> dict[Buffer, tuple[int, int]]:
-    """The first and the last step that use each buffer, in the order of the first."""
+    """The first and the last step during which each buffer holds something, in the order of the first."""
     lifetimes: dict[Buffer, tuple[int, int]] = {}
+    born_in: dict[Buffer, int] = {}  # the opening of that loop, or lone step
     time = 0
     for outer in steps:
         body = outer.body if isinstance(outer, Repeat) else [outer]
@@ -100,8 +101,9 @@ def _lifetimes(steps: list[Step]) -> dict[Buffer, tuple[int, int]]:
         for step in body:
             for view in views_in(*terms_of(step)):
                 if view.buffer.position is None and view.buffer.content is None:
-                    born = lifetimes.get(view.buffer, (time,))[0]
-                    # What was there before a loop is needed again by its next iteration.
-                    lifetimes[view.buffer] = (born, closing if born < opening else time)
+                    first = born_in.setdefault(view.buffer, opening)
+                    # What is used both inside a loop and outside it must last through all of its iterations.
+                    within = (lifetimes.get(view.buffer, (time,))[0], time)
+                    lifetimes[view.buffer] = within if first == opening else (first, closing)
             time += 1
-    return lifetimes
+    return dict(sorted(lifetimes.items(), key=lambda item: item[1][0]))
