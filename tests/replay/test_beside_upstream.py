@@ -70,7 +70,7 @@ def test_one_update_equals_upstreams(folder, name):
     if name == "sac":  # whose value network has a fault, which the other two cases mend
         names = [x for x in names if "/vf/" not in x]
     for key in names:  # a step is about 0.01, and is touchy where the gradient is as small as Adam's ε
-        np.testing.assert_allclose(after[key], recorded[key], rtol=0, atol=2e-4, err_msg=key)
+        np.testing.assert_allclose(after[key], recorded[key], rtol=0, atol=2e-5, err_msg=key)
     if name == "sac":
         return
     # Adam's first step shows only the gradient's signs.

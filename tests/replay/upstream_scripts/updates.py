@@ -13,7 +13,8 @@ from stable_baselines.sac import policies
 folder, rng, BATCH = sys.argv[1], np.random.RandomState(0), 8
 NOISE = rng.normal(size=(BATCH, 2)).astype(np.float32)
 random_normal, tf.random_normal = tf.random_normal, lambda shape, stddev=1.0: stddev * tf.constant(NOISE)
-SMALL = {"seed": 0, "batch_size": BATCH, "policy_kwargs": {"layers": [5, 4]}}
+# On several threads, one network's step races with another's loss, which reads its weights.
+SMALL = {"seed": 0, "n_cpu_tf_sess": 1, "batch_size": BATCH, "policy_kwargs": {"layers": [5, 4]}}
 
 
 class Spaces(gym.Env):
