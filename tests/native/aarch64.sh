@@ -21,6 +21,8 @@ if [ ! -e "$root/.finished" ]; then
     touch "$root/.finished"
 fi
 
+# XLA's own machine code crashes under qemu, so the tests that run it are left out.
+set -- -k "not through_xla and not takes_over and not goes_to_xla and not gets_xlas_error" "$@"
 # Graviton 2's core.
 PYTHONHOME="$root/usr" PYTHONPATH="$root/packages" exec qemu-aarch64-static -cpu neoverse-n1 -L "$root" \
     "$root/usr/bin/python3.11" -m pytest "$@"
