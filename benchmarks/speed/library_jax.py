@@ -168,7 +168,8 @@ def make(workload, seed):
         for name, shape in (towers | {"policy": (top, 2), "value": (top, 1)}).items()
     }
     if memory:
-        weights["memory"] = {name: one.initializer(rng, one.shape) for name, one in memory.parameters(WIDTH).items()}
+        declared = memory.parameters(WIDTH).items()
+        weights["memory"] = {name: np.full(one.shape, one.initializer(rng, one.shape)) for name, one in declared}
     weights, (key, *keys) = (
         jax.tree.map(jnp.float32, weights),
         jax.random.split(jax.random.key(seed), 1 + workload.envs),

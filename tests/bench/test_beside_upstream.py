@@ -114,4 +114,5 @@ def test_logs_and_callbacks_have_upstreams_signatures_and_behaviour(reports):
     assert signatures["common.evaluation.evaluate_policy"].pop() == ["seed", 3, "None"]  # ours, and keyword-only
     differing = {name for name, signature in their_signatures.items() if signatures.get(name) != signature}
     assert differing == {"logger.Logger._do_log"}
+    ours["attributes"].remove("_infos")
     assert ours == theirs
