@@ -8,7 +8,7 @@ from typing import Any
 
 from ..trees import arrays_in, mapped, rebuilt
 from . import tensorflow_ops
-from .tensorflow_runtime import Tensor, kept_apart, tf
+from .tensorflow_runtime import Tensor, custom_gradient, kept_apart, tf
 
 _LARGE_KERNEL = 2**16
 
@@ -42,7 +42,7 @@ def scan(body: Callable[[Any, Any, Any], Any], weights: Any, inputs: Any, state:
     state. Autodiff would work out the weights' gradient at each step; here that is one product after the loop.
     """
 
-    @tf.custom_gradient
+    @custom_gradient
     def run(*arrays: Tensor) -> Any:
         w, x = rebuilt((weights, inputs), arrays)
         outputs, entering = _loop(lambda x, s: _with_entering(body(w, x, s), s), x, state, reverse)
@@ -97,7 +97,7 @@ def _loop(body: Callable[[Any, Any], Any], inputs: Any, state: Any, reverse: boo
 # XLA's CPU backend has a fast product only for an untransposed left operand, and folds every transpose into a product.
 
 
-@tf.custom_gradient
+@custom_gradient
 def _apart(x: Tensor) -> Any:
     return kept_apart(x), lambda d: d
 
@@ -114,7 +114,7 @@ def times_transpose(rows: Tensor, kernel: Tensor) -> Tensor:
     return rows @ tf.transpose(kernel)
 
 
-@tf.custom_gradient
+@custom_gradient
 def _dense(x: Tensor, kernel: Tensor) -> Any:
     return x @ kernel, lambda d_output: (tf.matmul(d_output, kernel, transpose_b=True), summed_outer(x, d_output))
 
@@ -140,7 +140,7 @@ OPS = SimpleNamespace(
         "max_pool": _max_pool,
     },
     **{function.__name__: function for function in (vjp, push_forward, scan, summed_outer, times_transpose)},
-    custom_gradient=tf.custom_gradient,
+    custom_gradient=custom_gradient,
     take=tf.gather,
     cast=tf.cast,
 )

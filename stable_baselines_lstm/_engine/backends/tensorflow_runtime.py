@@ -41,7 +41,7 @@ with without_garbage_collection(), _hidden(_EAGER_KERAS), _hidden("jax"):
     from tensorflow.compiler.tf2xla.ops import gen_xla_ops
     from tensorflow.compiler.xla.service import hlo_pb2
     from tensorflow.python import pywrap_tfe
-    from tensorflow.python.eager import context
+    from tensorflow.python.eager import context, record
 
 tf: Any = tensorflow
 
@@ -77,3 +77,24 @@ def lowered(concrete: Any, specs: list[Any]) -> Any:
 def kept_apart(x: Tensor) -> Tensor:
     """`x`, which XLA may not merge with what is computed from it."""
     return gen_xla_ops.xla_optimization_barrier([x])[0]
+
+
+def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`tf.custom_gradient`, with the inside of `function` hidden from the tapes.
+
+    For a loop that a tape sees, TensorFlow builds three gradients that nobody needs, which doubles the time to trace.
+    It also keeps each custom gradient, and so its graph, for as long as the process lives.
+    """
+
+    def unwatched(tensors: Any) -> list[Tensor]:
+        with record.stop_recording():
+            return [tf.identity(one) for one in tensors]
+
+    def run(*arrays: Any) -> Any:
+        inputs = [tf.convert_to_tensor(one) for one in arrays]
+        result, backward = function(*unwatched(inputs))
+        outputs = unwatched(tf.nest.flatten(result))
+        record.record_operation(function.__name__, outputs, inputs, lambda *given: tf.nest.flatten(backward(*given)))
+        return tf.nest.pack_sequence_as(result, outputs)
+
+    return run
