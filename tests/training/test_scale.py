@@ -1,7 +1,6 @@
 """What must not grow. benchmarks/scaling.py measures the same at full size."""
 
 import gc
-import sys
 import tracemalloc
 
 import gymnasium
@@ -10,6 +9,7 @@ import pytest
 
 from stable_baselines_lstm import PPO1
 from stable_baselines_lstm._engine.backends import compiled as backends
+from stable_baselines_lstm._engine.training import watchdog
 from stable_baselines_lstm.bench import Monitor
 from stable_baselines_lstm.common.callbacks import BaseCallback
 from stable_baselines_lstm.common.vec_env import VecNormalize
@@ -33,21 +33,24 @@ def compilations():
     return backends.compilations
 
 
-def live_blocks():
-    sys._clear_type_cache()  # it holds on to thousands of attribute names
+def references():
+    """Those that containers hold. The allocator's count of blocks swings by hundreds, with its free lists."""
     gc.collect()
-    return sys.getallocatedblocks()
+    held = gc.get_referents(*gc.get_objects())
+    return len(held) + sum(len(one) for one in held if type(one) is dict and not gc.is_tracked(one))
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_no_iteration_leaves_an_object_behind_or_compiles_anew(tmp_path, algorithm):
+def test_no_iteration_leaves_an_object_behind_or_compiles_anew(tmp_path, monkeypatch, algorithm):
+    monkeypatch.setattr(watchdog, "_LOOK_SECONDS", 1e6)  # it holds the frames that it saw last, with their locals
     # The counts of valid steps, and the ends of episodes, differ in every rollout.
     env = VecNormalize(walks(counts=lambda t: np.random.rand() < 0.8))
     # The first iteration only seeds the statistics, so TRPO's bound on them is compiled in the second.
     settled = 2 if algorithm in ("TRPO", "GAIL") else 1
-    memory, compiled = Watch((50, 100, 150), live_blocks), Watch((settled, 150), compilations)
-    tiny(algorithm, env).learn(151 * BATCH, [memory, compiled], checkpoint_dir=tmp_path, checkpoint_interval=0.2)
-    assert min(np.diff(memory.taken)) < 50  # a cache may fill in one of the stretches; a leak grows in both
+    # The collector needs a few passes to stop tracking nested tuples.
+    memory, compiled = Watch((43, 44, 45, 115), references), Watch((settled, 115), compilations)
+    tiny(algorithm, env).learn(116 * BATCH, [memory, compiled], checkpoint_dir=tmp_path, checkpoint_interval=0)
+    assert memory.taken[-1] - memory.taken[-2] < 45  # the episodes under way vary by some 20
     assert compiled.taken[0] == compiled.taken[1]
     assert len([name for name in names_in(tmp_path) if not name.startswith("replay-")]) == 2
     assert len(names_in(tmp_path)) < 12
