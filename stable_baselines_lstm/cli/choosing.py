@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import asdict, fields, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -77,6 +77,11 @@ def named_in(arguments: argparse.Namespace) -> dict[str, str]:
     return {"algorithm" if difflib.get_close_matches(first.upper(), catalogue.ALGORITHMS) else "env": first}
 
 
+def names_a_task(file: Path | None, given: Mapping[str, Any]) -> bool:
+    """A command that names none resumes what is in its folder."""
+    return file is not None or bool(given.keys() & {"env", "start_from"})
+
+
 def try_out(settings: Settings, env: VecEnv, ranks: int = 1) -> Any:
     """A model, or a Mistake. `env` is the evaluation's."""
     with checking():
@@ -116,6 +121,7 @@ def _advised(given: Settings, over: Callable[[dict[str, Any]], Settings]) -> Set
     )
 
 
+@cache
 def _settings_help() -> str:
     lines = ["settings, as flags or as keys of the file (defaults in brackets):"]
     for setting in fields(Settings):

@@ -21,7 +21,7 @@ _OUTPUT = "output.txt"
 def to_resume(arguments: argparse.Namespace) -> list[Run]:
     """The runs that an earlier `--seeds` has left in `--out`, if the command names no task of its own."""
     given, out = choosing.named_in(arguments) | arguments.overrides, arguments.out
-    if out is None or Run(out).exists or arguments.settings is not None or given.keys() & {"env", "start_from"}:
+    if out is None or Run(out).exists or choosing.names_a_task(arguments.settings, given):
         return []
     found = [Run(folder) for folder in out.glob("seed*") if folder.name[4:].isdecimal()]
     return sorted((run for run in found if run.exists), key=lambda run: int(run.folder.name[4:]))
@@ -62,7 +62,8 @@ def _side_by_side(planned: list[tuple[Run, Settings]], jobs: int) -> list[Run]:
                 text = settings.to_toml(n_cpu_tf_sess=_threads(settings) or max(cores() // jobs, 1))
                 (file := Path(folder, f"{settings.seed}.toml")).write_text(text, "utf-8")
                 with (run.folder / _OUTPUT).open("ab") as output:
-                    group.start(run, "train", f"--settings={file}", f"--out={run.folder}", "--quiet", output=output)
+                    words = f"--settings={file}", f"--out={run.folder}", "--spelled-out", "--quiet"
+                    group.start(run, "train", *words, output=output)
             run, status = group.wait_for_one()
             failed += [run] * bool(status)
             print(f"  {run.folder}  {f'failed with status {status}' if status else 'finished'}", flush=True)

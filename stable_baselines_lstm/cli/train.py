@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seeds", type=flags.count(1), metavar="N", help="train N runs, from --seed on, side by side")
     add("--jobs", type=flags.count(1), metavar="N", help="how many of those at a time (one for each core)")
     add("--quiet", action="store_true", help="show no progress bar")
+    add("--spelled-out", action="store_true", help=argparse.SUPPRESS)  # the file needs nothing of start_from's
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -87,12 +88,14 @@ def _choose(arguments: argparse.Namespace) -> tuple[Settings, Run, Settings | No
     """The settings, the folder, and the settings that it was last trained with, if it has been."""
     given, file = choosing.named_in(arguments) | arguments.overrides, arguments.settings
     folder = None if arguments.out is None else Run(arguments.out)
-    if folder is not None and file is None and not given.keys() & {"env", "start_from"}:
+    if folder is not None and not choosing.names_a_task(file, given):
         if not folder.exists:
             raise Mistake(f"{folder.folder} holds no run to resume; name an environment to start one")
         file = folder.settings_file
     is_spelled_out = file is not None and file.name == "settings.toml" and Run(file.parent).exists
-    settings = choosing.settings_from(file, given, arguments.recommended, inherits=not is_spelled_out)
+    settings = choosing.settings_from(
+        file, given, arguments.recommended, inherits=not (is_spelled_out or arguments.spelled_out)
+    )
     folder = folder or Run.for_settings(settings)
     if not folder.exists or folder.newest_checkpoint is None:
         if folder.exists and folder.final_model.exists():

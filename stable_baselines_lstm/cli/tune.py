@@ -98,7 +98,7 @@ def search(
 
 def _plan(file: Path | None, given: Mapping[str, Any], out: Path | None, advise: bool) -> tuple[Settings, SearchSpace]:
     overrides = {name: value for name, value in given.items() if name != SEARCH}
-    if out is not None and file is None and not given.keys() & {"env", "start_from"}:
+    if out is not None and not choosing.names_a_task(file, given):
         if not (study := Study(out)).settings_file.exists():
             raise Mistake(f"{out} holds no study to resume; name an environment to start one")
         return read_over({}, study.settings_file, overrides), SearchSpace(study.space.table | given.get(SEARCH, {}))

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -165,6 +166,14 @@ def test_a_run_starts_from_a_saved_model_and_its_statistics_and_outlives_it(comm
     assert command("train --out second --steps 512").out.startswith("Resuming")
     assert command("train --start-from first --out third").status == 0
     assert Run(Path("third")).settings().env == f"{toys.NAME}:Eventful"
+
+
+def test_seeds_outlive_the_model_that_they_started_from(command):
+    command(f"{EVENTFUL} --out first")
+    assert command("train --start-from first --seeds 1 --out many").status == 0
+    shutil.rmtree("first")
+    assert command("train --out many --steps 512").status == 0
+    assert PPO1.load(next(Path("many").glob("seed*/final_model.zip"))).num_timesteps == 512
 
 
 def test_the_statistics_of_the_model_to_start_from_are_taken_over(command):
