@@ -9,30 +9,23 @@ from .._engine import checks
 from .._engine.games.pool import LATEST, Pool
 from .._engine.games.table import Table, TeamTable, TurnTable, View, games_of, spaces_of
 from .._engine.trees import rows_of
+from .vec_env._local_vec_env import LocalVecEnv
 from .vec_env._nest import stack
 from .vec_env._rendering import metadata_of, render
-from .vec_env.base_vec_env import AlreadySteppingError, Indices, NotSteppingError, State, StepResult, VecEnv
+from .vec_env.base_vec_env import Indices, State, StepResult
 
 __all__ = ["SelfPlay", "TeamPlay"]
 
 _MOST_GAMES_WITHOUT_A_TURN = 1000
 
 
-class _Games(VecEnv):
+class _Games(LocalVecEnv):
     """Each table gives `seats` of the environments. Attributes and methods are its game's."""
 
     def __init__(self, tables: Sequence[Table], seats: int) -> None:
         super().__init__(len(tables) * seats, *spaces_of(tables[0].game))
         self._tables: Sequence[Any] = tables
         self._seats, self._rng, self.metadata = seats, np.random.default_rng(), metadata_of(tables[0].game)
-        self._actions: Any = None
-
-    def step_async(self, actions: Any) -> None:
-        if self._actions is not None:
-            raise AlreadySteppingError
-        if len(actions) != self.num_envs:
-            raise ValueError(f"got {len(actions)} actions; expected one for each of the {self.num_envs} environments")
-        self._actions = np.array(actions)
 
     def seed(self, seed: int | None = None) -> list[int | None]:
         self._rng = np.random.default_rng(seed)
@@ -52,9 +45,6 @@ class _Games(VecEnv):
         for game in self._games(indices):
             setattr(game, attr_name, value)
 
-    def env_method(self, method_name: str, *method_args: Any, indices: Indices = None, **method_kwargs: Any) -> list:
-        return [method(*method_args, **method_kwargs) for method in self.get_attr(method_name, indices)]
-
     def state_dict(self) -> State:
         return {"random": self._rng.bit_generator.state, "tables": [table.state_dict() for table in self._tables]}
 
@@ -72,12 +62,6 @@ class _Games(VecEnv):
 
     def _observations(self, views: Sequence[View]) -> Any:
         return stack(self.observation_space, [view.observation for view in views])
-
-    def _take_actions(self) -> np.ndarray:
-        actions, self._actions = self._actions, None
-        if actions is None:
-            raise NotSteppingError
-        return actions
 
     def _open(self, table: Table) -> None:
         table.open(int(self._rng.integers(2**31)))

@@ -7,12 +7,13 @@ import numpy as np
 from ..._engine import checks
 from ..._engine.rollout.rules import rules_of
 from ..._engine.trees import rows_of
-from .base_vec_env import AlreadySteppingError, Indices, NotSteppingError, State, StepResult, VecEnv
+from ._local_vec_env import LocalVecEnv
+from .base_vec_env import Indices, State, StepResult
 
 __all__ = ["CompiledVecEnv"]
 
 
-class CompiledVecEnv(VecEnv):
+class CompiledVecEnv(LocalVecEnv):
     """`n_envs` of one of gymnax's environments, or of a gymnasium `FuncEnv` that is written in JAX.
 
     A model runs their whole rollout as compiled code, unless a callback or a wrapper needs to see each step.
@@ -36,24 +37,14 @@ class CompiledVecEnv(VecEnv):
 
     def _adopt(self, world: Any) -> None:
         super().__init__(world.size, world.observation_space, world.action_space)
-        self._world, self._actions = world, None
+        self._world = world
 
     def reset(self) -> Any:
         self._actions = None
         return self._world.reset()
 
-    def step_async(self, actions: Any) -> None:
-        if self._actions is not None:
-            raise AlreadySteppingError
-        if len(actions) != self.num_envs:
-            raise ValueError(f"got {len(actions)} actions; expected one for each of the {self.num_envs} environments")
-        self._actions = np.array(actions)  # type: ignore[assignment]
-
     def step_wait(self) -> StepResult:
-        actions, self._actions = self._actions, None
-        if actions is None:
-            raise NotSteppingError
-        step = self._world.step(actions)
+        step = self._world.step(self._take_actions())
         infos = list(step.infos)
         for index, final in step.finals.items():
             infos[index] |= {
@@ -75,9 +66,6 @@ class CompiledVecEnv(VecEnv):
 
     def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
         raise NotImplementedError(f"{attr_name} is compiled in; make a new CompiledVecEnv, and pass it to set_env")
-
-    def env_method(self, method_name: str, *method_args: Any, indices: Indices = None, **method_kwargs: Any) -> list:
-        return [method(*method_args, **method_kwargs) for method in self.get_attr(method_name, indices)]
 
     def action_masks(self) -> list[np.ndarray | None]:
         return self._world.action_masks() or super().action_masks()
