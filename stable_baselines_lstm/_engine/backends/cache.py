@@ -17,7 +17,7 @@ from platformdirs import user_cache_path
 
 from ..storage.atomic import atomic_write
 
-_MOST_FILES = 256
+_MOST_FILES = 1024
 _OURS = re.compile(r"[0-9a-f]{64}\.code")
 _CHECKSUM_BYTES = 32
 

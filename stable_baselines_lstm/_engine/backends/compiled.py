@@ -42,11 +42,11 @@ class Request:
     @property
     def question(self) -> Any:
         shapes = [(path, None if x is None else (x.shape, x.dtype)) for path, x in with_paths(self.specs)]
-        return self.function, self.settings, shapes, self.in_place, self.has_many_threads, self.is_forced
+        return self.function, self.settings, shapes, self.in_place, self.leaves_large_products
 
     @property
-    def has_many_threads(self) -> bool:
-        return self.threads >= _MANY_THREADS
+    def leaves_large_products(self) -> bool:
+        return self.threads >= _MANY_THREADS and not self.is_forced
 
     @property
     def is_jax(self) -> bool:
@@ -87,7 +87,7 @@ def _native(request: Request) -> Executable:
     def make() -> cache.Code:
         try:
             graph, results = hlo.read(request.traced.lowered())
-            if request.has_many_threads and graph.largest_product() > _LARGE_PRODUCT and not request.is_forced:
+            if request.leaves_large_products and graph.largest_product() > _LARGE_PRODUCT:
                 raise Unsupported("a product so large that XLA's threads run it faster")
             return code_for(graph, results, in_place=request.in_place)
         except RecursionError:
