@@ -21,7 +21,7 @@ def run_example(folder):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
     script = "\n".join(BLOCK.findall(page.read_text()))
-    if page.name.startswith("tutorial"):
+    if page.name.startswith(("tutorial", "README")):
         script = re.sub(r"learn\([\d_]+", "learn(1024", script).replace("1_000", "10").replace("epochs=50", "epochs=1")
     (tmp_path / "example.py").write_text(script)
     # Each page gets a process of its own, from a server that has imported TensorFlow once for all.
