@@ -3,7 +3,6 @@
 import importlib
 import time
 from collections import deque
-from pathlib import Path
 
 import gymnasium
 from environments import images
@@ -13,6 +12,7 @@ import stable_baselines_lstm
 from stable_baselines_lstm import A2C, PPO1, TRPO
 from stable_baselines_lstm._engine.parallel.group import join
 from stable_baselines_lstm.common import vec_env
+from stable_baselines_lstm.common.callbacks import BaseCallback
 
 
 def make(workload, seed):
@@ -53,18 +53,16 @@ def agree(function):
 
 
 def import_everything():
-    for module in ("_engine.backends.tracing", "cli.building"):
-        importlib.import_module(f"stable_baselines_lstm.{module}")
+    importlib.import_module("stable_baselines_lstm._engine.backends.tracing")
 
 
 def learn_until(seed, is_over):
-    from stable_baselines_lstm.cli import building, settings
-    from stable_baselines_lstm.common.callbacks import BaseCallback
-
     class Watch(BaseCallback):
-        def _on_step(self):
+        def _on_rollout_start(self):  # the returns change only between rollouts
             returns = deque(self.locals["reward_buffer"], RETURN_WINDOW)
-            return not (len(returns) == RETURN_WINDOW and is_over(sum(returns) / RETURN_WINDOW))
+            self.goes_on = not (len(returns) == RETURN_WINDOW and is_over(sum(returns) / RETURN_WINDOW))
 
-    chosen = settings.read(Path(__file__).parents[1] / "settings" / "cartpole-no-velocity.ppo1.toml", seed=seed)
-    building.make_model(chosen).learn(chosen.steps, Watch())
+        def _on_step(self):
+            return self.goes_on
+
+    PPO1.recommended("CartPoleNoVelocity-v1", seed=seed).learn(100_000, Watch())
