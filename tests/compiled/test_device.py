@@ -1,6 +1,5 @@
 """The back end for GPUs, run through PJRT's client for the CPU."""
 
-import os
 import subprocess
 import sys
 
@@ -87,15 +86,11 @@ def test_running_out_of_memory_names_the_settings_and_loses_no_work(tmp_path, mo
     assert fingerprint(resumed) == fingerprint(tiny(backend="pjrt").learn(3 * BATCH))
 
 
-def test_a_machine_without_tensorflow_trains_from_the_code_that_another_has_left(tmp_path):
+def test_a_machine_without_tensorflow_trains_from_the_code_that_another_has_left():
+    expected = fingerprint(tiny(backend="pjrt").learn(BATCH))
     program = "from tests.training.tiny import *; print(fingerprint(tiny(backend='pjrt').learn(BATCH)))"
     blocked = "import sys; sys.modules['tensorflow'] = None; "
-    variables = os.environ | {"SB_LSTM_CACHE": str(tmp_path)}
-    first, second = (
-        subprocess.run([sys.executable, "-c", start + program], env=variables, stdout=subprocess.PIPE, check=True)
-        for start in ("", blocked)
-    )
-    assert first.stdout and first.stdout == second.stdout
+    assert subprocess.check_output([sys.executable, "-c", blocked + program], text=True).strip() == expected
 
 
 @pytest.mark.skipif(gpus.lack() is None, reason="there is a GPU")

@@ -7,11 +7,14 @@ from tests.support.mpi import ROOT, mpirun
 EXAMPLES = [ROOT / "examples" / f"{name}.py" for name in ("minimal_gru", "next_observation_loss", "reinforce")]
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
-def test_it_learns_the_cue_on_two_ranks(example):
-    result = mpirun(2, example)
+def test_each_learns_the_cue_on_two_ranks():
+    """In one job, which imports TensorFlow once."""
+    result = mpirun(
+        2, "-c", "import runpy, sys\nfor x in sys.argv[1:]: runpy.run_path(x, run_name='__main__')", *EXAMPLES
+    )
     assert result.returncode == 0, result.stderr
-    assert float(result.stdout.split()[-1]) >= 0.95
+    scores = [float(x) for x in re.findall(r"return (\S+)", result.stdout)]
+    assert len(scores) == len(EXAMPLES) and min(scores) >= 0.95, result.stdout
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
