@@ -16,9 +16,8 @@ train: .venv/.train
 	$(BIN)/mpirun -np 2 $(BIN)/sb-lstm train --settings examples/first_run.toml --out runs/first
 	$(BIN)/sb-lstm evaluate runs/first
 
-# Three workers, since on two cores a fifth of the time goes on waiting for jobs, timeouts and the disk.
 test: .venv/.dev
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
 # For everyday work: no jobs of several ranks, no real upstream, and few compilations.
 quick: .venv/.dev

@@ -40,6 +40,15 @@ def references():
     return len(held) + sum(len(one) for one in held if type(one) is dict and not gc.is_tracked(one))
 
 
+@pytest.fixture
+def _only_new_objects():
+    """Spares each count the millions that TensorFlow and JAX have made."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+@pytest.mark.usefixtures("_only_new_objects")
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_no_iteration_leaves_an_object_behind_or_compiles_anew(tmp_path, monkeypatch, algorithm):
     monkeypatch.setattr(watchdog, "_LOOK_SECONDS", 1e6)  # it holds the frames that it saw last, with their locals
