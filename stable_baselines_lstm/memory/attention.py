@@ -69,7 +69,8 @@ class Attention(Block):
             first = ops.concat(
                 [np.zeros((rows, past - self.window, n), np.float32), ops.reshape(earlier, (rows, -1, n))], axis=1
             )
-            return ops.concat([ops.concat([first[:, None], own[:, :-1]], axis=1), own], axis=2)
+            before = ops.concat([first[:, None], own[:, :-1]], axis=1) if chunks > 1 else first[:, None]
+            return ops.concat([before, own], axis=2)
 
         def by_head(chunked: Array) -> Array:
             return ops.transpose(ops.reshape(chunked, (*chunked.shape[:3], self.heads, width)), (0, 1, 3, 2, 4))
