@@ -1,4 +1,5 @@
 import os
+from importlib import import_module
 
 import pytest
 
@@ -20,3 +21,12 @@ def test_a_benchmark_takes_the_tests_helpers_without_their_settings(script):
     bare = {name: os.environ[name] for name in ("PATH", "PYTHONPATH")}
     job = mpirun(None, "-c", NEW_VARIABLES, ROOT / "benchmarks" / script, env=bare)
     assert job.stdout == "[]\n", job.stderr
+
+
+@pytest.mark.parametrize("kind", ["lstm", "gru", "lru", "gated", "attention"])
+def test_jax_can_trace_each_kind_of_memory_in_the_peers_iteration(kind, monkeypatch):
+    """It is stricter than TensorFlow's operations, which pass over empty arrays."""
+    monkeypatch.syspath_prepend(ROOT / "benchmarks" / "speed")
+    peer, workload = import_module("library_jax"), import_module("workloads").WORKLOADS[f"{kind}64x16"]
+    weights, _, actor, _ = peer.jax.eval_shape(lambda: peer.make(workload, 0).carried)
+    assert weights["memory"] and actor.memory.shape == (16, peer.memory_of(workload).state_size)
