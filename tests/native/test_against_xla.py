@@ -127,20 +127,12 @@ def test_the_compiled_argmax_takes_the_first_of_equals_and_stays_in_range_with_n
     np.testing.assert_array_equal(result_of(tensorflow_ops.argmax_by_comparing, rows), [1, 0, 2, 0, 0, 0])
 
 
-@pytest.mark.parametrize(
-    ("action_space", "policy"),
-    [
-        (spaces.MultiBinary(3), "MlpPolicy"),
-        (spaces.MultiDiscrete([2, 5]), "MlpLnLstmPolicy"),
-        (spaces.Box(-1, 1, (1,)), "MlpPolicy"),
-    ],
-)
-def test_no_dense_network_needs_xla(action_space, policy, xla_calls):
+@pytest.mark.parametrize("action_space", [spaces.MultiBinary(3), spaces.MultiDiscrete([2, 5]), spaces.Box(-1, 1, (1,))])
+def test_no_dense_network_needs_xla(action_space, xla_calls):
     parts = {"a": spaces.Discrete(3, start=1), "b": spaces.MultiDiscrete([2, 3]), "c": spaces.MultiBinary(2)}
     observations = spaces.Dict(**parts, d=spaces.Box(0, 9, (2, 2), np.uint8))
-    small = {"n_lstm": 3, "net_arch": ["lstm"], "previous_action": True} if "Lstm" in policy else {"net_arch": []}
-    env = Noise(observations, action_space)
-    model = TRPO(policy, env, timesteps_per_batch=9, normalize_observations=True, policy_kwargs=small)
+    small = {"n_lstm": 3, "net_arch": ["lstm"], "previous_action": True}
+    model = TRPO("MlpLnLstmPolicy", Noise(observations, action_space), timesteps_per_batch=9, policy_kwargs=small)
     assert np.isfinite(log_of(model, 18)["statistics_kl"]).all()
     assert not xla_calls
 

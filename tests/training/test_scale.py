@@ -58,8 +58,7 @@ def test_no_iteration_leaves_an_object_behind_or_compiles_anew(tmp_path, monkeyp
     settled = 2 if algorithm in ("TRPO", "GAIL") else 1
     # The collector needs a few passes to stop tracking nested tuples.
     memory, compiled = Watch((43, 44, 45, 115), references), Watch((settled, 115), compilations)
-    interval = 0 if algorithm in ("PPO1", "DQN") else 1e6  # one of each kind of checkpoint, in every iteration
-    tiny(algorithm, env).learn(116 * BATCH, [memory, compiled], checkpoint_dir=tmp_path, checkpoint_interval=interval)
+    tiny(algorithm, env).learn(116 * BATCH, [memory, compiled], checkpoint_dir=tmp_path, checkpoint_interval=0)
     assert memory.taken[-1] - memory.taken[-2] < 45  # the episodes under way vary by some 20
     assert compiled.taken[0] == compiled.taken[1]
     assert len([name for name in names_in(tmp_path) if not name.startswith("replay-")]) == 2
