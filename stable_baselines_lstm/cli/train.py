@@ -92,10 +92,9 @@ def _choose(arguments: argparse.Namespace) -> tuple[Settings, Run, Settings | No
         if not folder.exists:
             raise Mistake(f"{folder.folder} holds no run to resume; name an environment to start one")
         file = folder.settings_file
-    is_spelled_out = file is not None and file.name == "settings.toml" and Run(file.parent).exists
-    settings = choosing.settings_from(
-        file, given, arguments.recommended, inherits=not (is_spelled_out or arguments.spelled_out)
-    )
+    is_a_runs_file = file is not None and file.name == "settings.toml" and Run(file.parent).exists
+    is_spelled_out = arguments.spelled_out or is_a_runs_file
+    settings = choosing.settings_from(file, given, arguments.recommended, inherits=not is_spelled_out)
     folder = folder or Run.for_settings(settings)
     if not folder.exists or folder.newest_checkpoint is None:
         if folder.exists and folder.final_model.exists():
