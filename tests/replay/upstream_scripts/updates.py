@@ -62,9 +62,11 @@ def sac_step(model, _):
 
 
 def td3_step(model, _):
-    """Apart, since in one call it is left open whether the targets see the old weights or the new."""
-    targets, model.target_ops = model.target_ops, []
+    """Apart, since in one call it is left open whether the actor and the targets see the old weights or the new."""
+    critics, targets, model.step_ops, model.target_ops = model.step_ops, model.target_ops, [], []
     model._train_step(0, None, 0.01, True)
+    model.step_ops = critics
+    model._train_step(0, None, 0.01, False)
     model.sess.run(targets)
 
 
