@@ -42,7 +42,8 @@ def tune(
 
     Args:
         algorithm: Such as "PPO1", or its class.
-        env: An id, "module:id" or "module:factory". With several `workers`, new processes must be able to make it.
+        env: An id, "module:id" or "module:factory". Trials run in new processes. One `worker` whose
+            process cannot make it runs in this one.
         out: The study's folder; by default one under studies/.
         space: Changes to the algorithm's search space, as in a file's [search] table.
         settings_file: A TOML file, as `sb-lstm train` takes.

@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 _CONTAINER_SPACES = (spaces.Dict, spaces.Tuple)
@@ -56,3 +57,14 @@ def rebuilt(like: Any, arrays: Iterable[Any]) -> Any:
 
 def rows_of(batch: Any, index: Any) -> Any:
     return mapped(lambda leaf: leaf[index], batch)
+
+
+def detached(value: Any) -> Any:
+    """A copy of the arrays, dicts and lists in `value`, which its owner may reuse. Other objects are shared."""
+    if isinstance(value, dict):
+        return (OrderedDict if isinstance(value, OrderedDict) else dict)((k, detached(v)) for k, v in value.items())
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if type(value) in (list, tuple):
+        return type(value)(map(detached, value))
+    return value

@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 
 from .._engine.extras import require
-from .._engine.logs.episodes import COLUMNS, SUFFIX, EpisodeLog, read_episodes
+from .._engine.logs.episodes import ABANDONED, COLUMNS, SUFFIX, EpisodeLog, read_episodes
 from .._engine.logs.readers import json_lines
 from .._engine.rollout.environments import is_vector
 from .._engine.rollout.gym_compat import layers, split_step
@@ -67,6 +67,7 @@ class Monitor(gymnasium.Wrapper):
         self.episode_lengths: list[int] = []
         self.episode_times: list[float] = []
         self.total_steps = 0
+        self._abandoned: tuple[float, float] | None = None
 
     def reset(self, **kwargs: Any) -> Any:
         if not (self.needs_reset or self.allow_early_resets):
@@ -142,9 +143,14 @@ class Monitor(gymnasium.Wrapper):
         """Internal: the counters, for a checkpoint. The episode under way is restored by replaying it."""
         if self.logger is not None:
             self.logger.forget_earlier()  # any later resumption is from this run
+            # Only now, since a script that is run again first passes the checkpoints of calls that had finished.
+            if self._abandoned is not None:
+                self.logger.abandon(*self._abandoned)
+                self._abandoned = None
         latest = slice(-_EPISODES_IN_A_CHECKPOINT, None)
         return {
             "total_steps": self.total_steps,
+            "time": time.time(),
             "episode_rewards": np.array(self.episode_rewards[latest], np.float64),
             "episode_lengths": np.array(self.episode_lengths[latest], np.int64),
             "episode_times": np.array(self.episode_times[latest], np.float64),
@@ -156,6 +162,9 @@ class Monitor(gymnasium.Wrapper):
         self.episode_rewards = state["episode_rewards"].tolist()
         self.episode_lengths = state["episode_lengths"].tolist()
         self.episode_times = state["episode_times"].tolist()
+        # Formats 1 and 2 tell only when the last episode ended.
+        saved_at = state["time"] - self.t_start if "time" in state else max(self.episode_times, default=0.0)
+        self._abandoned = round(saved_at, 6), round(time.time() - self.t_start, 6)
 
     # The rest is what gymnasium's Wrapper assumes of `env`, and old or duck-typed environments may lack.
 
@@ -216,6 +225,7 @@ def load_results(path: str | os.PathLike[str]) -> Any:
     """The episodes of all monitor files in the folder `path`, as one pandas data frame in order of time.
 
     Its columns are index (the row in its own file), r, l, t (seconds since the earliest start), and any keywords.
+    Episodes that a resumed run went back on and played again are left out.
     """
     pandas = require("pandas", extra="plot")
     files = [*_files_ending(path, "monitor.json"), *_files_ending(path, SUFFIX)]
@@ -229,7 +239,10 @@ def load_results(path: str | os.PathLike[str]) -> Any:
     frames = [frame.assign(t=frame["t"] + (t_start - origin)) for t_start, frame in logs]
     # The columns of an empty frame have no type, and would take theirs from the others too.
     episodes = pandas.concat([frame for frame in frames if len(frame)] or [frames[0].astype(_EMPTY_TYPES)])
-    return episodes.sort_values("t", kind="stable").reset_index()
+    episodes = episodes.sort_values("t", kind="stable").reset_index()
+    t_start, fullest = max(logs, key=lambda log: len(log[1].attrs.get(ABANDONED, ())))
+    episodes.attrs[ABANDONED] = [np.add(span, t_start - origin).tolist() for span in fullest.attrs.get(ABANDONED, ())]
+    return episodes
 
 
 def _files_ending(folder: str | os.PathLike[str], suffix: str) -> list[Path]:

@@ -9,12 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
-import numpy as np
 
 from .._engine import checks
 from .._engine.rollout import gym_compat
 from .._engine.training.model import BaseModel
-from .._engine.trees import arrays_in
 from ..common.callbacks import _as_callback
 from ..common.cmd_util import make_vec_env
 from ..common.schedules import PolynomialDecay
@@ -68,19 +66,10 @@ def make_model(settings: Settings, env: VecEnv | None = None) -> BaseModel:
         unsaid: dict[str, Any] = {"policy": Settings.policy, "policy_kwargs": {}, "reward_streams": None}
         given = {name: value for name, value in arguments.items() if name not in unsaid or value != unsaid[name]}
         model = kind.load(settings.start_from, **given)
-        if isinstance(env, VecNormalize):
-            _take_statistics(env, model)
+        if isinstance(env, VecNormalize) and not model._bound.transform.normalization.observations:
+            raise Mistake("it was trained on raw observations; leave out normalize")
         model.set_env(env)
     return model
-
-
-def _take_statistics(env: VecNormalize, model: Any) -> None:
-    """The model must go on seeing what it saw. The rewards' scale is in no model's file, and is learned anew."""
-    if (transform := model._transform()) is None:
-        raise Mistake("it was trained on raw observations; leave out normalize")
-    for moments, saved in zip(arrays_in(env.obs_rms), arrays_in(transform), strict=True):
-        moments.mean, moments.var = saved.mean, np.maximum(saved.std**2 - env.epsilon, 0)
-        moments.count, env.clip_obs = max(model.num_timesteps, 1), saved.clip
 
 
 def users_code(settings: Settings) -> dict[str, Any]:

@@ -59,7 +59,7 @@ def settings_from(
     chosen = over(inherited)
     if earlier is not None and chosen.algorithm != earlier.algorithm:
         chosen = over(replace(earlier, arguments={}).as_table())
-    if saved.tree.get("observation_transform"):
+    if (saved.inputs["normalization"] or {}).get("observations"):
         chosen = replace(chosen, normalize=True)
     return replace(chosen, start_from=str(path))
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from .. import logger
+from .._engine.logs.episodes import ABANDONED
 from ..bench.monitor import LoadMonitorResultsError, get_monitor_files, load_results
 from .mistakes import Mistake
 from .runs import Run, telling_differences
@@ -17,8 +18,9 @@ from .settings import Settings, differences
 _Episodes = tuple[np.ndarray, np.ndarray, np.ndarray]  # when each ended, in steps and in seconds, and its return
 _POINTS = 400
 _WINDOWS_IN_A_RUN = 20
-# PPO1's and TRPO's name for a column of the log, then PPO2's.
-_STEPS, _SECONDS = ("TimestepsSoFar", "total_timesteps"), ("TimeElapsed", "time_elapsed")
+# What PPO1, PPO2, SAC, DQN and DDPG call these columns of the log.
+_STEPS = ("TimestepsSoFar", "total_timesteps", "total timesteps", "steps", "total/steps")
+_SECONDS = ("TimeElapsed", "time_elapsed", "total/duration")
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,7 @@ def read(folder: Path, axis: str = "steps", evaluations: bool = False, window: i
     logs, settings = (run.logs, run.settings()) if run.exists else (folder, None)
     if evaluations:
         return Curve(folder, settings, *_evaluations(logs))
-    steps, seconds, returns = _episodes(logs)
-    if run.exists and len(steps):
-        steps, seconds, returns = _as_logged(logs / "progress.csv", steps, seconds, returns)
+    steps, seconds, returns = _episodes(logs, has_progress=run.exists)
     if not len(steps):
         return Curve(folder, settings, steps, returns)
     width = window or steps[-1] / _WINDOWS_IN_A_RUN
@@ -91,18 +91,30 @@ def _under(path: Path) -> Iterator[Path]:
             yield Path(parent)
 
 
-def _episodes(folder: Path) -> _Episodes:
+def _episodes(folder: Path, has_progress: bool) -> _Episodes:
     if not get_monitor_files(folder):
         return np.empty(0), np.empty(0), np.empty(0)
     try:
         table = load_results(folder)
     except LoadMonitorResultsError as error:
         raise Mistake(error) from error
-    return table["l"].to_numpy(float).cumsum(), table["t"].to_numpy(float), table["r"].to_numpy(float)
+    steps, seconds, returns = (
+        table["l"].to_numpy(float).cumsum(),
+        table["t"].to_numpy(float),
+        table["r"].to_numpy(float),
+    )
+    if spans := table.attrs[ABANDONED]:
+        return steps, seconds - sum((end - start) * (seconds > end) for start, end in spans), returns
+    if has_progress and len(steps):
+        return _as_logged(folder / "progress.csv", steps, seconds, returns)
+    return steps, seconds, returns
 
 
 def _as_logged(log: Path, played: np.ndarray, seconds: np.ndarray, returns: np.ndarray) -> _Episodes:
-    """Leave out what a killed run played after its last checkpoint, and the time for which a run stood still."""
+    """Leave out what a killed run played after its last checkpoint, and the time for which a run stood still.
+
+    This goes by the log's rows, for monitor files of formats 1 and 2, which do not say so themselves.
+    """
     table = logger.read_csv(log) if log.is_file() else {}
     columns = [table[name].to_numpy(float) for name in (*_STEPS, *_SECONDS) if name in table]
     if len(columns) != 2 or not len(columns[0]):
@@ -114,7 +126,8 @@ def _as_logged(log: Path, played: np.ndarray, seconds: np.ndarray, returns: np.n
     rows = np.searchsorted(played_by_row, played).clip(max=len(steps) - 1)
     kept = stands[rows]
     places = (played - played_by_row[rows] + steps[rows])[kept]
-    return places, np.interp(places, [0, *steps[stands]], [0, *elapsed[stands]]), returns[kept]
+    after_last_row = np.maximum(places - steps[-1], 0) * elapsed[-1] / steps[-1]
+    return places, np.interp(places, [0, *steps[stands]], [0, *elapsed[stands]]) + after_last_row, returns[kept]
 
 
 def _evaluations(folder: Path) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """Score an agent, with and without its memory.
 
 It plays the same episodes twice, the second time with the memory wiped before every step.
-An agent that scores as well that way does not use its memory.
+An agent that scores as well that way gains nothing from its memory, though the task may need one.
 """
 
 import argparse
@@ -50,7 +50,7 @@ def _verdict(score: Score, wiped: Score) -> str:
     """The episodes are paired, and a loss counts from two standard errors."""
     losses = np.subtract(score.returns, wiped.returns)
     if not losses.any():
-        return "no difference: the agent does not need its memory"
+        return "no difference: the agent gains nothing from its memory, or has yet to learn to"
     error = losses.std(ddof=1) / math.sqrt(len(losses)) if len(losses) > 1 else math.inf
     return "the agent relies on its memory" if losses.mean() > 2 * error else "no clear loss in these episodes"
 

@@ -14,7 +14,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     loading.add_arguments(parser)
     parser.add_argument("path", type=Path, metavar="PATH", help="NAME.onnx, NAME.tflite, or a SavedModel's folder")
     parser.add_argument("--format", help="onnx, tflite or saved_model (what the suffix says)")
-    parser.add_argument("--action-masks", action="store_true", help="give the step an input for action masks")
+    parser.add_argument(
+        "--action-masks",
+        action=argparse.BooleanOptionalAction,
+        help="give the step an input for action masks (if they limited the training)",
+    )
     parser.add_argument("--probabilities", action="store_true", help="also give the actions' probabilities")
     parser.add_argument("--value", action="store_true", help="also give the critic's value")
 

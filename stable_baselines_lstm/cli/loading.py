@@ -58,7 +58,7 @@ def load(source: Path, vec_normalize: Path | None = None, allow_pickle: bool = F
         model = algorithm.load(path, allow_pickle=allow_pickle, **code)
         if vec_normalize is not None:
             normalizer = VecNormalize.load(vec_normalize, DummyVecEnv([lambda: _Spaces(model)]))
-            model._trained_through = normalizer.observation_transform()
+            model._bound.transform.keep(normalizer.normalization())
     return Loaded(model, path, settings)
 
 

@@ -18,7 +18,7 @@ from .._engine.rollout.gym_compat import split_step
 from .._engine.storage.atomic import atomic_write
 from ..common.evaluation import evaluate_policy
 from ..common.misc_util import set_global_seeds
-from ..common.vec_env import VecEnv, VecNormalize, VecVideoRecorder
+from ..common.vec_env import VecEnv, VecVideoRecorder
 from .building import make_raw_env
 from .mistakes import Mistake, checking
 from .settings import Settings
@@ -93,7 +93,7 @@ def selection_callback(kind: Any, settings: Settings, env: VecEnv, ranks: int = 
     env.seed(settings.seed + _SELECTION_SEED_OFFSET)
     every = settings.eval_every or settings.steps // _EVALUATIONS
     return kind(
-        VecNormalize(env, training=False, norm_reward=False) if settings.normalize else env,
+        env,
         n_eval_episodes=settings.eval_episodes,
         eval_freq=max(every // (settings.envs * ranks), 1),
         deterministic=settings.eval_deterministic,
@@ -106,7 +106,7 @@ def _play(model: Any, env: VecEnv, settings: Settings, episodes: int, wipe_memor
     model.set_random_seed(settings.seed)
     set_global_seeds(settings.seed)
     env.seed(settings.seed)
-    player = _OnRawObservations(model, wipe_memory)
+    player = _Forgetful(model) if wipe_memory else model
     return Score(*evaluate_policy(player, env, episodes, settings.eval_deterministic, return_episode_rewards=True))
 
 
@@ -114,16 +114,17 @@ def _rounded(value: float) -> str:
     return f"{value:.2f}" if abs(value) >= 1 or value == 0 else f"{value:#.3g}"
 
 
-class _OnRawObservations:
-    """A model whose `predict` is its actor, which applies the normalisation that it was trained with."""
+class _Forgetful:
+    """A model whose memory is wiped before every step."""
 
-    def __init__(self, model: Any, wipes_memory: bool) -> None:
-        self._wipes_memory, self.takes_previous_reward = wipes_memory, model.takes_previous_reward
-        self.initial_state, self.policy_pi, self._actor = model.initial_state, model.policy_pi, model.actor()
+    def __init__(self, model: Any) -> None:
+        self._model = model
 
-    def predict(self, observations: Any, state: Any, deterministic: bool, mask: Any = None, **options: Any) -> Any:
-        self._actor.state, self._actor.deterministic = None if self._wipes_memory else state, deterministic
-        return self._actor(observations, mask, **options), self._actor.state
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+    def predict(self, observations: Any, state: Any, **options: Any) -> Any:
+        return self._model.predict(observations, np.zeros_like(state), **options)
 
 
 class _Ending(gymnasium.Wrapper[Any, Any, Any, Any]):

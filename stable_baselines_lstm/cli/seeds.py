@@ -7,6 +7,7 @@ from collections import deque
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from .._engine.training.placement import cores
 from . import catalogue, choosing, scoring
@@ -32,19 +33,31 @@ def train(arguments: argparse.Namespace) -> None:
     if out is not None and Run(out).exists:
         raise Mistake(f"{out} holds a single run; choose another --out for several")
     earlier = to_resume(arguments)
-    file = earlier[0].settings_file if earlier else arguments.settings
-    first = choosing.settings_from(file, given, arguments.recommended, inherits=not earlier)
-    if not earlier:
-        with closing(scoring.make_evaluation_env(first)) as env:
-            choosing.try_out(first, env)
-    seeds = range(first.seed, first.seed + (arguments.seeds or len(earlier)))
-    every = [replace(first, seed=seed) for seed in seeds]
+    every = _resumed(earlier, given, arguments) if earlier else _new(given, arguments)
+    first = every[0]
     runs = [Run.for_settings(one) if out is None else Run(out / f"seed{one.seed}") for one in every]
     jobs = min(arguments.jobs or cores(), len(runs))
     print(f"Training {first.algorithm} on {first.env} with {len(runs)} seeds, {jobs} at a time", flush=True)
     if failed := _side_by_side(list(zip(runs, every, strict=True)), jobs):
         raise Failure(f"{len(failed)} of {len(runs)} runs failed; see {failed[0].folder / _OUTPUT}")
     print(f"Next\n  {PROGRAM} compare {shlex.join(map(str, [out] if out else [run.folder for run in runs]))}")
+
+
+def _new(given: dict[str, Any], arguments: argparse.Namespace) -> list[Settings]:
+    first = choosing.settings_from(arguments.settings, given, arguments.recommended, inherits=True)
+    with closing(scoring.make_evaluation_env(first)) as env:
+        choosing.try_out(first, env)
+    return [replace(first, seed=first.seed + index) for index in range(arguments.seeds)]
+
+
+def _resumed(earlier: list[Run], given: dict[str, Any], arguments: argparse.Namespace) -> list[Settings]:
+    """Each with its own seed and settings. `--seed` names others, and `--seeds` says how many there are in all."""
+    every = [choosing.settings_from(run.settings_file, given, arguments.recommended, inherits=False) for run in earlier]
+    count = arguments.seeds or len(every)
+    if "seed" in given:
+        return [replace(every[0], seed=every[0].seed + index) for index in range(count)]
+    added = [replace(every[-1], seed=every[-1].seed + 1 + index) for index in range(count - len(every))]
+    return [*every, *added][:count]
 
 
 def _side_by_side(planned: list[tuple[Run, Settings]], jobs: int) -> list[Run]:

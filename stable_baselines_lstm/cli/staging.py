@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..common.vec_env import VecEnv, VecNormalize
+from ..common.vec_env import VecEnv
 from . import flags, loading, scoring
 from .mistakes import Mistake, checking
 from .settings import Settings, env_arguments
@@ -31,8 +31,7 @@ def staged(arguments: argparse.Namespace) -> Iterator[tuple[Any, Path, Settings,
     settings = _settings(arguments, saved)
     with closing(scoring.make_evaluation_env(settings)) as env:
         with checking(f"{path} cannot play {settings.env}"):
-            # A VecNormalize changes the type of an integer space.
-            model.set_env(env if model._transform() is None else VecNormalize(env))
+            model.set_env(env)
         if arguments.video is not None:
             scoring.check_video(arguments.video, env, settings)
         yield model, path, settings, env

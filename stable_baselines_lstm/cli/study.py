@@ -2,8 +2,8 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +20,22 @@ STORAGES = {"sqlite": "study.db", "journal": "study.log"}
 _NAME = "sb-lstm"
 _INTERRUPTED = "interrupted"  # such a trial is no verdict on its settings, and another takes its place
 _TRIALS_BEFORE_PRUNING, _EVALUATIONS_BEFORE_PRUNING = 5, 3
+
+
+class _JournalLock:
+    """It ends with its process. Optuna's own is a link, which a killed process leaves behind for all to wait on."""
+
+    def __init__(self, alone: Callable[[str], AbstractContextManager[None]]) -> None:
+        self._alone = alone
+        self._held = ExitStack()
+
+    def acquire(self) -> bool:
+        self.release()  # a signal may have come between an earlier pair
+        self._held.enter_context(self._alone("journal"))
+        return True
+
+    def release(self) -> None:
+        self._held.close()
 
 
 @dataclass
@@ -63,11 +79,9 @@ class Study:
                 raise Mistake(f"{self.folder} holds a study with another {', '.join(names)}; choose another --out")
             self.load()
 
-    def load(self, **options: Any) -> Any:
+    def load(self) -> Any:
         """Optuna's study."""
-        return self._optuna.create_study(
-            storage=self._storage, study_name=_NAME, direction="maximize", load_if_exists=True, **options
-        )
+        return self._study
 
     def has_room(self, trials: int) -> bool:
         return len(self.counted()) < trials
@@ -84,9 +98,8 @@ class Study:
                 if self.has_room(trials):
                     # A seed for each trial, so that a resumed study does not draw its first trials again.
                     seed = (self.settings.seed * 1_000_003 + len(self.load().get_trials(deepcopy=False))) % 2**32
-                    sampler = optuna.samplers.TPESampler(seed=seed, constant_liar=True)
-                    pruner = optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING, _EVALUATIONS_BEFORE_PRUNING)
-                    trial = self.load(sampler=sampler, pruner=pruner).ask(self.space.distributions())
+                    self._study.sampler = optuna.samplers.TPESampler(seed=seed, constant_liar=True)
+                    trial = self._study.ask(self.space.distributions())
                     stack.enter_context(self._holding(str(trial.number)))
             yield trial
 
@@ -98,7 +111,7 @@ class Study:
             for trial in study.get_trials(states=[self._optuna.trial.TrialState.RUNNING]):
                 with self._holding(str(trial.number)) as is_free:
                     # It may have ended since it was listed.
-                    if is_free and not study.trials[trial.number].state.is_finished():
+                    if is_free and not study.get_trials(deepcopy=False)[trial.number].state.is_finished():
                         number = self._storage.get_study_id_from_name(_NAME)
                         place = self._storage.get_trial_id_from_study_id_trial_number(number, trial.number)
                         self._storage.set_trial_user_attr(place, "error", error)
@@ -122,10 +135,18 @@ class Study:
         return require("optuna", extra="tune")
 
     @cached_property
+    def _study(self) -> Any:
+        """One for the process, since a new one reads every trial again."""
+        pruner = self._optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING, _EVALUATIONS_BEFORE_PRUNING)
+        return self._optuna.create_study(
+            storage=self._storage, study_name=_NAME, direction="maximize", pruner=pruner, load_if_exists=True
+        )
+
+    @cached_property
     def _storage(self) -> Any:
         kinds, journal = self._optuna.storages, self.folder / STORAGES["journal"]
         if journal.exists():
-            return kinds.JournalStorage(kinds.journal.JournalFileBackend(str(journal)))
+            return kinds.JournalStorage(kinds.journal.JournalFileBackend(str(journal), _JournalLock(self._alone)))
         # Not in the URL, where a ? or a % in a folder's name would mean something.
         path = (self.folder / STORAGES["sqlite"]).absolute()
         connect = {"creator": lambda: sqlite3.connect(path, timeout=60, check_same_thread=False)}
@@ -141,9 +162,9 @@ class Study:
                 unlock(file.fileno())
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _alone(self, name: str = "study") -> Iterator[None]:
         while True:
-            with self._holding("study") as is_ours:
+            with self._holding(name) as is_ours:
                 if is_ours:
                     yield
                     return

@@ -1,6 +1,6 @@
 """Search for the best settings, with Optuna.
 
-Each trial trains with other settings, and is dropped early if its evaluations are below the median. The same command
+Each trial trains with other settings, and is dropped early if its best evaluation is below the median. The same command
 again goes on with the study, and so does `tune --out FOLDER` alone. The best settings go to FOLDER/best.toml.
 """
 
@@ -30,6 +30,7 @@ from .study import STORAGES, Study
 TRIALS = 50
 # So that no trial trains on the seeds that the best settings are then judged on.
 _FIRST_TRIAL_SEED = 100_000
+_CANNOT_MAKE_THE_TASK = 3  # a worker's exit status
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,8 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     if arguments.worker is not None:
-        with _quiet_optuna():
-            return _work(Study(arguments.out), arguments.trials, arguments.quiet, arguments.worker)
+        return _run_worker(Study(arguments.out), arguments.trials, arguments.quiet, arguments.worker)
     given = choosing.named_in(arguments) | arguments.overrides
     options = {
         name: getattr(arguments, name) for name in ("out", "trials", "workers", "storage", "recommended", "quiet")
@@ -86,10 +86,10 @@ def search(
         study.bury()
         if not quiet:
             print(f"Tuning {settings.algorithm} on {settings.env} with {trials} trials, in {study.folder}", flush=True)
-        if workers == 1:
-            _work(study, trials, quiet)
-        else:
-            _oversee(study, trials, workers, quiet)
+        if not _oversee(study, trials, workers, quiet):
+            if workers > 1:
+                raise Mistake(f"a new process cannot make {settings.env}; name it as MODULE:ID, or use one worker")
+            _work(study, trials, quiet)  # the script that called us has registered it
         if (best := study.write_best()) is None:
             errors = [one.user_attrs["error"] for one in study.counted() if "error" in one.user_attrs]
             raise Failure("no trial has finished" + (f"; the last one failed with {errors[-1]}" if errors else ""))
@@ -117,8 +117,8 @@ def _plan(file: Path | None, given: Mapping[str, Any], out: Path | None, advise:
     return settings, space
 
 
-def _oversee(study: Study, trials: int, workers: int, quiet: bool) -> None:
-    """A worker that a trial brings down is replaced."""
+def _oversee(study: Study, trials: int, workers: int, quiet: bool) -> bool:
+    """A worker that a trial brings down is replaced. False if workers cannot make the task."""
     threads = max(cores() // workers, 1)
     words = ["tune", f"--out={study.folder}", f"--trials={trials}", f"--child-with-threads={threads}"]
     try:
@@ -127,10 +127,24 @@ def _oversee(study: Study, trials: int, workers: int, quiet: bool) -> None:
                 group.start(number, *words, *["--quiet"] * quiet)
             while group.running:
                 number, status = group.wait_for_one()
-                if status and study.bury(f"its process ended with status {status}") and study.has_room(trials):
-                    group.start(number, *words, *["--quiet"] * quiet)
+                if status and study.bury(f"its process ended with status {status}"):
+                    if study.has_room(trials):
+                        group.start(number, *words, *["--quiet"] * quiet)
+                elif status == _CANNOT_MAKE_THE_TASK:
+                    return False
     finally:
         study.bury()
+    return True
+
+
+def _run_worker(study: Study, trials: int, quiet: bool, threads: int) -> None:
+    try:
+        with closing(scoring.make_evaluation_env(study.settings)) as env:
+            choosing.try_out(study.settings, env)
+    except Mistake:
+        raise SystemExit(_CANNOT_MAKE_THE_TASK) from None
+    with _quiet_optuna():
+        _work(study, trials, quiet, threads)
 
 
 def _work(study: Study, trials: int, quiet: bool, threads: int | None = None) -> None:

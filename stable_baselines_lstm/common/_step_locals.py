@@ -85,8 +85,12 @@ def _own(step: Step, array: np.ndarray) -> np.ndarray:
     return array[:, 0] if step.collector.batch.size == 1 else array
 
 
+def _observations(step: Step) -> dict[str, np.ndarray]:
+    return {name: array[:-1] for name, array in step.collector.rows.given.items()}
+
+
 def _stored_observations(step: Step, part: Callable[[np.ndarray], np.ndarray]) -> Any:
-    arrays = {name: part(array) for name, array in step.collector.segment.observations.items()}
+    arrays = {name: part(array) for name, array in _observations(step).items()}
     return unflatten(step.collector.space, arrays)
 
 
@@ -104,7 +108,9 @@ def _observation(step: Step) -> Any:
 
 def _return_so_far(step: Step) -> float:
     tally = step.collector.tally
-    return (tally.latest[0].reward if 0 in step.transition.finals else tally.returns[0]) - step.transition.rewards[0]
+    normalizers = step.collector.batch.normalizers
+    latest = step.transition.rewards if normalizers is None else normalizers.rewards
+    return (tally.latest[0].reward if 0 in step.transition.finals else tally.returns[0]) - latest[0]
 
 
 def _length_so_far(step: Step) -> int:

@@ -67,6 +67,11 @@ class TowerPolicy(ActorCriticPolicy):
         if not isinstance(self.ac_space, needed):
             other = "SAC or TD3 for a Box" if needed is spaces.Discrete else "DQN for a Discrete space"
             raise ValueError(f"the action space is {self.ac_space}; expected a {needed.__name__}. Use {other}, or PPO1")
+        if "net_arch" in kwargs:
+            raise ValueError(
+                f"{type(self).__name__} of {self._family}.policies has no net_arch; give the widths of each of its "
+                "towers as layers, such as policy_kwargs=dict(layers=[256, 256])"
+            )
         self.layers = checked_widths("layers", [64, 64] if layers is None else layers)
         self.layer_norm = checks.flag("layer_norm", self._preset[1] if layer_norm is None else layer_norm)
         remembering: dict[str, Any] = {"memory": (), "net_arch": []}
@@ -78,6 +83,7 @@ class TowerPolicy(ActorCriticPolicy):
             cnn_extractor,
             None,
             kwargs,
+            ignore_keys,
             layers=None,
             act_fun=act_fun,
             feature_extraction=feature_extraction or self._preset[0],
@@ -101,7 +107,11 @@ class TowerPolicy(ActorCriticPolicy):
     def _network_of(self, shape: Architecture, options: NetworkOptions) -> TowerNetwork:
         towers = self._towers()
         heads = (*towers, *(replace(x, trunk=towers[-1].trunk) for x in shape.heads if x.name not in ("pi", "vf")))
-        order = tuple(f"observation/{key}" for key in GOAL_KEYS) if is_goal_space(self.ob_space, alone=True) else ()
+        order = (
+            tuple(f"observation/{key}" for key in GOAL_KEYS)
+            if is_goal_space(shape.observation_space, alone=True)
+            else ()
+        )
         given: Any = {x.name: getattr(shape, x.name) for x in fields(shape)} | {"heads": heads, "vector_order": order}
         return TowerNetwork(
             TowerArchitecture(**given, actions=self._actions, observation_range=options.observation_range)

@@ -11,10 +11,12 @@ import numpy as np
 from gymnasium import spaces
 
 from .._engine import checks, numpy_ops
-from .._engine.games.table import MASK, unmasked
-from .._engine.network.bound import BoundNetwork
+from .._engine.games.table import unmasked
+from .._engine.network.action_masks import ALL_LEGAL, masks_in
+from .._engine.network.bound import BoundNetwork, inputs_of
 from .._engine.network.distributions import clipped, distribution_for
-from .._engine.network.leaves import ignoring, leaves_of, unflatten
+from .._engine.network.leaves import ACTION_MASK, ignoring, ignoring_any, leaves_of, unflatten
+from .._engine.network.transform import OFFSETS
 from .._engine.parallel.launcher import launcher_rank
 from .._engine.rollout.environments import Environments, as_environments, instantiate, is_vector
 from .._engine.rollout.gym_compat import is_reset_pair
@@ -91,20 +93,32 @@ class BaseRLModel:
         is_list = isinstance(env, list | tuple)
         made = [instantiate(one) for one in env] if is_list else instantiate(env)
         batch = as_environments(made)
-        options = getattr(self, "policy_kwargs", None)
-        seen = ignoring(batch.whole_space, options.get("ignore_keys", ()) if isinstance(options, Mapping) else ())
-        leaves_of(seen), distribution_for(batch.action_space)
+        seen = self._seen_of(batch.whole_space)
+        distribution_for(batch.action_space)
         if self.observation_space is None:
             self.observation_space, self.action_space = seen, batch.action_space
-        for name, space in (("observation_space", seen), ("action_space", batch.action_space)):
-            if not _same_space(space, getattr(self, name), may_be_narrower=name == "observation_space"):
-                raise ValueError(f"the environment's {name} is {space}; expected the model's, {getattr(self, name)}")
+        if not self._takes(seen):
+            raise ValueError(
+                f"the environment's observation_space is {seen}; expected the model's, {self.observation_space}"
+            )
+        if not _same_space(batch.action_space, self.action_space):
+            raise ValueError(
+                f"the environment's action_space is {batch.action_space}; expected the model's, {self.action_space}"
+            )
         if is_functional(made):
             made = CompiledVecEnv._of_world(batch)
         elif not is_vector(made) and (made is not env or self._requires_vec_env):
             made = DummyVecEnv([partial(instantiate, one) for one in (made if is_list else [made])])
             batch = as_environments(made)
         self._env, self._batch, self.n_envs = made, batch, batch.size
+
+    def _seen_of(self, space: Any) -> Any:
+        """An environment's observation space without the entries that are ignored."""
+        options = getattr(self, "policy_kwargs", None)
+        return ignoring(space, options.get("ignore_keys", ()) if isinstance(options, Mapping) else ())
+
+    def _takes(self, observation_space: Any) -> bool:
+        return _same_space(observation_space, self.observation_space, may_be_narrower=True)
 
 
 def _same_space(given: Any, own: Any, may_be_narrower: bool = False) -> bool:
@@ -122,6 +136,10 @@ def _same_space(given: Any, own: Any, may_be_narrower: bool = False) -> bool:
     if isinstance(given, spaces.Tuple) and isinstance(own, spaces.Tuple):
         return len(given) == len(own) and all(map(partial(_same_space, may_be_narrower=may_be_narrower), given, own))
     return bool(given == own)
+
+
+def _is_integer_box(space: Any) -> bool:
+    return isinstance(space, spaces.Box) and space.dtype.kind != "f"
 
 
 def _cause_of_nan(inputs: dict[str, Any]) -> str:
@@ -164,6 +182,17 @@ class _Parameter(str):
         return self.shape
 
 
+class Parameters(OrderedDict[str, np.ndarray]):
+    """What `get_parameters` gives. Beside upstream's entries it tells `load_parameters` what they were shown."""
+
+    inputs: dict[str, Any] | None = None
+
+    def holding(self, arrays: Mapping[str, np.ndarray]) -> "Parameters":
+        other = Parameters(arrays)
+        other.inputs = self.inputs
+        return other
+
+
 class ActorCriticRLModel(BaseRLModel):
     """A model with a policy.
 
@@ -194,6 +223,32 @@ class ActorCriticRLModel(BaseRLModel):
         super().set_env(env)
         if "policy_pi" in vars(self):
             self.policy_pi.n_env = self.policy_pi.n_batch = self.n_envs
+
+    def _seen_of(self, space: Any) -> Any:
+        """A policy's class may ignore entries too."""
+        seen = super()._seen_of(space)
+        if "policy_pi" not in vars(self):
+            return seen
+        if not self._bound.network.architecture.format_2_inputs:
+            seen = ignoring_any(seen, self.policy_pi.ignored_keys)
+        leaves_of(seen)
+        return seen
+
+    def _takes(self, observation_space: Any) -> bool:
+        """A VecNormalize makes a space of integers one of floats, and the model can do that itself."""
+        if super()._takes(observation_space):
+            return True
+        if "policy_pi" not in vars(self):
+            return False
+        normalized = self._bound.transform.normalization.observations
+        given, own = (
+            {leaf.name: leaf.space for leaf in leaves_of(x)} for x in (observation_space, self.observation_space)
+        )
+        return given.keys() == own.keys() and all(
+            _same_space(space, own[name], may_be_narrower=True)
+            or (bool(normalized) and _is_integer_box(space) and space.shape == own[name].shape)
+            for name, space in given.items()
+        )
 
     @property
     def takes_previous_reward(self) -> bool:
@@ -230,21 +285,28 @@ class ActorCriticRLModel(BaseRLModel):
         Args:
             state: What the previous call returned; None for empty memory.
             mask: True where the observation opens an episode, which clears that row's memory.
-            action_masks: True for each action that may be chosen.
-            previous_reward: What the step before earned, for a policy that takes it.
+            action_masks: True for each action that may be chosen, or "all". A model whose training was limited by masks
+                needs this, unless the observation has an "action_mask".
+            previous_reward: For a policy that takes it, what the step before earned, as a VecNormalize scales it.
         """
         self._note_state(state, mask)
-        observation, action_masks = self._without_mask(observation, action_masks)
+        arrays, batched, action_masks = self._rows_and_masks(observation, action_masks)
         policy = self._policy
+        if action_masks is None and policy.bound_network.transform.needs_masks:
+            raise ValueError(
+                "action masks limited this model's training, so nothing has taught it to avoid illegal actions; pass "
+                f"the environment's as action_masks=, or action_masks={ALL_LEGAL!r} if all are legal now"
+            )
+        if isinstance(action_masks, str) and action_masks == ALL_LEGAL:
+            action_masks = None
         if _is_inherited(policy.step, ActorCriticPolicy.step) and _is_inherited(self.step, ActorCriticRLModel.step):
-            arrays, batched = self._as_rows(observation)
             decision = policy._decide_rows(arrays, state, mask, action_masks, not deterministic, previous_reward)
             if isnan(np.vdot(decision.head, decision.head)):  # the first of NaN logits would pass for a choice
                 raise ValueError(_cause_of_nan(arrays if state is None else {**arrays, "state": state}))
             actions, state = policy.bound_network.network.distribution.to_space(decision.actions), decision.state
             state = state if state.shape[1] else None
         else:
-            batch, rows, batched = self._as_batch(observation)
+            batch, rows = self._nested(arrays)
             options = _given(action_masks=action_masks, previous_reward=previous_reward)
             actions, _, state, _ = self.step(batch, *policy._memory(state, mask, rows), deterministic, **options)
         actions = clipped(self.action_space, np.asarray(actions))
@@ -265,8 +327,8 @@ class ActorCriticRLModel(BaseRLModel):
 
         `logp` gives the logarithm of the latter.
         """
-        observation, action_masks = self._without_mask(observation, action_masks)
-        batch, rows, batched = self._as_batch(observation)
+        arrays, batched, action_masks = self._rows_and_masks(observation, action_masks)
+        batch, rows = self._nested(arrays)
         arguments = (batch, *self._policy._memory(state, mask, rows))
         if actions is None:
             result = self.proba_step(*arguments, **_given(action_masks=action_masks, previous_reward=previous_reward))
@@ -289,12 +351,19 @@ class ActorCriticRLModel(BaseRLModel):
 
         With `normalize` it takes raw observations, and applies the VecNormalize that the model was trained with.
         """
-        return Actor(self, checks.flag("deterministic", deterministic), self._transform() if normalize else None)
+        if checks.flag("normalize", normalize):
+            self._bound.transform.repeatable_normalization()
+        return Actor(self, checks.flag("deterministic", deterministic), normalize)
 
-    def get_parameters(self) -> "OrderedDict[str, np.ndarray]":
+    def get_parameters(self) -> Parameters:
         """Copies of all weights and running statistics, under upstream's names."""
         bound = self._bound
-        return OrderedDict((entry.name, bound.weights[entry.name].copy()) for entry in bound.network.layout.entries)
+        parameters = Parameters(
+            (entry.name, bound.weights[entry.name].copy()) for entry in bound.network.layout.entries
+        )
+        parameters.update({f"{OFFSETS}{name}:0": x.copy() for name, x in (bound.transform.offsets or {}).items()})
+        parameters.inputs = inputs_of(bound)
+        return parameters
 
     def get_parameter_list(self) -> list[str]:
         """The parameters' names, each of which also has a `name` and a `shape`."""
@@ -319,21 +388,25 @@ class ActorCriticRLModel(BaseRLModel):
     def _bound(self) -> BoundNetwork:
         return self._policy.bound_network
 
-    def _transform(self) -> Any:
-        """What the observations went through before the model saw them."""
-        raise NotImplementedError
+    def _rows_and_masks(
+        self, observation: Any, action_masks: Any, is_raw: bool = False
+    ) -> tuple[dict[str, np.ndarray], bool, Any]:
+        """A checked batch, whether it came as one, and the masks: those given, or else the observation's own."""
+        if not isinstance(observation, Mapping) or ACTION_MASK not in observation:
+            return *self._as_rows(observation), action_masks
+        is_dict = (
+            isinstance(self.observation_space, spaces.Dict) and self.observation_space.keys() <= observation.keys()
+        )
+        arrays, batched = self._as_rows(observation if is_dict else unmasked(observation)[0])
+        is_input = ACTION_MASK in getattr(self.observation_space, "spaces", ())
+        is_read = self._bound.transform.reads_masks or not is_input or (is_raw and self._bound.transform.needs_masks)
+        if action_masks is None and is_read and self._bound.network.distribution.mask_size:
+            action_masks = masks_in(observation, len(next(iter(arrays.values()))), self.action_space)
+        return arrays, batched, action_masks
 
-    def _without_mask(self, observation: Any, action_masks: Any) -> tuple[Any, Any]:
-        """One of PettingZoo's observations brings its legal actions along."""
-        if not isinstance(observation, dict) or MASK in getattr(self.observation_space, "spaces", ()):
-            return observation, action_masks
-        observation, legal = unmasked(observation)
-        return observation, legal if action_masks is None else action_masks
-
-    def _as_batch(self, observation: Any) -> tuple[Any, int, bool]:
-        """The observation as a batch, its size, and whether it came as one."""
-        arrays, batched = self._as_rows(observation)
-        return unflatten(self.observation_space, arrays), len(next(iter(arrays.values()))), batched
+    def _nested(self, arrays: dict[str, np.ndarray]) -> tuple[Any, int]:
+        """A batch with the nesting of the observation space, and its size."""
+        return unflatten(self.observation_space, arrays), len(next(iter(arrays.values())))
 
     def _as_rows(self, observation: Any) -> tuple[dict[str, np.ndarray], bool]:
         if is_reset_pair(observation, self.observation_space):

@@ -27,7 +27,7 @@ class ReplayBuffer:
         return face
 
     def __len__(self) -> int:
-        return len(self._steps())
+        return self._ring.steps
 
     @property
     def storage(self) -> list[tuple[Any, ...]]:
@@ -55,6 +55,11 @@ class ReplayBuffer:
                 if distribution.mask_size
                 else np.reshape(action, (1, distribution.action_size))
             )
+            if not distribution.mask_size and np.abs(taken).max() > 1:
+                raise ValueError(
+                    f"got the action {action}; a model's buffer holds actions in [-1, 1], which stand for the bounds "
+                    f"of {distribution.space}. Add 2 * (action - low) / (high - low) - 1"
+                )
             step |= {"actions": taken.astype(distribution.action_dtype)}
             step |= {"states": np.zeros((1, network.state_size))} if network.state_size else {}
         for name, array in [*before.items(), *after.items(), *step.items()]:
@@ -63,6 +68,7 @@ class ReplayBuffer:
         flags = dict.fromkeys(("is_step", "valid", "starts"), np.ones(1, bool))
         self._ring.write(np.array([self._ring.count]), before | step | flags | {"onward": [1]})
         self._ring.write(np.array([self._ring.count]), after | {"opened": [1]})
+        self._ring.collected += 1
 
     def extend(self, obs_t: Any, action: Any, reward: Any, obs_tp1: Any, done: Any) -> None:
         """Several, each argument with a row for each."""
@@ -79,7 +85,7 @@ class ReplayBuffer:
         return self._transitions(places, env)
 
     def _refuse_if_empty(self) -> None:
-        if not len(self._ring) or not self._ring.columns["is_step"].any():
+        if not len(self):
             raise ValueError("the replay buffer is empty; add transitions first")
 
     def _steps(self) -> np.ndarray:
@@ -90,7 +96,9 @@ class ReplayBuffer:
         if self._network is None:
             return {"observation": np.asarray(observation)[None]}
         fed = {PREVIOUS_REWARD: np.zeros((1, 1), np.float32)} if self._network.architecture.previous_reward else {}
-        return self._network.rows_of(observation)[0] | fed
+        rows, _ = self._network.rows_of(observation)
+        self._network.check_ids(rows)
+        return rows | fed
 
     def _transitions(self, places: np.ndarray, env: Any) -> tuple[Any, ...]:
         columns, network = self._ring.columns, self._network
@@ -103,7 +111,9 @@ class ReplayBuffer:
         actions, rewards = columns["actions"][places], columns["rewards"][places]
         if network is not None and network.distribution.mask_size:
             actions = network.distribution.to_space(actions)
-        rewards = rewards if env is None else env.normalize_reward(rewards)
+        if env is not None:
+            is_final = columns["reward_as_shown"][places] if "reward_as_shown" in columns else False
+            rewards = np.where(is_final, rewards, env.normalize_reward(rewards))
         return seen(places), actions, rewards, seen(self._ring.after(places)), columns["terminated"][places]
 
 

@@ -4,7 +4,6 @@ Under MPI each rank has its own callbacks. Those here never wait for another ran
 """
 
 import os
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -16,10 +15,11 @@ from .._engine.parallel.launcher import launcher_rank
 from .._engine.rollout.environments import as_environments, instantiate, is_vector
 from .._engine.rollout.episodes import logged_keys
 from .._engine.rollout.gym_compat import layers
+from .._engine.rollout.rules import is_functional
 from .._engine.storage.atomic import atomic_write
 from .evaluation import _check_episode_count, _play
 from .evaluation import evaluate_policy as evaluate_policy
-from .vec_env import DummyVecEnv, sync_envs_normalization, unwrap_vec_normalize
+from .vec_env import CompiledVecEnv, DummyVecEnv, sync_envs_normalization, unwrap_vec_normalize
 
 __all__ = [
     "BaseCallback",
@@ -246,7 +246,9 @@ class EvalCallback(EventCallback):
     ) -> None:
         super().__init__(callback_on_new_best, verbose)
         _check_episode_count(n_eval_episodes)
-        if not is_vector(eval_env):
+        if is_functional(eval_env):
+            eval_env = CompiledVecEnv._of_world(as_environments(eval_env))
+        elif not is_vector(eval_env):
             members = eval_env if isinstance(eval_env, list | tuple) else [eval_env]
             eval_env = DummyVecEnv([partial(instantiate, member) for member in members])
         self.eval_env = eval_env
@@ -264,13 +266,6 @@ class EvalCallback(EventCallback):
         self._infos: dict[str, dict[int, list[float]]] = {}  # by name in the file, and by evaluation
 
     def _init_callback(self) -> None:
-        training, evaluation = unwrap_vec_normalize(self.training_env), unwrap_vec_normalize(self.eval_env)
-        if getattr(training, "norm_obs", False) != getattr(evaluation, "norm_obs", False):
-            warnings.warn(
-                "only one of the training and evaluation environments normalises observations, so the scores will "
-                "mislead; wrap both in VecNormalize, and the statistics are copied before each evaluation",
-                stacklevel=2,
-            )
         if _on_first_rank(self.model):
             for folder in (self.best_model_save_path, self.log_path and os.path.dirname(self.log_path)):
                 if folder:
@@ -289,8 +284,9 @@ class EvalCallback(EventCallback):
         return self._on_event()
 
     def _run_evaluation(self) -> None:
-        if unwrap_vec_normalize(self.eval_env) is not None:
-            sync_envs_normalization(self.training_env, self.eval_env)
+        training, evaluation = unwrap_vec_normalize(self.training_env), unwrap_vec_normalize(self.eval_env)
+        if training and evaluation and training.venv.observation_space == evaluation.venv.observation_space:
+            sync_envs_normalization(training, evaluation)
         episodes = _play(self.model, self.eval_env, self.n_eval_episodes, self.deterministic, self.render)
         returns, lengths = [one.reward for one in episodes], [one.length for one in episodes]
         self.last_mean_reward = float(np.mean(returns))

@@ -9,11 +9,10 @@ import numpy as np
 
 from .._engine import checks
 from .._engine.rollout.environments import is_vector
-from .._engine.rollout.gym_compat import layers
+from .._engine.rollout.player import Player
 from .._engine.rollout.playing import Played, Stage
 from .._engine.rollout.segment import Episode
 from .._engine.trees import rows_of
-from .vec_env import VecNormalize
 from .vec_env._rendering import render as render_one
 
 __all__ = ["evaluate_policy"]
@@ -36,7 +35,8 @@ def evaluate_policy(
     """Play `n_eval_episodes` episodes, and return the mean and standard deviation of their returns.
 
     A recurrent policy's memory is carried through each episode and cleared between them. Action masks are obeyed.
-    A VecNormalize keeps its statistics as they are. Under a Monitor the episodes are the Monitor's: whole games and
+    The model is shown observations as it was in training, with or without a VecNormalize around `env`, and returns are
+    never a VecNormalize's scaled ones. Under a Monitor the episodes are the Monitor's: whole games and
     true scores, whatever the wrappers around it make of lives and rewards.
 
     :param model: anything with a `predict` method
@@ -65,9 +65,9 @@ def _play(
 ) -> list[Episode]:
     _check_episode_count(n_eval_episodes)
     stage = Stage(env)
-    size, predictor = stage.environments.size, _Predictor(model, stage, deterministic)
+    size, predictor = stage.environments.size, Player(model, stage, deterministic=deterministic)
     constants = {"model": model, "env": stage.env, "n_eval_episodes": n_eval_episodes, "deterministic": deterministic}
-    with _statistics_frozen(stage.env), nullcontext() if seed is None else _seeded(model, stage, seed):
+    with predictor.playing(), nullcontext() if seed is None else _seeded(model, stage, seed):
         # Fixed shares, because the first episodes to end among all environments would be the short ones.
         for steps in stage.play(predictor.act, [len(x) for x in np.array_split(np.arange(n_eval_episodes), size)]):
             for step in steps if callback is not None else ():
@@ -77,28 +77,6 @@ def _play(
                     stage.env[0] if stage.is_list else stage.env, "human"
                 )
     return stage.episodes
-
-
-class _Predictor:
-    """Calls `predict`, and keeps its state. It passes only the arguments that have something to say."""
-
-    def __init__(self, model: Any, stage: Stage, deterministic: bool) -> None:
-        if not hasattr(model, "predict"):
-            raise TypeError(f"expected a model, or anything with a predict method, got {model!r}")
-        self._model, self._stage, self._deterministic, self.state = model, stage, deterministic, None
-        if getattr(model, "initial_state", None) is not None and hasattr(model, "policy_pi"):
-            self.state = model.policy_pi.initial_state_for(stage.environments.size)
-        self._unbatched = stage.is_single and self.state is None  # a hand-written `predict` may know no batches
-
-    def act(self, observations: Any, starts: np.ndarray, action_masks: list[Any] | None) -> Any:
-        options: dict[str, Any] = {} if self.state is None else {"mask": starts}
-        if getattr(self._model, "takes_previous_reward", False):
-            options["previous_reward"] = self._stage.rewards
-        if action_masks is not None:
-            options["action_masks"] = action_masks[0] if self._unbatched else action_masks
-        seen = rows_of(observations, 0) if self._unbatched else observations
-        actions, self.state = self._model.predict(seen, state=self.state, deterministic=self._deterministic, **options)
-        return [actions] if self._unbatched else actions
 
 
 def _variables(stage: Stage, played: Played) -> dict[str, Any]:
@@ -128,18 +106,6 @@ def _seeded(model: Any, stage: Stage, seed: int) -> Iterator[None]:
     # Not the stream that gymnasium gives an environment of this seed.
     with policy._drawing_from(np.random.default_rng([seed, 1])) if hasattr(policy, "_drawing_from") else nullcontext():
         yield
-
-
-@contextmanager
-def _statistics_frozen(env: Any) -> Iterator[None]:
-    learning = [layer for layer in layers(env) if isinstance(layer, VecNormalize) and layer.training]
-    for layer in learning:
-        layer.training = False
-    try:
-        yield
-    finally:
-        for layer in learning:
-            layer.training = True
 
 
 def _check_episode_count(count: Any) -> None:

@@ -8,6 +8,8 @@ import numpy as np
 from .._engine import checks
 from .._engine.games.pool import LATEST, Pool
 from .._engine.games.table import Table, TeamTable, TurnTable, View, games_of, spaces_of
+from .._engine.network.leaves import array_leaves
+from .._engine.rollout.transition import TERMINAL_MASK
 from .._engine.trees import rows_of
 from .vec_env._local_vec_env import LocalVecEnv
 from .vec_env._nest import stack
@@ -72,6 +74,8 @@ class _Games(LocalVecEnv):
         for index in np.flatnonzero(dones).tolist():
             infos[index]["terminal_observation"] = rows_of(self._observations([views[index]]), 0)
             infos[index]["TimeLimit.truncated"] = views[index].truncated and not views[index].terminated
+            if infos[index]["TimeLimit.truncated"] and views[index].legal is not None:
+                infos[index][TERMINAL_MASK] = views[index].legal
         return self._observations(self._views()), np.array([x.reward for x in views], np.float32), dones, infos
 
 
@@ -79,8 +83,9 @@ class SelfPlay(_Games):
     """A turn-based or parallel game, seen from one seat. Past versions of the learning model fill the others.
 
     A step is one of the learner's moves and all the replies. The policy sees PettingZoo's `observation`, and its
-    `action_mask` gives the legal actions. Each opponent has a memory of its own, and samples its actions. Where no
-    model has learned, and there is no `opponent`, the others play at random.
+    `action_mask` gives the legal actions. Each opponent has a memory of its own, and samples its actions; a DQN takes
+    its best. Where no model has learned, and there is no `opponent`, the others play at random. A game that ends before
+    the learner's first move is an episode of one masked step, whose action is ignored.
 
     Args:
         game: The game, or a function that makes one.
@@ -115,9 +120,12 @@ class SelfPlay(_Games):
         self._versions = np.full((self.num_envs, len(agents)), LATEST)
         self._memories: list[list[Any]] = [[None] * len(agents) for _ in self._tables]
         self._owed = np.zeros(self.num_envs, np.float32)  # earned before the learner's first move
+        self._is_wrapped = False
+        self._received: Any = None  # the learner's latest actions
+        self._unplayed = np.zeros(self.num_envs, int)  # games in a row that ended before its turn
         if opponent is not None:
             self._check_spaces(opponent, "the opponent")
-            self._pool.follow(opponent._bound, opponent._transform())
+            self._pool.follow(opponent._bound)
 
     @property
     def past_versions(self) -> list[int]:
@@ -130,18 +138,25 @@ class SelfPlay(_Games):
         return self._observations(self._views())
 
     def step_wait(self) -> StepResult:
-        for table, action in zip(self._tables, self._take_actions(), strict=True):
-            table.move(action)
+        self._received = self._take_actions()
+        were_over = [view.is_over for view in self._views()]
+        for table, action, was_over in zip(self._tables, self._received, were_over, strict=True):
+            if not was_over:
+                table.move(action)
         self._let_others_move(list(range(self.num_envs)))
         views = [
             view._replace(reward=view.reward + x) for view, x in zip(self._views(), self._owed.tolist(), strict=True)
         ]
+        for index in np.flatnonzero(were_over).tolist():
+            views[index] = views[index]._replace(
+                reward=self._owed[index], info=views[index].info | {"loss_mask": False}
+            )
         dones, self._owed[:] = np.array([view.is_over for view in views]), 0
         self._deal(np.flatnonzero(dones).tolist())
         return self._result(views, dones)
 
     def action_masks(self) -> list[np.ndarray | None]:
-        return [view.legal for view in self._views()]
+        return [None if view.is_over else view.legal for view in self._views()]
 
     def state_dict(self) -> State:
         own = {"seats": self._own_seats.copy(), "versions": self._versions.copy(), "owed": self._owed.copy()}
@@ -156,10 +171,26 @@ class SelfPlay(_Games):
 
     def _follow(self, model: Any, iterations: int) -> None:
         """The training loop calls this before each rollout."""
+        self._is_wrapped = model.env is not self
         if self._opponent is None:
             self._check_spaces(model, "a wrapper around SelfPlay changes what the learner sees or does, so the model")
-            self._pool.follow(model._bound, model._transform())
+            self._pool.follow(model._bound)
             self._pool.recruit(iterations)
+
+    def _check_learner(self, observations: dict[str, np.ndarray], t: int, sent: np.ndarray) -> None:
+        """The training loop calls this after step `t`, with the learner's raw observations [T + 1, N, ...]."""
+        if self._opponent is not None or not self._is_wrapped:
+            return
+        own = self._observations(self._views())
+        leaves = [leaf for leaf in array_leaves(self.observation_space) if leaf.name in observations]
+        is_seen_alike = all(
+            np.allclose(leaf.pick(own), observations[leaf.name][t + 1], equal_nan=True) for leaf in leaves
+        )
+        if not is_seen_alike or not np.array_equal(sent, self._received):
+            raise ValueError(
+                f"a wrapper around SelfPlay changes the learner's {'actions' if is_seen_alike else 'observations'}, "
+                "but cannot change those of its past versions; wrap the game instead, so that every seat is alike"
+            )
 
     def _check_spaces(self, model: Any, subject: str) -> None:
         if not hasattr(model, "_bound"):
@@ -172,9 +203,7 @@ class SelfPlay(_Games):
 
     def _deal(self, indices: list[int]) -> None:
         """Open games, and play them up to the learner's first move."""
-        for _ in range(_MOST_GAMES_WITHOUT_A_TURN):
-            if not indices:
-                return
+        while indices:
             for index in indices:
                 self._open(self._tables[index])
                 self._own_seats[index] = self._choices[self._rng.integers(len(self._choices))]
@@ -185,8 +214,14 @@ class SelfPlay(_Games):
             self._let_others_move(indices)
             views = {index: self._tables[index].views for index in indices}
             self._owed[indices] = [sum(view.reward for view in own) for own in views.values()]
-            indices = [index for index, own in views.items() if not own or own[0].is_over]
-        raise ValueError(f"{_MOST_GAMES_WITHOUT_A_TURN} games in a row ended before the learner's turn; check its seat")
+            for index, own in views.items():
+                self._unplayed[index] = 0 if own and not own[0].is_over else self._unplayed[index] + 1
+            if self._unplayed.max() >= _MOST_GAMES_WITHOUT_A_TURN:
+                self._unplayed[:] = 0
+                raise ValueError(
+                    f"{_MOST_GAMES_WITHOUT_A_TURN} games in a row ended before the learner's turn; check its seat"
+                )
+            indices = [index for index, own in views.items() if not own]  # the learner had no part in these
 
     def _let_others_move(self, indices: list[int]) -> None:
         """In all those games at once, so that each version decides for a batch."""

@@ -16,7 +16,7 @@ from .._engine.network.architecture import Architecture, NetworkOptions, describ
 from .._engine.network.bound import BoundNetwork
 from .._engine.network.definition import Decision, Network
 from .._engine.network.distributions import Exploration
-from .._engine.network.leaves import PREVIOUS_REWARD
+from .._engine.network.leaves import PREVIOUS_REWARD, ignoring_any
 from .._engine.network.scope import current
 from .._engine.rollout.gym_compat import convert_space
 from .._engine.unsupported import POLICY_ADVICE, UnsupportedAttribute
@@ -103,13 +103,17 @@ class ActorCriticPolicy(BasePolicy):
 
     # What follows is for the model, and no part of the API.
     asks_for_separate_critic: bool | None = None
+    ignored_keys: Sequence[str] = ()
     _description: Callable[..., Architecture] | None = None
     _generator: Any = None
 
     def network_for(self, options: NetworkOptions) -> Network:
         if self._description is None:
             raise NotImplementedError(f"{type(self).__name__} describes no network: {POLICY_ADVICE}")
-        shape = self._architecture if options.turn_images else self._description(turn_images=False)
+        shape = self._architecture
+        space = self.ob_space if options.format_2_inputs else shape.observation_space
+        if not options.turn_images or space is not shape.observation_space:
+            shape = self._description(observation_space=space, turn_images=options.turn_images)
         return self._network_of(options.applied_to(shape), options)
 
     def _network_of(self, shape: Architecture, options: NetworkOptions) -> Network:
@@ -173,12 +177,20 @@ class ActorCriticPolicy(BasePolicy):
         """The expected return in the reward's own units; with several reward streams, their weighted sum."""
         return self._combined(self._decide(obs, state, mask, None, False, previous_reward).values)
 
-    def _describe(self, cnn_extractor: Any, separate_critic: bool | None, extra: dict[str, Any], **rest: Any) -> None:
+    def _describe(
+        self,
+        cnn_extractor: Any,
+        separate_critic: bool | None,
+        extra: dict[str, Any],
+        ignore_keys: Sequence[str],
+        **rest: Any,
+    ) -> None:
+        self.ignored_keys = [ignore_keys] if isinstance(ignore_keys, str) else list(ignore_keys)
         extractor = None if cnn_extractor is nature_cnn else cnn_extractor
         self._description = partial(
-            describe, self.ob_space, self.ac_space, cnn_extractor=extractor, encoder_options=extra, **rest
+            describe, action_space=self.ac_space, cnn_extractor=extractor, encoder_options=extra, **rest
         )
-        self._architecture = self._description()
+        self._architecture = self._description(observation_space=ignoring_any(self.ob_space, self.ignored_keys))
         accepted = _options_of_encoders(self._architecture.encoders)
         for name in extra:
             if name == "memory":
@@ -200,6 +212,8 @@ class ActorCriticPolicy(BasePolicy):
     ) -> Decision:
         bound, rows = self.bound_network, len(next(iter(observations.values())))
         distribution = bound.network.distribution
+        bound.network.check_ids(observations)
+        observations = bound.transform.cast(observations)
         if bound.network.architecture.previous_reward:
             if reward is None and np.any(state) and not np.all(mask):
                 raise ValueError("this policy takes the reward of the step before; pass it as previous_reward=")
@@ -339,6 +353,7 @@ class LstmPolicy(RecurrentActorCriticPolicy):
             cnn_extractor,
             separate_critic,
             kwargs,
+            ignore_keys,
             memory=stack_of(memory, checks.count("n_lstm", n_lstm), checks.flag("layer_norm", layer_norm)),
             layers=layers,
             net_arch=net_arch,
@@ -385,6 +400,7 @@ class FeedForwardPolicy(ActorCriticPolicy):
             cnn_extractor,
             separate_critic,
             kwargs,
+            ignore_keys,
             memory=(),
             layers=layers,
             net_arch=net_arch,

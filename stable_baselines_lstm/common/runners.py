@@ -58,7 +58,7 @@ def _segments(collector: Collector, policy: Any, callback: Any) -> Iterator[dict
     while going_on:
         if callback is not None:
             callback.on_rollout_start()
-        segment = collector.collect(None, on_step)
+        collector.collect(None, on_step)
         if collector.fault is not None:
             source, value, step, environment = collector.fault
             raise NonFiniteError(f"{source} is {value} {collector.describe_step(step or 0, environment or 0)}")
@@ -66,7 +66,7 @@ def _segments(collector: Collector, policy: Any, callback: Any) -> Iterator[dict
             callback.on_rollout_end()
         taken = collector.steps_taken * collector.batch.size
         yield {
-            **_as_upstream_segment(collector, segment.copy()),
+            **_as_upstream_segment(collector, collector.copy_for_user()),
             "total_timestep": taken,
             "continue_training": going_on,
         }

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import logger
+from .._engine.rollout.player import Player
 from .._engine.rollout.playing import Stage
 from ..common.callbacks import BaseCallback
 
@@ -14,14 +15,9 @@ class Watching(BaseCallback):
     def _on_training_start(self) -> None:
         model: Any = self.model
         if model.eval_env is not None:
-            self._stage, actor = Stage(model.eval_env), model.actor(normalize=False)
-
-            def act(observations: Any, starts: np.ndarray, _masks: Any) -> Any:
-                return actor(
-                    observations, starts, previous_reward=self._stage.rewards if model.takes_previous_reward else None
-                )
-
-            self._steps = self._stage.play(act, [2**62] * self._stage.environments.size)
+            self._stage = Stage(model.eval_env)
+            self._player = Player(model, self._stage, deterministic=True)
+            self._steps = self._stage.play(self._player.act, [2**62] * self._stage.environments.size)
 
     def _on_step(self) -> bool:
         if self.model.render:
@@ -32,9 +28,10 @@ class Watching(BaseCallback):
         model: Any = self.model
         if model.eval_env is None:
             return
-        for _ in islice(self._steps, model.nb_eval_steps):
-            if model.render_eval:
-                self._stage.env.render()
+        with self._player.playing():
+            for _ in islice(self._steps, model.nb_eval_steps):
+                if model.render_eval:
+                    self._stage.env.render()
         del self._stage.episodes[:-100]
         if self._stage.episodes:
             logger.logkv("eval/return", self._stage.episodes[-1].reward)

@@ -73,7 +73,7 @@ class DDPG(_Deterministic, _Leading):
         param_noise: Explore by noise on the actor's weights. Its size adapts once in `param_noise_adaption_interval`
             gradient steps.
         normalize_returns: With `enable_popart`, the same as TD3's `normalize_values`. Alone it has no effect.
-        observation_range: Observations are clipped to it, whether or not they are normalised.
+        observation_range: Observations are clipped to it, whether or not they are normalised. Upstream's default is ±5.
         critic_l2_reg: The weight of a penalty on the critic's hidden layers.
         return_range: Values are clipped to it, in the critic's units.
         clip_norm: Scale each array's gradient down to this norm.
@@ -103,7 +103,7 @@ class DDPG(_Deterministic, _Leading):
     param_noise_adaption_interval: int = 50
     normalize_returns: bool = False
     enable_popart: bool = False
-    observation_range: Sequence[float] = (-5.0, 5.0)
+    observation_range: Sequence[float] = (-math.inf, math.inf)
     critic_l2_reg: float = 0.0
     return_range: Sequence[float] = (-math.inf, math.inf)
     actor_lr: Schedulable = 1e-4
@@ -159,7 +159,18 @@ class DDPG(_Deterministic, _Leading):
         return max(float(given[0]), -NO_CLIP), min(float(given[1]), NO_CLIP)
 
     def _amended(self, options: NetworkOptions) -> NetworkOptions:
-        return replace(options, observation_range=self._range("observation_range"))
+        limits = self._range("observation_range")
+        return replace(options, observation_range=None if limits == (-NO_CLIP, NO_CLIP) else limits)
+
+    def _options_for(self, inputs: Mapping[str, Any]) -> NetworkOptions:
+        """An agent keeps the clip that it was trained with, unless this model has one of its own."""
+        options, saved = super()._options_for(inputs), inputs["observation_range"]
+        return replace(options, observation_range=options.observation_range or (saved and tuple(saved)))
+
+    def _adopt(self, policy: Any, options: NetworkOptions) -> None:
+        super()._adopt(policy, options)
+        if options.observation_range not in (None, self._range("observation_range")):
+            self.observation_range = options.observation_range
 
     def _parameter_noise(self) -> ParameterNoise | None:
         if (spec := self.param_noise) is None:

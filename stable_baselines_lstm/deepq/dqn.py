@@ -75,7 +75,7 @@ class _PrioritizedDqn(_Dqn):
 
     def draw(self, learner: Learner, count: int) -> tuple[np.ndarray, Batch]:
         places, weights = self.ring.priorities.draw(learner.rng.random(count), self.beta)  # type: ignore[union-attr]
-        data = self.windows.at(self.ring, learner.bound.network, learner.rng, places)
+        data = self.windows.at(self.ring, learner.bound.transform, learner.rng, places)
         return places, data._replace(columns=data.columns | {"importance": np.broadcast_to(weights, data.valid.shape)})
 
     def learn(self, learner: Learner, places: np.ndarray, data: Batch, minibatches: Any) -> dict[str, float]:
@@ -83,7 +83,7 @@ class _PrioritizedDqn(_Dqn):
         row = super().learn(learner, places, data, minibatches)  # which stops here if they are not finite
         mean, used = errors.sum(0) / np.maximum(data.valid.sum(0), 1), minibatches.ravel()
         sizes = mean + _SHARE_OF_LARGEST_ERROR * (errors.max(0) - mean)
-        self.ring.priorities.set(places[used], (sizes[used] + self.floor) ** self.alpha)  # type: ignore[union-attr]
+        self.ring.set_priorities(places[used], (sizes[used] + self.floor) ** self.alpha)
         return row
 
 
@@ -151,10 +151,9 @@ class DQN(OffPolicyModel):
         """Upstream's face of the policy: its `step` gives actions, Q for each action, and the state."""
         return _QModel(self._policy)
 
-    @property
-    def replay_buffer(self) -> ReplayBuffer:
+    def _face_of_buffer(self) -> ReplayBuffer:
         if not self.prioritized_replay:
-            return super().replay_buffer
+            return super()._face_of_buffer()
         self._ring().prioritize(True)
         buffer = PrioritizedReplayBuffer._of(self._ring(), self._bound.network)
         buffer._alpha = self.prioritized_replay_alpha

@@ -14,6 +14,7 @@ from .._engine.network.architecture import FLAT, Head
 from .._engine.network.bound import BoundNetwork
 from .._engine.network.definition import Inputs, Network
 from .._engine.network.distributions import clipped
+from .._engine.network.transform import InputTransform
 from .._engine.parameters import Role
 from .._engine.rollout.sequences import fold
 from .._engine.training.agreement import in_words
@@ -38,7 +39,8 @@ class Discriminator:
         if policy.leaves[0].path:
             space = policy.architecture.observation_space
             raise ValueError(
-                f"GAIL's expert data holds one array of observations, but the space is {space}; flatten it"
+                f"GAIL's expert data holds one array of observations, but the space is {space}; wrap the "
+                "environment in gymnasium.wrappers.FlattenObservation"
             )
         self._words = f"{width} wide, with the memory {in_words(memory)}"
         self._leaf, self._distribution = policy.leaves[0], policy.distribution
@@ -54,7 +56,14 @@ class Discriminator:
         kind = FeedForwardPolicy if memory is None else LstmPolicy
         shape = kind(None, spaces.Tuple([seen, done]), actions, 1, 1, 1, **options)._architecture
         known = {name: x for name, x in policy.architecture.encoder_options.items() if isinstance(encoder, str)}
-        self.network = Network(replace(shape, heads=(Head("vf", 1, Role.VALUE),), encoder_options=known))
+        self.network = Network(
+            replace(
+                shape,
+                heads=(Head("vf", 1, Role.VALUE),),
+                encoder_options=known,
+                format_2_inputs=policy.architecture.format_2_inputs,
+            )
+        )
 
     def __str__(self) -> str:
         return self._words
@@ -114,12 +123,13 @@ class RewardGiver:
 
     _discriminator: Discriminator
     _state: TrainState
-    _policy: Network
+    _transform: InputTransform
 
     def get_reward(self, obs: Any, actions: Any) -> np.ndarray:
         """[steps, 1], for one step or several. A discriminator with a memory takes them as one sequence."""
-        (seen,) = self._policy.rows_of(obs)[0].values()
-        actions = self._policy.distribution.from_space(np.reshape(actions, (len(seen), -1)))
+        policy = self._transform.network
+        (seen,) = self._transform.cast(policy.rows_of(obs)[0]).values()
+        actions = policy.distribution.from_space(np.reshape(actions, (len(seen), -1)))
         window = len(seen) if self._discriminator.network.state_size else 1
         return self._discriminator.rewards(
             self._state, seen[:, None], actions[:, None], np.zeros((len(seen), 1)), window

@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
@@ -11,16 +10,20 @@ import numpy as np
 
 from .._engine import checks
 from .._engine.learning.learner import Learner
+from .._engine.network.architecture import NetworkOptions
 from .._engine.numpy_ops import Array, Ops
 from .._engine.parameters import Role
+from .._engine.rollout.driver import checksum
 from .._engine.rollout.segment import Segment
 from .._engine.training import transfer
 from .._engine.training.advice import Advice
 from .._engine.training.built_model import Arguments
 from .._engine.training.job import Request
 from .._engine.training.model_files import Saved, blaming
-from .._engine.training.pretraining import checked_steps
+from .._engine.training.pretraining import Demonstrations, checked_steps, shown_to
 from .._engine.training.reporting import Progress
+from .._engine.trees import rows_of
+from ..common.base_class import Parameters
 from ..common.schedules import Schedulable
 from ..losses import Batch, Loss, Outputs
 from ..trpo_mpi.trpo_mpi import TRPO, _Trpo
@@ -74,7 +77,7 @@ class _Doubt(Loss):
 
 
 class _Expert(NamedTuple):
-    """Episodes end to end, as the policy's network takes them."""
+    """Steps [T, N, ...], as the policy's network takes them."""
 
     observations: np.ndarray
     actions: np.ndarray
@@ -84,7 +87,7 @@ class _Expert(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class _Gail(_Trpo):
     discriminator: Discriminator = field(compare=False)
-    expert: _Expert = field(compare=False)
+    expert: Demonstrations = field(compare=False)
     window: int  # steps that the discriminator sees together; its memory is empty before each window, on both sides
     policy_updates: int  # for each of the discriminator's
     discriminator_batches: int
@@ -92,7 +95,7 @@ class _Gail(_Trpo):
     doubt_coefficient: float
 
     def prepare(self, learner: Learner, segment: Segment) -> Batch:
-        steps = segment.observations["observation"], segment.actions, segment.starts[:-1]
+        steps = _shown_now(learner, segment), segment.actions, segment.starts[:-1]
         segment.rewards[..., 0] = self.discriminator.rewards(learner.state, *steps, self.window) * ~segment.idle
         learner.log |= _learned_return(learner, segment)
         return super().prepare(learner, segment)
@@ -107,11 +110,12 @@ class _Gail(_Trpo):
         count, shape = len(self.expert.starts), (-(-steps // self.window), 1, environments)
         openings = learner.rng.choice(count, shape, replace=math.prod(shape) > count)
         places = (openings + np.arange(self.window)[:, None]).reshape(-1, environments)[:steps] % count
-        return _Expert(*(array[places] for array in self.expert))
+        observations = shown_to(learner.bound, rows_of(self.expert.observations, places))
+        return _Expert(observations["observation"], self.expert.actions[places], self.expert.starts[places])
 
     def teach_discriminator(self, learner: Learner, segment: Segment, expert: _Expert) -> dict[str, float]:
         """The expert's steps stand beside the policy's, as so many further environments."""
-        own = segment.observations["observation"], segment.actions, segment.starts[:-1], segment.valid
+        own = _shown_now(learner, segment), segment.actions, segment.starts[:-1], segment.valid
         seen, actions, starts, valid = map(np.hstack, zip(own, (*expert, segment.valid), strict=True))
         self.discriminator.count(learner.state, seen[valid], learner.group.sum)
         network, environments = self.discriminator.network, segment.valid.shape[1]
@@ -135,6 +139,12 @@ class _Gail(_Trpo):
             _Doubt(-self.doubt_coefficient),
         ]
         return judge.descend(terms, data, self.discriminator_stepsize, minibatches, roles=[Role.VALUE]).terms
+
+
+def _shown_now(learner: Learner, segment: Segment) -> np.ndarray:
+    """By the statistics that the expert's steps get, or their drift alone would tell the two sides apart."""
+    shown = segment.observations if segment.raw is None else learner.bound.transform(segment.raw.observations)
+    return shown["observation"]
 
 
 def _learned_return(learner: Learner, segment: Segment) -> dict[str, float]:
@@ -195,11 +205,13 @@ class GAIL(TRPO, _Leading):
 
     @property
     def reward_giver(self) -> RewardGiver:
-        return RewardGiver(self._discriminator(), self._workspace.state, self._bound.network)
+        return RewardGiver(self._discriminator(), self._workspace.state, self._bound.transform)
 
-    def get_parameters(self) -> "OrderedDict[str, np.ndarray]":
+    def get_parameters(self) -> Parameters:
         """The policy's, and then the discriminator's."""
-        return super().get_parameters() | {name: x.copy() for name, x in self._adversary_weights().items()}
+        parameters = super().get_parameters()
+        parameters.update({name: x.copy() for name, x in self._adversary_weights().items()})
+        return parameters
 
     def setup_model(self) -> None:
         super().setup_model()
@@ -236,9 +248,7 @@ class GAIL(TRPO, _Leading):
     def _before_learning(self, request: Request) -> None:
         if not isinstance(dataset := self.expert_dataset, ExpertDataset):
             raise ValueError("GAIL has no expert to learn from; pass expert_dataset= to the constructor, or to load")
-        steps = dataset._steps()
-        observations, actions = checked_steps(self._bound.network, steps, dataset._source)
-        self._prepared = self._discriminator(), _Expert(observations["observation"], actions, steps["starts"])
+        self._prepared = self._discriminator(), checked_steps(self._bound.network, dataset._steps(), dataset._source)
         super()._before_learning(request)
 
     def _discriminator(self) -> Discriminator:
@@ -247,10 +257,15 @@ class GAIL(TRPO, _Leading):
     def _adversary_weights(self) -> dict[str, np.ndarray]:
         return self._discriminator().weights(self._workspace.state)
 
-    def _identity(self) -> dict[str, str]:
-        return super()._identity() | {"discriminator": str(self._discriminator())}
+    def _identity(self, inputs: Mapping[str, Any] | None = None) -> dict[str, str]:
+        return super()._identity(inputs) | {"discriminator": str(self._discriminator())}
 
-    def _take_parameters(self, given: Any, exact_match: bool, is_whole: bool) -> None:
+    def _data(self) -> dict[str, str]:
+        expert = self._prepared[1]
+        digest = checksum([expert.observations["observation"], expert.actions, expert.starts])
+        return {"expert data": f"{len(expert.starts):,} steps ({digest:08x})"}
+
+    def _take_parameters(self, given: Any, exact_match: bool, is_whole: bool, options: NetworkOptions) -> None:
         """Those of a policy alone leave the discriminator as it is."""
         own = self._adversary_weights()
         if isinstance(given, list) and list(map(np.shape, given[-len(own) :])) == [x.shape for x in own.values()]:
@@ -262,7 +277,7 @@ class GAIL(TRPO, _Leading):
                 else {}
             )
         taken = transfer.checked({name: x.shape for name, x in own.items()}, taken, exact_match and bool(taken))
-        super()._take_parameters(given, exact_match, is_whole)
+        super()._take_parameters(given, exact_match, is_whole, options)
         for name, weight in self._adversary_weights().items():
             weight[...] = taken.get(name, own[name])
 

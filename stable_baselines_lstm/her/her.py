@@ -19,7 +19,7 @@ class HER:
 
     Args:
         env: Its observation is a Dict of "observation", "achieved_goal" and "desired_goal", and it has
-            `compute_reward(achieved_goal, desired_goal, info)`. That is called with an empty `info`.
+            `compute_reward(achieved_goal, desired_goal, info)`.
         model_class: DQN, SAC, TD3 or DDPG, which gets `policy` and all further arguments.
         n_sampled_goal: Steps that are replayed with another goal, for each that keeps its own.
         goal_selection_strategy: "future", "final", "episode" or "random", or a `GoalSelectionStrategy`.

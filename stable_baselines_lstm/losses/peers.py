@@ -27,12 +27,20 @@ class _AgainstPeer(Loss):
                 np.empty((*segment.valid.shape, self.peer.network.distribution.head_size)),
             )
             state = carried[self.column] if np.shape(carried.get(self.column, ())) == empty.shape else empty
-            steps = self.peer.retrace(segment.observations, segment.starts[:-1], segment.actions, segment.legal, state)
+            steps = self.peer.retrace(self._shown(segment), segment.starts[:-1], segment.actions, segment.legal, state)
             for t, decision in enumerate(steps):
                 found[t], carried[self.column] = decision.head, decision.state
             return found
 
         return {self.column: heads}
+
+    def _shown(self, segment: Segment) -> dict[str, np.ndarray]:
+        """Through the peer's own transform. One from upstream's file does not know it, and sees what we see."""
+        transform = self.peer.transform
+        if not transform.is_known and not transform.normalization.observations:
+            return segment.observations
+        transform.repeatable_normalization()
+        return transform((segment.raw or segment).observations)
 
 
 @dataclass(frozen=True)

@@ -233,7 +233,7 @@ class PPO1(BaseModel):
         if not isinstance(self.peers, list | tuple) or not all(isinstance(p, ActorCriticRLModel) for p in self.peers):
             raise TypeError(f"peers is {self.peers!r}; expected a list of models")
         for index, peer in enumerate(self.peers):
-            if peer.takes_previous_reward and not self.policy_kwargs.get("previous_reward"):  # type: ignore[union-attr]
+            if peer.takes_previous_reward and "policy_pi" in vars(self) and not self.takes_previous_reward:
                 raise ValueError(f"peer {index} takes previous_reward, which only a model that takes it too records")
             for name in ("observation_space", "action_space"):
                 if not _same_space(getattr(peer, name), getattr(self, name)):

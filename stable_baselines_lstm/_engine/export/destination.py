@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 from .. import checks
 from ..network.bound import BoundNetwork
@@ -20,13 +19,12 @@ def export(
     path: str | os.PathLike[str],
     *,
     format: str | None = None,
-    transform: Any = None,
-    **wishes: bool,
+    **wishes: bool | None,
 ) -> Path:
-    """Write `bound` to `path`, behind the `transform` that `VecNormalize.observation_transform` gave."""
+    """Write `bound` to `path`. `wishes` are the fields of `Wishes`."""
     path = Path(path)
     format = _format_for(path, format)
-    step = Step(bound, transform, Wishes(*(checks.flag(name, wishes.get(name, False)) for name in Wishes._fields)))
+    step = Step(bound, Wishes(**{name: checks.flag(name, wish) for name, wish in wishes.items() if wish is not None}))
     if format == "saved_model":
         _check_folder(path)
     elif path.is_dir():

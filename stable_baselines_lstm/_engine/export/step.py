@@ -1,5 +1,6 @@
 """What an export computes, in any array library: raw observations in, the environment's actions out."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from itertools import count
@@ -9,12 +10,17 @@ import numpy as np
 from gymnasium import spaces
 
 from ..._version import __version__
+from ..network.action_masks import has_mask
 from ..network.bound import BoundNetwork
 from ..network.definition import Decision, Inputs
-from ..network.leaves import PLAIN_SPACES, PREVIOUS_REWARD, Leaf
+from ..network.leaves import ACTION_MASK, PLAIN_SPACES, PREVIOUS_REWARD, Leaf
+from ..network.normalization import Normalization
 from ..network.tower_actions import Bounded, Greedy
+from ..network.transform import LARGE_READING
 from ..numpy_ops import Array, Ops
 
+_COARSEST = 2.0**16  # a mean of so many deviations leaves float32 some 200 steps in one
+_AGE = "episode_step"
 _FIELDS = {"Box": ("low", "high"), "Discrete": ("n", "start"), "MultiDiscrete": ("nvec", "start"), "MultiBinary": ()}
 
 
@@ -28,40 +34,55 @@ class Port(NamedTuple):
 class Wishes(NamedTuple):
     """What a step has beside the action and the state."""
 
-    action_masks: bool
-    probabilities: bool
-    value: bool
+    action_masks: bool | None = None  # by default, if the model needs them and its observation has none
+    probabilities: bool = False
+    value: bool = False
+    normalize: bool = True
 
 
 class Step:
     """`Network.step` between named inputs and outputs. Besides the network's operations it needs `cast` and `rint`."""
 
-    def __init__(self, bound: BoundNetwork, transform: Any, wishes: Wishes) -> None:
-        self.network, self._weights, self._transform, self._wishes = bound.network, bound.weights, transform, wishes
+    def __init__(self, bound: BoundNetwork, wishes: Wishes) -> None:
+        self.network = bound.network
+        self._weights = bound.weights
+        self._wishes = wishes
+        transform, shape = bound.transform, bound.network.architecture
+        self._normalization = transform.repeatable_normalization() if wishes.normalize else Normalization()
+        self._offsets = dict(transform.offsets or {})
+        self._offsets |= {} if shape.format_2_inputs else self._large_means()
         if wishes.value and isinstance(self.network.distribution, Bounded):
             raise ValueError("got value=True, but this model's critics rate actions, and play no part in acting")
         self._unseen = () if wishes.value else self.network.architecture.critic_only
         self._leaves = _by_input_name([x for x in self.network.leaves if x.name not in self._unseen])
-        self.inputs = {name: Port(leaf.shape, leaf.dtype) for name, leaf in self._leaves.items()}
+        self.inputs = {name: Port(leaf.shape, self._type_of(leaf)) for name, leaf in self._leaves.items()}
         if self.network.state_size:
             self.inputs["state"] = Port((self.network.state_size,), np.float32)
             self.inputs["episode_start"] = Port((), np.bool_)
         if self.network.architecture.previous_reward:
             self.inputs[PREVIOUS_REWARD] = Port((), np.float32)
-        if wishes.action_masks:
+        if self._normalization.has_blank_frames:
+            self.inputs[_AGE] = Port((), np.int32)
+        self._mask_inputs = []
+        is_read = transform.reads_masks or (wishes.normalize and transform.needs_masks)
+        if wishes.action_masks is None and is_read and has_mask(shape.observation_space, shape.action_space):
+            self._mask_inputs = [name for name, leaf in self._leaves.items() if leaf.path[0] == ACTION_MASK]
+        if wishes.action_masks or (wishes.action_masks is None and transform.needs_masks and not self._mask_inputs):
             distribution = self.network.distribution
             if not distribution.mask_size:
                 raise ValueError(f"got action_masks=True for {distribution.space}; masks need a discrete action space")
             self.inputs["action_masks"] = Port((distribution.mask_size,), np.bool_)
 
     def run(self, ops: Ops, given: Mapping[str, Array]) -> dict[str, Array]:
-        observations = {leaf.name: self._normalized(ops, leaf, given[name]) for name, leaf in self._leaves.items()}
+        observations = {
+            leaf.name: self._normalized(ops, leaf, given[name], given.get(_AGE)) for name, leaf in self._leaves.items()
+        }
         like, blank = next(iter(observations.values())), self.network.blank_inputs(1).observations
         observations |= {name: ops.spread(blank[name], like) for name in self._unseen}
         if PREVIOUS_REWARD in given:
-            observations[PREVIOUS_REWARD] = ops.reshape(given[PREVIOUS_REWARD], (-1, 1))
+            observations[PREVIOUS_REWARD] = self._scaled(ops, ops.reshape(given[PREVIOUS_REWARD], (-1, 1)))
         keep = 1.0 - ops.reshape(ops.to_float(given["episode_start"]), (-1, 1)) if "state" in given else None
-        inputs = Inputs(observations, keep, given.get("state", np.zeros((1, 0), np.float32)), given.get("action_masks"))
+        inputs = Inputs(observations, keep, given.get("state", np.zeros((1, 0), np.float32)), self._legal(ops, given))
         decision = self.network.step(ops, self._weights, inputs, None)
         distribution = self.network.distribution
         outputs = {"action": _in_space(ops, distribution, decision.actions)}
@@ -86,16 +107,68 @@ class Step:
             return ops.total(decision.head * distribution.encode(ops, decision.actions))
         return ops.total(decision.values * np.array(self.network.architecture.value_weights, np.float32))
 
-    def _normalized(self, ops: Ops, leaf: Leaf, x: Array) -> Array:
-        standardizer = None if self._transform is None else leaf.pick(self._transform)
-        if standardizer is None:
+    def _legal(self, ops: Ops, given: Mapping[str, Array]) -> Array:
+        if not self._mask_inputs:
+            return given.get("action_masks")
+        parts = [ops.reshape(given[name], (-1, math.prod(self.inputs[name].shape))) for name in self._mask_inputs]
+        return ops.concat([ops.to_float(part) for part in parts])[:, -self.network.distribution.mask_size :] > 0.5
+
+    def _scaled(self, ops: Ops, rewards: Array) -> Array:
+        if (returns := self._normalization.rewards) is None:
+            return rewards
+        return ops.minimum(ops.maximum(rewards / float(returns.std), -float(returns.clip)), float(returns.clip))
+
+    def _type_of(self, leaf: Leaf) -> Any:
+        return self._offsets[leaf.name].dtype if leaf.name in self._offsets else leaf.dtype
+
+    def _large_means(self) -> dict[str, np.ndarray]:
+        """Those of normalised leaves whose variation a float32 input would lose."""
+        means = {}
+        for leaf in self.network.leaves:
+            if (standardizer := self._normalization.observations.get(leaf.name)) is not None:
+                mean, deviation = standardizer.tiled(self._normalization.frames)
+                # A space of integers has become one of small floats.
+                is_wide = leaf.space.dtype == np.float64 or (leaf.space.high == standardizer.clip).all()
+                if is_wide and (abs(mean) > np.maximum(_COARSEST * deviation, LARGE_READING)).any():
+                    means[leaf.name] = np.asarray(mean, np.float64)
+        return means
+
+    def _normalized(self, ops: Ops, leaf: Leaf, raw: Array, ages: Array | None) -> Array:
+        """`InputTransform`, in the operations that every runtime has."""
+        offset = self._offsets.get(leaf.name)
+        x = raw if offset is None else ops.to_float(raw - offset)
+        if (standardizer := self._normalization.observations.get(leaf.name)) is None:
             return x
-        # Rounding a large mean to float32 matters beside a small deviation. The remainder goes after the division,
-        # because TensorFlow would merge two subtractions in a row.
-        mean, deviation = np.asarray(standardizer.mean, np.float32), np.asarray(standardizer.std, np.float32)
-        remainder = np.asarray((standardizer.mean - mean) / standardizer.std, np.float32)
-        x = (ops.to_float(x) - mean) / deviation - remainder
-        return ops.minimum(ops.maximum(x, -float(standardizer.clip)), float(standardizer.clip))
+        mean, deviation = standardizer.tiled(self._normalization.frames)
+        if offset is None:
+            # Rounding a large mean to float32 matters beside a small deviation. The remainder goes after the division,
+            # because TensorFlow would merge two subtractions in a row.
+            rounded = np.asarray(mean, np.float32)
+            remainder = np.asarray((mean - rounded) / deviation, np.float32)
+            x = (ops.to_float(x) - rounded) / np.asarray(deviation, np.float32) - remainder
+        else:
+            x = x / np.asarray(deviation, np.float32)
+        x = ops.minimum(ops.maximum(x, -float(standardizer.clip)), float(standardizer.clip))
+        if np.shape(mean) == np.shape(standardizer.mean):
+            return x
+        return ops.where(_is_real_frame(ops, ops.to_float(raw), leaf.shape, self._normalization.frames, ages), x, 0.0)
+
+
+def _is_real_frame(ops: Ops, stacks: Array, shape: tuple[int, ...], frames: int, ages: Array | None) -> Array:
+    """False in the frames of zeros that come before any other, and before the episode."""
+    sizes = abs(stacks)
+    if len(shape) > 1:
+        sizes = ops.total(ops.transpose(ops.reshape(sizes, (-1, math.prod(shape[:-1]), shape[-1])), (0, 2, 1)))
+    frame = np.arange(shape[-1]) * frames // shape[-1]
+    up_to = (frame[:, None] <= frame).astype(np.float32)
+    steps_back = (frames - 1 - frame).astype(np.float32)
+    is_recent = (
+        np.float32(steps_back == 0)
+        if ages is None
+        else ops.to_float(ops.reshape(ops.to_float(ages), (-1, 1)) >= steps_back)
+    )
+    so_far = ops.matmul(sizes, up_to) + is_recent
+    return ops.reshape(so_far, (-1, *[1] * (len(shape) - 1), shape[-1])) > 0.0
 
 
 def _by_input_name(leaves: Sequence[Leaf]) -> dict[str, Leaf]:

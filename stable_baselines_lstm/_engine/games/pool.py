@@ -10,6 +10,8 @@ from ..network.action_masks import legal_rows
 from ..network.bound import BoundNetwork
 from ..network.distributions import clipped
 from ..network.leaves import PREVIOUS_REWARD
+from ..network.normalization import Normalization
+from ..network.tower_actions import Greedy
 from .table import View
 
 LATEST = -1  # stands for the learner as it is now; a past version goes by its count of iterations
@@ -22,20 +24,18 @@ class Pool:
         self._space, self._size, self._interval = copy.deepcopy(action_space), size, interval
         self._weights: dict[int, np.ndarray] = {}  # oldest first
         self._networks: dict[int, BoundNetwork] = {}
-        self._transform: Any = None
+        self._normalizations: dict[int, Normalization] = {}  # what each version was shown
 
     @property
     def versions(self) -> list[int]:
         return list(self._weights)
 
-    def follow(self, bound: BoundNetwork, transform: Any) -> None:
-        """`transform` is what the observations go through before `bound` sees them."""
+    def follow(self, bound: BoundNetwork) -> None:
         if self._networks.get(LATEST) is not bound:
             # Another model's past is no use, unless it has the same network.
             if LATEST in self._networks and self._networks[LATEST].network != bound.network:
-                self._weights = {}
+                self._weights, self._normalizations = {}, {}
             self._networks = {LATEST: bound}
-        self._transform = transform
 
     def recruit(self, iterations: int) -> None:
         """Before each rollout. A full pool stays spread evenly over the whole past (Bansal et al. 2018)."""
@@ -47,6 +47,8 @@ class Pool:
         while len(versions := np.array(self.versions)) > self._size:
             gaps = versions[2:] - versions[:-2]
             del self._weights[versions[1 + gaps.argmin()] if len(gaps) else versions[0]]
+        self._normalizations[iterations] = self._networks[LATEST].transform.normalization
+        self._normalizations = {version: x for version, x in self._normalizations.items() if version in self._weights}
         kept = {LATEST, *self.versions[:-1]}
         self._networks = {version: bound for version, bound in self._networks.items() if version in kept}
 
@@ -57,7 +59,7 @@ class Pool:
     def moves(
         self, version: int, views: Sequence[View], memories: Sequence[Any], rng: np.random.Generator
     ) -> tuple[Sequence[Any], Sequence[Any]]:
-        """Sampled actions, and the memories after them. A memory is None before a player's first move."""
+        """The actions, and the memories after them. A memory is None before a player's first move."""
         if LATEST not in self._networks:
             return [self._at_random(view.legal, rng) for view in views], memories
         if version not in self._networks:
@@ -67,25 +69,34 @@ class Pool:
         starts = np.array([np.shape(memory) != state.shape[1:] for memory in memories])
         for row in np.flatnonzero(~starts).tolist():
             state[row] = memories[row]
-        seen = {leaf.name: self._column(leaf, views) for leaf in network.leaves}
-        if network.architecture.previous_reward:
-            seen[PREVIOUS_REWARD] = np.array([[view.reward] for view in views], np.float32)
+        seen = self._shown(version, views)
         masks = [view.legal for view in views] if any(view.legal is not None for view in views) else None
-        legal, noise = legal_rows(network.distribution, masks, rows), network.distribution.noise(rng, (rows,))
+        legal = legal_rows(network.distribution, masks, rows)
+        # Q values are no logits: their softmax is as good as random where the rewards are small.
+        noise = None if isinstance(network.distribution, Greedy) else network.distribution.noise(rng, (rows,))
         decision = bound.decide(seen, starts, state, legal, noise)
         return clipped(self._space, network.distribution.to_space(decision.actions)), decision.state  # type: ignore[return-value]
 
     def state_dict(self) -> dict[str, Any]:
-        return {"versions": self.versions, "weights": list(self._weights.values())}
+        normalizations = {str(version): one.to_tree() for version, one in self._normalizations.items()}
+        return {"versions": self.versions, "weights": list(self._weights.values()), "normalizations": normalizations}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._weights = dict(zip(state["versions"], state["weights"], strict=True))
+        self._normalizations = {
+            int(version): Normalization.from_tree(tree) for version, tree in state.get("normalizations", {}).items()
+        }
         self._networks = {version: bound for version, bound in self._networks.items() if version == LATEST}
 
-    def _column(self, leaf: Any, views: Sequence[View]) -> np.ndarray:
-        column = np.array([leaf.pick(view.observation) for view in views])
-        standardizer = None if self._transform is None else leaf.pick(self._transform)
-        return (column if standardizer is None else standardizer(column)).astype(leaf.dtype).reshape(-1, *leaf.shape)
+    def _shown(self, version: int, views: Sequence[View]) -> dict[str, np.ndarray]:
+        transform = self._networks[LATEST].transform
+        raw = {
+            leaf.name: np.array([leaf.pick(view.observation) for view in views]).reshape(-1, *leaf.shape)
+            for leaf in transform.network.leaves
+        }
+        normalization = self._normalizations.get(version) or transform.repeatable_normalization()
+        rewards = normalization.normalize_rewards(np.array([[view.reward] for view in views]))
+        return transform.cast(normalization.normalize_observations(raw) | {PREVIOUS_REWARD: rewards})
 
     def _at_random(self, legal: Any, rng: np.random.Generator) -> Any:
         self._space.seed(int(rng.integers(2**31)))

@@ -1,34 +1,56 @@
 """One PettingZoo game, and the record from which a checkpoint plays its episode again."""
 
 import copy
+import weakref
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.utils import EzPickle
 
 from ..extras import require
-from ..network.leaves import flatten, leaves_of, usable
+from ..network.leaves import ACTION_MASK, flatten, leaves_of, usable
+from ..rollout.driver import checksum, may_replay
 from ..rollout.gym_compat import convert_space
 from ..trees import mapped
 
-MASK = "action_mask"
+_seated: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()  # the games that have a table
 
 
 def games_of(game: Any, count: int, parallel: bool) -> list[Any]:
     """From a game or a function that makes one, in the one of PettingZoo's two interfaces that is asked for."""
     zoo, conversions = (require(name, extra="games") for name in ("pettingzoo", "pettingzoo.utils.conversions"))
     kinds = (zoo.AECEnv, zoo.ParallelEnv)
-    games = [game() if callable(game) else copy.deepcopy(game) if index else game for index in range(count)]
+    games = [game() if callable(game) else game for _ in range(count)]
     if not isinstance(games[0], kinds) or not getattr(games[0], "possible_agents", None):
         raise TypeError(f"got {games[0]!r}; expected a PettingZoo game that lists its possible_agents, or its factory")
-    if len(set(map(id, games))) < count:
+    if callable(game) and len(set(map(id, games))) < count:
         raise ValueError("the function returned the same game twice; make a new one inside it")
+    games = list(map(_unshared, games))
     if isinstance(games[0], kinds[parallel]):
         return games
     if parallel and not games[0].metadata.get("is_parallelizable"):
         raise ValueError(f"in {games[0]} the players take turns; a team needs a parallel game, so use SelfPlay")
     return list(map(conversions.aec_to_parallel if parallel else conversions.parallel_to_aec, games))
+
+
+def _unshared(game: Any) -> Any:
+    """The game itself, unless another table has it already."""
+    if id(game.unwrapped) not in _seated:
+        _seated[id(game.unwrapped)] = game.unwrapped
+        return game
+    copies: dict[int, Any] = {}
+    if isinstance(original := game.unwrapped, EzPickle):
+        # It copies itself from its constructor's arguments, which loses whatever was changed since.
+        twin = copies[id(original)] = copy.deepcopy(original)
+        for name, value in vars(original).items():
+            with suppress(Exception):  # such as a window or a physics engine, which the constructor has made anew
+                attempt = dict(copies)
+                vars(twin)[name] = copy.deepcopy(value, attempt)
+                copies = attempt
+    return copy.deepcopy(game, copies)
 
 
 def spaces_of(game: Any) -> tuple[Any, Any]:
@@ -44,7 +66,7 @@ def spaces_of(game: Any) -> tuple[Any, Any]:
                     "pad_action_space_v0 can give"
                 )
     seen: Any = convert_space(game.observation_space(first))
-    if isinstance(seen, spaces.Dict) and MASK in seen.spaces:
+    if isinstance(seen, spaces.Dict) and ACTION_MASK in seen.spaces:
         seen = unmasked(seen.spaces)[0]
         seen = spaces.Dict(seen) if isinstance(seen, dict) else seen
     return seen, convert_space(game.action_space(first))
@@ -52,10 +74,10 @@ def spaces_of(game: Any) -> tuple[Any, Any]:
 
 def unmasked(observation: Any) -> tuple[Any, Any]:
     """What the policy sees of one of PettingZoo's observations, and the legal actions, if it has them."""
-    if not isinstance(observation, Mapping) or MASK not in observation:
+    if not isinstance(observation, Mapping) or ACTION_MASK not in observation:
         return observation, None
-    rest = {key: part for key, part in observation.items() if key != MASK}
-    return rest["observation"] if rest.keys() == {"observation"} else rest, observation[MASK]
+    rest = {key: part for key, part in observation.items() if key != ACTION_MASK}
+    return rest["observation"] if rest.keys() == {"observation"} else rest, observation[ACTION_MASK]
 
 
 class View(NamedTuple):
@@ -72,7 +94,7 @@ class View(NamedTuple):
     def of(cls, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> "View":
         seen, legal = unmasked(mapped(copy.copy, observation))  # a game may reuse its buffers
         info = dict(info or {})
-        return cls(seen, info.pop(MASK, legal), float(reward), bool(terminated), bool(truncated), info)
+        return cls(seen, info.pop(ACTION_MASK, legal), float(reward), bool(terminated), bool(truncated), info)
 
     @property
     def is_over(self) -> bool:
@@ -87,37 +109,46 @@ class Table:
         self._leaves = leaves_of(usable(spaces_of(game)[0]))
         self._seed: int | None = None
         self._moves: list[Any] = []
+        self._checksums: list[int] = []  # of the opening, and of what each move led to
         self.views: list[View] = []
 
     def open(self, seed: int) -> None:
         self._seed, self._moves = seed, []
         self.views = self._opened(seed)
+        self._checksums = [self._checksum()]
 
     def move(self, action: Any) -> None:
         self._moves.append(copy.copy(action))
         self.views = self._moved(action)
+        self._checksums.append(self._checksum())
 
     def state_dict(self) -> dict[str, Any] | None:
-        if self._seed is None:
+        if self._seed is None or not may_replay(self.game):
             return None
         played = [move for move in self._moves if move is not None]
         passes = np.array([move is None for move in self._moves], bool)
-        return {"seed": self._seed, "moves": np.array(played), "passes": passes, "seen": self._seen()}
+        return {
+            "seed": self._seed,
+            "moves": np.array(played),
+            "passes": passes,
+            "checksums": np.array(self._checksums, np.uint32),
+        }
 
     def load_state_dict(self, state: dict[str, Any] | None) -> bool:
         """False if the episode goes another way this time."""
-        if state is None:
+        if state is None or "checksums" not in state or not may_replay(self.game):  # formats 1 and 2 have none
             return False
         self.open(state["seed"])
         played = iter(state["moves"])
-        for passes in state["passes"]:
-            if not self._allows(move := None if passes else next(played)):
+        for passes, expected in zip(state["passes"], state["checksums"], strict=False):
+            if self._checksums[-1] != expected or not self._allows(move := None if passes else next(played)):
                 return False
             self.move(move)
-        return all(map(np.array_equal, self._seen(), state["seen"]))
+        return bool(self._checksums[-1] == state["checksums"][-1])
 
-    def _seen(self) -> list[np.ndarray]:
-        return [np.array(part) for view in self.views for part in flatten(self._leaves, view.observation).values()]
+    def _checksum(self) -> int:
+        seen = [part for view in self.views for part in flatten(self._leaves, view.observation).values()]
+        return checksum([*seen, [view.reward for view in self.views]])
 
     def _opened(self, seed: int) -> list[View]:
         raise NotImplementedError

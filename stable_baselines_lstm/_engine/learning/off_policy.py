@@ -72,7 +72,7 @@ class OffPolicy(Algorithm):
     def draw(self, learner: Learner, count: int) -> tuple[np.ndarray, Sequences]:
         """That many sequences, and the places at which they open."""
         places = self.ring.draw(learner.rng, count)
-        return places, self.windows.at(self.ring, learner.bound.network, learner.rng, places)
+        return places, self.windows.at(self.ring, learner.bound.transform, learner.rng, places)
 
     def learn(self, learner: Learner, places: np.ndarray, data: Sequences, minibatches: Any) -> dict[str, float]:
         return learner.descend(self.terms(), data, 0.0, minibatches, tracking=self.tracking).terms
@@ -80,12 +80,18 @@ class OffPolicy(Algorithm):
     def prepare(self, learner: Learner, segment: Segment) -> int:
         """How many gradient steps the rollout has earned."""
         self.ring.add(segment.raw or segment)
-        statistics.add_observations(learner.bound, segment.observations, segment.valid, learner.group)
+        if not learner.bound.transform.has_learned or statistics.observations_are_unseeded(learner.bound):
+            learner.state.own["observations_counted"] = np.array(True)
+            statistics.add_observations(learner.bound, segment.observations, ~segment.idle, learner.group)
         stride = segment.valid.shape[1] * learner.group.size
+        spare, collected = learner.group.sum(np.array([len(self.ring) - self.batch_size, self.ring.collected]))
         now = learner.state.num_timesteps // stride
-        since = min(now, max(now - len(segment.valid), self.learning_starts // stride))
-        has_enough = learner.group.sum(np.array([len(self.ring) - self.batch_size]))[0] >= 0
-        return (now // self.period - since // self.period) * self.gradient_steps if has_enough else 0
+        # A loaded model has counted steps that its buffer lacks.
+        waiting = max(
+            self.learning_starts - min(learner.state.num_timesteps, collected) + stride * len(segment.valid), 0
+        )
+        since = min(now, now - len(segment.valid) + waiting // stride)
+        return (now // self.period - since // self.period) * self.gradient_steps if spare >= 0 else 0
 
     def update(self, learner: Learner, owed: int) -> dict[str, float]:
         # The arrays' size stays the same when fewer steps are owed, so that nothing is compiled again.
@@ -101,6 +107,7 @@ class OffPolicy(Algorithm):
         return row | {"n_updates": int(learner.state.buffers["updates"]), "current_lr": self.tracking.policy_stepsize}
 
     def conclude(self, learner: Learner, segment: Segment, owed: int) -> None:
+        super().conclude(learner, segment, owed)
         if self.parameter_noise is not None:
             self.parameter_noise.adapt(learner, segment)
 

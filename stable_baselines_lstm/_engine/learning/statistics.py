@@ -18,6 +18,10 @@ _SMALLEST_TARGET_VARIANCE = 1e-2
 _NUMBERS_AT_ONCE = 2**20
 # Returns that never vary would make a unit of nearly zero. With this share of zeros, it is a tenth of their mean.
 _SHARE_OF_ZERO_RETURNS = 0.01
+# How many deviations the statistics may move for each unit that a weight of the policy has moved.
+_PACE = 100.0
+# An expert's data counts as at least this many steps, since a clone has learned far more from it than its size says.
+_WEIGHT_OF_A_CLONE = 1e6
 
 
 def are_unseeded(bound: BoundNetwork) -> bool:
@@ -31,10 +35,52 @@ def observations_are_unseeded(bound: BoundNetwork) -> bool:
 
 
 def add_observations(
-    bound: BoundNetwork, observations: Mapping[str, np.ndarray], valid: np.ndarray, group: Group
+    bound: BoundNetwork, observations: Mapping[str, np.ndarray], counted: np.ndarray, group: Group
 ) -> None:
+    """`counted` marks the steps that the network was shown. Masked ones are among them, since the memory reads them."""
     for leaf in bound.network.standardized_leaves:
-        _add(bound, statistics_name(leaf), observations[leaf.name], valid, group)
+        _add(bound, statistics_name(leaf), observations[leaf.name], counted, group)
+
+
+def follow_observations(
+    bound: BoundNetwork, observations: Mapping[str, np.ndarray], counted: np.ndarray, group: Group, before: np.ndarray
+) -> None:
+    """As `add_observations`, but no faster than the policy has learned since its parameters were `before`.
+
+    New statistics change what the policy does. With no learning to make up for that, they would undo what it knows.
+    """
+    if not bound.network.standardized_leaves:
+        return
+    policy = bound.network.layout.part(Role.POLICY)
+    limit = _PACE * float(np.abs(bound.flat[policy] - before[policy]).max())
+    for leaf in bound.network.standardized_leaves:
+        name = statistics_name(leaf)
+        mean, variance = (bound.weights[f"model/{name}/{part}:0"] for part in ("mean", "var"))
+        old_mean, old_variance = mean.astype(np.float64), variance.astype(np.float64)
+        _add(bound, name, observations[leaf.name], counted, group)
+        if bound.transform.has_learned:
+            _limit_change(mean, variance, old_mean, old_variance, limit)
+
+
+def hold_observations(bound: BoundNetwork) -> None:
+    """After cloning."""
+    for leaf in bound.network.standardized_leaves:
+        count = bound.weights[f"model/{statistics_name(leaf)}/count:0"]
+        count[...] = max(float(count), _WEIGHT_OF_A_CLONE)
+
+
+def _limit_change(
+    mean: np.ndarray, variance: np.ndarray, old_mean: np.ndarray, old_variance: np.ndarray, limit: float
+) -> None:
+    """In place. A feature that has never varied was always shown as 0, which any scale preserves."""
+    old_deviation = np.sqrt(old_variance + VARIANCE_FLOOR)
+    shift = mean - old_mean
+    allowed = np.clip(shift, -limit * old_deviation, limit * old_deviation)
+    factor = math.exp(min(2 * limit, 80.0))
+    bounded = np.clip(variance, old_variance / factor, old_variance * factor)
+    about_old_mean = np.minimum(variance + np.square(shift - allowed), _LARGEST_VARIANCE)
+    variance[...] = np.where(old_variance > VARIANCE_FLOOR, bounded, about_old_mean)
+    mean[...] = old_mean + allowed
 
 
 def add_returns(bound: BoundNetwork, returns: np.ndarray, valid: np.ndarray, group: Group) -> None:

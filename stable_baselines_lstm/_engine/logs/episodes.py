@@ -15,6 +15,7 @@ from .table import Table, parse_table, read_table
 
 SUFFIX = "monitor.csv"
 COLUMNS = ("r", "l", "t")
+ABANDONED = "abandoned"  # in the header: spans of t from a checkpoint to its resumption, which the run went back on
 
 
 class EpisodeLog(CsvLog):
@@ -51,6 +52,14 @@ class EpisodeLog(CsvLog):
             self.adopt(earlier, [_intact_header(earlier) or self._comment()], own)
         self.forget_earlier()
 
+    def abandon(self, start: float, end: float) -> None:
+        """Note that the rows in this span of t were played again. They stay in the file."""
+        table = read_table(self.file.path)
+        spans = [*(span for span in _abandoned_spans(table) if span[0] < start), (start, end)]
+        self._header = {**self._header, **_parse_header(_intact_header(table) or "")}
+        self._header[ABANDONED] = " ".join(f"{first:.6f}..{last:.6f}" for first, last in spans)
+        self.adopt(table, [self._comment()])
+
     def forget_earlier(self) -> None:
         if not self.file.holds_earlier:
             self._earlier = b""
@@ -77,6 +86,10 @@ def read_episodes(path: Path) -> tuple[float, Any]:
         for number, row in table.rows.items():
             if not NUMBER.fullmatch(row[index].strip()):
                 raise ValueError(f"{path}, line {number}: expected a number in the column {name}, found {row[index]!r}")
+    spans = _abandoned_spans(table)
+    for start, end in spans:
+        frame = frame[(frame["t"] <= start) | (frame["t"] > end)]
+    frame.attrs[ABANDONED] = spans
     return t_start, frame
 
 
@@ -95,6 +108,12 @@ def _start_time(table: Table, path: Path) -> float:
     if found is None:
         raise ValueError(f'{path} lacks the line #{{"t_start": ...}} that opens a monitor file; put it back at the top')
     return float(found[1])
+
+
+def _abandoned_spans(table: Table) -> list[tuple[float, float]]:
+    found = re.search(rf'{ABANDONED}"*:\s*"*([-\d. ]*)', "\n".join(table.comments))
+    spans = [] if found is None else [span.split("..") for span in found[1].split()]
+    return [(float(start), float(end)) for start, end in spans]
 
 
 def _intact_header(table: Table) -> str | None:

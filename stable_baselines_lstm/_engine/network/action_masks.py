@@ -1,10 +1,30 @@
 """Users' action masks, checked and flattened to [rows, sum of the branches' sizes]."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from .distributions import Categorical, Distribution
+from .leaves import ACTION_MASK
+
+ALL_LEGAL = "all"  # as `action_masks`
+
+
+def has_mask(observation_space: spaces.Space, action_space: spaces.Space) -> bool:
+    """Whether each observation brings its legal actions along."""
+    is_discrete = isinstance(action_space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
+    return is_discrete and isinstance(observation_space, spaces.Dict) and ACTION_MASK in observation_space.spaces
+
+
+def masks_in(observations: Mapping[str, Any], rows: int, action_space: spaces.Space) -> np.ndarray:
+    """[rows, mask size], from a batch of such observations. Of a stack of frames, the newest counts."""
+    given = observations[ACTION_MASK]
+    branches = given if isinstance(given, tuple) else (given,)
+    masks = np.concatenate([np.reshape(branch, (rows, -1)) for branch in branches], axis=1)
+    size = spaces.flatdim(action_space) * (2 if isinstance(action_space, spaces.MultiBinary) else 1)
+    return masks if masks.shape[1] % size else masks[:, -size:]
 
 
 def legal_row(distribution: Distribution, mask: Any) -> np.ndarray:
@@ -30,7 +50,9 @@ def legal_row(distribution: Distribution, mask: Any) -> np.ndarray:
 
 def legal_rows(distribution: Distribution, masks: Any, rows: int) -> np.ndarray | None:
     """From one mask per row, where None allows everything, or from the bare mask of a single row."""
-    if masks is None:
+    if isinstance(masks, str) and masks != ALL_LEGAL:
+        raise ValueError(f"action_masks is {masks!r}; expected booleans, or {ALL_LEGAL!r}")
+    if masks is None or isinstance(masks, str):
         return None
     if rows == 1 and not (_length(masks) == 1 and (masks[0] is None or _length(masks[0]) is not None)):
         masks = [masks]

@@ -63,6 +63,7 @@ class Architecture:
     normalize_observations: bool = False
     normalize_values: bool = False
     value_weights: tuple[float, ...] = (1.0,)  # one for each reward stream
+    format_2_inputs: bool = False
 
     @cached_property
     def needs_tensorflow(self) -> bool:
@@ -86,6 +87,7 @@ class NetworkOptions:
     extra_heads: tuple[tuple[str, int], ...] = ()  # those of the loss terms, with their sizes
     turn_images: bool = True  # if False, every image's last axis is taken for its channels
     observation_range: tuple[float, float] | None = None  # DDPG's
+    format_2_inputs: bool = False  # what agents in files of formats 1 and 2 were shown; see docs/file-formats.md
 
     def applied_to(self, shape: Architecture) -> Architecture:
         heads = (
@@ -99,8 +101,8 @@ class NetworkOptions:
             Head("pi", 0, Role.POLICY, shape.pi),
             *(Head(EXTRA_HEADS + name, size, Role.VALUE) for name, size in self.extra_heads),
         )
-        shared = {name: getattr(self, name) for name in ("normalize_observations", "normalize_values", "value_weights")}
-        return replace(shape, heads=heads, **shared)
+        shared = ("normalize_observations", "normalize_values", "value_weights", "format_2_inputs")
+        return replace(shape, heads=heads, **{name: getattr(self, name) for name in shared})
 
 
 def describe(

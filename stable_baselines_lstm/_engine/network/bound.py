@@ -1,4 +1,4 @@
-"""A network together with its parameters, run on NumPy arrays."""
+"""A network together with its parameters and its input transform, run on NumPy arrays."""
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
@@ -14,6 +14,7 @@ from ..parameters import Role
 from ..trees import arrays_in, mapped, rebuilt
 from .call_tape import CallTape
 from .definition import Decision, Inputs, Network
+from .transform import InputTransform
 
 _MOST_TAPED_ROWS = 32
 
@@ -23,8 +24,11 @@ def _decide(ops: Ops, network: Network, flat: Array, inputs: Inputs, noise: Arra
 
 
 class BoundNetwork:
-    def __init__(self, network: Network, flat: np.ndarray | None = None) -> None:
+    def __init__(
+        self, network: Network, flat: np.ndarray | None = None, transform: InputTransform | None = None
+    ) -> None:
         self.network = network
+        self.transform = InputTransform(network) if transform is None else transform
         self.flat = aligned((network.layout.size,)) if flat is None else flat
         self.weights = network.layout.unpack(numpy_ops, self.flat)  # views of `flat`
         self.compiler = Compiler()
@@ -32,7 +36,7 @@ class BoundNetwork:
 
     def __reduce__(self) -> Any:
         """A copy's `weights` must be views of its own `flat`."""
-        return BoundNetwork, (self.network, self.flat)
+        return BoundNetwork, (self.network, self.flat, self.transform)
 
     def initialize(self, rng: np.random.Generator) -> None:
         for entry in self.network.layout.entries:
@@ -103,3 +107,12 @@ class BoundNetwork:
         from ..backends.autodiff import OPS, tf
 
         return tf.function(partial(_decide, OPS, self.network), reduce_retracing=True, autograph=False)
+
+
+def inputs_of(bound: BoundNetwork) -> dict[str, Any]:
+    """All that decides what its weights are shown, as a file holds it."""
+    architecture = bound.network.architecture
+    return bound.transform.state_dict() | {
+        "format_2_inputs": architecture.format_2_inputs,
+        "observation_range": getattr(architecture, "observation_range", None),
+    }

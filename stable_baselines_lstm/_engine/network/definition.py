@@ -193,7 +193,14 @@ class Network:
             if architecture.normalize_observations
             and isinstance(leaf.space, spaces.Box)
             and not self._is_image(leaf, encoder)
+            and (architecture.format_2_inputs or not self._is_read_by_user(encoder))
         ]
+        self.categories = {
+            leaf.name: self._count_categories(leaf)
+            for leaf, encoder in zip(self.leaves, architecture.encoders, strict=True)
+            if encoder == "categories"
+        }
+        self.input_types = {name: array.dtype for name, array in self.blank_inputs(0).observations.items()}
         self.layout = self._declare()
 
     def __reduce__(self) -> Any:
@@ -232,6 +239,17 @@ class Network:
             arrays = self.blank_inputs(len(next(iter(arrays.values())))).observations | arrays  # type: ignore[operator]
         return arrays, batched
 
+    def check_ids(self, observations: Mapping[str, np.ndarray]) -> None:
+        """An id without a row in its table of embeddings would be taken for another."""
+        for name, count in () if self.architecture.format_2_inputs else self.categories.items():
+            ids = observations[name]
+            if ids.size and (ids.min() < 0 or ids.max() >= count):
+                found = ids.min() if ids.min() < 0 else ids.max()
+                raise ValueError(
+                    f"{name} holds the id {found:g}; expected 0 to {count - 1}. Raise n_categories in policy_kwargs, "
+                    "or choose another encoder"
+                )
+
     def blank_inputs(self, rows: int, zeros: Any = np.zeros) -> Inputs:
         observations = {leaf.name: zeros((rows, *leaf.shape), leaf.dtype) for leaf in self.leaves}
         observations |= {PREVIOUS_REWARD: zeros((rows, 1), np.float32)} if self.architecture.previous_reward else {}
@@ -239,6 +257,18 @@ class Network:
 
     def _distribution(self) -> Distribution:
         return distribution_for(self.architecture.action_space, self.architecture.exploration)
+
+    def _count_categories(self, leaf: Leaf) -> int:
+        """As many as the space has, unless its bounds are merely those of its type."""
+        highest = float(np.max(leaf.space.high))
+        usual = encoders.DEFAULT_CATEGORIES
+        if highest < encoders.MOST_CATEGORIES and not self.architecture.format_2_inputs:
+            usual = max(usual, int(highest) + 1)
+        return self.architecture.encoder_options.get("n_categories", usual)
+
+    def _is_read_by_user(self, encoder: Any) -> bool:
+        """Such code may count on the numbers as they are, as on a flag of 0 or 1."""
+        return self.architecture.extractor is not None or not isinstance(encoder, str)
 
     def _is_image(self, leaf: Leaf, encoder: Any) -> bool:
         """If so it is not standardised, but as a rule rescaled by its bounds, as upstream does before a CNN."""
@@ -260,7 +290,7 @@ class Network:
     def encode(self, scope: Scope, numbers: dict[str, Array]) -> Array:
         shape = self.architecture
         if shape.extractor is not None:
-            return self._encode(scope, shape.extractor, unflatten(shape.observation_space, numbers))
+            return self._encode(scope, shape.extractor, unflatten(shape.observation_space, numbers), "")
         vectors, features = {}, []
         for leaf, encoder, is_turned in zip(self.leaves, shape.encoders, shape.channels_first, strict=True):
             if leaf.name in shape.critic_only and scope.role is Role.POLICY:
@@ -269,17 +299,19 @@ class Network:
             if encoder == FLAT:
                 vectors[leaf.name] = scope.flatten(x)
             else:
-                features.append(self._encode(scope.within(leaf.name if leaf.path else ""), encoder, x))
+                features.append(self._encode(scope.within(leaf.name if leaf.path else ""), encoder, x, leaf.name))
         if vectors:
             joined = scope.ops.concat([vectors[name] for name in shape.vector_order or vectors if name in vectors])
             features.append(self.dense(scope, joined, shape.vector_layers))
         return scope.ops.concat(features)
 
-    def _encode(self, scope: Scope, encoder: Any, x: Any) -> Array:
+    def _encode(self, scope: Scope, encoder: Any, x: Any, name: str) -> Array:
         options = self.architecture.encoder_options
+        if name in self.categories:
+            options = options | {"n_categories": self.categories[name]}
         if isinstance(encoder, str):
             chosen = IMAGE_ENCODERS[encoder]
-            return chosen.apply(scope, x, **{name: options[name] for name in chosen.options if name in options})
+            return chosen.apply(scope, x, **{key: options[key] for key in chosen.options if key in options})
         from . import user_layers
 
         if hasattr(encoder, "stateless_call"):

@@ -12,6 +12,8 @@ from .leaves import Leaf
 from .scope import ONE, Scope
 
 OBSERVATION_CLIP = 10.0
+DEFAULT_CATEGORIES = 16
+MOST_CATEGORIES = 64  # that a space's bounds can ask for
 _EMBEDDING = 8
 _PRESENCE_GAIN = 4.0
 VARIANCE_FLOOR = 1e-8
@@ -59,8 +61,8 @@ def grid(scope: Scope, x: Array) -> Array:
     return ops.relu(scope.linear(scope.flatten(x), "fc1", 128))
 
 
-def categories(scope: Scope, ids: Array, n_categories: int = 16) -> Array:
-    """For a grid of ids. All cells share each channel's table of embeddings; larger ids share its last row.
+def categories(scope: Scope, ids: Array, n_categories: int) -> Array:
+    """For a grid of ids. All cells share each channel's table of embeddings.
 
     Beside the cells' layer, it tells which ids are in sight at all: what is learned of those holds wherever they are.
     """

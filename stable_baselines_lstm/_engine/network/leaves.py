@@ -11,6 +11,7 @@ from .. import checks
 from ..trees import arrays_in, rebuilt, with_paths
 
 PREVIOUS_REWARD = "previous_reward"  # [rows, 1], beside the leaves, in a network that takes it
+ACTION_MASK = "action_mask"  # a key of an observation or of `info`, as in RLlib and PettingZoo
 GOAL_KEYS = ("observation", "achieved_goal", "desired_goal")  # in the order in which upstream joins them
 PLAIN_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
@@ -62,6 +63,11 @@ def leaves_of(space: Any) -> list[Leaf]:
                 "or a Dict or Tuple of them" + _how_to_ignore(leaf)
             )
     return sorted(leaves, key=lambda leaf: _place(space, leaf.path))
+
+
+def array_leaves(space: Any) -> list[Leaf]:
+    """Those that a network could take, of any space."""
+    return [Leaf(path, part) for path, part in with_paths(space) if isinstance(part, PLAIN_SPACES)]
 
 
 def is_goal_space(space: Any, alone: bool = False) -> bool:
@@ -124,6 +130,12 @@ def ignoring(space: Any, keys: Any) -> Any:
     return without(space, lambda leaf: leaf.name in names)
 
 
+def ignoring_any(space: Any, keys: Any) -> Any:
+    """As `ignoring`, for a space from which some of `keys` may be gone already."""
+    prefixes = tuple(f"observation/{key}/" for key in ([keys] if isinstance(keys, str) else keys))
+    return without(space, lambda leaf: f"{leaf.name}/".startswith(prefixes))
+
+
 def _place(space: Any, path: tuple[Any, ...]) -> list[Any]:
     return (
         [str(path[0]) if isinstance(space, spaces.Dict) else path[0], *_place(space[path[0]], path[1:])] if path else []
@@ -144,7 +156,7 @@ def stack(space: Any, observations: Sequence[Any]) -> Any:
 
 
 def as_rows(leaves: Sequence[Leaf], observation: Any) -> tuple[dict[str, np.ndarray], bool]:
-    """A checked batch from a user's observation, and whether it came as a batch."""
+    """A checked batch from a user's observation, in its own types, and whether it came as a batch."""
     arrays, sizes = {}, set()
     for leaf in leaves:
         array = np.asarray(leaf.pick(observation))
@@ -156,7 +168,7 @@ def as_rows(leaves: Sequence[Leaf], observation: Any) -> tuple[dict[str, np.ndar
             raise ValueError(f"{leaf.name} has shape {array.shape}; expected {leaf.shape}, or {batch} for a batch")
         check_range(leaf, array)
         sizes.add(len(array) if batched else None)
-        arrays[leaf.name] = (array if batched else array[None]).astype(leaf.dtype, copy=False)
+        arrays[leaf.name] = array if batched else array[None]
     if len(sizes) > 1:
         shapes = {leaf.name: np.shape(leaf.pick(observation)) for leaf in leaves}
         raise ValueError(f"the observation's parts have shapes {shapes}; expected the same batch size in all")

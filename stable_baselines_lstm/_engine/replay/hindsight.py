@@ -1,20 +1,19 @@
 """Hindsight experience replay (Andrychowicz et al. 2017): steps are replayed as if aimed at what they reached."""
 
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from ..network.leaves import PREVIOUS_REWARD
-from ..rollout.environments import is_gym_vector, is_vec_env
-from ..rollout.gym_compat import layers
-from .ring import Ring
+from ..network.transform import AS_SHOWN
+from .goal_functions import GoalFunction
+from .ring import INFOS, Ring
 
 STRATEGIES = ("future", "final", "episode", "random")  # in the order of upstream's numbers
-_ACHIEVED, _DESIRED = "observation/achieved_goal", "observation/desired_goal"
-GoalFunction = Callable[[Any, Any, dict[str, Any]], Any]
+_ACHIEVED = "observation/achieved_goal"
+_DESIRED = "observation/desired_goal"
+_TRIES = 2 ** np.arange(1, 11)  # in each round of the search for a slot of one episode
 
 
 @dataclass(frozen=True)
@@ -26,49 +25,94 @@ class Hindsight:
     reward: GoalFunction = field(repr=False, compare=False)
     terminated: GoalFunction | None = field(repr=False, compare=False)
 
-    def relabelled(self, ring: Ring, rng: np.random.Generator, places: np.ndarray) -> dict[str, np.ndarray]:
-        """The columns that change, at `places` [W, M]. Only a sequence's first episode gets a new goal."""
-        names = {_DESIRED, "rewards", "terminated", PREVIOUS_REWARD} & ring.columns.keys()
-        found = {name: ring.columns[name][places] for name in names}
-        is_changed = np.tile(rng.random(places.shape[1]) < self.share, (len(places), 1))
-        is_changed[1:] &= ~np.logical_or.accumulate(ring.columns["starts"][places[1:]])
-        goals = np.broadcast_to(ring.columns[_ACHIEVED][self._source(ring, rng, places[0])], found[_DESIRED].shape)
+    def relabelled(
+        self, ring: Ring, rng: np.random.Generator, places: np.ndarray, burn_in: int
+    ) -> dict[str, np.ndarray]:
+        """The columns that change, at `places` [W, M]. Each episode in a sequence gets a goal of its own."""
+        columns = ring.columns
+        if AS_SHOWN in columns and columns[AS_SHOWN][places].any():
+            raise ValueError(
+                "hindsight needs the environment's own goals, but a wrapper changes what the VecNormalize gives; "
+                "put the VecNormalize outermost"
+            )
+        names = {_DESIRED, "rewards", "terminated", "reward_as_shown", PREVIOUS_REWARD} & columns.keys()
+        found = {name: columns[name][places] for name in names}
+
+        opens = columns["starts"][places]
+        opens[0] = True
+        episode = np.cumsum(opens.T).reshape(opens.T.shape).T - 1  # [W, M], numbered sequence by sequence
+        # A future goal must lie after the steps that only warm the memory up.
+        anchors = places.T[opens.T]
+        anchors[episode[0]] = np.where(episode[burn_in] == episode[0], places[burn_in], places[0])
+        is_changed = (rng.random(len(anchors)) < self.share)[episode]
+        goals = columns[_ACHIEVED][self._sources(ring, rng, anchors)][episode]
         found[_DESIRED][is_changed] = goals[is_changed]
-        steps = is_changed[:-1] & ring.columns["is_step"][places[:-1]]
-        # One by one, since older environments' functions take no batch.
-        pairs = list(zip(ring.columns[_ACHIEVED][places[1:][steps]], goals[:-1][steps], strict=True))
-        found["rewards"][:-1][steps] = np.ravel([self.reward(*pair, {}) for pair in pairs])
-        found["terminated"][:-1][steps] = self.terminated is not None and [self.terminated(*x, {}) for x in pairs]
+
+        steps = is_changed[:-1] & columns["is_step"][places[:-1]]
+        taken = places[:-1][steps]
+        found["rewards"][:-1][steps] = _ask(self.reward, ring, taken, ring.after(taken), goals[:-1][steps])
+        found["terminated"][:-1][steps] = self._ends(ring, taken, goals[:-1][steps])
+        if "reward_as_shown" in found:
+            found["reward_as_shown"][:-1][steps] = False
         if PREVIOUS_REWARD in found:
             found[PREVIOUS_REWARD][1:][steps] = found["rewards"][:-1][steps, None]
         return found
 
-    def _source(self, ring: Ring, rng: np.random.Generator, places: np.ndarray) -> np.ndarray:
-        """The slots whose achieved goals to take. A walk to each episode's end keeps the n-th with the chance 1 / n."""
+    def _ends(self, ring: Ring, steps: np.ndarray, goals: np.ndarray) -> np.ndarray:
+        """Whether these steps end their episodes under the new goals. A crash does, whatever the goal."""
+        ends = ring.columns["terminated"][steps]
+        ends[ends] = ~self._reached_own_goal(ring, steps[ends])
+        if self.terminated is not None:
+            ends |= _ask(self.terminated, ring, steps, ring.after(steps), goals).astype(bool)
+        return ends
+
+    def _reached_own_goal(self, ring: Ring, steps: np.ndarray) -> np.ndarray:
+        """By the best evidence that the environment gives."""
+        after = ring.after(steps)
+        own_goals = ring.columns[_DESIRED][steps]
+        if self.terminated is not None:
+            return _ask(self.terminated, ring, steps, after, own_goals).astype(bool)
+        earned = _ask(self.reward, ring, steps, after, own_goals)
+        before = _ask(self.reward, ring, steps, steps, own_goals)
+        at_goal = _ask(self.reward, ring, steps, after, ring.columns[_ACHIEVED][after])
+        has_gained_it = (earned >= at_goal) & (earned > before)
+        told = [info.get("is_success", guess) for info, guess in zip(_infos(ring, steps), has_gained_it, strict=True)]
+        return np.array(told, bool).reshape(len(steps))
+
+    def _sources(self, ring: Ring, rng: np.random.Generator, places: np.ndarray) -> np.ndarray:
+        """The slots whose achieved goals to take.
+
+        The slots of N environments are interleaved, so one in about N between two of an episode's is its own. Drawing
+        until one is takes a time that does not depend on the episode's length.
+        """
         if self.strategy == "random":
             return ring.draw(rng, len(places))
-        if self.strategy == "episode":
-            back = ring.columns["opened"][places]
-            places = np.where(back <= (places - ring.oldest) % ring.capacity, (places - back) % ring.capacity, places)
-        chosen, walking, seen = places.copy(), np.arange(len(places)), 0
-        while (goes_on := ring.columns["is_step"][places]).any():
-            walking, places, seen = walking[goes_on], ring.after(places[goes_on]), seen + 1
-            is_kept = rng.random(len(places)) < (1 if self.strategy == "final" else 1 / seen)
-            chosen[walking[is_kept]] = places[is_kept]
-        return chosen
+        opened, serials = ring.columns["opened"], ring.serials(places)
+        openings = serials - opened[places]
+        chosen = newest = ring.episode_ends(openings)
+        if self.strategy != "final":
+            lowest = np.minimum(
+                np.maximum(serials if self.strategy == "future" else openings, ring.oldest - 1) + 1, newest
+            )
+            chosen, waiting = newest.copy(), np.arange(len(places))
+            for tries in _TRIES:
+                drawn = rng.integers(lowest[waiting], newest[waiting] + 1, (tries, len(waiting)))
+                is_own = drawn - opened[drawn % ring.capacity] == openings[waiting]
+                is_found = is_own.any(0)
+                chosen[waiting[is_found]] = drawn[is_own.argmax(0), np.arange(len(waiting))][is_found]
+                if not len(waiting := waiting[~is_found]):
+                    break
+        return chosen % ring.capacity
 
 
-def goal_functions(env: Any) -> tuple[GoalFunction, GoalFunction | None]:
-    """The environment's `compute_reward`, and its `compute_terminated` if it has one."""
+def _ask(function: GoalFunction, ring: Ring, steps: np.ndarray, reached: np.ndarray, goals: np.ndarray) -> np.ndarray:
+    """What `function` says of each of `steps`, had it led to the slot `reached` and aimed at that goal."""
+    columns = ring.columns
+    environments = columns["environment"][steps].tolist() if "environment" in columns else [0] * len(steps)
+    calls = list(zip(columns[_ACHIEVED][reached], goals, _infos(ring, steps), strict=True))
+    return np.ravel(function(environments, calls))
 
-    def attribute(name: str) -> Any:
-        for layer in layers(env[0] if isinstance(env, list) else env):
-            with suppress(AttributeError):
-                if is_gym_vector(layer):  # whose get_attr would call it
-                    return layer.call("get_wrapper_attr", name)[0]
-                return layer.get_attr(name, [0])[0] if is_vec_env(layer) else getattr(layer, name)
-        return None
 
-    if not callable(reward := attribute("compute_reward")):
-        raise ValueError(f"hindsight needs compute_reward(achieved_goal, desired_goal, info), and {env} has none")
-    return reward, attribute("compute_terminated")
+def _infos(ring: Ring, steps: np.ndarray) -> list[dict[str, Any]]:
+    """Copies, since an environment may write to them."""
+    return [dict(info or {}) for info in ring.columns[INFOS][steps]] if INFOS in ring.columns else [{} for _ in steps]

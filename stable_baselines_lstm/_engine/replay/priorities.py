@@ -30,6 +30,9 @@ class Priorities:
             self._sums[level][places] = self._sums[level - 1].reshape(-1, _BRANCHES)[places].sum(1)
             self._minima[level][places] = self._minima[level - 1].reshape(-1, _BRANCHES)[places].min(1)
 
+    def at(self, places: np.ndarray) -> np.ndarray:
+        return self._sums[0][places]
+
     def draw(self, shares: np.ndarray, beta: float) -> tuple[np.ndarray, np.ndarray]:
         """The places at those `shares` of the total, and the weights that undo `beta` of the bias; the largest is 1."""
         places, mass, rows = np.zeros(len(shares), np.int64), shares * self._sums[-1].sum(), np.arange(len(shares))

@@ -5,11 +5,14 @@ number of environments share the ring, and a sequence is found by following the 
 """
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from ..network.transform import LARGE_READING
 from ..rollout.segment import Segment
+from .infos import pack_infos, unpack_infos
 from .priorities import Priorities
 
 _BYTES_IN_A_PIECE = 2**25
@@ -18,6 +21,21 @@ _LARGEST_HALF = np.finfo(np.float16).max
 # and back to the episode's first.
 _TYPES = {"rewards": np.float32, "states": np.float16, "onward": np.int32, "opened": np.int32}
 BOOKKEEPING_BYTES = 16
+INFOS = "infos"  # a column of objects, which only hindsight asks for
+_LOST = np.iinfo(np.int32).min  # as `opened`, in a slot whose piece could not be read: it belongs to no episode
+_OF_A_STEP = ("is_step", "valid", "actions", "rewards", "terminated", "onward")
+_FAR_BACK = 2**30
+_MOST_REDRAWS = 64
+
+
+@dataclass
+class _Journal:
+    """What takes a ring back to an earlier moment."""
+
+    attributes: dict[str, Any]
+    highest_priority: float
+    slots: list[tuple[np.ndarray, dict[str, np.ndarray]]] = field(default_factory=list)
+    priorities: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
 
 
 class Ring:
@@ -28,12 +46,19 @@ class Ring:
         self.clear()
 
     def clear(self) -> None:
-        self.columns: dict[str, np.ndarray] = {}  # each is made when it is first written to
+        # Each of the others is made when it is first written to.
+        self.columns: dict[str, np.ndarray] = {"is_step": np.zeros(self.capacity, bool)}
         self.oldest = self.count = 0
+        self.steps = 0  # of the slots, those in which something was done
+        self.collected = 0  # steps that were ever added, also those that are gone
         self.open = np.zeros(0, np.int64)  # for each environment, the slot of the observation that it waits at
         self.priorities: Priorities | None = None
         self.unsaved = 0  # no slot before this one has changed since the last checkpoint
         self.files: list[Any] = []  # the pieces which that checkpoint needs
+        self.is_incomplete = False  # a checkpoint had more steps than could be read
+        self._journal: _Journal | None = None
+        self._episode_ends: dict[int, int] = {}  # by the serial number of an episode's first slot, that of its newest
+        self._indexed = 0  # the slots before this one are in `_episode_ends`
 
     def __len__(self) -> int:
         return self.count - self.oldest
@@ -45,13 +70,28 @@ class Ring:
     def places(self) -> np.ndarray:
         return np.arange(self.oldest, self.count) % self.capacity
 
+    def serials(self, places: np.ndarray) -> np.ndarray:
+        return self.oldest + (places - self.oldest) % self.capacity
+
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """Places, evenly. The few that are still no step after some tries count for nothing."""
+        """Places of steps, evenly. Any that is still no step after many tries counts for nothing."""
         places = rng.integers(self.oldest, self.count, count) % self.capacity
-        for _ in range(3):
-            again = np.flatnonzero(~self.columns["is_step"][places])
+        for _ in range(_MOST_REDRAWS):
+            if not len(again := np.flatnonzero(~self.columns["is_step"][places])):
+                break
             places[again] = rng.integers(self.oldest, self.count, len(again)) % self.capacity
         return places
+
+    def episode_ends(self, openings: np.ndarray) -> np.ndarray:
+        """The serial number of the newest slot of each episode, from that of its first."""
+        new = np.arange(max(self._indexed, self.oldest), self.count)
+        self._episode_ends.update(
+            zip((new - self.columns["opened"][new % self.capacity]).tolist(), new.tolist(), strict=True)
+        )
+        self._indexed = self.count
+        if len(self._episode_ends) > 2 * self.capacity:
+            self._episode_ends = {first: last for first, last in self._episode_ends.items() if last >= self.oldest}
+        return np.array([self._episode_ends[first] for first in openings.tolist()], np.int64)
 
     def add(self, segment: Segment) -> None:
         """It needs room for four times the segment's observations."""
@@ -73,34 +113,123 @@ class Ring:
             played["states"] = segment.states.clip(-_LARGEST_HALF, _LARGEST_HALF)
         if segment.legal is not None:
             played["illegal"] = ~segment.legal
+        if segment.is_reward_as_shown is not None and segment.is_reward_as_shown.any():
+            played["reward_as_shown"] = segment.is_reward_as_shown
+        if segment.infos is not None:
+            played[INFOS] = segment.infos
+            played["environment"] = np.broadcast_to(np.arange(environments, dtype=np.int32), ends.shape)
         self.write(serials[:-1], played)
         if ends.any():
             # After an episode's true end nothing has checked the observation, and nothing is learned from it.
             seen = {name: np.nan_to_num(x, posinf=0, neginf=0) for name, x in segment.last_observations().items()}
+            if (legal := segment.last_legal()) is not None:
+                seen["illegal"] = ~legal
             self.write(
                 lasts[ends], seen | {"onward": (serials[1:] - lasts)[ends], "opened": (lasts - openings[:-1])[ends]}
             )
-        self.write(serials[-1], segment.following | {"starts": segment.starts[-1], "opened": (serials - openings)[-1]})
+        following = segment.following | {"starts": segment.starts[-1], "opened": (serials - openings)[-1]}
+        if segment.following_legal is not None:
+            following["illegal"] = ~segment.following_legal
+        self.write(serials[-1], following)
         self.open = serials[-1]
-
-    def cut(self) -> None:
-        """The next steps do not follow from the last."""
-        self.open = self.open[:0]
+        self.collected += segment.valid.size
 
     def write(self, serials: np.ndarray, values: Mapping[str, Any]) -> None:
         """Columns that are not given get zeros."""
         places = serials % self.capacity
-        for name in values.keys() - self.columns.keys():
-            given = np.asarray(values[name])
-            self.columns[name] = np.zeros(
-                (self.capacity, *given.shape[serials.ndim :]), self._types.get(name, given.dtype)
-            )
+        for name, given in values.items():
+            self._make_room(name, np.asarray(given), serials.ndim)
+        self._note(places.ravel())
+        self.steps -= int(np.count_nonzero(self.columns["is_step"][places]))
         for name, column in self.columns.items():
             column[places] = values.get(name, 0)
+        self.steps += int(np.count_nonzero(self.columns["is_step"][places]))
         self.count, self.unsaved = max(self.count, int(serials.max()) + 1), min(self.unsaved, int(serials.min()))
         self.oldest = max(self.oldest, self.count - self.capacity)
         if self.priorities is not None:
-            self.priorities.renew(places.ravel(), self.columns["is_step"][places.ravel()])
+            self.set_priorities(places.ravel(), self.priorities.highest * self.columns["is_step"][places.ravel()])
+
+    def set_priorities(self, places: np.ndarray, values: np.ndarray) -> None:
+        assert self.priorities is not None
+        if self._journal is not None:
+            self._journal.priorities.append((places, self.priorities.at(places)))
+        self.priorities.set(places, values)
+
+    def _make_room(self, name: str, given: np.ndarray, leading_axes: int) -> None:
+        """Observations are kept as float32, but for readings so large that it would lose their variation."""
+        column = self.columns.get(name)
+        dtype = np.dtype(self._types.get(name, given.dtype)) if column is None else column.dtype
+        may_lose = dtype != given.dtype and dtype == np.float32 and name.startswith("observation")
+        if may_lose and not np.can_cast(given.dtype, dtype) and np.abs(given).max(initial=0) >= LARGE_READING:
+            dtype = given.dtype if column is None else np.dtype(np.float64)
+        if column is None:
+            self.columns[name] = np.zeros((self.capacity, *given.shape[leading_axes:]), dtype)
+        elif column.dtype != dtype:
+            self.columns[name] = column.astype(dtype)
+
+    # Going back
+
+    def mark(self) -> None:
+        """`undo` will come back to this moment."""
+        names = ("oldest", "count", "steps", "collected", "open")
+        highest = 1.0 if self.priorities is None else self.priorities.highest
+        self._journal = _Journal({name: getattr(self, name) for name in names}, highest)
+
+    def commit(self) -> None:
+        self._journal = None
+
+    def undo(self) -> None:
+        journal, self._journal = self._journal, None
+        if journal is None:
+            return
+        for places, columns in reversed(journal.slots):
+            for name, column in self.columns.items():
+                column[places] = columns.get(name, 0)
+        vars(self).update(journal.attributes)
+        self.unsaved = min(self.unsaved, self.count)
+        self._episode_ends, self._indexed = {}, 0
+        if self.priorities is not None:
+            for places, values in reversed(journal.priorities):
+                self.priorities.set(places, values)
+            unused = np.concatenate([places for places, _ in journal.slots] or [np.zeros(0, int)])
+            unused = unused[~self.columns["is_step"][unused]] if len(unused) else unused
+            self.priorities.set(unused, np.zeros(len(unused)))
+            self.priorities.highest = journal.highest_priority
+
+    def _note(self, places: np.ndarray) -> None:
+        if self._journal is not None:
+            self._journal.slots.append((places, {name: column[places] for name, column in self.columns.items()}))
+
+    # Losing steps
+
+    def drop_absurd(self, limit: float) -> int:
+        """Forget the steps that hold a number of that size or more, or lead to one. Returns how many."""
+        places = self.places()
+        is_absurd = np.zeros(len(places), bool)
+        for column in self.columns.values():
+            if column.dtype == np.float32 and len(places):
+                rows = column.reshape(self.capacity, -1)
+                is_absurd |= (np.maximum(rows.max(1), -rows.min(1)) >= limit)[places]
+        before = self.steps
+        if is_absurd.any():
+            self._lose(self.serials(places[is_absurd]))
+            self._disconnect_lost()
+        return before - self.steps
+
+    def _lose(self, serials: np.ndarray) -> None:
+        self.write(serials, {"opened": np.full(len(serials), _LOST, np.int32)})
+
+    def _disconnect_lost(self) -> None:
+        """A step whose next observation is lost is no step. Its own observation still ends the one before."""
+        places = self.places()
+        is_lost = self.columns["opened"] == _LOST
+        cut = places[is_lost[self.after(places)] & ~is_lost[places]]
+        if len(cut):
+            kept = {name: column[cut] for name, column in self.columns.items() if name not in _OF_A_STEP}
+            self.write(self.serials(cut), kept)
+        if len(self.open) and is_lost[self.open % self.capacity].any():
+            self.open = self.open[:0]
+        self._episode_ends, self._indexed = {}, 0
 
     def prioritize(self, is_wanted: bool) -> None:
         if not is_wanted:
@@ -119,35 +248,72 @@ class Ring:
 
     def piece(self, first: int, end: int) -> dict[str, Any]:
         places = np.arange(first, end) % self.capacity
-        return {"first": first, "columns": {name: column[places] for name, column in self.columns.items()}}
+        columns = {name: column[places] for name, column in self.columns.items()}
+        infos = {INFOS: pack_infos(columns.pop(INFOS))} if INFOS in columns else {}
+        return {"first": first, "columns": columns, **infos}
 
     def pieces(self) -> Iterator[dict[str, Any]]:
         return (self.piece(*span) for span in self.spans())
 
     def take(self, piece: Mapping[str, Any]) -> None:
-        """Pieces come in order, and may overlap. What lies before a gap is dropped."""
-        serials = piece["first"] + np.arange(len(piece["columns"]["onward"]))
-        if serials[0] > self.count:
-            self.oldest = int(serials[0])
-        self.write(serials[-self.capacity :], {name: x[-self.capacity :] for name, x in piece["columns"].items()})
+        """Pieces come in order, and may overlap. The slots of a gap between two are lost."""
+        columns = dict(piece["columns"]) | ({INFOS: unpack_infos(piece[INFOS])} if INFOS in piece else {})
+        serials = piece["first"] + np.arange(len(columns["onward"]))
+        self._lose_up_to(int(serials[0]))
+        self.write(serials[-self.capacity :], {name: x[-self.capacity :] for name, x in columns.items()})
+        self._episode_ends, self._indexed = {}, 0
 
     def summary(self) -> dict[str, Any]:
         """All but the pieces."""
         priorities = None if self.priorities is None else self.priorities.state_dict(self.places())
-        return {"oldest": self.oldest, "count": self.count, "open": self.open, "priorities": priorities}
+        counters = {name: getattr(self, name) for name in ("oldest", "count", "collected", "open")}
+        return {**counters, "priorities": priorities}
 
     def take_summary(self, summary: Mapping[str, Any]) -> None:
         """After the pieces."""
-        if self.count != summary["count"]:  # the newest are missing, and the others point to them
-            self.oldest = self.count = summary["count"]
-        self.oldest, self.open, self.priorities = max(self.oldest, summary["oldest"]), summary["open"], None
+        self.priorities = None
+        self._lose_up_to(summary["count"])
+        gone = np.arange(self.oldest, min(summary["oldest"], self.count)) % self.capacity
+        self.columns["is_step"][gone] = False
+        self.oldest = max(self.oldest, summary["oldest"])
+        self.open = summary["open"]
+        if len(self) and (self.columns["opened"][self.places()] == _LOST).any():
+            self._disconnect_lost()
+        self.steps = int(np.count_nonzero(self.columns["is_step"]))
+        is_whole = "collected" in summary and not self.is_incomplete
+        self.collected = (
+            summary["collected"] if is_whole else self.steps if self.is_incomplete else self.steps + self.oldest
+        )
         if summary["priorities"] is not None:
             self.priorities = Priorities(self.capacity)
             self.priorities.load_state_dict(summary["priorities"], self.places())
+            unused = self.places()[~self.columns["is_step"][self.places()]]
+            self.priorities.set(unused, np.zeros(len(unused)))
+
+    def absorb(self, other: "Ring") -> None:
+        """Add another ring's newest slots, as many as there is room for."""
+        first = max(other.oldest, other.count - (self.capacity - len(self)))
+        shift, before = self.count - first, self.steps
+        for start, end in other.spans(first):
+            places = np.arange(start, end) % other.capacity
+            columns = {name: column[places] for name, column in other.columns.items()}
+            # An episode whose beginning stays behind must not seem to open among our own slots.
+            columns["opened"][columns["opened"] > np.arange(start, end) - first] += _FAR_BACK
+            self.write(np.arange(start, end) + shift, columns)
+        self.collected += self.steps - before
 
     def resized(self, capacity: int) -> "Ring":
         other = Ring(capacity, self._types)
-        for piece in self.pieces():
-            other.take(piece)
+        for first, end in self.spans():
+            places = np.arange(first, end) % self.capacity
+            other.take({"first": first, "columns": {name: column[places] for name, column in self.columns.items()}})
         other.take_summary(self.summary())
         return other
+
+    def _lose_up_to(self, serial: int) -> None:
+        if serial <= self.count:
+            return
+        if len(self):
+            self._lose(np.arange(max(self.count, serial - self.capacity), serial))
+        else:
+            self.oldest = self.count = serial

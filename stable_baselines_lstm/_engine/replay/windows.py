@@ -1,12 +1,11 @@
 """From slots to the sequences that a loss sees. Without memory, a sequence is one step."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..network.definition import Network
-from ..network.leaves import flatten, unflatten
+from ..network.transform import AGE, AS_SHOWN, InputTransform
 from ..rollout.sequences import Sequences
 from .hindsight import Hindsight
 from .ring import Ring
@@ -27,22 +26,23 @@ class Windows:
     gamma: float
     reward_scale: float = 1.0
     hindsight: Hindsight | None = None
-    normalizer: Any = field(default=None, repr=False, compare=False)  # a VecNormalize, whose raw input the ring holds
 
-    def at(self, ring: Ring, network: Network, rng: np.random.Generator, first: np.ndarray) -> Sequences:
-        places, length = np.empty((self.length + self.lookahead, len(first)), np.int64), self.length
+    def at(self, ring: Ring, transform: InputTransform, rng: np.random.Generator, first: np.ndarray) -> Sequences:
+        network, length = transform.network, self.length
+        places = np.empty((length + self.lookahead, len(first)), np.int64)
         places[0] = first
         for t in range(1, len(places)):
             places[t] = ring.after(places[t - 1])
-        changed = {} if self.hindsight is None else self.hindsight.relabelled(ring, rng, places)
+        changed = {} if self.hindsight is None else self.hindsight.relabelled(ring, rng, places, self.burn_in)
 
         def read(name: str, when: Any = slice(None)) -> np.ndarray:
             return changed[name][when] if name in changed else ring.columns[name].take(places[when], axis=0)
 
         rewards, are_steps, terminated = read("rewards"), read("is_step"), read("terminated")
-        rewards = self.reward_scale * (
-            rewards if self.normalizer is None else self.normalizer.normalize_reward(rewards)
-        )
+        scaled = transform.normalization.normalize_rewards(rewards)
+        if "reward_as_shown" in ring.columns:
+            scaled = np.where(read("reward_as_shown"), rewards, scaled)
+        rewards = self.reward_scale * scaled
         returns, reach = np.zeros((length, len(first)), np.float32), np.zeros((length, len(first)), np.int32)
         discounts = np.ones_like(returns)
         for ahead in (slice(k, k + length) for k in range(self.lookahead)):
@@ -53,16 +53,14 @@ class Windows:
         state = read("states", 0) if network.state_size else np.zeros((len(first), 0))
 
         def steps(when: Any) -> Sequences:
-            blank = network.blank_inputs(0).observations
-            seen = {name: read(name, when).astype(x.dtype, copy=False) for name, x in blank.items()}
-            if self.normalizer is not None:
-                nested = unflatten(network.architecture.observation_space, seen)
-                seen |= flatten(network.leaves, self.normalizer.normalize_obs(nested))
+            names = [name for name in (*network.input_types, AGE, AS_SHOWN) if name in ring.columns]
+            seen = transform({name: read(name, when) for name in names})
             starts, legal = read("starts", when), ~read("illegal", when) if "illegal" in ring.columns else None
             return Sequences(seen, read("actions", when), starts, starts | True, starts | True, state, legal)
 
         valid = read("valid", slice(length))
-        valid[: self.burn_in] = False
+        # From an episode's first step on, the memory is exact, and needs no warming up.
+        valid[: self.burn_in] &= np.logical_or.accumulate(read("starts", slice(self.burn_in)))
         return steps(slice(length))._replace(
             valid=valid,
             returns=returns[..., None],

@@ -12,6 +12,7 @@ from ..network.bound import BoundNetwork
 from ..network.definition import Decision, Inputs, Network
 from ..network.distributions import Distribution, distribution_for
 from ..network.leaves import PREVIOUS_REWARD, unflatten
+from ..network.transform import InputTransform
 from ..numpy_ops import Array, Ops
 from .segment import Segment
 
@@ -24,6 +25,7 @@ class ActionSource(Protocol):
     observation_space: Any
     distribution: Distribution
     takes_previous_reward: bool
+    transform: InputTransform | None  # None for a policy that is not one of ours
 
     def player(self, segment: Segment, noise: np.ndarray) -> Callable[[int], Any]:
         """`play(t)`, which reads that step's inputs from `segment`, writes its outputs there, and advances `state`."""
@@ -51,6 +53,7 @@ class CompiledSource:
         self.distribution, shape = bound.network.distribution, bound.network.architecture
         self.head_size, self.observation_space = self.distribution.head_size, shape.observation_space
         self.takes_previous_reward = shape.previous_reward
+        self.transform: InputTransform | None = bound.transform
         self._flat, self.network, self.compiler = bound.flat, bound.network, bound.compiler
         self._bound_to: list[Any] = []
         self._judging: Any = None
@@ -118,7 +121,9 @@ class StepMethodSource:
     head_size = 0
 
     def __init__(self, policy: Any, state: Any, observation_space: Any, action_space: Any) -> None:
-        network = getattr(getattr(policy, "bound_network", None), "network", None)  # if it is one of ours
+        bound = getattr(policy, "bound_network", None)  # if it is one of ours
+        network = None if bound is None else bound.network
+        self.transform = None if bound is None else bound.transform
         self.distribution = distribution_for(action_space) if network is None else network.distribution
         self.takes_previous_reward = network is not None and network.architecture.previous_reward
         self._policy, self.observation_space = policy, observation_space
@@ -154,4 +159,8 @@ class StepMethodSource:
         return {PREVIOUS_REWARD: observations[PREVIOUS_REWARD][index][:, 0]} if self.takes_previous_reward else {}
 
     def _seen(self, observations: Observations, index: Any) -> Any:
-        return unflatten(self.observation_space, {name: array[index].copy() for name, array in observations.items()})
+        rows = {name: array[index].copy() for name, array in observations.items()}
+        # `step` centres large readings itself. With the offset back on, it arrives at these very numbers.
+        for name, offset in ((self.transform and self.transform.offsets) or {}).items():
+            rows[name] = rows[name].astype(offset.dtype) + offset
+        return unflatten(self.observation_space, rows)

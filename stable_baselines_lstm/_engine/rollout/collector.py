@@ -1,7 +1,7 @@
 """The one loop that steps environments to learn from them."""
 
-import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import isfinite
 from typing import Any, cast
@@ -10,25 +10,22 @@ import numpy as np
 from gymnasium import spaces
 
 from ..addresses import aligned
-from ..network.action_masks import legal_row
+from ..network.action_masks import legal_row, legal_rows
 from ..network.bound import BoundNetwork
 from ..network.distributions import clipped
-from ..network.leaves import PREVIOUS_REWARD, Leaf, check_range, leaves_of, unflatten
+from ..network.leaves import PREVIOUS_REWARD, check_range, flatten, leaves_of, unflatten
 from .action_sources import ActionSource, CompiledSource, Observations
 from .borrowing import Claim
 from .environments import Environments
 from .episodes import Tally
+from .observation_rows import ObservationRows, rows_for
 from .segment import Fault, Segment, first_fault
 from .streams import Streams
-from .transition import Transition, mentions
+from .transition import TERMINAL_MASK, Transition, mentions
 from .whole import WholeRollout
 
 # (step, the actions that the environments got, what they answered) -> whether to go on
 OnStep = Callable[[int, np.ndarray, Transition], bool]
-_MASK_IS_AN_INPUT = (
-    'the observation\'s "action_mask" is only an input of the network, and rules out no action; '
-    'put it in info["action_mask"] too, or wrap a PettingZoo game in common.SelfPlay'
-)
 
 
 @dataclass(frozen=True)
@@ -56,18 +53,29 @@ class Collector:
         self.leaves = leaves_of(self.space)
         self._tally, self._tallied, self._claim = Tally(batch.size), 0, Claim(env)
         self._following: Observations = {}  # where the episodes stand; empty if new ones must open
+        self._raw_following: Observations = {}
+        self._raw_finals: dict[tuple[int, int], Observations] = {}
+        self._opening: Any = None  # of episodes that have been opened ahead of the rollout
         self._starts = np.ones(batch.size, bool)
         self._states_at_cutoffs: dict[tuple[int, int], Any] = {}  # by step and environment, before the reset
         self._sizes: Any = None
         self._whole: WholeRollout | None = None
         self.segment: Segment
+        self.rows: ObservationRows
 
     @property
     def tally(self) -> Tally:
         if self._tallied < self.steps_taken:
-            self._tally.add(self._paid[self._tallied : self.steps_taken])
+            self._tally.add(self._earned[self._tallied : self.steps_taken])
             self._tallied = self.steps_taken
         return self._tally
+
+    def first_observations(self) -> Observations:
+        """[N, ...], as the environments give them: those with which the next rollout opens new episodes."""
+        self.abandon_episodes()
+        self._opening = self.batch.reset()
+        self._claim.disturbed = False
+        return flatten(self.leaves, self._opening)
 
     def collect(self, noise: Callable[[tuple[int, int]], np.ndarray] | None, on_step: OnStep) -> Segment:
         """`noise((steps, environments))` gives what the distribution turns into samples."""
@@ -81,14 +89,17 @@ class Collector:
         """Whether the environments are compiled, and tell nothing that needs Python before the next step."""
         record = getattr(self.batch, "record", None)
         is_plain = record is not None and record.legal is None and not self.plan.streams.named
-        return is_plain and isinstance(self.source, CompiledSource)
+        is_raw = self.source.transform is not None and self.source.transform.changes_nothing
+        return is_plain and is_raw and isinstance(self.source, CompiledSource)
 
     def collect_whole(self, noise: Callable[[tuple[int, int]], np.ndarray] | None) -> Segment:
         """What `collect` gives, in one call of compiled code."""
         self._begin(noise)
         segment, source = self.segment, cast(CompiledSource, self.source)
         if self._whole is None or self._whole.play is not source.player(segment, self.noise):
-            self._whole = WholeRollout(self.batch, source, segment, self._seen, self.noise, self.plan.sequence_length)
+            self._whole = WholeRollout(
+                self.batch, source, segment, self.rows.shown, self.noise, self.plan.sequence_length
+            )
         if segment.states is not None:
             segment.states[0] = source.state
         with source.keeping():
@@ -107,25 +118,28 @@ class Collector:
             segment.valid[:] = mask.reshape(segment.valid.shape)
         ends = np.argwhere(record.ended).tolist()
         segment.episodes.extend(self._tally.add_whole(self._paid, ends, record.info))
-        finals = {**{name: array[1:] for name, array in self._seen.items()}, **record.finals}
+        finals = {**{name: array[1:] for name, array in self.rows.shown.items()}, **record.finals}
         for t, index in ends:
             segment.finals[t, index] = {name: array[t, index : index + 1] for name, array in finals.items()}
         for t, index in np.argwhere(segment.truncated).tolist():
             self._states_at_cutoffs[t, index] = whole.memory_at_cutoff(t, index)
 
     def _take_steps(self, on_step: OnStep) -> None:
-        segment, batch, source, length = self.segment, self.batch, self.source, self.plan.sequence_length
-        actions, paid, store, claim, named = (
-            segment.actions,
-            self._paid,
-            self._store,
-            self._claim,
-            self.plan.streams.named,
-        )
+        segment, batch, source, rows = self.segment, self.batch, self.source, self.rows
+        # Looked up once, since a step of a small task takes only microseconds.
+        actions, states, length = segment.actions, segment.states, self.plan.sequence_length
+        paid, store, claim, named = self._paid, rows.store, self._claim, self.plan.streams.named
         to_space, space, masks_of, step = self.distribution.to_space, batch.action_space, batch.action_masks, batch.step
-        play, states, continuous = None, segment.states, isinstance(space, spaces.Box)
-        fed = self._seen.get(PREVIOUS_REWARD)
-        for t in range(self.plan.horizon if self.fault is None else 0):
+        continuous = isinstance(space, spaces.Box)
+        scales_rewards = self._earned is not paid
+        feeds_rewards = PREVIOUS_REWARD in rows.shown
+        play = None
+
+        def starts() -> np.ndarray:
+            ended = transition.terminated | transition.truncated
+            return ended if transition.idle is None else ended | transition.idle
+
+        for t in range(self.plan.horizon if rows.fault is None else 0):
             if (masks := masks_of()) is not None or play is None:
                 self._set_legal(t, masks or ())
                 play = source.player(self.segment, self.noise)
@@ -139,18 +153,30 @@ class Collector:
                     break
                 sent = clipped(space, sent)
             transition = step(sent)
-            store(t + 1, transition.observations)
-            paid[t], self.steps_taken = transition.rewards, t + 1
-            if fed is not None:
-                fed[t + 1, :, 0] = paid[t]
+            store(t + 1, transition.observations, starts)
+            paid[t] = transition.rewards
+            self.steps_taken = t + 1
+            if scales_rewards:
+                self._store_rewards(t)
+            if feeds_rewards:
+                rows.store_previous_rewards(t + 1, self._earned[t])
             if named or mentions(transition.infos, "loss_mask"):
                 self._read_infos(t, sent, transition)
             if transition.finals or transition.idle is not None:
                 self._close_episodes(t, transition)
-            if not on_step(t, sent, transition) or self.fault:
+            if not on_step(t, sent, transition) or rows.fault:
                 break
             if claim.disturbed:
                 self._cut_all_short(t)
+
+    def _store_rewards(self, t: int) -> None:
+        """Both sides of a scaling, of which the environments have given one."""
+        if (normalizers := self.batch.normalizers) is not None:
+            self._earned[t] = normalizers.rewards
+            self._is_reward_as_shown[t] = normalizers.is_reward_changed
+        elif (transform := self.source.transform) is not None:
+            self._earned[t] = self._paid[t]
+            self._paid[t] = transform.normalization.normalize_rewards(self._earned[t])
 
     def reevaluate(self, bound: BoundNetwork) -> Segment:
         """The latest segment with the distributions, values and memory that `bound` gives it now."""
@@ -171,17 +197,23 @@ class Collector:
             return bound.decide(rows, starts, bound.initial_state(len(starts)) if state is None else state).values
 
         self._bootstrap(values_of)
-        return segment
+        return self._with_raw(segment)
+
+    def copy_for_user(self) -> Segment:
+        """Of the latest segment, with the observations that `predict` would take."""
+        return replace(self.segment, observations={name: x[:-1] for name, x in self.rows.given.items()}).copy()
 
     def abandon_episodes(self) -> None:
         """The next rollout opens with a reset."""
         self._following = {}
+        self._opening = None
 
     def state_dict(self) -> dict[str, Any]:
         under_way = bool(self._following) and not self._claim.disturbed
         return {
             "environments": self.batch.state_dict(),
             "observations": self._following if under_way else None,
+            "raw_observations": self._raw_following if under_way else None,
             "starts": self._starts,
             "state": None if self.source.state is None else self.source.state.copy(),
             "tally": self.tally.state_dict(),
@@ -195,6 +227,7 @@ class Collector:
             self.abandon_episodes()
             return False
         self._following, self._starts, self._claim.disturbed = state["observations"], state["starts"], False
+        self._raw_following = state.get("raw_observations") or {}
         if self.source.state is not None:
             self.source.state[...] = state["state"]
         self.tally.load_state_dict(state["tally"])
@@ -206,33 +239,43 @@ class Collector:
 
     def _begin(self, noise: Callable[[tuple[int, int]], np.ndarray] | None) -> None:
         steps, size, state = self.plan.horizon, self.batch.size, self.source.state
-        sizes = (steps, self.plan.sequence_length, len(self.plan.streams), np.shape(state))  # type: ignore[arg-type]
+        inputs = None if self.source.transform is None else self.source.transform.outline()
+        sizes = (steps, self.plan.sequence_length, len(self.plan.streams), np.shape(state), inputs)  # type: ignore[arg-type]
         if sizes != self._sizes:
             self._sizes = sizes
             self._allocate()
         self.fault, self.steps_taken, self._tallied, self._states_at_cutoffs = None, 0, 0, {}
-        self.segment = segment = replace(self.segment, episodes=[], finals={}, following={})
+        self.segment = segment = replace(self.segment, episodes=[], finals={}, following={}, final_legal={})
+        self.rows.fault = None
+        self._raw_finals = {}
         self._flags[:], segment.valid[:] = False, True
         if segment.legal is not None:
             segment.legal[:] = True
         if noise is not None:
             self.noise[...] = noise((steps, size))
-        if not self._following or self._claim.disturbed:
+        raw = self._following if self.rows.raw is self.rows.shown else self._raw_following
+        if not self._following or self._claim.disturbed or raw.keys() != self.rows.raw.keys():
             self._restart(0)
-        else:
-            segment.starts[0] = self._starts
-            for name, array in self._seen.items():
-                array[0] = self._following[name]
+            return
+        segment.starts[0] = self._starts
+        for name, array in self.rows.shown.items():
+            array[0] = self._following[name]
+        for name, array in () if raw is self._following else self.rows.raw.items():
+            array[0] = raw[name]
 
     def _allocate(self) -> None:
         steps, size, state, streams = self.plan.horizon, self.batch.size, self.source.state, len(self.plan.streams)
-        self._seen = {leaf.name: aligned((steps + 1, size, *leaf.shape), leaf.dtype) for leaf in self.leaves}
-        self._stores = [(leaf, self._seen[leaf.name], (size, *leaf.shape)) for leaf in self.leaves]
-        self._seen |= {PREVIOUS_REWARD: aligned((steps + 1, size, 1))} if self.source.takes_previous_reward else {}
-        self._paid, self.noise = np.zeros((steps, size)), aligned((steps, size, self.distribution.noise_size))
+        transform, normalizers = self.source.transform, self.batch.normalizers
+        self.rows = rows_for(self.leaves, (steps + 1, size), self.source.takes_previous_reward, transform, normalizers)
+        self.noise = aligned((steps, size, self.distribution.noise_size))
+        # What the learner is paid, and what the environments paid. They differ only if rewards are scaled.
+        self._paid = np.zeros((steps, size))
+        is_scaled = normalizers is not None or (transform is not None and transform.normalization.rewards is not None)
+        self._earned = np.zeros((steps, size)) if is_scaled else self._paid
+        self._is_reward_as_shown = np.zeros((steps, size), bool)
         starts, terminated, truncated, idle = self._flags = np.zeros((4, steps + 1, size), bool)
         self.segment = Segment(
-            observations={name: array[:-1] for name, array in self._seen.items()},
+            observations={name: array[:-1] for name, array in self.rows.shown.items()},
             actions=aligned((steps, size, self.distribution.action_size), self.distribution.action_dtype),
             heads=aligned((steps, size, self.source.head_size)),
             rewards=aligned((steps, size, streams)),
@@ -249,26 +292,13 @@ class Collector:
         )
 
     def _restart(self, t: int) -> None:
-        self._store(t, self.batch.reset())
+        opening = self.batch.reset() if self._opening is None or self._claim.disturbed else self._opening
+        self._opening = None
+        self.rows.store(t, opening, lambda: True)
         if self.source.state is not None:  # a start clears it by a product, which a NaN would survive
             np.nan_to_num(self.source.state, copy=False)
         self.segment.starts[t], self._claim.disturbed = True, False
         self.tally.restart(range(self.batch.size))
-
-    def _store(self, t: int, batched: Any) -> None:
-        for leaf, stored, shape in self._stores:
-            array = np.asarray(leaf.pick(batched) if leaf.path else batched)
-            if array.shape != shape or array.dtype != stored.dtype:
-                array = self._fitted(leaf, array, shape, max(t - 1, 0))
-            stored[t] = array
-
-    def _fitted(self, leaf: Leaf, array: np.ndarray, shape: tuple[int, ...], t: int) -> np.ndarray:
-        if array.shape != shape and np.squeeze(array).shape != tuple(side for side in shape if side != 1):
-            raise ValueError(f"the environment's {leaf.name} has shape {array.shape[1:]}; its space says {shape[1:]}")
-        if array.dtype.kind == "f" and leaf.dtype.kind != "f" and (fault := first_fault(leaf.name, array, t)):
-            self.fault = self.fault or fault  # which an integer could not show later
-            return np.zeros(shape)
-        return array.reshape(shape)
 
     def _set_legal(self, t: int, masks: Any) -> None:
         if masks and self.segment.legal is None:
@@ -298,8 +328,12 @@ class Collector:
 
     def _step_of(self, t: int, index: int, sent: np.ndarray, transition: Transition) -> tuple[Any, Any, Any]:
         final, space, later = transition.finals.get(index), self.space, index not in transition.finals
-        before, after = ({name: x[at, index].copy() for name, x in self._seen.items()} for at in (t, t + later))
-        after = after if final is None else {leaf.name: leaf.pick(final)[0] for leaf in self.leaves}
+        before, after = ({name: x[at, index].copy() for name, x in self.rows.given.items()} for at in (t, t + later))
+        if final is not None:
+            shown, raw = self.rows.final(t, index, final)
+            after = {
+                name: (shown if x is self.rows.shown[name] else raw)[name][0] for name, x in self.rows.given.items()
+            }
         return unflatten(space, before), sent[index], unflatten(space, after)
 
     def _close_episodes(self, t: int, transition: Transition) -> None:
@@ -311,17 +345,24 @@ class Collector:
             is_cut_short = transition.truncated[index] and self.plan.bootstrap_time_limits
             (segment.truncated if is_cut_short else segment.terminated)[t, index] = True
             if final is not None:
-                last = {x.name: np.asarray(x.pick(final), x.dtype).reshape(1, *x.shape) for x in self.leaves}
-                self._note_final(t, index, last, is_cut_short)
+                self._note_final(t, index, *self.rows.final(t, index, final), is_cut_short)
+            if is_cut_short and not self.plan.needs_values:
+                self._note_final_mask(t, index, transition.infos[index].get(TERMINAL_MASK))
         if (idle := transition.idle) is not None:
             segment.idle[t], segment.valid[t, idle], segment.rewards[t, idle], self._paid[t, idle] = idle, False, 0, 0
+            self._earned[t, idle] = 0
             segment.starts[t + 1] |= idle
             tally.restart(np.flatnonzero(idle))
 
-    def _note_final(self, t: int, index: int, observations: Observations, is_cut_short: bool) -> None:
-        self.segment.finals[t, index] = {
-            name: x[t + 1, [index]] for name, x in self._seen.items() if name not in observations
-        } | observations
+    def _note_final_mask(self, t: int, index: int, mask: Any) -> None:
+        """One that leaves no action says only that the episode is over."""
+        if mask is not None:
+            with suppress(ValueError):
+                self.segment.final_legal[t, index] = legal_row(self.distribution, mask).copy()
+
+    def _note_final(self, t: int, index: int, shown: Observations, raw: Observations, is_cut_short: bool) -> None:
+        self.segment.finals[t, index] = shown
+        self._raw_finals[t, index] = raw
         if is_cut_short:
             self._states_at_cutoffs[t, index] = None if self.source.state is None else self.source.state[[index]]
 
@@ -329,7 +370,10 @@ class Collector:
         """A callback has played on our environments, which ended our episodes as a time limit would."""
         for index in np.flatnonzero(~self.segment.starts[t + 1]).tolist():
             self.segment.truncated[t, index] = True
-            self._note_final(t, index, {name: array[t + 1, [index]] for name, array in self._seen.items()}, True)
+            shown, raw = (
+                {name: x[t + 1, [index]] for name, x in rows.items()} for rows in (self.rows.shown, self.rows.raw)
+            )
+            self._note_final(t, index, shown, raw, is_cut_short=True)
         self._restart(t + 1)
 
     def rewards_so_far(self) -> np.ndarray:
@@ -341,26 +385,43 @@ class Collector:
 
     def _finish(self) -> Segment:
         segment, taken = self.segment, self.steps_taken
-        self._following = {name: array[taken].copy() for name, array in self._seen.items()}
+        self._following = {name: array[taken].copy() for name, array in self.rows.shown.items()}
         self._starts, _, _ = segment.starts[taken].copy(), self.tally, self.rewards_so_far()
         segment.following.update(self._following)
+        self.fault = self.rows.fault or self.fault
         self.fault = self._first_fault()
         if self.fault is None and taken == self.plan.horizon:
             for leaf in self.leaves:
                 check_range(leaf, segment.observations[leaf.name])
-                if leaf.path == ("action_mask",) and segment.legal is None:
-                    warnings.warn(_MASK_IS_AN_INPUT, stacklevel=1)
+            if self.source.transform is not None:
+                self.source.transform.network.check_ids(segment.observations)
             if self.plan.needs_values:
                 self._bootstrap(self.source.values)
                 self.fault = first_fault("value", segment.values)
-        return segment
+            elif (masks := self.batch.action_masks()) is not None:
+                segment = replace(segment, following_legal=legal_rows(self.distribution, masks, self.batch.size))
+        return self._with_raw(segment)
+
+    def _with_raw(self, segment: Segment) -> Segment:
+        if self.rows.raw is self.rows.shown and self._earned is self._paid:
+            return segment
+        self._raw_following = {name: array[self.steps_taken].copy() for name, array in self.rows.raw.items()}
+        raw = replace(
+            segment,
+            observations={name: array[:-1] for name, array in self.rows.raw.items()},
+            rewards=np.where(self._is_reward_as_shown, self._paid, self._earned)[..., None],
+            is_reward_as_shown=self._is_reward_as_shown,
+            finals=self._raw_finals,
+            following=self._raw_following,
+        )
+        return replace(segment, raw=raw)
 
     def _first_fault(self) -> Fault | None:
         """The earliest, since each bad number breeds others. In a step, the network comes before the environment."""
         segment, taken = self.segment, self.steps_taken
         played, floats = (
             taken + (self.fault is not None),
-            [(x.name, self._seen[x.name]) for x in self.leaves if x.dtype.kind == "f"],
+            [(x.name, self.rows.shown[x.name]) for x in self.leaves if x.dtype.kind == "f"],
         )
         found = [first_fault(name, array[0], 0) for name, array in floats]
         found += [first_fault("policy output", segment.heads[:played]), first_fault("value", segment.values[:played])]

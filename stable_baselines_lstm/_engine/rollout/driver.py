@@ -2,14 +2,20 @@
 
 import copy
 import inspect
+import zlib
+from collections.abc import Iterable
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from ..network.leaves import flatten, leaves_of, usable
+from .. import numpy_ops
+from ..network.action_masks import has_mask, legal_row, masks_in
+from ..network.distributions import distribution_for
+from ..network.leaves import ACTION_MASK, array_leaves
 from .episodes import EPISODE_GOES_ON
 from .gym_compat import calm_old_checker, convert_space, layers, split_reset, split_step
+from .transition import TERMINAL_MASK
 
 # Keeps memory flat in an episode that never ends. A longer episode is restarted on resume, not replayed.
 _LONGEST_REPLAY = 50_000
@@ -19,10 +25,16 @@ class Driver:
     """Speaks gymnasium's `reset` and `step` for whatever it is given.
 
     Environments cannot be saved in general. So a checkpoint holds the random state from which the current episode
-    began and the actions taken since, and resuming plays them again.
+    began, the actions taken since, and a checksum of each answer. Resuming plays the actions again, but only for as
+    long as the environment answers as it did: on a real plant, old actions must never be sent blind.
     """
 
     def __init__(self, env: Any, index: int = 0) -> None:
+        if hasattr(env, "possible_agents"):
+            raise TypeError(
+                f"got the PettingZoo game {env}; wrap it in common.games.SelfPlay(game) to play one seat against past "
+                "versions, or in TeamPlay(game) to fill all seats of a cooperative one"
+            )
         missing = [name for name in ("observation_space", "action_space", "reset", "step") if not hasattr(env, name)]
         if missing:
             raise TypeError(f"got {env!r}, which has no {', '.join(missing)}; expected an environment or its id")
@@ -35,10 +47,15 @@ class Driver:
         self._monitor = next((layer for layer in self._layers if _episode_token(layer) is not None), None)
         self.is_monitored = self._monitor is not None
         self._mask_source = next((layer for layer in self._layers if hasattr(layer, "action_masks")), None)
-        self.may_mask = self._mask_source is not None  # saves asking on every step
+        self._has_mask = has_mask(self.observation_space, self.action_space)
+        self.may_mask = self._mask_source is not None or self._has_mask  # saves asking on every step
+        self._leaves = array_leaves(self.observation_space)
         self._next_seed: int | None = None
         self._opening: dict[str, Any] = {}
         self._actions: list[Any] | None = None
+        self._checksums: list[int] = []  # of the reset's observation, and of each step's
+        self._rewards: list[Any] = []
+        self._is_cut_short = False
         self._observation: Any = None
         self._info: dict[str, Any] = {}
 
@@ -61,7 +78,9 @@ class Driver:
         self._actions = []
         result = self.env.reset() if seed is None else self.env.reset(seed=seed)
         self._observation, self._info = split_reset(result, self.observation_space)
-        self.may_mask |= "action_mask" in self._info
+        self._checksums = [self._checksum(self._observation)]
+        self._rewards = []
+        self.may_mask |= ACTION_MASK in self._info
         return self._observation, self._info
 
     def reset_after(self, info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -69,36 +88,48 @@ class Driver:
 
         That gains EPISODE_GOES_ON if a Monitor further in has not seen the end, which was then only a lost life.
         """
+        if self.may_mask and self._is_cut_short:
+            info = {**info, TERMINAL_MASK: copy.deepcopy(self.action_masks())}
         if self._monitor is None or "episode" in info:
             return self.reset()[0], info
         token, info = _episode_token(self._monitor), dict(info)
         return self.reset()[0], info | {EPISODE_GOES_ON: _episode_token(self._monitor) is token}
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        taken = self._actions
-        if taken is not None:
+        if (taken := self._actions) is not None:
             taken.append(action.copy() if type(action) is np.ndarray else action)
-            if len(taken) > _LONGEST_REPLAY:
-                self._actions = None
         result = self.env.step(action)
         if len(result) != 5:
             result = split_step(result)
-        self._observation, _, _, _, self._info = result
-        if "action_mask" in self._info:
+        self._observation, reward, terminated, truncated, self._info = result
+        self._is_cut_short = truncated and not terminated
+        if taken is not None:
+            self._checksums.append(self._checksum(self._observation))
+            self._rewards.append(reward if type(reward) is float else as_number(reward))
+            if len(taken) > _LONGEST_REPLAY:
+                self._actions = None
+        if ACTION_MASK in self._info:
             self.may_mask = True
         return result
 
     def action_masks(self) -> Any:
         """What is legal after the latest `reset` or `step`; None if the environment does not say."""
-        if self._mask_source is None:
-            return self._info.get("action_mask")
-        masks = self._mask_source.action_masks
-        return masks() if callable(masks) else masks
+        if self._mask_source is not None:
+            masks = self._mask_source.action_masks
+            return masks() if callable(masks) else masks
+        if self._has_mask and ACTION_MASK not in self._info and self._observation is not None:
+            return masks_in(self._observation, 1, self.action_space)[0]
+        return self._info.get(ACTION_MASK)
 
     def state_dict(self) -> dict[str, Any]:
         episode = None
-        if self._actions is not None and getattr(self.env, "metadata", {}).get("replay_on_resume", True):
-            episode = {**self._opening, "actions": np.array(self._actions), "observation": self._observed()}
+        if self._actions is not None and may_replay(self.env):
+            episode = {
+                **self._opening,
+                "actions": np.array(self._actions),
+                "checksums": np.array(self._checksums, np.uint32),
+                "rewards": np.array(self._rewards, np.float64),
+            }
         own = [copy.deepcopy(layer.state_dict()) for layer in self._stateful_layers()]
         return {"episode": episode, "random": self._random_state(), "layers": own}
 
@@ -109,7 +140,8 @@ class Driver:
                 layer.continue_log()
         if state is None:
             return False
-        restored = state["episode"] is not None and self._replay(state["episode"])
+        # Formats 1 and 2 have no checksums.
+        restored = "checksums" in (state["episode"] or ()) and may_replay(self.env) and self._replay(state["episode"])
         self._set_random_state(state["random"])
         stateful = self._stateful_layers()
         if len(stateful) == len(state["layers"]):
@@ -121,21 +153,26 @@ class Driver:
         self._set_random_state(episode["random"])
         self._next_seed = episode["seed"]
         self.reset()
-        for action in episode["actions"]:
-            masks = self.action_masks()
-            if masks is not None and np.ndim(action) == 0 and not np.ravel(masks)[action - self._first_action()]:
-                return False  # the episode has gone another way, and an illegal action is never taken
-            if any(self.step(action)[2:4]):
+        # Rewards may depend on state that outlasts episodes, which is put back only afterwards.
+        compares_rewards = all(layer is self._monitor for layer in self._stateful_layers())
+        for t, (action, reward) in enumerate(zip(episode["actions"], episode["rewards"], strict=False)):
+            if self._checksums[t] != episode["checksums"][t] or not self._allows(action):
                 return False
-        return all(map(np.array_equal, self._observed(), episode["observation"]))
+            if any(self.step(action)[2:4]) or (compares_rewards and self._rewards[t] != reward):
+                return False
+        return len(self._checksums) == len(episode["actions"]) + 1 and self._checksums[-1] == episode["checksums"][-1]
 
-    def _first_action(self) -> int:
-        return int(getattr(self.action_space, "start", 0))
+    def _allows(self, action: Any) -> bool:
+        if (masks := self.action_masks()) is None:
+            return True
+        distribution = distribution_for(self.action_space)
+        taken = distribution.encode(numpy_ops, distribution.from_space(action))[0]
+        return bool(legal_row(distribution, masks)[taken > 0].all())
 
-    def _observed(self) -> list[np.ndarray]:
-        return [
-            np.array(part) for part in flatten(leaves_of(usable(self.observation_space)), self._observation).values()
-        ]
+    def _checksum(self, observation: Any) -> int:
+        if type(observation) is np.ndarray:
+            return zlib.crc32(observation.tobytes())
+        return checksum(leaf.pick(observation) for leaf in self._leaves if leaf.is_in(observation))
 
     def _stateful_layers(self) -> list[Any]:
         return [layer for layer in self._layers if hasattr(type(layer), "load_state_dict")]
@@ -152,6 +189,23 @@ class Driver:
             generator.bit_generator.state = state
         elif state is not None and isinstance(generator, np.random.RandomState):
             generator.set_state(state)
+
+
+def may_replay(env: Any) -> bool:
+    return bool(getattr(env, "metadata", {}).get("replay_on_resume", True))
+
+
+def checksum(parts: Iterable[Any]) -> int:
+    """Of numbers and arrays."""
+    return zlib.crc32(b"".join(np.asarray(part).tobytes() for part in parts))
+
+
+def as_number(reward: Any) -> float:
+    """Old environments often return a reward as an array of one element."""
+    try:
+        return float(np.ravel(reward).item() if isinstance(reward, np.ndarray | list) else reward)
+    except (TypeError, ValueError):
+        raise ValueError(f'got the reward {reward!r}; expected one number (others go in info["rewards"])') from None
 
 
 def _episode_token(layer: Any) -> Any:

@@ -12,12 +12,14 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from ..network.leaves import flatten, leaves_of, stack, unflatten, usable
-from .driver import Driver
+from ..network.action_masks import has_mask, masks_in
+from ..network.leaves import ACTION_MASK, flatten, leaves_of, stack, unflatten, usable
+from .driver import Driver, as_number
 from .final_observations import Audit
 from .gym_compat import calm_old_checker, convert_space, layers, make_env, split_reset
+from .normalizers import Normalizers
 from .rules import is_functional, rules_of
-from .transition import Rows, Transition, mentions, split_info
+from .transition import TERMINAL_MASK, Rows, Transition, mentions, split_info
 
 _transition = partial(tuple.__new__, Transition)  # a third of the constructor's time
 
@@ -27,6 +29,9 @@ class Environments(Protocol):
     whole_space: gymnasium.Space
     observation_space: gymnasium.Space  # without its entries that are no arrays
     action_space: gymnasium.Space
+
+    @property
+    def normalizers(self) -> Normalizers | None: ...
 
     def seed(self, seeds: Sequence[int]) -> None: ...
     def reset(self) -> Any: ...
@@ -38,6 +43,7 @@ class Environments(Protocol):
 
 def as_environments(env: Any) -> Environments:
     """From an environment, an id, a list of those or of factories, a VecEnv, or a vector or compiled environment."""
+    _refuse_lookalikes(env)
     if is_gym_vector(env):
         return _GymnasiumVector(env)
     if is_vec_env(env):
@@ -45,6 +51,15 @@ def as_environments(env: Any) -> Environments:
         return env._world if "_of_world" in vars(type(env)) else _UpstreamVector(env)
     members = [instantiate(one) for one in (env if isinstance(env, list | tuple) else [env])]
     return _compiled(members) if is_functional(members) else _Singles(members)
+
+
+def _refuse_lookalikes(env: Any) -> None:
+    """SuperSuit's vector environments derive from gymnasium's, but keep an older API."""
+    if type(env).__module__.startswith("supersuit.") and hasattr(env, "num_envs"):
+        raise TypeError(
+            f"got SuperSuit's {type(env).__name__}, which follows neither gymnasium's vector API nor VecEnv's; pass "
+            "the parallel game itself to common.games.TeamPlay(game, n_games), with any of SuperSuit's other wrappers"
+        )
 
 
 def _compiled(members: list[Any]) -> Environments:
@@ -83,6 +98,8 @@ def _if_any(masks: list[Any]) -> list[Any] | None:
 
 
 class _Singles:
+    normalizers = None
+
     def __init__(self, envs: Sequence[Any]) -> None:
         if not envs:
             raise ValueError("got an empty list of environments; expected at least one")
@@ -141,14 +158,6 @@ class _Singles:
         return all(restored)
 
 
-def as_number(reward: Any) -> float:
-    """Old environments often return a reward as an array of one element."""
-    try:
-        return float(np.ravel(reward).item() if isinstance(reward, np.ndarray | list) else reward)
-    except (TypeError, ValueError):
-        raise ValueError(f'got the reward {reward!r}; expected one number (others go in info["rewards"])') from None
-
-
 def _terminal_observations(result: Any) -> dict[int, Any]:
     ended = np.flatnonzero(result[2]).tolist()
     return {i: result[3][i]["terminal_observation"] for i in ended if "terminal_observation" in result[3][i]}
@@ -193,16 +202,28 @@ class _UpstreamVector:
         self._audit = Audit(env, "step_wait", _terminal_observations)
         self._innermost = getattr([env, *layers(env)][-1], "__dict__", {})  # a team's says who has been away
         self._none = np.broadcast_to(False, self.size)
+        self.normalizers = Normalizers.of(env)
+        self._has_mask = has_mask(self.whole_space, self.action_space)
+        self._observations: Any = None  # the latest
 
     def seed(self, seeds: Sequence[int]) -> None:
         self._env.seed(seeds[0])
 
     def reset(self) -> Any:
-        return self._env.reset()
+        self._observations = self._env.reset()
+        if self.normalizers is not None:
+            self.normalizers.note_observations(self._observations)
+        return self._observations
 
     def step(self, actions: np.ndarray) -> Transition:
+        if self.normalizers is not None:
+            self.normalizers.open_step()
         observations, rewards, dones, infos = self._audit.step(actions)
         rewards, dones = np.asarray(rewards, np.float64).reshape(self.size), np.asarray(dones, bool)
+        self._observations = observations
+        if self.normalizers is not None:
+            self.normalizers.note_observations(observations)
+            self.normalizers.note_rewards(rewards)
         ended = dones.nonzero()[0].tolist()
         idle = idle if (idle := self._innermost.get("_idle_players")) is not None and idle.any() else None
         if not ended:
@@ -217,17 +238,24 @@ class _UpstreamVector:
         return Transition(observations, rewards, dones ^ truncated, truncated, infos, idle, finals)
 
     def action_masks(self) -> list[Any] | None:
-        return _if_any(list(self._env.action_masks())) if hasattr(self._env, "action_masks") else None
+        masks = _if_any(list(self._env.action_masks())) if hasattr(self._env, "action_masks") else None
+        if masks is None and self._has_mask and self._observations is not None:  # a wrapper has added the key
+            return list(masks_in(self._observations, self.size, self.action_space))
+        return masks
 
     def state_dict(self) -> Any:
         return self._env.state_dict() if hasattr(self._env, "state_dict") else None
 
     def load_state_dict(self, state: Any) -> bool:
-        return hasattr(self._env, "load_state_dict") and self._env.load_state_dict(state)
+        self._observations = None
+        restored = hasattr(self._env, "load_state_dict") and self._env.load_state_dict(state)
+        return restored and not (self._has_mask and self.action_masks() is None)
 
 
 class _GymnasiumVector:
     """Or one of old gym's, which resets within the step."""
+
+    normalizers = None
 
     def __init__(self, env: Any) -> None:
         self._env, self._is_old = env, not isinstance(env, VectorEnv)
@@ -249,6 +277,8 @@ class _GymnasiumVector:
         self._seed: int | None = None
         self._ended = np.zeros(self.size, bool)
         self._latest: Sequence[dict[str, Any]] = []
+        self._has_mask = has_mask(self.whole_space, self.action_space)
+        self._observations: Any = None  # the latest
 
     @property
     def _base(self) -> Any:
@@ -264,6 +294,7 @@ class _GymnasiumVector:
         result = self._env.reset() if self._seed is None else self._env.reset(seed=self._seed)
         observations, info = split_reset(result, self.observation_space)
         self._seed, self._ended, self._latest = None, np.zeros(self.size, bool), split_info(info, self.size)
+        self._observations = observations
         return observations
 
     def step(self, actions: np.ndarray) -> Transition:
@@ -271,6 +302,7 @@ class _GymnasiumVector:
         observations, rewards, ended, *cut_short, info = result
         infos: Any = split_info(info, self.size) if isinstance(info, list | tuple) else Rows(info, self.size)
         self._latest = infos
+        self._observations = observations
         truncated = cut_short[0] > ended if cut_short else ended & [x.get("TimeLimit.truncated", False) for x in infos]
         ended, idle = ended | truncated, None
         if self._mode is AutoresetMode.SAME_STEP:
@@ -279,10 +311,17 @@ class _GymnasiumVector:
                 finals[i] = _trusted(self.observation_space, infos[i].get(key), self._audit, truncated[i], key)
                 # Vector wrappers put their keys beside the step's own, among those of the reset.
                 beside = {name: one for name, one in infos[i].items() if name not in (key, "final_info")}
-                infos[i] = beside | infos[i].get("final_info", {})
+                own, final = infos[i].get("final_info", {}), infos[i].get(key)
+                infos[i] = beside | own
+                if truncated[i] and ACTION_MASK in own:
+                    infos[i][TERMINAL_MASK] = own[ACTION_MASK]
+                elif truncated[i] and self._has_mask and final is not None:
+                    infos[i][TERMINAL_MASK] = masks_in(final, 1, self.action_space)[0]
         else:
             finals = {index: self._row(observations, index) for index in ended.nonzero()[0].tolist()}
             idle, self._ended = self._ended if np.count_nonzero(self._ended) else None, ended
+            if finals and truncated.any() and (masks := self._masks()) is not None:
+                infos = [x | {TERMINAL_MASK: masks[i]} if truncated[i] else x for i, x in enumerate(infos)]
         return _transition(
             (observations, np.asarray(rewards, float), ended ^ truncated, truncated, infos, idle, finals)
         )
@@ -291,12 +330,15 @@ class _GymnasiumVector:
         arrays = flatten(self._leaves, observations)
         return unflatten(self.observation_space, {name: array[[index]] for name, array in arrays.items()})
 
-    def action_masks(self) -> list[Any] | None:
+    def _masks(self) -> Sequence[Any] | None:
         if self._has_mask_method:
-            masks = self._base.call("action_masks")
-        elif mentions(self._latest, "action_mask"):
-            masks = [info.get("action_mask") for info in self._latest]
-        else:
+            return self._base.call("action_masks")
+        if mentions(self._latest, ACTION_MASK):
+            return [info.get(ACTION_MASK) for info in self._latest]
+        return list(masks_in(self._observations, self.size, self.action_space)) if self._has_mask else None
+
+    def action_masks(self) -> list[Any] | None:
+        if (masks := self._masks()) is None:
             return None
         # A finished game may have no legal move, and the dummy step's action is ignored anyway.
         return _if_any([None if ended else mask for mask, ended in zip(masks, self._ended, strict=False)])

@@ -26,7 +26,8 @@ class Played:
     """One environment's step."""
 
     index: int
-    observation: Any
+    observation: Any  # as it would be with no VecNormalize, where that can be had
+    reward: float  # the environment's own
     opens: bool
     actions: np.ndarray  # of all environments
     transition: Transition  # likewise
@@ -42,26 +43,41 @@ class Stage:
         self.is_single = not (self.is_list or is_vector(self.env) or is_functional(self.env))
         self.environments: Any = _Lone(self.env) if self.is_single else as_environments(self.env)
         self.episodes: list[Episode] = []  # those that count, as they end
+        # Of the latest step: the environments' own rewards, and those that came out of their wrappers.
+        self.rewards = self.shown_rewards = np.zeros(self.environments.size)
+
+    def raw(self, observations: Any) -> Any:
+        """The latest `observations` as they would be with no VecNormalize; None if that cannot be had."""
+        normalizers = self.environments.normalizers
+        if normalizers is None or not normalizers.normalize_observations:
+            return observations
+        return normalizers.raw and normalizers.raw.observations
 
     def play(self, act: Act, shares: list[int]) -> Iterator[list[Played]]:
         """The steps that count, until each environment has finished its share of episodes."""
         environments, remaining, tally = self.environments, np.array(shares), Tally(len(shares))
         note_use(self.env)
         observations, starts = environments.reset(), np.ones(len(shares), bool)
-        self.rewards = np.zeros(len(shares))  # of the latest step
+        self.rewards = self.shown_rewards = np.zeros(len(shares))
         while remaining.any():
-            seen = copy.deepcopy(observations)  # an environment may reuse its buffers, and `act` may change them
+            raw = self.raw(observations)
+            # An environment may reuse its buffers, and `act` may change them.
+            seen = copy.deepcopy(observations if raw is None else raw)
             actions = np.array(act(observations, starts, environments.action_masks()))
             step = environments.step(actions)
             idle, dones = (
                 np.zeros(len(shares), bool) if step.idle is None else step.idle,
                 step.terminated | step.truncated,
             )
-            self.rewards = np.asarray(step.rewards)
+            self.shown_rewards = np.asarray(step.rewards)
+            self.rewards = self.shown_rewards if environments.normalizers is None else environments.normalizers.rewards
             tally.add(self.rewards[None])
             tally.restart(np.flatnonzero(idle))
             counted = np.flatnonzero((remaining > 0) & ~idle).tolist()
-            yield [Played(i, rows_of(seen, i), bool(starts[i]), actions, step, tally.so_far(i)) for i in counted]
+            yield [
+                Played(i, rows_of(seen, i), self.rewards[i], bool(starts[i]), actions, step, tally.so_far(i))
+                for i in counted
+            ]
             observations, starts, infos = step.observations, dones | idle, step.infos
             if self.is_single and dones[0] and (remaining[0] > 1 or environments.may_go_on(infos[0])):
                 observations, infos = environments.reset_after(infos[0])
@@ -75,6 +91,7 @@ class _Lone:
     """A batch of one that does not reset itself."""
 
     size = 1
+    normalizers = None
 
     def __init__(self, env: Any) -> None:
         self._driver = driver = Driver(env)

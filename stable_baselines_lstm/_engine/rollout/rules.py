@@ -1,8 +1,14 @@
 """One environment that is written as array functions, in gymnax's interface or in gymnasium's `FuncEnv`."""
 
+import copy
+import operator
+from functools import reduce
 from typing import Any, NamedTuple
 
 from .gym_compat import convert_space
+
+_LIMIT = "max_steps_in_episode"
+_BASE_MODULE = "gymnax.environments.environment"
 
 
 class Outcome(NamedTuple):
@@ -30,27 +36,53 @@ def rules_of(env: Any, params: Any) -> "Gymnax | Functional":
     return Gymnax(env, params) if hasattr(env, "step_env") else Functional(env, params)
 
 
+def _inherits_limit(params: Any) -> bool:
+    """gymnax's base class says 1, which means nothing to an environment that never reads it."""
+    declaring = next((kind for kind in type(params).__mro__ if _LIMIT in vars(kind).get("__annotations__", ())), None)
+    return getattr(declaring, "__module__", "") == _BASE_MODULE and getattr(params, _LIMIT) == getattr(
+        declaring, _LIMIT
+    )
+
+
 class Gymnax:
     def __init__(self, env: Any, params: Any) -> None:
         self.env, self.params = env, params
         self.observation_space = convert_space(env.observation_space(params))
         self.action_space = convert_space(env.action_space(params))
-        limit = getattr(params, "max_steps_in_episode", None)
-        self.limit = None if limit is None else int(limit)
+        limit = getattr(params, _LIMIT, None)
+        self.limit = None if limit is None or _inherits_limit(params) else int(limit)
         # Before 1.0 a step said only that it was the last.
         self._tells_ends_apart = hasattr(env, "is_truncated")
-        self.cuts_short = self._tells_ends_apart and env.is_truncated.__module__ != "gymnax.environments.environment"
+        self.cuts_short = self._tells_ends_apart and env.is_truncated.__module__ != _BASE_MODULE
 
     def reset(self, keys: Any) -> tuple[Any, Any]:
         return self.env.reset_env(keys[0], self.params)
 
     def step(self, keys: Any, state: Any, action: Any) -> Outcome:
-        observation, state, reward, ended, info = self.env.step_env(keys[0], state, action, self.params)
-        if not self._tells_ends_apart and self.limit is not None and hasattr(state, "time"):
-            ended &= state.time < self.limit
+        before = state
+        observation, state, reward, ended, info = self.env.step_env(keys[0], before, action, self.params)
+        if not self._tells_ends_apart and self.limit is not None:
+            ended &= self._is_true_end(keys[0], before, action, observation)
         return Outcome(
             observation, state, reward, ended, self.cuts_short and self.env.is_truncated(state, self.params), info
         )
+
+    def _is_true_end(self, key: Any, before: Any, action: Any, observation: Any) -> Any:
+        """It is if the step would be the last under a later limit too, or if the task shows how much time is left.
+
+        The compiler merges what the two steps have in common, which as a rule is all but one comparison.
+        """
+        from ..backends.jax_runtime import jax
+
+        assert self.limit is not None
+        later = copy.copy(self.params)
+        object.__setattr__(later, _LIMIT, min(2 * self.limit, 2**31 - 1))
+        try:
+            other, _, _, ended, _ = self.env.step_env(key, before, action, later)
+            differences = jax.tree.map(lambda one, two: (one != two).any(), observation, other)
+        except (TypeError, ValueError):  # the limit is the size of an array, so the task is built around it
+            return True
+        return reduce(operator.or_, jax.tree.leaves(differences), ended)
 
     def legal(self, state: Any) -> Any:
         return None

@@ -49,7 +49,12 @@ class Segment:
     episodes: list[Episode]  # those that ended
     finals: dict[tuple[int, int], dict[str, np.ndarray]] = field(default_factory=dict)  # by step and environment
     following: dict[str, np.ndarray] = field(default_factory=dict)  # [N, ...]: the observations after the rollout
-    raw: "Segment | None" = None  # off-policy, under a VecNormalize: the same steps as they were before it
+    raw: "Segment | None" = None  # the same steps before the model's input transform, if that changes them
+    # What only a replay buffer needs:
+    final_legal: dict[tuple[int, int], np.ndarray] = field(default_factory=dict)  # as `finals`, where it is known
+    following_legal: np.ndarray | None = None  # [N, mask_size]
+    is_reward_as_shown: np.ndarray | None = None  # [T, N], in `raw`: the reward must not be scaled again
+    infos: np.ndarray | None = None  # [T, N] of dicts or None, if they were asked for
 
     def copy(self) -> "Segment":
         """The collector overwrites the arrays in its next rollout."""
@@ -62,6 +67,17 @@ class Segment:
         for name, last in self.last_observations().items():
             after[name][self.terminated | self.truncated] = last
         return after
+
+    def last_legal(self) -> np.ndarray | None:
+        """A row for each episode that ended. Where it is not known, what was legal a step before."""
+        if self.legal is None and not self.final_legal:
+            return None
+        ends = self.terminated | self.truncated
+        size = len(next(iter(self.final_legal.values()))) if self.legal is None else self.legal.shape[-1]
+        legal = np.ones((ends.sum(), size), bool) if self.legal is None else self.legal[ends]
+        for row, (t, index) in enumerate(np.argwhere(ends).tolist()):
+            legal[row] = self.final_legal.get((t, index), legal[row])
+        return legal
 
     def last_observations(self) -> dict[str, np.ndarray]:
         """A row for each episode that ended. Where its last observation is not known, the one before."""

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+TERMINAL_MASK = "terminal_action_mask"  # in `info`: what would be legal after a step that a time limit made the last
+
 
 class Transition(NamedTuple):
     """One step of N environments. Where an episode ended, `observations` opens the next one, unless a dummy follows."""

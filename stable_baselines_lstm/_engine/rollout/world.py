@@ -11,11 +11,12 @@ from ..addresses import aligned
 from ..backends.compiled import Compiler
 from ..backends.jax_runtime import device_of, jax
 from ..backends.jax_tracing import JaxFunction, naming_the_operation
+from ..network.action_masks import has_mask
 from ..network.distributions import distribution_for
-from ..network.leaves import leaves_of, unflatten
+from ..network.leaves import ACTION_MASK, leaves_of, unflatten
 from ..trees import arrays_in, mapped
 from .rules import Functional, Gymnax
-from .transition import Rows, Transition
+from .transition import TERMINAL_MASK, Rows, Transition
 
 jnp = jax.numpy
 _KEYS = 4  # the most that one environment's step or reset takes
@@ -44,6 +45,8 @@ class Record(NamedTuple):
 
 class World:
     """It is an `Environments`. A rollout that nobody watches does without its `step`, and binds `advance` itself."""
+
+    normalizers = None
 
     def __init__(self, rules: Gymnax | Functional, size: int, limit: int | None = None) -> None:
         self.rules, self.size, self.limit = rules, size, min(limit or _NO_LIMIT, rules.limit or _NO_LIMIT)
@@ -122,7 +125,11 @@ class World:
         key, *keys = _split(key, 1 + _KEYS)
         observation, own = self.rules.reset(keys)
         self._like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), jnp.asarray(x).dtype), own)
-        return State(_plain(key), jnp.int32(0), self._packed(own)), self._fitted(observation), self.rules.legal(own)
+        return (
+            State(_plain(key), jnp.int32(0), self._packed(own)),
+            self._fitted(observation),
+            self._legal(own, self._fitted(observation)),
+        )
 
     def environment(self, state: State, action: Any) -> tuple[State, Record]:
         key, *keys = _split(state.key, 1 + 2 * _KEYS)
@@ -139,11 +146,20 @@ class World:
             (0, self._packed(fresh), self._fitted(opening)),
             (time, self._packed(step.state), final),
         )
-        legal = self.rules.legal(nesting.unflatten(map(_typed, own, likes)))
+        legal = self._legal(nesting.unflatten(map(_typed, own, likes)), observations)
         reward, info = jnp.reshape(jnp.asarray(step.reward, jnp.float32), 1), _numbers_in(step.info)
+        if legal is not None:
+            info[TERMINAL_MASK] = self._legal(step.state, final)
         return State(_plain(key), time, own), Record(
             observations, legal, final, reward, ended, ended & ~terminated, info
         )
+
+    def _legal(self, own: Any, observations: dict[str, Any]) -> Any:
+        legal = self.rules.legal(own)
+        if legal is None and has_mask(self.observation_space, self.action_space):
+            branches = [x.name for x in self._leaves if x.path[0] == ACTION_MASK]
+            return jnp.concatenate([jnp.ravel(observations[name]) for name in branches]) != 0
+        return legal
 
     def _sent(self, action: Any) -> Any:
         space: Any = self.action_space

@@ -16,7 +16,7 @@ from .tree import decode_tree, encode_tree
 
 __all__ = ["FORMAT_VERSION", "is_archive", "read_archive", "write_archive"]
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _FORMAT = "stable_baselines_lstm"
 _MANIFEST = "manifest.json"
 _FIRST_NAME_OFFSET = 30
@@ -50,7 +50,9 @@ def read_archive(source: PathOrFile, kind: str) -> dict[str, Any]:
                     f"cannot read {name_of(source)}: its format, version {version}, is newer than this release's "
                     f"version {FORMAT_VERSION}; upgrade {_FORMAT}"
                 )
-            case {"format": name, "version": 1 | 2, "kind": str(found), "tree": {"dict": _} as root} if name == _FORMAT:
+            case {"format": name, "version": 1 | 2 | 3, "kind": str(found), "tree": {"dict": _} as root} if (
+                name == _FORMAT
+            ):
                 if found != kind:
                     raise ContentError(f"it is a {found} file; expected a {kind} file")
                 return _read_tree(archive, root)

@@ -12,7 +12,7 @@ from ...memory.base import Memory
 from ...optimizers import Optimizer
 from ..learning.algorithm import Algorithm
 from ..network.architecture import Architecture
-from ..network.bound import BoundNetwork
+from ..network.bound import BoundNetwork, inputs_of
 from ..network.leaves import leaves_of
 from ..parallel.errors import RankMismatchError
 from ..parallel.group import Group
@@ -33,16 +33,18 @@ _BITS = np.arange(32, dtype=np.int64)
 
 def synchronize(job: Job, group: Group, **also: Any) -> None:
     """Collective. Check that the ranks agree, and give them all rank 0's state."""
+    job.workspace.follow_wrappers()
     if group.size > 1:
         insist_on(group, job.identity() | also)
         insist_on(group, hyperparameters(job))
+        job.take_inputs(group.broadcast(inputs_of(job.workspace.bound)))
         first = group.broadcast(job.workspace.snapshot() if group.rank == 0 else None)
         job.workspace.restore(replace(first, own=job.workspace.state.own))  # type: ignore[type-var, arg-type]
 
 
 def network_in_words(shape: Architecture) -> dict[str, str]:
     worded = {field.name: in_words(getattr(shape, field.name)) for field in fields(shape)}
-    del worded["value_weights"], worded["heads"]
+    del worded["value_weights"], worded["heads"], worded["format_2_inputs"]
     leaves = leaves_of(shape.observation_space)
     return {
         "n_lstm": str(getattr(shape.memory[0], "size", None) if shape.memory else 0),

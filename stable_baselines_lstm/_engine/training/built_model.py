@@ -3,10 +3,9 @@
 import inspect
 import math
 import os
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, ClassVar
 
@@ -15,7 +14,6 @@ import numpy as np
 from ... import logger, optimizers
 from ...common.base_class import ActorCriticRLModel
 from ...common.misc_util import set_global_seeds
-from ...common.vec_env import VecNormalize
 from ...losses.base import Loss
 from .. import checks
 from ..backends.compiled import check_backend
@@ -24,6 +22,10 @@ from ..learning.algorithm import Algorithm
 from ..learning.traced import with_fields
 from ..network.architecture import NetworkOptions
 from ..network.bound import BoundNetwork
+from ..network.leaves import leaves_under
+from ..network.transform import OFFSETS
+from ..parallel.launcher import ranks_on_this_host
+from ..parameters import Role
 from ..rollout.collector import Plan
 from ..rollout.episodes import logged_keys
 from ..rollout.streams import Streams
@@ -38,10 +40,6 @@ Folder = str | os.PathLike[str] | None
 _LIVE = ("comm", "peers", "expert_dataset", "eval_env", "device")  # they belong to the running job, and are no settings
 _GLOBAL_SEED_STRIDE = 10_000  # as in upstream's own MPI scripts
 _one_stream = lru_cache(8)(partial(Streams, None))
-
-
-class Untrained:
-    """Marks a model that has yet to show what its observations go through."""
 
 
 @contextmanager
@@ -102,7 +100,6 @@ class BuiltModel(ActorCriticRLModel):
 
     def __post_init__(self) -> None:
         self._workspace = Workspace()
-        self._trained_through: Any = Untrained  # then a VecNormalize, a saved transform, or None
         ActorCriticRLModel.__init__(self, self.policy, self._env)
         self._configure({})
         if self._init_setup_model:
@@ -137,6 +134,9 @@ class BuiltModel(ActorCriticRLModel):
             raise ValueError("env is None; expected an environment, or _init_setup_model=False and set_env later")
         self.set_random_seed(self.seed)
         self._build()
+        if self._batch is not None:
+            leaves_under(self._batch.whole_space, self.policy_pi.ignored_keys, "ignore_keys")
+        self._meet_wrappers()
         self._check_size(self.n_envs)
         self._bound.initialize(stream(self._workspace.entropy(), Purpose.WEIGHTS))
         self.policy_pi.draw_from(partial(stream, self._workspace.entropy(), Purpose.PREDICTIONS, self.rank))
@@ -144,6 +144,16 @@ class BuiltModel(ActorCriticRLModel):
     def set_env(self, env: Any) -> None:
         super().set_env(env)
         vars(self._workspace).update(env=self._env, environments=self._batch, collector=None, seeds_pending=True)
+        if "policy_pi" in vars(self):
+            self._meet_wrappers()
+
+    def _meet_wrappers(self, overwrite: bool = False) -> None:
+        """A VecNormalize that has seen nothing yet starts from the model's statistics."""
+        transform = self._bound.transform
+        normalizers = None if self._batch is None else self._batch.normalizers
+        transform.meet(normalizers)
+        if normalizers is not None and transform.is_known:
+            normalizers.adopt(transform.normalization, overwrite)
 
     def set_random_seed(self, seed: int | None) -> None:
         """Seed the model, its environments and the global generators. Each rank gets streams of its own."""
@@ -169,8 +179,31 @@ class BuiltModel(ActorCriticRLModel):
             exact_match: If False, parameters that are not given stay as they are.
         """
         is_file = not isinstance(load_path_or_dict, Mapping | list)
-        given = model_files.read(load_path_or_dict).parameters if is_file else load_path_or_dict
-        self._take_parameters(given, exact_match, is_whole=is_file or exact_match)
+        saved = model_files.read(load_path_or_dict) if is_file else None
+        given: Any = load_path_or_dict if saved is None else saved.parameters
+        inputs = getattr(given, "inputs", None) if saved is None else saved.inputs
+        offsets = {name: given[name] for name in given if isinstance(name, str) and name.startswith(OFFSETS)}
+        if offsets:
+            given = {name: value for name, value in given.items() if name not in offsets}
+        options = self._options if inputs is None else self._options_for(inputs)
+        self._take_parameters(given, exact_match, is_file or exact_match, options)
+        self._take_inputs(inputs, offsets)
+
+    def _take_inputs(self, inputs: Mapping[str, Any] | None, offsets: Mapping[str, Any]) -> None:
+        """New parameters go on being shown what they were trained on, as far as that is known."""
+        transform = self._bound.transform
+        if inputs is None:
+            transform.has_learned |= not statistics.observations_are_unseeded(self._bound)
+        else:
+            was_following = transform.is_following
+            transform.load_state_dict(inputs)
+            self._meet_wrappers(overwrite=True)
+            if was_following and self._batch is not None:  # a callback may load parameters in the middle of training
+                transform.follow(self._batch.normalizers)
+        if offsets:
+            transform.offsets = {
+                name.removeprefix(OFFSETS).removesuffix(":0"): np.array(x) for name, x in offsets.items()
+            }
 
     # What an algorithm supplies
 
@@ -193,6 +226,14 @@ class BuiltModel(ActorCriticRLModel):
 
     def _amended(self, options: NetworkOptions) -> NetworkOptions:
         return options
+
+    def _options_for(self, inputs: Mapping[str, Any]) -> NetworkOptions:
+        """Those under which saved parameters are shown what they were trained on."""
+        return replace(self._options, format_2_inputs=inputs["format_2_inputs"])
+
+    def _minibatch(self) -> tuple[int, str]:
+        """The most steps that one gradient takes in, and the setting that does most to decide it."""
+        return self._plan().sequence_length, "sequence_length"
 
     def _default_sequence_length(self) -> int:
         return 16
@@ -270,7 +311,7 @@ class BuiltModel(ActorCriticRLModel):
 
     # The network
 
-    def _build(self, saved_parameters: Any = ()) -> None:
+    def _build(self, saved_parameters: Any = (), format_2_inputs: bool = False) -> None:
         """A network of zeros. Where neither the policy nor a setting says otherwise, it suits `saved_parameters`."""
         defaults = dict(self._recurrent_defaults if self.policy.recurrent else {})
         if saved_parameters:
@@ -291,11 +332,18 @@ class BuiltModel(ActorCriticRLModel):
                 bool(self.normalize_values),
                 tuple(self._plan().streams.weights.tolist()),
                 self._extra_heads() or transfer.extra_heads(saved_parameters),
+                format_2_inputs=format_2_inputs,
             )
             self._adopt(policy, self._amended(options))
 
     def _adopt(self, policy: Any, options: NetworkOptions) -> None:
-        policy.bound_network, self._options = BoundNetwork(policy.network_for(options)), options
+        bound = BoundNetwork(policy.network_for(options))
+        if policy is vars(self).get("policy_pi"):  # the same model, with other options
+            bound.transform, bound.compiler = self._bound.transform, self._bound.compiler
+            bound.transform.network = bound.network
+        policy.bound_network = bound
+        self._options = options
+        self.observation_space = bound.network.architecture.observation_space
         self.policy_pi = self._workspace.policy = policy
         self._workspace.collector = None
         self._workspace.state.parameters, self._workspace.state.buffers = policy.bound_network.flat, {}
@@ -306,7 +354,7 @@ class BuiltModel(ActorCriticRLModel):
             {name: checks.count(f"the size of the head {name!r}", x[name]) for x in heads for name in x}.items()
         )
 
-    def _take_parameters(self, given: Any, exact_match: bool, is_whole: bool) -> None:
+    def _take_parameters(self, given: Any, exact_match: bool, is_whole: bool, options: NetworkOptions) -> None:
         """Options that were left to us follow whole sets of parameters, and any while the statistics are unseeded."""
         policy, earlier = self._policy, self._bound.weights
         free = {*self._defaulted, *["separate_critic"] * (policy.asks_for_separate_critic is None)}
@@ -315,7 +363,7 @@ class BuiltModel(ActorCriticRLModel):
         def network_for(options: NetworkOptions) -> Any:
             return self._bound.network if options == self._options else policy.network_for(options)
 
-        options, arrays = transfer.fitted(network_for, self._options, free, given, exact_match)
+        options, arrays = transfer.fitted(network_for, options, free, given, exact_match)
         if options != self._options:
             self._adopt(policy, options)
             vars(self).update({name: getattr(options, name) for name in transfer.NORMALIZERS})
@@ -347,17 +395,10 @@ class BuiltModel(ActorCriticRLModel):
         what = f"a rollout of {plan.horizon:,} steps of {environments:,} environment(s)"
         # As it is collected, and as it is cut into sequences.
         insist_on_room(2 * step * plan.horizon * environments, what, f"lower {self._horizon_name}, or their number")
-
-    def _transform(self, warn: bool = True) -> Any:
-        source = self.get_vec_normalize_env() if self._trained_through is Untrained else self._trained_through
-        if not isinstance(source, VecNormalize):
-            return source
-        # Under a wrapper that reshapes them, the statistics say nothing of what the model saw.
-        fits = source.observation_space == self.observation_space or source is self.env
-        if warn and not fits and source.norm_obs:
-            warnings.warn(
-                "a wrapper outside VecNormalize reshapes the observations, so the normalisation is left out; "
-                "apply both yourself, or train with VecNormalize as the outermost wrapper",
-                stacklevel=3,
-            )
-        return source.observation_transform() if fits else None
+        steps, setting = self._minibatch()
+        # A gradient keeps the output of every layer, and at least as much again for its way back.
+        widths = sum(
+            entry.shape[-1] for entry in network.layout.entries if len(entry.shape) > 1 and entry.role < Role.STATISTIC
+        )
+        needed = ranks_on_this_host() * steps * (2 * step + 2 * 4 * widths)
+        insist_on_room(needed, f"a gradient over {steps:,} steps", f"lower {setting}")

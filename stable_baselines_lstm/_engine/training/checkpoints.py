@@ -5,7 +5,7 @@ import os
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,10 +18,11 @@ from ..parallel.group import Group
 from ..rollout.environments import is_vec_env
 from ..storage.archive import read_archive, write_archive
 from ..storage.errors import UnreadableFileError
-from . import agreement, model_files
+from . import agreement, model_files, rerun
 from .checkpoint_folder import KEPT, CheckpointFolder, Entry
 from .job import Job
 from .replay_files import ReplayFiles
+from .reporting import Progress
 
 _RANK_KIND = "rank"
 # Over all ranks. Within what one MPI message and one archive can hold, with room for the model.
@@ -38,10 +39,27 @@ class Snapshot:
     pool: dict[str, Any] | None = None  # of opponents, in self-play
 
 
+@dataclass(frozen=True)
+class _Found:
+    """What rank 0 tells the others of the checkpoint that it has read."""
+
+    state: TrainState  # without its parameters, whose layout may depend on `inputs`
+    parameters: dict[str, np.ndarray]
+    inputs: dict[str, Any]
+    progress: dict[str, Any]
+    pool: dict[str, Any] | None
+    steered: set[str]
+    is_own: bool  # and not a later call's
+    has_later_call: bool
+
+
 class Checkpoints:
     """Those of one call of `learn`. Rank 0's folder decides; with none, the collective methods do nothing."""
 
-    def __init__(self, job: Job, folder: str | os.PathLike[str] | None, interval: float, group: Group) -> None:
+    def __init__(
+        self, job: Job, folder: str | os.PathLike[str] | None, interval: float, group: Group, progress: Progress
+    ) -> None:
+        self._progress = progress
         self._job, self._interval, self._group = job, interval, group
         path = None if folder is None else Path(os.path.realpath(folder))
         self._path, self._call = group.broadcast(
@@ -49,29 +67,45 @@ class Checkpoints:
         )
         self._folder = CheckpointFolder(self._path or Path(), self._call)
         writing = partial(self._on_first_rank, failure="cannot write the replay buffer in")
-        self._replay_files = ReplayFiles(self._path or Path(), group, writing)
+        self._replay_files = ReplayFiles(
+            self._path or Path(),
+            group,
+            writing,
+            job.workspace.finished_pieces.setdefault(self._path, set()) if self._path else set(),
+        )
         self.enabled = self._path is not None
         self.call_has_finished = False  # in an earlier run of the script
         self.latest: Path | None = None  # on rank 0
         self._written = time.monotonic()
         self._identity: dict[str, str] = {}
-        self._parts: list[bytes] | None = None
+        self._parts: list[tuple[bytes, list[Any]]] | None = None
+        self._settings_at_start: dict[str, str] = {}
 
     def is_due(self) -> bool:
         return self.enabled and time.monotonic() - self._written >= self._interval
 
     def open(self) -> Snapshot | None:
         """Collective. What this call resumes from, if anything."""
-        shared = self._on_first_rank(self._read, "cannot use the checkpoint_dir") if self.enabled else None
-        if shared is None:
+        workspace = self._job.workspace
+        workspace.lacks_finished_buffer = False
+        if not self.enabled:
             return None
-        state, progress, pool, self.call_has_finished = shared
-        own, self._parts = _unpacked(self._group.scatter(self._parts)), None
-        if (ring := self._job.workspace.ring) is not None and not self.call_has_finished:
-            ring.clear()
-            self._replay_files.read(ring, own.get("replay"))
+        data = rerun.data_in_words(self._group.gather(self._job.data()))
+        found = self._on_first_rank(partial(self._read, data), "cannot use the checkpoint_dir")
+        if found is None:
+            return None
+        self.call_has_finished = found.has_later_call
+        self._job.take_inputs(found.inputs)
+        workspace.steered |= found.steered
+        packed, orphans = self._group.scatter(self._parts)
+        own, self._parts = _unpacked(packed), None
+        flat = np.concatenate([found.parameters[x.name].ravel() for x in workspace.bound.network.layout.stored])
+        state = replace(found.state, parameters=flat)
+        if (ring := workspace.ring) is not None:
+            self._replay_files.read(ring, own.get("replay"), orphans)
             self._replay_files.keep(ring, self._folder.label(state.iterations), KEPT)
-        return Snapshot(state, progress, own, pool)
+            workspace.lacks_finished_buffer = found.has_later_call and (ring.is_incomplete or not found.is_own)
+        return Snapshot(state, found.progress, own, found.pool)
 
     def write(self, snapshot: Snapshot, must_succeed: bool = False) -> None:
         """Collective. Unless it `must_succeed`, a failure only warns: stopping would lose more than it does."""
@@ -93,6 +127,7 @@ class Checkpoints:
     def finish_call(self) -> None:
         if self._path is not None:
             self._job.workspace.finished_calls[self._path] = self._call + 1
+            self._replay_files.finish_call()
 
     def close(self) -> None:
         self._folder.release()
@@ -131,6 +166,9 @@ class Checkpoints:
         run = {
             "identity": self._identity,
             "hyperparameters": agreement.hyperparameters(self._job),
+            "settings_at_start": self._settings_at_start,
+            "settings": rerun.settings_in_words(self._job),
+            "is_finished": self._progress.would_be_complete(snapshot.progress["steps"], self._batch_steps()),
             "progress": snapshot.progress,
             "entropy": snapshot.state.entropy,
             "vec_normalize": snapshot.state.vec_normalize,
@@ -142,31 +180,43 @@ class Checkpoints:
         self.latest = path
         self._folder.prune()
 
-    def _read(self) -> tuple[TrainState, dict[str, Any], Any, bool] | None:
-        self._identity = _describe(self._job)
+    def _read(self, data: dict[str, str]) -> _Found | None:
+        self._identity = _describe(self._job) | data
+        self._settings_at_start = rerun.settings_in_words(self._job)
         self._folder.claim()
         if (found := self._folder.read_newest(self._read_checked)) is None:
             return None
         entry, tree = found
         run, size, self.latest = tree["run"], self._group.size, entry.path
-        finished = self._folder.has_later_call()
-        if not finished:
-            self._warn_of_changes(run["hyperparameters"])
+        has_later_call = self._folder.has_later_call()
+        if entry.call == self._call:
+            self._compare_settings(run, has_later_call)
+        self._identity |= self._job.identity(tree["inputs"])
         # A rank that the saved job lacked gets only the progress of rank 0's callbacks.
         missing = size - len(run["ranks"])
         newcomers = [_packed({"callbacks": _unpacked(run["ranks"][0])["callbacks"]})] * missing if missing > 0 else []
-        self._parts = [*run["ranks"][:size], *newcomers]
-        flat = np.concatenate(
-            [tree["parameters"][x.name].ravel() for x in self._job.workspace.bound.network.layout.stored]
+        orphans = [_unpacked(packed).get("replay") for packed in run["ranks"][size:]]
+        self._parts = [
+            (packed, list(filter(None, orphans[rank::size])))
+            for rank, packed in enumerate([*run["ranks"][:size], *newcomers])
+        ]
+        return _Found(
+            state=TrainState(**tree["training"], entropy=run["entropy"], vec_normalize=run["vec_normalize"]),
+            parameters=tree["parameters"],
+            inputs=tree["inputs"],
+            progress=run["progress"],
+            pool=run.get("pool"),
+            steered=rerun.steered(run),
+            is_own=entry.call == self._call,
+            has_later_call=has_later_call,
         )
-        state = TrainState(flat, **tree["training"], entropy=run["entropy"], vec_normalize=run["vec_normalize"])
-        return state, run["progress"], run.get("pool"), finished
 
     def _read_checked(self, entry: Entry) -> dict[str, Any]:
         tree = model_files.upgraded(read_archive(entry.path, model_files.KIND))
         match tree:
             case {
                 "parameters": dict(),
+                "inputs": dict(inputs),
                 "training": {"num_timesteps": int(), "iterations": int(), "buffers": dict()},
                 "run": {
                     "identity": dict(saved),
@@ -183,7 +233,7 @@ class Checkpoints:
             case _:
                 raise CheckpointError(f"{entry.path} is a saved model, not a checkpoint; choose another checkpoint_dir")
         # By a later call, the script may have set another environment or seed.
-        ours = self._identity if entry.call == self._call else self._job.identity()
+        ours = (self._identity if entry.call == self._call else {}) | self._job.identity(inputs)
         if (name := agreement.first_difference(ours, saved)) is not None:
             raise CheckpointError(
                 f"{self._path} belongs to another model: its {name} is {saved[name]}, and this one's is "
@@ -191,16 +241,32 @@ class Checkpoints:
             )
         return tree
 
-    def _warn_of_changes(self, before: dict[str, str]) -> None:
-        now = agreement.hyperparameters(self._job)
-        changed = [name for name in now if before.get(name, now[name]) != now[name]]
-        if changed:
-            changes = ", ".join(f"{name} from {before[name]} to {now[name]}" for name in changed)
-            self._warn(f"resuming from {self.latest} with changed settings: {changes}")
+    def _compare_settings(self, run: dict[str, Any], has_later_call: bool) -> None:
+        """A call that will take no step must be the one that was asked for. Any other says what has changed."""
+        steps, batch_steps = run["progress"]["steps"], self._batch_steps()
+        changes = rerun.changes(self._job, run, self._settings_at_start)
+        is_complete = self._progress.would_be_complete(steps, batch_steps)
+        if has_later_call or (is_complete and run.get("is_finished", True)):
+            if not is_complete or self._progress.has_overshot(steps, batch_steps):
+                changes["total_timesteps"] = f"from what took {steps:,} steps to {self._progress.total:,.0f}"
+            if refused := rerun.that_matter(changes, self._job.workspace.steered):
+                raise CheckpointError(
+                    f"this call of learn has finished in {self._path} with other settings: {_listed(refused)}. "
+                    "Nothing was changed; set them back, or choose another checkpoint_dir"
+                )
+        elif changes:
+            self._warn(f"resuming from {self.latest} with changed settings: {_listed(changes)}")
+
+    def _batch_steps(self) -> int:
+        return self._job.plan().horizon * self._job.model.n_envs * self._group.size
 
     def _warn(self, message: str) -> None:
         if self._group.rank == 0:
             warnings.warn(message, stacklevel=2)
+
+
+def _listed(changes: dict[str, str]) -> str:
+    return ", ".join(f"{name} {change}" for name, change in changes.items())
 
 
 def _describe(job: Job) -> dict[str, str]:

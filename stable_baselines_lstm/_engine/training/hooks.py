@@ -52,7 +52,7 @@ class Hooks:
 
     def end_rollout(self, collector: Collector) -> None:
         if self.is_given:
-            self._locals.defer("seg", partial(_as_upstream_segment, collector, collector.segment.copy()))
+            self._locals.defer("seg", partial(_as_upstream_segment, collector, collector.copy_for_user()))
             self.callback.on_rollout_end()
 
     def end_iteration(self) -> None:

@@ -17,6 +17,7 @@ from ...optimizers import Optimizer
 from ..learning.algorithm import Algorithm
 from ..learning.state import TrainState
 from ..network.bound import BoundNetwork
+from ..replay.action_noises import ActionNoises
 from ..replay.ring import Ring
 from ..rollout.action_sources import ActionSource, CompiledSource, StepMethodSource
 from ..rollout.collector import Collector, Plan
@@ -36,8 +37,14 @@ class Workspace:
     collector: Collector | None = None  # None opens new episodes
     ring: Ring | None = None  # the replay buffer, if the algorithm has one
     goal_functions: tuple[Any, Any] = (None, None)  # the environment's, for hindsight
+    action_noises: ActionNoises | None = None
     seeds_pending: bool = True
     finished_calls: dict[Path, int] = field(default_factory=dict)  # of `learn`, by checkpoint folder
+    finished_pieces: dict[Path, set[str]] = field(default_factory=dict)  # of the buffers that those calls ended with
+    steered: set[str] = field(default_factory=set)  # the settings that changed during those calls, as by a callback
+    lacks_finished_buffer: bool = (
+        False  # the latest call had finished in an earlier run, and its buffer is not all there
+    )
 
     @property
     def bound(self) -> BoundNetwork:
@@ -70,15 +77,15 @@ class Workspace:
         if (normalizer := self.normalizer) is not None and snapshot.vec_normalize is not None:
             normalizer.load_statistics_state(snapshot.vec_normalize)
 
-    def cut_replay(self) -> None:
-        """After a failed update the buffer keeps the rollout, but the episodes go back to before it."""
-        if self.ring is not None:
-            self.ring.cut()
+    def follow_wrappers(self) -> None:
+        """The model is about to train in its environment."""
+        self.bound.transform.follow(None if self.environments is None else self.environments.normalizers)
 
     def current_collector(self, plan: Plan) -> Collector:
         policy, environments = self.policy, self.environments
         assert policy is not None and environments is not None
         if self.collector is None:
+            self.follow_wrappers()
             source: ActionSource = CompiledSource(self.bound, environments.size)
             if getattr(policy.step, "__func__", None) is not ActorCriticPolicy.step:
                 state = policy.initial_state_for(environments.size)
@@ -155,7 +162,9 @@ class Job:
     conventions: Conventions
     plan: Callable[[], Plan]
     recipe: Callable[[float], Recipe]  # of the share of training that remains
-    identity: Callable[[], dict[str, str]]  # what makes the model this one and not another, in words
+    identity: Callable[..., dict[str, str]]  # what makes the model this one and not another, in words
+    data: Callable[[], dict[str, str]]  # checksums of what this rank learns from, beside its environments
     settings: Callable[[], Mapping[str, Any]]
     file_of: Callable[[TrainState], dict[str, Any]]
+    take_inputs: Callable[[Mapping[str, Any]], None]  # those of a checkpoint, or of rank 0
     explorer: Callable[[Collector, np.random.Generator, int], Explorer]  # the last is how far a step takes the count

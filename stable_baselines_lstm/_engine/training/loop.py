@@ -16,6 +16,7 @@ from ..learning.learner import Learner
 from ..parallel.errors import SharedError
 from ..parallel.group import Group
 from ..parallel.guard import collectively
+from ..parameters import Role
 from ..rollout.collector import Collector
 from ..rollout.episodes import logged_keys
 from ..rollout.segment import Episode, Fault, Segment, UpdateFault
@@ -25,7 +26,7 @@ from .hooks import Hooks
 from .job import Job, Request
 from .placement import placed
 from .randomness import Purpose, stream
-from .recovery import Recovery, blamed, refuse_bad_weights
+from .recovery import Recovery, blamed, purge, refuse_bad_weights
 from .reporting import Progress, Reporter
 from .signals import Signals
 from .watchdog import Watchdog
@@ -43,6 +44,7 @@ class _Status(NamedTuple):
     is_listened_to: bool
     episodes: list[Episode]
     has_steps_that_count: bool
+    is_limited_by_masks: bool
 
 
 def train(job: Job, request: Request) -> None:
@@ -62,10 +64,10 @@ class _Run:
     def __init__(self, job: Job, request: Request, group: Group) -> None:
         self._job, self._request, self._group = job, request, group
         self._model, self._workspace, self._state = job.model, job.workspace, job.workspace.state
-        self._checkpoints = Checkpoints(job, request.checkpoint_dir, request.checkpoint_interval, group)
         self._signals, self._checkpoint_due = Signals(), False
         window, rounds_down = job.conventions.episode_window, job.conventions.rounds_down
         self._progress = Progress(request.total_timesteps, window, rounds_down, logged_keys(job.model.info_keys))
+        self._checkpoints = Checkpoints(job, request.checkpoint_dir, request.checkpoint_interval, group, self._progress)
         self._hooks = Hooks(job, request.callback, self._progress)
         self._reporter = Reporter(self._progress, self._model.verbose, group.rank == 0)
         self._recovery = Recovery(job, self._progress, self._hooks.callback, self._checkpoints, self._signals)
@@ -111,22 +113,44 @@ class _Run:
         """False if a callback has stopped the training."""
         self._recovery.open_iteration(self._checkpoint_due)
         try:
+            self._seed_environments()
+            self._choose_offsets()
             segment, status = self._roll_out()
             statuses = self._group.gather(status)
             if not self._goes_on(statuses):
                 return False
             assert segment is not None
-            self._report(self._learn_from(segment, statuses), statuses)
+            row = self._learn_from(segment, statuses)
+            self._advance(statuses)
+            self._report(row)
         except BaseException as error:
             # With several ranks, the others may not be there to take part in a checkpoint.
             if self._group.size == 1 and not isinstance(error, SharedError):
-                self._recovery.save_opening()
+                self._recovery.save_last_whole_iteration()
             raise
         return True
+
+    def _seed_environments(self) -> None:
+        if self._workspace.seeds_pending and self._model.seed is not None:
+            seeds = self._stream(Purpose.ENVIRONMENTS).integers(2**30, size=self._collector.batch.size)
+            with self._signals.excusing_errors():
+                self._collector.batch.seed(seeds.tolist())
+        self._workspace.seeds_pending = False
+
+    def _choose_offsets(self) -> None:
+        """A new model centres readings that are too large for float32 on rank 0's first."""
+        transform, first = self._workspace.bound.transform, None
+        if not transform.awaits_offsets:
+            return
+        with self._signals.excusing_errors():
+            first = {name: np.asarray(rows)[0] for name, rows in self._collector.first_observations().items()}
+        if (first := self._group.broadcast(first)) is not None:
+            transform.choose_offsets(first)
 
     def _roll_out(self) -> tuple[Segment | None, _Status]:
         state, hooks, signals, collector = self._state, self._hooks, self._signals, self._collector
         stride, alone, after_step = self._stride, self._group.size == 1, None
+        game = self._workspace.self_play
         left = self._progress.total - self._progress.steps
         if self._job.conventions.shortens_last_rollout and left < self._batch_steps:
             collector.plan = replace(collector.plan, horizon=math.ceil(left / stride))
@@ -141,17 +165,15 @@ class _Run:
             state.num_timesteps += stride
             if after_step is not None:
                 after_step(t, sent, transition)
+            if game is not None:
+                game._check_learner(collector.rows.raw, t, sent)
             if hooks.is_given:
                 hooks.step(collector, t, sent, transition)
             return signals.received is None and not (hooks.stop_requested and alone)
 
         segment = None
         with signals.excusing_errors():
-            if self._workspace.seeds_pending and self._model.seed is not None:
-                seeds = self._stream(Purpose.ENVIRONMENTS).integers(2**30, size=collector.batch.size)
-                collector.batch.seed(seeds.tolist())
-            self._workspace.seeds_pending = False
-            if (game := self._workspace.self_play) is not None:
+            if game is not None:
                 game._follow(self._model, state.iterations)
             hooks.callback.on_rollout_start()
             explorer = self._job.explorer(collector, self._stream(Purpose.ACTIONS), stride)
@@ -166,9 +188,16 @@ class _Run:
             state.num_timesteps += stride
             with signals.excusing_errors():
                 hooks.idle_step()
-        flags = (hooks.stop_requested, self._checkpoints.is_due(), self._reporter.is_listened_to)
-        found = ([], False) if segment is None else (segment.episodes, bool(segment.valid.any() or segment.idle.all()))
-        return segment, _Status(collector.fault, signals.received, *flags, *found)
+        return segment, _Status(
+            fault=collector.fault,
+            signal=signals.received,
+            stop_requested=hooks.stop_requested,
+            checkpoint_due=self._checkpoints.is_due(),
+            is_listened_to=self._reporter.is_listened_to,
+            episodes=[] if segment is None else segment.episodes,
+            has_steps_that_count=segment is not None and bool(segment.valid.any() or segment.idle.all()),
+            is_limited_by_masks=segment is not None and segment.legal is not None and not segment.legal.all(),
+        )
 
     def _goes_on(self, statuses: list[_Status]) -> bool:
         """Closes the rollout. Raises if any rank has met a signal or a bad number."""
@@ -213,6 +242,9 @@ class _Run:
             partial(collector.reevaluate, bound),
         )
         learner.say = logger.warn if self._model.verbose >= 1 and group.rank == 0 else lambda _: None
+        learner.opening_parameters = self._recovery.opening.state.parameters
+        if (ring := self._workspace.ring) is not None:
+            ring.mark()
         try:
             if not segment.heads.size:  # an overridden `step` tells nothing of the distributions
                 segment = learner.reevaluate()
@@ -221,19 +253,30 @@ class _Run:
             recipe.algorithm.conclude(learner, segment, data)
             refuse_bad_weights(self._state.parameters)
         except UpdateFault as error:
-            self._workspace.cut_replay()
-            self._fail(*blamed(error, segment, group))
+            fault, rank, cause = blamed(error, segment, group)
+            self._fail(fault, rank, cause + purge(ring, group))
         except BaseException:
-            self._workspace.cut_replay()
+            if ring is not None:
+                ring.undo()
             self._recovery.roll_back()  # Ctrl-C must not leave half a line search behind
             raise
-        self._state.iterations += 1
+        if ring is not None:
+            ring.commit()
+        transform, weights = bound.transform, bound.network.layout.part(Role.POLICY)
+        transform.needs_masks |= any(status.is_limited_by_masks for status in statuses)
+        transform.has_learned = transform.has_learned or not np.array_equal(
+            bound.flat[weights], learner.opening_parameters[weights]
+        )
         return row | learner.log
 
-    def _report(self, row: dict[str, float], statuses: list[_Status]) -> None:
-        progress, conventions = self._progress, self._job.conventions
+    def _advance(self, statuses: list[_Status]) -> None:
+        progress = self._progress
+        self._state.iterations += 1
         progress.advance(self._batch_steps, list(chain.from_iterable(status.episodes for status in statuses)))
         progress.num_timesteps, progress.serial_steps = self._state.num_timesteps, progress.steps // self._stride
+
+    def _report(self, row: dict[str, float]) -> None:
+        progress, conventions = self._progress, self._job.conventions
         if progress.iterations % _ITERATIONS_BETWEEN_DRIFT_CHECKS == 0:
             insist_on_weights(self._group, self._workspace.bound)
         if self._learner.is_listened_to:

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Mapping
 from contextlib import closing, nullcontext
 from types import FunctionType
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .. import checks
+from ..learning.state import TrainState
 from ..parallel.guard import collectively
 from ..rollout.collector import Collector
 from ..rollout.environments import as_environments, instantiate
@@ -137,8 +139,9 @@ class BaseModel(StoredModel, Arguments):
         job = self._job()
         self._before_learning(request)
         self.set_random_seed(seed)
-        self._trained_through = self.get_vec_normalize_env()
+        before = self._workspace.state.copy()
         train(job, request)
+        self._after_learning(request, before)
         return self
 
     def pretrain(
@@ -162,6 +165,9 @@ class BaseModel(StoredModel, Arguments):
                 stacklevel=3,
             )
 
+    def _after_learning(self, request: Request, before: TrainState) -> None:
+        """`before` is the state that the call began with."""
+
     def _callbacks(self, given: Any) -> Any:
         return given
 
@@ -170,14 +176,42 @@ class BaseModel(StoredModel, Arguments):
 
     def _job(self) -> Job:
         self._check_network()
-        parts = (self._plan, self._recipe, self._identity, self._saved_settings, self._file_of, self._explorer)
-        return Job(self, self._workspace, self._conventions, *parts)
+        return Job(
+            model=self,
+            workspace=self._workspace,
+            conventions=self._conventions,
+            plan=self._plan,
+            recipe=self._recipe,
+            identity=self._identity,
+            data=self._data,
+            settings=self._saved_settings,
+            file_of=self._file_of,
+            take_inputs=self._resume_inputs,
+            explorer=self._explorer,
+        )
 
-    def _identity(self) -> dict[str, str]:
+    def _identity(self, inputs: Mapping[str, Any] | None = None) -> dict[str, str]:
+        """With `inputs`, as it will be once it has taken them from a checkpoint."""
+        network = self._bound.network
+        if inputs is not None and (options := self._options_for(inputs)) != self._options:
+            network = self._policy.network_for(options)
         return {
             "algorithm": self._name,
-            **agreement.network_in_words(self._bound.network.architecture),
+            **agreement.network_in_words(network.architecture),
             "reward_streams": ", ".join(self._plan().streams.by_name),
-            "number of parameters": f"{self._bound.flat.size:,}",
+            "number of parameters": f"{network.layout.size:,}",
             "use of VecNormalize": str(self.get_vec_normalize_env() is not None),
         }
+
+    def _data(self) -> dict[str, str]:
+        """Checksums, by name, of what this rank learns from beside its environments."""
+        return {}
+
+    def _resume_inputs(self, inputs: Mapping[str, Any]) -> None:
+        if (options := self._options_for(inputs)) != self._options:
+            self._adopt(self._policy, options)
+        self._bound.transform.load_state_dict(inputs)
+        normalizers = None if self._batch is None else self._batch.normalizers
+        if normalizers is not None:
+            normalizers.is_opaque |= self._bound.transform.normalization.is_opaque
+        self._bound.transform.follow(normalizers)

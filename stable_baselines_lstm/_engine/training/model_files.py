@@ -1,13 +1,15 @@
 """A model's file, ours or upstream's, as a value. `docs/file-formats.md` describes the tree."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from ...losses.terms import NO_CLIP
+from ..network.normalization import Normalization, Standardizer
 from ..storage.archive import is_archive, read_archive
 from ..storage.errors import UnreadableFileError
 from ..storage.reading import PathOrFile, name_of
@@ -16,6 +18,7 @@ from ..storage.upstream import read_upstream_model
 from . import upstream_models
 
 KIND = "model"
+_USUAL_EPSILON = 1e-8  # of a VecNormalize
 SPACES = ("observation_space", "action_space")
 
 
@@ -28,6 +31,11 @@ class Saved:
     settings: dict[str, Any]  # the constructor's arguments, the spaces, and n_envs
     parameters: dict[str, np.ndarray] | list[np.ndarray]
     tree: dict[str, Any] = field(default_factory=dict)  # empty for upstream's
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """What the parameters were shown. Upstream's files say only how DDPG clipped it."""
+        return self.tree.get("inputs") or _inputs(None, self.settings, format_2=False)
 
 
 class _NoSuchModel(FileNotFoundError, ValueError):
@@ -59,7 +67,7 @@ def from_tree(tree: dict[str, Any], name: str) -> Saved:
             "settings": {"policy": _} as settings,
             "parameters": dict(parameters),
             "training": {"num_timesteps": int(), "iterations": int(), "buffers": dict()},
-            "observation_transform": dict(),
+            "inputs": {"normalization": None | dict(), "format_2_inputs": bool()},
             "peers": list(),
         }:
             try:
@@ -71,7 +79,38 @@ def from_tree(tree: dict[str, Any], name: str) -> Saved:
 
 
 def upgraded(tree: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 has Adam's state where later ones have named buffers. A malformed tree is left as it is."""
+    """In the present format. A malformed tree is left as it is."""
+    return _with_inputs(_with_buffers(tree))
+
+
+def _with_inputs(tree: dict[str, Any]) -> dict[str, Any]:
+    """Formats 1 and 2 have a VecNormalize's means, deviations and clip, and nothing else of the input transform."""
+    with suppress(AttributeError, LookupError, TypeError, ValueError):
+        count = float(max(tree["training"]["num_timesteps"], 1))
+        statistics = {}
+        for name, saved in tree["observation_transform"].items():
+            variance = np.square(saved["std"])
+            epsilon = min(_USUAL_EPSILON, float(variance.min()))
+            statistics[name] = Standardizer(saved["mean"], variance - epsilon, count, epsilon, saved["clip"])
+        normalization = Normalization(statistics).to_tree() if statistics else None
+        return {**tree, "inputs": _inputs(normalization, tree["settings"], format_2=True)}
+    return tree
+
+
+def _inputs(normalization: dict[str, Any] | None, settings: Mapping[str, Any], format_2: bool) -> dict[str, Any]:
+    limits = np.array(settings.get("observation_range", ()), float)
+    return {
+        "normalization": normalization,
+        "offsets": {},
+        "needs_masks": False,
+        "has_learned": True,
+        "format_2_inputs": format_2,
+        "observation_range": tuple(np.clip(limits, -NO_CLIP, NO_CLIP).tolist()) if np.isfinite(limits).any() else None,
+    }
+
+
+def _with_buffers(tree: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 has Adam's state where later ones have named buffers."""
     with suppress(AttributeError, LookupError, TypeError, ValueError):
         counters = dict(tree["training"])
         adam, buffers = counters.pop("adam"), {}

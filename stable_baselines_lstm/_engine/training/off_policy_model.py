@@ -3,7 +3,6 @@
 import math
 import os
 import warnings
-from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from enum import Enum
@@ -14,20 +13,27 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ...common._step_locals import REPLAY_VARIABLES
-from ...common.base_class import OffPolicyRLModel
+from ...common.base_class import OffPolicyRLModel, Parameters
 from ...common.buffers import ReplayBuffer
 from ...common.noise import NormalActionNoise
+from ...common.vec_env import VecFrameStack
 from .. import checks
 from ..learning.off_policy import ParameterNoise
+from ..learning.state import TrainState
 from ..learning.tracking import Tracking
-from ..network.leaves import GOAL_KEYS, PREVIOUS_REWARD, is_goal_space, split_goals
+from ..network.architecture import NetworkOptions
+from ..network.leaves import GOAL_KEYS, is_goal_space, split_goals
 from ..parallel.launcher import ranks_on_this_host
 from ..parameters import Role
+from ..replay.action_noises import ActionNoises
 from ..replay.exploring import ReplayExplorer
-from ..replay.hindsight import STRATEGIES, Hindsight, goal_functions
+from ..replay.fitting import UnfitError, check_columns, check_spaces, slot_shapes, spaces_of
+from ..replay.goal_functions import GoalFunction
+from ..replay.hindsight import STRATEGIES, Hindsight
 from ..replay.ring import BOOKKEEPING_BYTES, Ring
 from ..replay.windows import Windows
 from ..rollout.collector import Collector, Plan
+from ..rollout.gym_compat import layers
 from ..room import insist_on_room
 from . import replay_files, upstream_towers
 from .advice import Advice
@@ -73,17 +79,46 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
 
     @property
     def replay_buffer(self) -> ReplayBuffer:
-        """This rank's. It lasts from one call of `learn` to the next."""
-        return ReplayBuffer._of(self._ring(), self._bound.network)
+        """This rank's. It lasts from one call of `learn` to the next. Setting it also sets `buffer_size`."""
+        return self._face_of_buffer()
+
+    @replay_buffer.setter
+    def replay_buffer(self, buffer: ReplayBuffer) -> None:
+        if not isinstance(buffer, ReplayBuffer):
+            raise TypeError(f"replay_buffer is {buffer!r}; expected a common.buffers.ReplayBuffer")
+        network, ring = self._bound.network, buffer._ring
+        if buffer._network is None:  # made on its own, so it holds transitions as they were given
+            ring = Ring(max(ring.capacity, self._least_capacity()), self._types())
+            converted = ReplayBuffer._of(ring, network)
+            for transition in buffer.storage:
+                converted.add(*transition)
+            ring.prioritize(buffer._ring.priorities is not None)
+            vars(buffer).update(_ring=ring, _network=network)
+        else:
+            try:
+                check_spaces(spaces_of(buffer._network), network)
+                for piece in ring.pieces():
+                    check_columns(piece["columns"], network)
+            except UnfitError as error:
+                raise ValueError(f"cannot use that replay buffer: {error}") from None
+        ring.files = []  # they lie in another model's folder
+        self.buffer_size = ring.capacity
+        self._workspace.ring = ring
 
     def save_replay_buffer(self, path: str | os.PathLike[str]) -> None:
         """Write this rank's buffer, atomically. Ranks from 1 on put their number before the suffix."""
-        replay_files.save_ring(self._ring(), self._own_file(path))
+        ring, own = self._ring(), self._own_file(path)
+        if self._workspace.lacks_finished_buffer and own.exists():
+            warnings.warn(
+                f"{own} is kept, since the checkpoints no longer hold all of that call's buffer", stacklevel=2
+            )
+            return
+        replay_files.save_ring(ring, own, self._bound.network)
 
     def load_replay_buffer(self, path: str | os.PathLike[str]) -> None:
         """Replace this rank's buffer. A rank without a file takes rank 0's; a smaller buffer takes the newest steps."""
         ring, own = Ring(self._capacity(), self._types()), self._own_file(path)
-        replay_files.load_ring(ring, own if own.exists() else path, self._slot_shapes())
+        replay_files.load_ring(ring, own if own.exists() else path, self._bound.network)
         self._workspace.ring = ring
 
     def setup_model(self) -> None:
@@ -96,10 +131,13 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
         """As every model's, but deterministic by default."""
         return super().predict(observation, state, mask, deterministic, **options)
 
-    def get_parameters(self) -> "OrderedDict[str, np.ndarray]":
+    def get_parameters(self) -> Parameters:
         """Under upstream's names, with the targets."""
-        found = super().get_parameters().items()
-        return OrderedDict((self._public_name(name), x) for name, x in found if self._is_used(name))
+        found = super().get_parameters()
+        return found.holding({self._public_name(name): x for name, x in found.items() if self._is_used(name)})
+
+    def _face_of_buffer(self) -> ReplayBuffer:
+        return ReplayBuffer._of(self._ring(), self._bound.network)
 
     # What an algorithm supplies
 
@@ -130,9 +168,7 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
         return {
             "n_steps": self._horizon,
             "ring": self._workspace.ring,
-            "windows": Windows(
-                length, burn_in, self._count("n_step"), self.gamma, reward_scale, self._hindsight(), self._normalizer()
-            ),
+            "windows": Windows(length, burn_in, self._count("n_step"), self.gamma, reward_scale, self._hindsight()),
             "tracking": tracking._replace(memory_share=checks.number("memory_stepsize", self.memory_stepsize)),
             "batch_size": self._count("batch_size"),
             "learning_starts": self._count("learning_starts", least=0),
@@ -191,29 +227,55 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
         changed = self._count("n_sampled_goal", least=0)
         return Hindsight(strategy, changed / (changed + 1), *self._workspace.goal_functions)
 
-    def _normalizer(self) -> Any:
-        """Under a wrapper that reshapes its observations, they are stored as they are seen."""
-        normalizer = self._workspace.normalizer
-        return (
-            normalizer
-            if normalizer is not None and normalizer.observation_space == self.env.observation_space
-            else None
-        )
-
     # Learning
 
     def _before_learning(self, request: Request) -> None:
-        self._total_timesteps, _ = min(request.total_timesteps, 1e18), self._ring()
+        self._total_timesteps = min(request.total_timesteps, 1e18)
+        self._ring()
         if self.goal_selection_strategy is not None:
-            self._workspace.goal_functions = goal_functions(self.env)
+            self._workspace.goal_functions = self._goal_functions()
         super()._before_learning(request)
 
+    def _after_learning(self, request: Request, before: TrainState) -> None:
+        state = self._workspace.state
+        updates, earlier = (int(one.buffers.get("updates", 0)) for one in (state, before))
+        if updates == earlier and state.iterations > before.iterations and self.rank == 0:
+            warnings.warn(
+                f"no update ran: these steps only filled the replay buffer, and learning waits for learning_starts "
+                f"({self.learning_starts:,}) steps and for batch_size ({self.batch_size:,}) stored ones",  # type: ignore[attr-defined]
+                stacklevel=3,
+            )
+
+    def _goal_functions(self) -> tuple[GoalFunction, GoalFunction | None]:
+        if any(isinstance(layer, VecFrameStack) for layer in layers(self.env)):
+            raise ValueError("hindsight needs single goals, and VecFrameStack stacks them; use a policy with memory")
+        if (reward := GoalFunction.of(self.env, "compute_reward")) is None:
+            raise ValueError(
+                f"hindsight needs compute_reward(achieved_goal, desired_goal, info), and {self.env} has none"
+            )
+        return reward, GoalFunction.of(self.env, "compute_terminated")
+
     def _explorer(self, collector: Collector, rng: np.random.Generator, stride: int) -> ReplayExplorer:
-        state, noise, _ = self._workspace.state, self._parameter_noise(), self._ring()
+        state, noise = self._workspace.state, self._parameter_noise()
+        self._ring()
         self._ranks = stride // self.n_envs
-        chances = self._chances(state.num_timesteps + stride * np.arange(collector.plan.horizon))
-        perturbed = None if noise is None else partial(noise.perturbed, self._bound, state)
-        return ReplayExplorer(collector, rng, state.own, chances, self._action_noise(), perturbed, self._normalizer())
+        return ReplayExplorer(
+            collector,
+            rng,
+            state.own,
+            chances=self._chances(state.num_timesteps + stride * np.arange(collector.plan.horizon)),
+            action_noises=self._action_noises(),
+            perturbed=None if noise is None else partial(noise.perturbed, self._bound, state),
+            keeps_infos=self.goal_selection_strategy is not None,
+        )
+
+    def _action_noises(self) -> ActionNoises | None:
+        noise, noises = self._action_noise(), self._workspace.action_noises
+        if noise is None:
+            return None
+        if noises is None or noises.noise is not noise or len(noises) != self.n_envs:
+            noises = self._workspace.action_noises = ActionNoises(noise, self.n_envs)
+        return noises
 
     # The buffer
 
@@ -226,7 +288,10 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
         return workspace.ring
 
     def _capacity(self) -> int:
-        return max(self._count("buffer_size"), 4 * (self._horizon + 1) * self.n_envs)
+        return max(self._count("buffer_size"), self._least_capacity())
+
+    def _least_capacity(self) -> int:
+        return 4 * (self._horizon + 1) * self.n_envs
 
     def _types(self) -> dict[str, np.dtype]:
         """The space's own, unless the network's is smaller."""
@@ -234,20 +299,25 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
             x.name: min(x.dtype, x.space.dtype, key=lambda dtype: dtype.itemsize) for x in self._bound.network.leaves
         }
 
-    def _slot_shapes(self) -> dict[str, tuple[int, ...]]:
-        network = self._bound.network
-        shapes = {leaf.name: leaf.shape for leaf in network.leaves} | {"actions": (network.distribution.action_size,)}
-        shapes |= {PREVIOUS_REWARD: (1,)} if network.architecture.previous_reward else {}
-        return shapes | ({"states": (network.state_size,)} if network.state_size else {})
-
     def _check_size(self, environments: int) -> None:
         super()._check_size(environments)
         sizes = {name: dtype.itemsize for name, dtype in self._types().items()} | {"states": 2}
-        slot = BOOKKEEPING_BYTES + sum(math.prod(x) * sizes.get(name, 4) for name, x in self._slot_shapes().items())
+        network = self._bound.network
+        slot = BOOKKEEPING_BYTES + sum(math.prod(x) * sizes.get(name, 4) for name, x in slot_shapes(network).items())
         what, ranks = f"a replay buffer of {self._capacity():,} steps of {slot:,} bytes", ranks_on_this_host()
         insist_on_room(
             ranks * slot * self._capacity(), what + f", on each of {ranks} ranks," * (ranks > 1), "lower buffer_size"
         )
+
+    def _minibatch(self) -> tuple[int, str]:
+        windows = self._algorithm(1.0).windows  # type: ignore[attr-defined]
+        sizes = {
+            "batch_size": self._count("batch_size"),
+            "sequence_length": windows.length,
+            "n_step": windows.lookahead,
+        }
+        steps = sizes["batch_size"] * (2 * windows.length + windows.lookahead)
+        return steps, max(sizes, key=sizes.__getitem__)
 
     def _own_file(self, path: str | os.PathLike[str]) -> Path:
         path = Path(path)
@@ -255,7 +325,7 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
 
     # The network
 
-    def _take_parameters(self, given: Any, exact_match: bool, is_whole: bool) -> None:
+    def _take_parameters(self, given: Any, exact_match: bool, is_whole: bool, options: NetworkOptions) -> None:
         """Targets that are not given become copies of what is."""
         own = {self._public_name(name): name for name in self._bound.weights}
         used = [public for public, name in own.items() if self._is_used(name)]
@@ -267,7 +337,7 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
                 given.setdefault(source, self._bound.weights[source])
             if source in given:
                 given.setdefault(name, given[source])
-        super()._take_parameters(given, exact_match, is_whole)
+        super()._take_parameters(given, exact_match, is_whole, options)
 
     def _as_rows(self, observation: Any) -> tuple[dict[str, np.ndarray], bool]:
         if not isinstance(observation, Mapping | tuple) and is_goal_space(self.observation_space, alone=True):

@@ -2,7 +2,7 @@
 
 import math
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,13 +16,15 @@ from ..learning.state import TrainState
 from ..network.bound import BoundNetwork
 from ..network.definition import Network
 from ..network.leaves import PREVIOUS_REWARD, as_rows
+from ..network.normalization import Rows
+from ..network.transform import AGE, AS_SHOWN
 from ..parallel.errors import NonFiniteError
 from ..parallel.group import Group
 from ..parallel.guard import collectively
 from ..parameters import Role
 from ..rollout.segment import UpdateFault
 from ..rollout.sequences import Sequences, fold
-from ..trees import mapped
+from ..trees import mapped, rows_of
 from .agreement import synchronize
 from .job import Job
 from .placement import placed
@@ -39,15 +41,20 @@ def clone_behaviour(
     interval = max(1, epochs // 10) if val_interval is None else checks.count("val_interval", val_interval)
     model, workspace, bound = job.model, job.workspace, job.workspace.bound
     parts = dataset._split(by_episode=bound.network.state_size > 0)
-    train, validation = (Recording(bound, steps, dataset._source, job.plan().sequence_length) for steps in parts)
+    demonstrations = [checked_steps(bound.network, steps, dataset._source) for steps in parts]
+    if bound.network.architecture.previous_reward and "rewards" not in parts[0]:
+        raise ValueError(
+            f"the policy takes previous_reward, but {dataset._source} has no 'rewards', one finite number a step"
+        )
     with collectively(model.comm) as group, ExitStack() as stack:
         synchronize(
             job, group, n_epochs=epochs, learning_rate=stepsize, adam_epsilon=epsilon, batch_size=dataset.batch_size
         )
         stack.enter_context(placed(model, bound, group))
         opening = workspace.snapshot()
-        if statistics.observations_are_unseeded(bound):
-            statistics.add_observations(bound, train.sequences.observations, train.sequences.valid, group)
+        _fit_transform(job, demonstrations[0], group)
+        train, validation = (Recording(bound, steps, job.plan().sequence_length) for steps in demonstrations)
+        statistics.add_observations(bound, train.sequences.observations, train.sequences.valid, group)
         # With moments of its own, which `learn` has no use for.
         learner, judge = (Learner(bound, TrainState(bound.flat), ranks) for ranks in (group, Group()))
         learner.optimizer, data = optimizer, train.sequences
@@ -70,6 +77,8 @@ def clone_behaviour(
                         ]
                     print(f"Epoch {epoch} of {epochs}: training loss {loss:.6f}, validation loss {held_out:.6f}")
             bound.reset_targets()
+            statistics.hold_observations(bound)
+            bound.transform.has_learned = True
         except UpdateFault as error:
             workspace.restore(opening)
             source, value = error.fault[:2]
@@ -78,41 +87,65 @@ def clone_behaviour(
             ) from None
 
 
-def checked_steps(
-    network: Network, steps: dict[str, np.ndarray], source: str
-) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """An expert's observations and actions, as `network` takes them. `source` is what the user calls the data."""
+class Demonstrations(NamedTuple):
+    """An expert's steps, episodes end to end."""
+
+    observations: Rows  # raw, [steps, ...]
+    actions: np.ndarray  # [steps, action_size], as the network gives them
+    starts: np.ndarray  # [steps]
+
+
+def checked_steps(network: Network, steps: dict[str, np.ndarray], source: str) -> Demonstrations:
+    """`source` is what the user calls the data."""
     shape, given, spaces = network.leaves[0].shape, steps["observations"], network.architecture
     try:
-        if network.leaves[0].path or math.prod(given.shape[1:]) != math.prod(shape):
+        if network.leaves[0].path:
+            raise ValueError(
+                f"expert data holds one array of observations, but the model takes {spaces.observation_space}; "
+                "wrap the environment in gymnasium.wrappers.FlattenObservation, both to record and to learn"
+            )
+        if math.prod(given.shape[1:]) != math.prod(shape):
             raise ValueError(
                 f"the expert's observations have shape {given.shape[1:]}; expected those of {spaces.observation_space}"
             )
         if math.prod(found := steps["actions"].shape[1:]) != network.distribution.action_size:
             raise ValueError(f"the expert's actions have shape {found}; expected those of {spaces.action_space}")
-        return as_rows(network.leaves, given.reshape(len(given), *shape))[0], network.distribution.from_space(
-            steps["actions"]
-        )
+        observations, _ = as_rows(network.leaves, given.reshape(len(given), *shape))
+        network.check_ids(observations)
+        actions = network.distribution.from_space(steps["actions"])
     except ValueError as error:
         raise ValueError(f"cannot use {source}: {error}") from None
+    if network.architecture.previous_reward and "rewards" in steps:
+        observations[PREVIOUS_REWARD] = np.roll(steps["rewards"].reshape(-1, 1), 1).astype(np.float32)
+    return Demonstrations(observations | {AGE: steps["ages"]}, actions, steps["starts"])
+
+
+def shown_to(bound: BoundNetwork, observations: Rows) -> Rows:
+    """Where no raw observations can be had, an expert is recorded as the wrappers show it."""
+    transform = bound.transform
+    return transform(observations | {AS_SHOWN: np.full(observations[AGE].shape, transform.normalization.is_opaque)})
+
+
+def _fit_transform(job: Job, steps: Demonstrations, group: Group) -> None:
+    """Collective. A VecNormalize counts the expert's steps in and then stays as it is, or it would undo the clone."""
+    transform, environments = job.workspace.bound.transform, job.workspace.environments
+    if environments is not None and environments.normalizers is not None:
+        environments.normalizers.hold_statistics(steps.observations, group)
+    if transform.awaits_offsets:
+        transform.choose_offsets(group.broadcast(rows_of(steps.observations, 0)))
 
 
 class Recording:
-    """Expert steps, episodes end to end, cut into sequences."""
+    """Expert steps, as the network is shown them, cut into sequences."""
 
-    def __init__(self, bound: BoundNetwork, steps: dict[str, np.ndarray], source: str, length: int) -> None:
-        self._bound, network, count = bound, bound.network, len(steps["starts"])
-        observations, actions = checked_steps(network, steps, source)
-        if network.architecture.previous_reward:
-            if "rewards" not in steps:
-                raise ValueError(
-                    f"the policy takes previous_reward, but {source} has no 'rewards', one finite number a step"
-                )
-            observations[PREVIOUS_REWARD] = np.roll(steps["rewards"].reshape(count, 1), 1).astype(np.float32)
+    def __init__(self, bound: BoundNetwork, steps: Demonstrations, length: int) -> None:
+        self._bound = bound
+        count = len(steps.starts)
         everything = np.ones(count, bool)
-        per_step = {"actions": actions, "starts": steps["starts"], "present": everything, "valid": everything}
+        per_step = {"actions": steps.actions, "starts": steps.starts, "present": everything, "valid": everything}
+        observations = shown_to(bound, steps.observations)
         folded = mapped(lambda array: fold(array[:, None], length), {"observations": observations, **per_step})
-        self.sequences = Sequences(**folded, state=aligned((-(-count // length), network.state_size)))
+        self.sequences = Sequences(**folded, state=aligned((-(-count // length), bound.network.state_size)))
 
     def refreshed(self) -> Sequences:
         """With the memory before each sequence under the present weights. Each may need the one before it."""

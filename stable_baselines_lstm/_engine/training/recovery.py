@@ -13,6 +13,7 @@ from ... import logger
 from ...common.callbacks import BaseCallback
 from ..parallel.errors import NonFiniteError
 from ..parallel.group import Group
+from ..replay.ring import Ring
 from ..rollout.segment import Fault, Segment, UpdateFault
 from . import randomness
 from .checkpoints import Checkpoints, Snapshot
@@ -82,6 +83,13 @@ class Recovery:
             self._checkpoints.write(self.opening)
             self._workspace.restore(now)
 
+    def save_last_whole_iteration(self) -> None:
+        """After an exception. If that came once the update was done, the iteration counts."""
+        if self._workspace.state.iterations == self.opening.state.iterations:
+            self.save_opening()
+        else:
+            self.open_iteration(checkpoint=True)
+
     def obey(self, received: Iterable[int | None], in_rollout: bool) -> None:
         """Stop if any rank has received a signal."""
         if (number := next(filter(None, received), None)) is None:
@@ -137,6 +145,17 @@ def blamed(error: UpdateFault, segment: Segment, group: Group) -> tuple[Fault, i
     if size < _HUGE:
         return error.fault, error.rank, ""
     return error.fault._replace(environment=environment), rank, f", whose {name} reached a size of {size:.3g}"
+
+
+def purge(ring: Ring | None, group: Group) -> str:
+    """Collective, after a failed update. Takes the rollout out of the buffer again, and any steps that would make
+    every later attempt fail too. Returns words on those.
+    """
+    if ring is None:
+        return ""
+    ring.undo()
+    dropped = sum(group.gather(ring.drop_absurd(_HUGE)))
+    return f"; {dropped:,} stored step(s) with numbers beyond {_HUGE:.0e} left the replay buffer" if dropped else ""
 
 
 def _largest(name: str, array: np.ndarray) -> tuple[float, str, int]:

@@ -7,14 +7,16 @@ import io
 import os
 import warnings
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..network.definition import Network
 from ..parallel.group import Group
+from ..replay.fitting import UnfitError, check_columns, check_spaces, spaces_of
 from ..replay.ring import Ring
 from ..storage import limits
 from ..storage.archive import read_archive, write_archive
@@ -28,7 +30,11 @@ _PIECE, _SUMMARY = "replay piece", "replay summary"
 class ReplayFiles:
     """Those in a folder of checkpoints. Every method is collective, and only rank 0 touches the folder."""
 
-    def __init__(self, folder: Path, group: Group, on_first_rank: Callable[[Callable[[], Any]], Any]) -> None:
+    def __init__(
+        self, folder: Path, group: Group, on_first_rank: Callable[[Callable[[], Any]], Any], of_earlier_calls: set[str]
+    ) -> None:
+        """`of_earlier_calls` are pieces that stay, since a script that is run again goes through those calls too."""
+        self._of_earlier_calls = of_earlier_calls
         self._folder, self._group, self._on_first_rank = folder, group, on_first_rank
         self._needed: dict[str, set[str]] = {}  # by checkpoint, the oldest first
 
@@ -52,30 +58,50 @@ class ReplayFiles:
     def keep(self, ring: Ring, checkpoint: str, checkpoints: int) -> None:
         """That checkpoint is on disk. Pieces that none of the last few needs are deleted."""
         self._needed[checkpoint] = {name for files in self._group.gather(ring.files) for name, _ in files}
-        needed = set().union(*list(self._needed.values())[-checkpoints:])
+        needed = self._of_earlier_calls.union(*list(self._needed.values())[-checkpoints:])
         self._needed = dict(list(self._needed.items())[-checkpoints:])
         if len(self._needed) == checkpoints:
             self._on_first_rank(partial(self._delete_all_but, needed))
 
-    def read(self, ring: Ring, listing: Mapping[str, Any] | None) -> None:
-        """Into an empty ring. A rank that the saved job lacked has no listing."""
-        files = [] if listing is None else listing["files"]
-        wanted = self._group.gather([name for name, _ in files])
+    def finish_call(self) -> None:
+        self._of_earlier_calls.update(*list(self._needed.values())[-1:])
+
+    def read(self, ring: Ring, listing: Mapping[str, Any] | None, orphans: Sequence[Mapping[str, Any]]) -> None:
+        """Replace what `ring` holds. A rank that the saved job lacked has no listing.
+
+        `orphans` are the listings of ranks that are gone, whose steps this one takes over as far as they fit.
+        """
+        held, listed = ring.files, [] if listing is None else list(listing["files"])
+        # When a script is run again, each call's buffer continues that of the call before.
+        continues = bool(held) and held[-1] in listed and ring.unsaved == ring.count
+        if not continues:
+            ring.clear()
+        self._read_into(ring, listing, skipped=listed.index(held[-1]) + 1 if continues else 0)
+        for index in range(max(self._group.gather(len(orphans)))):
+            other = Ring(ring.capacity)
+            self._read_into(other, orphans[index] if index < len(orphans) else None, skipped=0)
+            ring.absorb(other)
+
+    def _read_into(self, ring: Ring, listing: Mapping[str, Any] | None, skipped: int) -> None:
+        names = [] if listing is None else [name for name, _ in listing["files"][skipped:]]
+        wanted = self._group.gather(names)
         for index in range(max(map(len, wanted))):
             found = None if self._group.rank else [self._fetch(x[index]) if index < len(x) else b"" for x in wanted]
             packed = self._group.scatter(found)
             try:
-                if index < len(files):
+                if index < len(names):
                     ring.take(read_archive(io.BytesIO(packed), _PIECE))
             except UnreadableFileError:
+                ring.is_incomplete = True
                 warnings.warn(
-                    f"{self._folder / files[index][0]} is missing or damaged, so the replay buffer goes on without "
-                    "its steps and all earlier ones",
+                    f"{self._folder / names[index]} is missing or damaged, so the replay buffer lacks its steps",
                     stacklevel=2,
                 )
         if listing is not None:
             ring.take_summary(listing)
-            ring.files, ring.unsaved = list(files), ring.count
+            # What is left of a damaged buffer is written anew.
+            ring.files = [] if ring.is_incomplete else list(listing["files"])
+            ring.unsaved = ring.count
 
     def _names(self) -> set[str]:
         return {path.name for path in self._folder.glob("replay-*.zip")}
@@ -96,16 +122,16 @@ class ReplayFiles:
             return b""
 
 
-def save_ring(ring: Ring, path: str | os.PathLike[str]) -> None:
+def save_ring(ring: Ring, path: str | os.PathLike[str], network: Network) -> None:
     """One zip of archives, since a buffer may be larger than an archive can be."""
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as outer:
         for index, piece in enumerate(ring.pieces()):
             outer.writestr(f"piece-{index}.zip", _packed(_PIECE, piece))
-        outer.writestr("summary.zip", _packed(_SUMMARY, ring.summary()))
+        outer.writestr("summary.zip", _packed(_SUMMARY, ring.summary() | {"spaces": spaces_of(network)}))
 
 
-def load_ring(ring: Ring, path: str | os.PathLike[str], shapes: Mapping[str, tuple[int, ...]]) -> None:
-    """Into an empty ring. `shapes` are those of one slot, in the columns that the model needs."""
+def load_ring(ring: Ring, path: str | os.PathLike[str], network: Network) -> None:
+    """Into an empty ring, whose steps `network` is to learn from."""
     with opened(path) as file:
         outer = zipfile.ZipFile(file)
         if outer.namelist()[-1:] != ["summary.zip"]:
@@ -116,12 +142,15 @@ def load_ring(ring: Ring, path: str | os.PathLike[str], shapes: Mapping[str, tup
             return read_archive(io.BytesIO(outer.read(member)), kind)
 
         *pieces, last = outer.infolist()
-        for piece in (unpacked(member, _PIECE) for member in pieces):
-            for name, shape in shapes.items():
-                if (found := np.shape(piece["columns"][name])[1:] if name in piece["columns"] else None) != shape:
-                    raise ContentError(f"its {name} has the shape {found}, and this model's has {shape}")
-            ring.take(piece)
-        ring.take_summary(unpacked(last, _SUMMARY) | {"open": np.zeros(0, np.int64)})
+        summary = unpacked(last, _SUMMARY)
+        try:
+            check_spaces(summary.get("spaces", {}), network)
+            for piece in (unpacked(member, _PIECE) for member in pieces):
+                check_columns(piece["columns"], network)
+                ring.take(piece)
+        except UnfitError as error:
+            raise ContentError(str(error)) from None
+        ring.take_summary(summary | {"open": np.zeros(0, np.int64)})
 
 
 def _packed(kind: str, tree: dict[str, Any]) -> bytes:

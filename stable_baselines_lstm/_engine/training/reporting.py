@@ -41,7 +41,14 @@ class Progress:
         return max(1 - self.steps / (whole or 1), 0.0)
 
     def is_complete(self, batch_steps: int) -> bool:
-        return self.steps + batch_steps > self.total if self._rounds_down else self.steps >= self.total
+        return self.would_be_complete(self.steps, batch_steps)
+
+    def would_be_complete(self, steps: int, batch_steps: int) -> bool:
+        return steps + batch_steps > self.total if self._rounds_down else steps >= self.total
+
+    def has_overshot(self, steps: int, batch_steps: int) -> bool:
+        """Whether a call with this total would have ended a whole rollout before `steps`."""
+        return self.would_be_complete(steps - batch_steps, batch_steps) and steps >= batch_steps
 
     @property
     def seconds(self) -> float:

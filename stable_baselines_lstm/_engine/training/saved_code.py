@@ -69,7 +69,7 @@ def encode(value: Any, key: str = "", is_schedule: bool = False) -> Any:
     if type(value) is PolynomialDecay:
         return {_OBJECT: "PolynomialDecay", **vars(value)}
     if _PARTS.get(type(value).__name__) is type(value):
-        return part(type(value).__name__, encode({x.name: getattr(value, x.name) for x in fields(value) if x.init}))
+        return part(type(value).__name__, encode(fields_of(value)))
     if isinstance(value, RewardStream):
         return encode(vars(value))
     if isinstance(value, Missing):
@@ -135,6 +135,18 @@ def part(kind: str, arguments: dict[str, Any]) -> dict[str, Any]:
 def lacking(name: str) -> dict[str, Any]:
     """The tree of code that is known only by its name."""
     return {_OBJECT: "code", "name": name, "pickle": None}
+
+
+def samples_of(schedule: Any) -> np.ndarray | None:
+    """[2, n]: shares of the training that remain, in rising order, and a user's schedule there."""
+    node = encode(schedule, is_schedule=True)
+    return node.get("samples") if isinstance(node, dict) else None
+
+
+def fields_of(value: Any) -> Any:
+    """The arguments of one of the library's own parts, without its state. Anything else stays as it is."""
+    is_part = _PARTS.get(type(value).__name__) is type(value)
+    return {x.name: getattr(value, x.name) for x in fields(value) if x.init} if is_part else value
 
 
 def missing_in(value: Any) -> Iterator[Missing]:

@@ -15,11 +15,10 @@ import cloudpickle
 import numpy as np
 
 from ..._version import __version__
-from ...common.vec_env.vec_normalize import Standardizer, VecNormalize
+from ...common.vec_env.vec_normalize import VecNormalize
 from .. import checks
 from ..learning.state import TrainState
-from ..network.bound import BoundNetwork
-from ..network.leaves import flatten, unflatten
+from ..network.bound import BoundNetwork, inputs_of
 from ..rollout.gym_compat import convert_space, layers
 from ..storage.archive import write_archive
 from ..storage.errors import UnreadableFileError
@@ -113,22 +112,25 @@ class StoredModel(BuiltModel):
         path: str | os.PathLike[str],
         format: str | None = None,
         *,
-        action_masks: bool = False,
+        action_masks: bool | None = None,
         probabilities: bool = False,
         value: bool = False,
+        normalize: bool = True,
     ) -> Path:
         """Write one deterministic step, (observation, state, episode start) → (action, state), for another runtime.
 
         Args:
             format: "saved_model", "tflite" or "onnx"; by default what the suffix says.
-            action_masks: Give the step an input for action masks.
+            action_masks: Give the step an input for action masks. By default it has one if masks limited the training
+                and the observation has no "action_mask". False says that all actions will be legal.
             probabilities: Also give each action's probability; for a Box, the mean and the standard deviation.
             value: Also give the critic's value. The step then takes the entries that only the critic sees, too.
+            normalize: Take raw observations, and apply the VecNormalize that the model was trained with.
         """
         from ..export import export
 
-        wishes = {"action_masks": action_masks, "probabilities": probabilities, "value": value}
-        return export(self._bound, path, format=format, transform=self._transform(), **wishes)
+        wishes = {"action_masks": action_masks, "probabilities": probabilities, "value": value, "normalize": normalize}
+        return export(self._bound, path, format=format, **wishes)
 
     def __reduce__(self) -> Any:
         """Through cloudpickle, for the sake of lambdas. An environment that cannot be pickled is left out."""
@@ -149,9 +151,7 @@ class StoredModel(BuiltModel):
 
     def _without_environment(self) -> Any:
         bare = {"_env": None, "_batch": None, "comm": None, "_workspace": self._workspace.without_environment()}
-        return _filled(
-            object.__new__(type(self)), vars(self) | bare | {"_trained_through": self._transform(warn=False)}, []
-        )
+        return _filled(object.__new__(type(self)), vars(self) | bare, [])
 
     def _attachments(self) -> dict[str, Any]:
         """What `save` writes beside the model's tree."""
@@ -159,9 +159,8 @@ class StoredModel(BuiltModel):
 
     def _file_of(self, state: TrainState, with_peers: bool = True) -> dict[str, Any]:
         """The model's tree, as it is in `state`."""
-        network, transform = self._bound.network, self._transform(warn=False)
+        network = self._bound.network
         bound = BoundNetwork(network, state.parameters)
-        standardizers = {} if transform is None else flatten(network.leaves, transform)
         peers: Any = getattr(self, "peers", ()) if with_peers else ()  # theirs are left out, since peers may be mutual
         settings = self._saved_settings()
         del settings["tensorboard_log"]  # as upstream: a file does not choose where the next run writes
@@ -176,7 +175,7 @@ class StoredModel(BuiltModel):
             "parameters": {entry.name: bound.weights[entry.name] for entry in network.layout.entries},
             "network": policy_check.evidence(bound),
             "training": {name: getattr(state, name) for name in ("num_timesteps", "iterations", "buffers")},
-            "observation_transform": {name: vars(one) for name, one in standardizers.items() if one is not None},
+            "inputs": inputs_of(self._bound),
             "peers": [
                 peer._file_of(peer._workspace.state, with_peers=False) for peer in peers or () if peer is not self
             ],
@@ -206,9 +205,9 @@ class StoredModel(BuiltModel):
         model._configure(arguments | {"n_envs": checks.count("n_envs", arguments["n_envs"] or 1)})
         with blaming(saved.name):
             model._defaulted |= set(saved.tree.get("defaulted", ())) & NORMALIZERS.keys() - given.keys()
-        model._build(saved.parameters)
+        model._build(saved.parameters, saved.inputs["format_2_inputs"])
         try:
-            model._take_parameters(saved.parameters, exact_match=True, is_whole=True)
+            model._take_parameters(saved.parameters, exact_match=True, is_whole=True, options=model._options)
         except ValueError as error:
             raise UnreadableFileError(f"cannot load {saved.name}: {error}") from None
         # Read from a copy, so that `set_global_seeds` makes a loaded model repeatable and the generator stays as it is.
@@ -218,8 +217,9 @@ class StoredModel(BuiltModel):
             partial(stream, int(seed), Purpose.PREDICTIONS, model.rank, 0 if "seed" in given else next(_loads))
         )
         model._workspace.state.entropy = None if model.seed is None else int(model.seed)
-        if saved.tree:
-            with blaming(saved.name):
+        with blaming(saved.name):
+            model._bound.transform.load_state_dict(saved.inputs)
+            if saved.tree:
                 model._restore_training(saved)
         return model
 
@@ -229,13 +229,9 @@ class StoredModel(BuiltModel):
         state.assign(
             replace(state, num_timesteps=training["num_timesteps"], iterations=training["iterations"], buffers=buffers)
         )
-        parts = {name: Standardizer(**fields) for name, fields in saved.tree["observation_transform"].items()}
-        if parts:
-            leaves = self._bound.network.leaves
-            self._trained_through = unflatten(self.observation_space, {x.name: parts.get(x.name) for x in leaves})
 
     def _compare_with(self, saved: Saved, given: dict[str, Any]) -> None:
-        """Warn if this policy does not act as the saved one did. An older file only names its policy."""
+        """Refuse a policy that does not act as the saved one did. An older file only names its policy."""
         recorded = saved.tree.get("network")
         if (
             recorded is None
@@ -248,7 +244,10 @@ class StoredModel(BuiltModel):
         with blaming(saved.name):
             difference = recorded is not None and policy_check.difference(recorded, self._bound)
         if difference:
-            warnings.warn(f"{saved.name} {difference}, so this model acts differently from the saved one", stacklevel=3)
+            raise ValueError(
+                f"{saved.name} {difference}, so it would act differently. Give load the policy that it was saved "
+                "with; to put its weights into another, make that model and call load_parameters"
+            )
 
 
 def _normalizers(env: Any) -> list[tuple[VecNormalize, dict[str, Any]]]:

@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine.rollout.driver import Driver
-from ..._engine.rollout.environments import as_number
+from ..._engine.rollout.driver import Driver, as_number
 from ..._engine.rollout.gym_compat import layers
-from ..._engine.trees import rows_of
-from ._nest import detached, stack
+from ..._engine.trees import detached, rows_of
+from ._nest import stack
 from ._rendering import metadata_of, render
 
 Transition = tuple[Any, float, bool, dict[str, Any]]
@@ -66,6 +65,10 @@ class Member:
 
     def env_method(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self.get_attr(name)(*args, **kwargs)
+
+    def map_method(self, name: str, calls: list[tuple[Any, ...]]) -> list[Any]:
+        method = self.get_attr(name)
+        return [method(*arguments) for arguments in calls]
 
     def close(self) -> None:
         if hasattr(owner := self._owner("close"), "close"):

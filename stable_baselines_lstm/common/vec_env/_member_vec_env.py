@@ -61,6 +61,10 @@ class MemberVecEnv(VecEnv):
     def env_method(self, method_name: str, *method_args: Any, indices: Indices = None, **method_kwargs: Any) -> list:
         return self._call_each("env_method", method_name, method_args, method_kwargs, indices=indices)
 
+    def map_method(self, method_name: str, calls: dict[int, list[tuple[Any, ...]]]) -> list[list[Any]]:
+        """Internal. Many calls of a method, by environment, with one message to each worker."""
+        return self._call("map_method", [(index, (method_name, own)) for index, own in calls.items()])
+
     def get_images(self) -> Sequence[np.ndarray]:
         images = self._call_each("render", "rgb_array")
         for index, image in enumerate(images):

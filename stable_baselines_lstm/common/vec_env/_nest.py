@@ -58,14 +58,3 @@ def fits(space: Any, observation: Any) -> bool:
     except (LookupError, TypeError, ValueError):
         return False
     return all(arrays_in(alike))
-
-
-def detached(value: Any) -> Any:
-    """A copy of the arrays, dicts and lists in `value`, which its owner may reuse. Other objects are shared."""
-    if isinstance(value, dict):
-        return (OrderedDict if isinstance(value, OrderedDict) else dict)((k, detached(v)) for k, v in value.items())
-    if isinstance(value, np.ndarray):
-        return value.copy()
-    if type(value) in (list, tuple):
-        return type(value)(map(detached, value))
-    return value

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from ..._engine.network.leaves import ACTION_MASK
 from ..._engine.trees import mapped, named_leaves
 from ..running_mean_std import RunningMeanStd
 
@@ -17,7 +18,10 @@ _LARGEST = 1e150
 
 
 def new_statistics(space: Any) -> Any:
-    return mapped(lambda leaf: RunningMeanStd(shape=leaf.shape) if isinstance(leaf, spaces.Box) else None, space)
+    statistics = mapped(lambda leaf: RunningMeanStd(shape=leaf.shape) if isinstance(leaf, spaces.Box) else None, space)
+    if isinstance(space, spaces.Dict) and isinstance(space.spaces.get(ACTION_MASK), spaces.Box):
+        statistics[ACTION_MASK] = None  # or `predict` could no longer read it
+    return statistics
 
 
 def usable(values: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Environments that take turns in this process."""
 
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -22,10 +21,9 @@ class DummyVecEnv(MemberVecEnv):
     def __init__(self, env_fns: Iterable[EnvFactory]) -> None:
         self.envs = [make() for make in checked_factories(env_fns)]
         if len(set(map(id, self.envs))) < len(self.envs):
-            warnings.warn(
-                "several of env_fns returned the same object, so their episodes will be mixed up; "
-                "make a new environment inside each function",
-                stacklevel=2,
+            raise ValueError(
+                "several of env_fns returned the same object, whose episodes would be mixed up; "
+                "make a new environment inside each function"
             )
         self._driven = list(self.envs)
         self._members = [Member(env, index) for index, env in enumerate(self.envs)]

@@ -3,22 +3,25 @@
 import copy
 import math
 import os
-import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from ..._engine.network.leaves import ACTION_MASK, PREVIOUS_REWARD, Leaf
+from ..._engine.network.normalization import Normalization, Rows, Standardizer, clipped
+from ..._engine.network.transform import AGE
 from ..._engine.parallel.group import Group
+from ..._engine.rollout.normalizers import Normalizer, RawObservations, raw_source
 from ..._engine.storage.archive import is_archive, read_archive, write_archive
 from ..._engine.storage.errors import UnreadableFileError
 from ..._engine.storage.reading import PathOrFile, name_of
 from ..._engine.storage.upstream import read_upstream_moments, read_upstream_vec_normalize
-from ..._engine.trees import mapped
+from ..._engine.trees import detached, mapped, with_paths
 from ..running_mean_std import RunningMeanStd
-from ._nest import detached, fits, map_space
+from ._nest import fits, map_space
 from ._statistics import by_name, new_statistics, restore, take_in, to_tree, usable
 from .base_vec_env import State, StepResult, VecEnv, VecEnvWrapper
 
@@ -26,26 +29,15 @@ __all__ = ["VecNormalize", "sync_envs_normalization", "unwrap_vec_normalize"]
 
 _SETTINGS = ("training", "norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon")
 _STATISTICS = ("obs_rms", "ret_rms")
+_OUTWEIGHS_ANY_RUN = 1e15  # as a count of observations
 
 
-@dataclass(frozen=True)
-class Standardizer:
-    """Internal. Maps x to (x − mean) / std, clipped to ±clip."""
-
-    mean: np.ndarray
-    std: np.ndarray
-    clip: float
-
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        return _clipped((values - self.mean) / self.std, self.clip)
-
-
-class VecNormalize(VecEnvWrapper):
+class VecNormalize(VecEnvWrapper, Normalizer):
     """Standardises observations, and divides rewards by the spread of the return discounted by `gamma`.
 
     The running statistics `obs_rms` and `ret_rms` change only while `training`, and never from a NaN or an infinity,
-    which pass through unclipped. In a Dict or Tuple observation each Box is standardised, and `obs_rms` is nested
-    alike. Under MPI, `learn` pools the statistics of all ranks after each rollout.
+    which pass through unclipped. In a Dict or Tuple observation each Box but an "action_mask" is standardised, and
+    `obs_rms` is nested alike. Under MPI, `learn` pools the statistics of all ranks after each rollout.
     """
 
     def __init__(
@@ -76,6 +68,10 @@ class VecNormalize(VecEnvWrapper):
         self.ret = np.zeros(self.num_envs)
         self.old_obs: Any = None
         self.old_rews: Any = None
+        self._raw_finals: dict[int, Any] = {}
+        self._shown: Any = None
+        self._untaken_rewards = np.zeros(self.num_envs)
+        self._scaled_rewards = np.zeros(self.num_envs)
         if self.norm_obs:
             self.observation_space = map_space(self._standardized_space, self.observation_space)
 
@@ -90,7 +86,8 @@ class VecNormalize(VecEnvWrapper):
         self.ret = np.zeros(self.num_envs)
         if self.training:
             take_in(self.ret_rms, self._recent_returns, self.ret)
-        return self.normalize_obs(self.old_obs)
+        self._raw_finals = {}
+        return self._show()
 
     def step_wait(self) -> StepResult:
         self.old_obs, self.old_rews, dones, infos = self.venv.step_wait()
@@ -100,12 +97,22 @@ class VecNormalize(VecEnvWrapper):
             take_in(self.ret_rms, self._recent_returns, returns)
             self.ret = np.where(usable(returns), returns, 0.0)
         space = self.observation_space
+        self._raw_finals = {}
         for index, done in enumerate(dones):
             if done:
                 self.ret[index] = 0
                 if "terminal_observation" in (info := infos[index]) and fits(space, info["terminal_observation"]):
+                    self._raw_finals[index] = info["terminal_observation"]
                     info["terminal_observation"] = self.normalize_obs(info["terminal_observation"])
-        return self.normalize_obs(self.old_obs), self.normalize_reward(self.old_rews), dones, infos
+        self._untaken_rewards = self._untaken_rewards + self.old_rews
+        # Not by a subclass's method, whose rewards then count as changed.
+        self._scaled_rewards = VecNormalize.normalize_reward(self, self.old_rews)
+        return self._show(), self.normalize_reward(self.old_rews), dones, infos
+
+    def _show(self) -> Any:
+        observations = self.normalize_obs(self.old_obs)
+        self._shown = detached(observations) if self.norm_obs else None
+        return observations
 
     def normalize_obs(self, obs: Any) -> Any:
         """Standardise an observation, or a batch, by the present statistics, which do not change."""
@@ -115,12 +122,12 @@ class VecNormalize(VecEnvWrapper):
         """Scale rewards by the present statistics, which do not change."""
         if not self.norm_reward:
             return reward
-        return _clipped(np.divide(reward, math.sqrt(self.ret_rms.var + self.epsilon)), self.clip_reward)
+        return clipped(np.divide(reward, math.sqrt(self.ret_rms.var + self.epsilon)), self.clip_reward)
 
     def _standardized(self, moments: RunningMeanStd | None, values: Any) -> Any:
         if moments is None:
             return values
-        return _clipped((values - moments.mean) / np.sqrt(moments.var + self.epsilon), self.clip_obs)
+        return clipped((values - moments.mean) / np.sqrt(moments.var + self.epsilon), self.clip_obs)
 
     def get_original_obs(self) -> Any:
         """The latest observations, as the environments gave them."""
@@ -202,6 +209,8 @@ class VecNormalize(VecEnvWrapper):
         """Internal. Replace the statistics, and forget what was waiting to be pooled."""
         if self.obs_rms is None:  # Stable Baselines kept statistics even of Discrete observations
             tree = {name: saved for name, saved in tree.items() if name != "obs_rms"}
+        if (mask := tree.get(f"obs_rms[{ACTION_MASK!r}]")) is not None:
+            self._standardize_mask(np.shape(mask["mean"]))
         restore(_named(self.obs_rms, self.ret_rms), tree)
         self._forget_recent()
 
@@ -215,15 +224,105 @@ class VecNormalize(VecEnvWrapper):
                 for added in others:
                     moments.merge(**added[name])
 
-    def observation_transform(self) -> Any:
-        """Internal. None if observations pass unchanged; otherwise a `Standardizer` or None for each of their parts."""
+    @property
+    def normalized_frames(self) -> int:
+        """Internal."""
+        return int(self.norm_obs and bool(self._statistics_by_leaf()))
 
-        def freeze(moments: RunningMeanStd | None) -> Standardizer | None:
-            if moments is None:
-                return None
-            return Standardizer(np.array(moments.mean), np.sqrt(moments.var + self.epsilon), self.clip_obs)
+    def raw_observations(self) -> RawObservations | None:
+        """Internal."""
+        return None if self._is_opaque() else RawObservations(self.old_obs, self._raw_finals, self._shown)
 
-        return mapped(freeze, self.obs_rms) if self.norm_obs else None
+    def take_rewards(self) -> tuple[np.ndarray, np.ndarray]:
+        """Internal."""
+        taken = self._untaken_rewards
+        self._untaken_rewards = np.zeros(self.num_envs)
+        return taken, self._scaled_rewards
+
+    def normalization(self) -> Normalization:
+        """Internal."""
+
+        def frozen(moments: RunningMeanStd, clip: float) -> Standardizer:
+            return Standardizer(np.array(moments.mean), np.array(moments.var), float(moments.count), self.epsilon, clip)
+
+        statistics = self._statistics_by_leaf() if self.norm_obs else {}
+        return Normalization(
+            observations={name: frozen(moments, self.clip_obs) for name, moments in statistics.items()},
+            rewards=frozen(self.ret_rms, self.clip_reward) if self.norm_reward else None,
+            is_opaque=self._is_opaque(),
+        )
+
+    def adopt(self, normalization: Normalization) -> None:
+        """Internal."""
+        self._take_observation_statistics(normalization)
+        if normalization.rewards is not None:
+            _overwrite(self.ret_rms, normalization.rewards)
+            self.clip_reward = normalization.rewards.clip
+        self._forget_recent()
+
+    @contextmanager
+    def evaluating(self, normalization: Normalization | None) -> Iterator[None]:
+        """Internal."""
+        names = ("training", "obs_rms", "clip_obs", "epsilon", "_recent_observations")
+        before = {name: getattr(self, name) for name in names}
+        self.training = False
+        if normalization is not None:
+            self.obs_rms = copy.deepcopy(self.obs_rms)
+            self._take_observation_statistics(normalization)
+        try:
+            yield
+        finally:
+            vars(self).update(before)
+
+    def hold_statistics(self, frames: Rows, group: Group) -> None:
+        """Internal. Of a stack of frames, the newest counts."""
+        if not self.training:
+            return
+        recent = {Leaf(path, None).name: moments for path, moments in with_paths(self._recent_observations)}
+        for name, moments in self._statistics_by_leaf().items():
+            if name in frames:
+                if moments.count < 1:  # the prior would pass for variation, for good
+                    moments.count = 0.0
+                newest = frames[name][..., -np.shape(moments.mean)[-1] :] if np.ndim(moments.mean) else frames[name]
+                take_in(moments, recent[name], newest)
+        if PREVIOUS_REWARD in frames:  # the policy is shown scaled rewards too
+            take_in(self.ret_rms, self._recent_returns, self._returns_so_far(frames))
+        self.pool(group)
+        if PREVIOUS_REWARD in frames:
+            self.ret_rms.count = _OUTWEIGHS_ANY_RUN
+        for moments in self._statistics_by_leaf().values():
+            if moments.count >= 1:
+                # What has not varied keeps its own scale, or its first change would leave only a sign.
+                moments.var = np.where(moments.var > self.epsilon, moments.var, 1.0)
+                moments.count = _OUTWEIGHS_ANY_RUN
+
+    def _returns_so_far(self, steps: Rows) -> np.ndarray:
+        returns = [0.0]
+        for reward, age in zip(steps[PREVIOUS_REWARD].ravel().tolist(), steps[AGE].tolist(), strict=True):
+            returns.append(returns[-1] * self.gamma + reward if age else 0.0)
+        return np.array(returns)
+
+    def _is_opaque(self) -> bool:
+        """Whether its statistics tell only a part of what is done to observations."""
+        is_overridden = type(self).normalize_obs is not VecNormalize.normalize_obs
+        return is_overridden or raw_source(self.venv) is not None
+
+    def _statistics_by_leaf(self) -> dict[str, RunningMeanStd]:
+        return {Leaf(path, None).name: moments for path, moments in with_paths(self.obs_rms) if moments is not None}
+
+    def _take_observation_statistics(self, normalization: Normalization) -> None:
+        if (mask := normalization.observations.get(f"observation/{ACTION_MASK}")) is not None:
+            self._standardize_mask(np.shape(mask.mean))
+        for name, moments in self._statistics_by_leaf().items():
+            if (saved := normalization.observations.get(name)) is not None:
+                _overwrite(moments, saved)
+                self.clip_obs = saved.clip
+                self.epsilon = saved.epsilon
+
+    def _standardize_mask(self, shape: tuple[int, ...]) -> None:
+        """Files of formats 1 and 2 have statistics of the mask, and their agents expect them."""
+        if isinstance(self.obs_rms, dict) and self.obs_rms.get(ACTION_MASK, True) is None:
+            self.obs_rms[ACTION_MASK] = RunningMeanStd(shape=shape)
 
     def state_dict(self) -> State:
         own = {"statistics": self.statistics_state(), "returns": self.ret.copy()}
@@ -251,9 +350,10 @@ def _named(observations: Any, returns: RunningMeanStd) -> dict[str, RunningMeanS
     return {**by_name(observations, "obs_rms"), "ret_rms": returns}
 
 
-def _clipped(values: np.ndarray, limit: float) -> np.ndarray:
-    """An infinity stays, so that training reports it instead of learning from the limit."""
-    return np.where(np.isinf(values), values, np.minimum(np.maximum(values, -limit), limit))
+def _overwrite(moments: RunningMeanStd, saved: Standardizer) -> None:
+    moments.mean = np.array(saved.mean)
+    moments.var = np.array(saved.var)
+    moments.count = saved.count
 
 
 def _checked(statistics: Any, source: PathOrFile) -> State:
@@ -284,7 +384,7 @@ def sync_envs_normalization(env: Any, eval_env: Any) -> None:
     """Copy the statistics of each VecNormalize around `env` to its counterpart around `eval_env`."""
     sources, targets = list(_normalizers(env)), list(_normalizers(eval_env))
     if len(targets) < len(sources):
-        warnings.warn("env is wrapped in a VecNormalize that eval_env lacks; wrap both alike", stacklevel=2)
+        raise ValueError("env is wrapped in a VecNormalize that eval_env lacks, so there is nowhere to copy to")
     for source, target in zip(sources, targets, strict=False):
         if target is not source:
             target.obs_rms, target.ret_rms = copy.deepcopy((source.obs_rms, source.ret_rms))

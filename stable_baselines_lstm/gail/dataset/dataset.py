@@ -126,12 +126,16 @@ class ExpertDataset:
     def _steps(self) -> dict[str, np.ndarray]:
         observations = with_images(self.observations.reshape(-1, *self._observation_shape))
         steps = {"observations": observations, "actions": self.actions.reshape(-1, *self._action_shape)}
-        return steps | {"starts": self._starts} | ({} if self._rewards is None else {"rewards": self._rewards})
+        numbers = np.arange(len(self._starts))
+        steps |= {"starts": self._starts, "ages": numbers - np.maximum.accumulate(numbers * self._starts)}
+        return steps | ({} if self._rewards is None else {"rewards": self._rewards})
 
     def _arrays(self) -> dict[str, np.ndarray]:
         """For a model's file, which must not depend on image files."""
         steps = self._steps()
-        return {_FILE_KEYS.get(key, key): x for key, x in steps.items()} | {"episode_returns": self.returns}
+        return {_FILE_KEYS.get(key, key): x for key, x in steps.items() if key != "ages"} | {
+            "episode_returns": self.returns
+        }
 
     @classmethod
     def _from_arrays(cls, arrays: Mapping[str, Any], source: str) -> "ExpertDataset":
@@ -190,6 +194,12 @@ def _checked(given: Mapping[str, Any]) -> dict[str, np.ndarray]:
 
 
 def _as_array(key: str, rows: Any) -> np.ndarray:
+    first = rows if isinstance(rows, Mapping) else next(iter(rows), None) if np.iterable(rows) else None
+    if isinstance(first, Mapping):
+        raise ValueError(
+            f"the expert's {key!r} has the entries {list(first)}; expected one array. Flatten each with "
+            "gymnasium.spaces.flatten, and wrap the environment in gymnasium.wrappers.FlattenObservation"
+        )
     try:
         array = np.asarray(rows)
     except ValueError:

@@ -1,7 +1,9 @@
 """Recording an expert's episodes."""
 
+import inspect
 import os
 import warnings
+from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 from typing import Any
 
@@ -9,6 +11,7 @@ import numpy as np
 from gymnasium import Space
 
 from ..._engine.parallel.launcher import launcher_rank
+from ..._engine.rollout.player import Player
 from ..._engine.rollout.playing import Stage
 from ..._engine.storage.atomic import atomic_write
 from ._images import ImageFolder, fits_image_file
@@ -55,22 +58,16 @@ def generate_expert_traj(
     if n_timesteps > 0 and hasattr(model, "learn"):
         model.learn(n_timesteps)
 
-    steps, state, episodes = [], None, 0
-
-    def act(observations: Any, starts: np.ndarray, _masks: Any) -> Any:
-        """The expert sees a batch only if the user gave one."""
-        nonlocal state
-        seen = observations[0] if stage.is_single else observations
-        more = {"previous_reward": stage.rewards} if getattr(model, "takes_previous_reward", False) else {}
-        chosen, state = model.predict(seen, state, starts, **more) if hasattr(model, "predict") else (model(seen), None)
-        return [chosen] if stage.is_single else chosen
-
-    for step in chain.from_iterable(stage.play(act, [n_episodes] + [0] * (batch.size - 1))):
-        seen, transition = step.observation.astype(batch.observation_space.dtype), step.transition
-        observation = images.add(seen) if images else seen.reshape(observation_shape)
-        steps.append((observation, step.actions[0].reshape(action_shape), transition.rewards[0], step.opens))
-        if (episodes := episodes + (transition.terminated[0] | transition.truncated[0])) == n_episodes:
-            break  # which a Monitor's episodes, of several lives each, would not be yet
+    steps, episodes = [], 0
+    player = Player(model, stage) if hasattr(model, "policy_pi") else _ForeignPlayer(model, stage)
+    with player.playing():
+        for step in chain.from_iterable(stage.play(player.act, [n_episodes] + [0] * (batch.size - 1))):
+            seen, transition = np.asarray(step.observation), step.transition
+            seen = seen if batch.normalizers is not None else seen.astype(batch.observation_space.dtype)
+            observation = images.add(seen) if images else seen.reshape(observation_shape)
+            steps.append((observation, step.actions[0].reshape(action_shape), step.reward, step.opens))
+            if (episodes := episodes + (transition.terminated[0] | transition.truncated[0])) == n_episodes:
+                break  # which a Monitor's episodes, of several lives each, would not be yet
     observations, actions, rewards, starts = (np.array(column) for column in zip(*steps, strict=True))
     recording: dict[str, Any] = {
         "actions": actions,
@@ -88,7 +85,38 @@ def generate_expert_traj(
     return recording
 
 
+class _ForeignPlayer:
+    """An expert that is not one of our models. It sees a batch only if the user gave one."""
+
+    def __init__(self, expert: Any, stage: Stage) -> None:
+        self._expert = expert
+        self._stage = stage
+        self._state = None
+
+    def act(self, observations: Any, starts: np.ndarray, action_masks: list[Any] | None) -> Any:
+        seen = observations[0] if self._stage.is_single else observations
+        if hasattr(self._expert, "predict"):
+            chosen, self._state = self._expert.predict(seen, self._state, starts, **self._options(action_masks))
+        else:
+            chosen = self._expert(seen)
+        return [chosen] if self._stage.is_single else chosen
+
+    def playing(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def _options(self, action_masks: list[Any] | None) -> dict[str, Any]:
+        options: dict[str, Any] = (
+            {"previous_reward": self._stage.rewards} if getattr(self._expert, "takes_previous_reward", False) else {}
+        )
+        if action_masks is not None and "action_masks" in inspect.signature(self._expert.predict).parameters:
+            options["action_masks"] = action_masks[0] if self._stage.is_single else action_masks
+        return options
+
+
 def _row_shape(space: Space) -> tuple[int, ...]:
     if space.shape is None:
-        raise ValueError(f"cannot record the space {space}; expected Box, Discrete, MultiDiscrete or MultiBinary")
+        raise ValueError(
+            f"cannot record the space {space}; expected Box, Discrete, MultiDiscrete or MultiBinary. "
+            "gymnasium.wrappers.FlattenObservation makes a Box of any observation"
+        )
     return space.shape or (1,)

@@ -1,0 +1,87 @@
+"""A model's `predict` on a `Stage`, shown what it was shown in training whatever the environment's wrappers are."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from ..network.action_masks import ALL_LEGAL
+from ..network.leaves import flatten, unflatten
+from ..network.normalization import Normalization
+from ..network.transform import FrameAges, InputTransform
+from ..trees import rows_of
+from .playing import Stage
+
+
+class Player:
+    """Keeps the state of `predict`, and passes it only the arguments that have something to say.
+
+    `model` is one of ours, or anything else with a `predict`, which gets the environment's output as it is.
+    """
+
+    def __init__(self, model: Any, stage: Stage, **options: Any) -> None:
+        if not hasattr(model, "predict"):
+            raise TypeError(f"expected a model, or anything with a predict method, got {model!r}")
+        self._model = model
+        self._stage = stage
+        self._options = options
+        self._ages = FrameAges()
+        policy = getattr(model, "policy_pi", None)
+        self._transform: InputTransform | None = None if policy is None else policy.bound_network.transform
+        self.state = None
+        if getattr(model, "initial_state", None) is not None and policy is not None:
+            self.state = policy.initial_state_for(stage.environments.size)
+        self._is_unbatched = stage.is_single and self.state is None  # a hand-written `predict` may know no batches
+
+    def playing(self) -> AbstractContextManager[None]:
+        """Meanwhile a VecNormalize learns nothing, and has the model's statistics."""
+        normalizers = self._stage.environments.normalizers
+        if normalizers is None:
+            return nullcontext()
+        is_known = self._transform is not None and self._transform.is_known
+        return normalizers.evaluating(self._transform.normalization if is_known else Normalization())  # type: ignore[union-attr]
+
+    def act(self, observations: Any, starts: np.ndarray, action_masks: list[Any] | None) -> Any:
+        options = self._options | ({} if self.state is None else {"mask": starts})
+        if getattr(self._model, "takes_previous_reward", False):
+            options["previous_reward"] = self._previous_rewards()
+        if action_masks is not None:
+            options["action_masks"] = action_masks[0] if self._is_unbatched else action_masks
+        elif self._transform is not None and self._transform.needs_masks:
+            options["action_masks"] = ALL_LEGAL
+        shown = self._shown(observations, starts)
+        actions, self.state = self._model.predict(
+            rows_of(shown, 0) if self._is_unbatched else shown, state=self.state, **options
+        )
+        return [actions] if self._is_unbatched else actions
+
+    def _previous_rewards(self) -> np.ndarray:
+        """A model that does not know their scale gets what the wrappers give."""
+        transform = self._transform
+        if transform is None or not transform.is_known:
+            return self._stage.shown_rewards
+        if transform.normalization.rewards is None and transform.network.architecture.format_2_inputs:
+            return self._stage.shown_rewards
+        return transform.normalization.normalize_rewards(self._stage.rewards)
+
+    def _shown(self, observations: Any, starts: np.ndarray) -> Any:
+        transform, normalizers = self._transform, self._stage.environments.normalizers
+        is_wrapped = normalizers is not None and normalizers.normalize_observations
+        if transform is None or (is_wrapped and not transform.is_known):
+            return observations
+        normalization, raw = transform.normalization, self._stage.raw(observations)
+        if is_wrapped and (raw is None or normalization.is_opaque):
+            if normalizers.fit(normalization):
+                return observations
+            raise ValueError(
+                "a wrapper changes what this environment's VecNormalize gives, and the model was not trained under "
+                "such a VecNormalize; wrap the environment as in training"
+            )
+        if not normalization.observations:
+            return raw
+        network = transform.network
+        leaves = [leaf for leaf in network.leaves if leaf.is_in(raw)]
+        rows = {name: np.asarray(part) for name, part in flatten(leaves, raw).items()}
+        rows = network.blank_inputs(len(starts)).observations | rows  # type: ignore[operator]
+        ages = self._ages.advance(rows, starts, normalization)
+        return unflatten(network.architecture.observation_space, transform.normalize(rows, ages))
