@@ -10,7 +10,7 @@ QUICK := tests/storage/test_archive.py tests/network tests/native/test_graphs.py
 	tests/common/test_callbacks.py tests/common/test_evaluation.py tests/common/test_vec_env.py tests/bench/test_monitor.py \
 	tests/training/test_checkpoints.py tests/training/test_faults.py tests/training/test_model_files.py
 
-.PHONY: train test quick lint docs
+.PHONY: train test quick soak lint docs
 
 train: .venv/.train
 	$(BIN)/mpirun -np 2 $(BIN)/sb-lstm train --settings examples/first_run.toml --out runs/first
@@ -22,6 +22,13 @@ test: .venv/.dev
 # For everyday work: no jobs of several ranks, no real upstream, and few compilations.
 quick: .venv/.dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(QUICK)
+
+# Thousands of drawn combinations of features, for hours. FIRST_SEED=N draws others.
+soak: export FIRST_SEED ?= 100
+soak: export SEEDS ?= 120
+soak: export DRAWS ?= 25
+soak: .venv/.dev
+	$(BIN)/pytest -n auto --timeout 0 --maxfail 1 tests/combinations
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

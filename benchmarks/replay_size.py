@@ -25,6 +25,6 @@ for fill in (FRAMES // 100, FRAMES // 10, FRAMES):
         buffer.add(frame, 0, 0.0, frame, False)
     stored, peak = fill, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     seconds = timeit.repeat(
-        lambda: windows.at(ring, model._bound.network, rng, ring.draw(rng, BATCH)), number=1, repeat=2000
+        lambda: windows.at(ring, model._bound.transform, rng, ring.draw(rng, BATCH)), number=1, repeat=2000
     )
     print(f"| {fill:,} | {peak:.1f} | {1e6 * np.median(seconds):.0f} |", flush=True)

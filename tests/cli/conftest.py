@@ -21,10 +21,10 @@ def working_directory(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def command(capsys):
+def command(capfd):
     def run(line):
-        capsys.readouterr()
-        return Result(main(shlex.split(line)), *capsys.readouterr())
+        capfd.readouterr()
+        return Result(main(shlex.split(line)), *capfd.readouterr())
 
     return run
 

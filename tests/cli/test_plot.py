@@ -68,3 +68,11 @@ def test_a_run_with_nothing_to_draw_is_named(logged_run, command, refusal):
     assert ".png" in refusal("plot old --out curves.doc")
     status, _, err = command("plot old young")
     assert status == 0 and "young has no finished episode" in err
+
+
+@pytest.mark.parametrize("column", ["steps", "total timesteps"])
+def test_what_a_killed_run_lost_is_left_out_by_the_columns_of_the_off_policy_logs_too(logged_run, column):
+    logged_run("run", [(10, 0), (20, 1), (30, 9), (40, 9), (30, 2), (40, 3)])
+    log = Path("run/logs/progress.csv")
+    log.write_text(log.read_text().replace("TimestepsSoFar", column).replace("TimeElapsed", "time_elapsed"))
+    assert curves.read(Path("run")).y.tolist() == [0, 1, 2, 3]

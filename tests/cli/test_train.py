@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from stable_baselines_lstm import PPO1, __version__, logger
-from stable_baselines_lstm.cli import building, choosing, loading, main
+from stable_baselines_lstm.cli import building, choosing, loading, main, seeds
 from stable_baselines_lstm.cli.runs import Run
 from stable_baselines_lstm.gail import generate_expert_traj
 
@@ -179,7 +179,8 @@ def test_seeds_outlive_the_model_that_they_started_from(command):
 def test_the_statistics_of_the_model_to_start_from_are_taken_over(command):
     command(f"{EVENTFUL} --out first")
     model = building.make_model(choosing.settings_from(None, {"start_from": "first"}, recommended=False))
-    found, expected = model.get_env().observation_transform(), PPO1.load("first/best_model.zip")._transform()
+    trained = PPO1.load("first/best_model.zip")._bound.transform.normalization
+    found, expected = (one.observations["observation"] for one in (model.get_env().normalization(), trained))
     assert abs(expected.mean).max() > 0.1
     np.testing.assert_allclose([found.mean, found.std], [expected.mean, expected.std])
 
@@ -197,3 +198,13 @@ def test_a_seed_that_fails_says_where_to_look(command):
     status, _, err = command(f"{FATED} --env-kwargs.fate bug --seeds 2 --out many")
     assert status == 1 and "2 of 2 runs failed" in err
     assert "a bug in step" in Path(err.split()[-1]).read_text()
+
+
+def test_a_folder_of_seeds_resumes_the_seeds_that_it_has_with_their_own_settings(untrained_run, monkeypatch, command):
+    for seed, steps in ((0, 256), (1, 256), (10, 512)):
+        untrained_run(f"many/seed{seed}", seed=seed, steps=steps)
+    planned = []
+    monkeypatch.setattr(seeds, "_side_by_side", lambda runs, _jobs: planned.extend(runs))
+    assert command("train --out many").status == 0
+    found = [(run.folder.name, own.seed, own.steps) for run, own in planned]
+    assert found == [("seed0", 0, 256), ("seed1", 1, 256), ("seed10", 10, 512)]

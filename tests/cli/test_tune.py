@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import gymnasium
 import pytest
 
 from stable_baselines_lstm import PPO1
@@ -87,9 +88,10 @@ def test_a_study_that_is_killed_loses_only_the_trials_under_way(command, storage
     assert len({one.params["optim_stepsize"] for one in after}) == 7
 
 
-def test_a_trial_that_brings_its_worker_down_is_recorded_and_the_study_goes_on(command):
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_trial_that_brings_its_worker_down_is_recorded_and_the_study_goes_on(command, workers):
     write('env_kwargs.fate = ["crash"]')
-    status, _, err = command("tune --settings tune.toml --trials 3 --workers 2 --out study")
+    status, _, err = command(f"tune --settings tune.toml --trials 3 --workers {workers} --out study")
     assert status == 1 and "status -9" in err
     assert Counter(one.state.name for one in trials_of("study")) == {"FAIL": 3}
 
@@ -133,3 +135,25 @@ def test_without_optuna_it_names_the_install_command(refusal, monkeypatch):
     assert 'pip install ".[tune]"' in refusal("tune Cue-v0")
     with pytest.raises(ImportError, match=r"\[tune\]"):
         tune("PPO1", "Cue-v0")
+
+
+def test_a_process_that_is_killed_while_it_writes_the_journal_holds_nobody_up():
+    Path("study").mkdir()
+    Path("study/study.log").touch()
+    script = """
+import os, pathlib, signal
+from stable_baselines_lstm.cli.study import Study
+os.fsync = lambda _: signal.raise_signal(signal.SIGKILL)
+Study(pathlib.Path("study")).load()
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
+    assert Study(Path("study")).load().ask().number == 0
+    assert not os.path.lexists("study/study.log.lock")
+
+
+def test_a_task_that_only_this_process_knows_is_tuned_in_it():
+    write()
+    gymnasium.register("OnlyHere-v0", toys.Fated)
+    with pytest.raises(ValueError, match="a new process cannot make OnlyHere-v0"):
+        tune(env="OnlyHere-v0", settings_file="tune.toml", out="study", trials=1, workers=2, verbose=False)
+    assert len(tune(out="study", trials=1, verbose=False).study.trials) == 1

@@ -153,13 +153,11 @@ def test_a_threshold_with_no_evaluation_says_where_it_belongs():
         train(StopTrainingOnRewardThreshold(1), 1)
 
 
-def test_evaluation_uses_the_training_statistics_and_warns_if_it_cannot():
+def test_evaluation_gives_its_vec_normalize_the_training_statistics():
     training, evaluation = (VecNormalize(DummyVecEnv([Clock])) for _ in range(2))
     training.obs_rms.mean[:] = 7
     train(EvalCallback(VecFrameStack(evaluation, 2), eval_freq=1), 1, Model(training))
     assert evaluation.obs_rms.mean.tolist() == [7]
-    with pytest.warns(UserWarning, match="wrap both in VecNormalize"):
-        train(EvalCallback(Clock()), 1, Model(training))
 
 
 def test_evaluating_on_the_training_environment_tells_the_collector():

@@ -185,10 +185,12 @@ def test_a_mistake_is_named(mistake, error, words):
         mistake()
 
 
-def test_what_upstream_let_pass_in_silence_gets_a_warning():
+def test_what_upstream_let_pass_in_silence_is_named():
     shared = Counter()
-    with pytest.warns(UserWarning, match="same object"):
-        venv = DummyVecEnv([lambda: shared] * 2)
+    with pytest.raises(ValueError, match="same object"):
+        DummyVecEnv([lambda: shared] * 2)
+    venv = DummyVecEnv([type(shared)] * 2)
+    venv.reset()
     with pytest.warns(UserWarning, match="3 actions for 2"):
         venv.step([0, 0, 0])
 

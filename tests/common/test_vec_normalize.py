@@ -42,11 +42,11 @@ def test_the_last_observation_is_standardised_like_the_others():
 def test_the_boxes_of_a_nested_observation_are_standardised_as_the_transform_says():
     venv = played(steps=200, clip_obs=1.5)
     observations, raw = venv.step([0, 0])[0], venv.get_original_obs()
-    transform = venv.observation_transform()
-    assert transform["arm"][1] is None
+    transform = venv.normalization().observations
+    assert set(transform) == {"observation/arm/0", "observation/eye"}
     np.testing.assert_array_equal(observations["arm"][1], raw["arm"][1], strict=True)
-    np.testing.assert_allclose(transform["arm"][0].mean, 15, atol=0.7)
-    eye = transform["eye"]
+    np.testing.assert_allclose(transform["observation/arm/0"].mean, 15, atol=0.7)
+    eye = transform["observation/eye"]
     np.testing.assert_allclose(eye.std, 256 / 12**0.5, rtol=0.15)
     np.testing.assert_array_equal(observations["eye"], np.clip((raw["eye"] - eye.mean) / eye.std, -1.5, 1.5))
     assert venv.observation_space["eye"] == spaces.Box(-1.5, 1.5, (2, 2, 1))
@@ -56,7 +56,7 @@ def test_the_boxes_of_a_nested_observation_are_standardised_as_the_transform_say
 def test_images_stay_bytes_when_only_rewards_are_scaled():
     venv = played(norm_obs=False)
     assert venv.reset()["eye"].dtype == venv.observation_space["eye"].dtype == np.uint8
-    assert venv.observation_transform() is None
+    assert not venv.normalization().observations
 
 
 @pytest.mark.filterwarnings("error")
@@ -163,5 +163,5 @@ def test_syncing_copies_statistics_whatever_the_other_wrappers():
     before = training.statistics_state()
     training.step([0, 0])
     np.testing.assert_equal(evaluation.statistics_state(), before)
-    with pytest.warns(UserWarning, match="eval_env lacks"):
+    with pytest.raises(ValueError, match="eval_env lacks"):
         sync_envs_normalization(training, DummyVecEnv([Counter]))

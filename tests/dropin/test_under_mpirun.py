@@ -35,7 +35,8 @@ def test_a_stop_on_rank_0_ends_both_ranks_after_that_rollout_with_all_in_common(
     first, second = ({key: value for key, value in rank.items() if key != "new"} for rank in report["ranks"])
     assert first == second
     assert first["pretrained"] != first["trained"] == report["saved"]
-    assert first["steps"] == 6 * STEPS == pytest.approx(first["count"], abs=0.01)
+    assert first["steps"] == 6 * STEPS
+    assert first["count"] == pytest.approx(1e15 + 6 * STEPS, abs=1)  # pretraining has fixed the statistics
 
 
 def test_rank_0_alone_prints_and_writes_all_but_the_monitors_files(output, folder):

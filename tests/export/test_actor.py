@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from stable_baselines_lstm import PPO1
 from stable_baselines_lstm._engine.trees import rows_of
-from stable_baselines_lstm.common.vec_env import VecFrameStack, VecNormalize
+from stable_baselines_lstm.common.vec_env import VecNormalize
 from tests.export.models import CHOICE, TORQUE, VECTOR, noise_env, normalized_env, random_model, recording, run_script
 
 NESTED = spaces.Dict({"arm": spaces.Tuple([spaces.Box(5, 9, (2,)), CHOICE]), "eye": VECTOR})
@@ -116,12 +116,6 @@ def test_large_float64_observations_are_normalised_before_they_are_rounded():
     env.obs_rms.mean += 1e7
     model, observation = random_model(env), np.array([1e7 + 0.3, 1e7 - 0.4])
     assert_close(model.actor()(observation), model.predict(env.normalize_obs(observation), deterministic=True)[0])
-
-
-def test_a_normalisation_that_cannot_be_included_is_warned_of():
-    model = PPO1("MlpPolicy", VecFrameStack(VecNormalize(noise_env(VECTOR, TORQUE)), 2))
-    with pytest.warns(UserWarning, match="the normalisation is left out"):
-        model.actor()
 
 
 def test_loading_and_playing_imports_no_tensorflow(tmp_path):

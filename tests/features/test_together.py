@@ -46,8 +46,9 @@ def two_ranks(tmp_path_factory):
 
 def test_two_ranks_with_all_features_and_unequal_counts_hold_the_same_weights(algorithm, two_ranks):
     first, second = (dict(np.load(two_ranks / f"{algorithm.__name__}-{rank}.npz")) for rank in (0, 1))
-    counts = [rank.pop("counted").sum() for rank in (first, second)]
-    assert counts[0] > 2 * counts[1] > 0
+    counted = [rank.pop("counted") for rank in (first, second)]
+    assert counted[0].sum() > 2 * counted[1].sum() > 0
+    counts = [rank.size for rank in counted]  # the memory reads masked steps too
     pooled = first["model/obs_rms/body/0/count:0"]
     # TRPO counts only a share of a rollout whose statistics would move its policy too far.
     assert counts[0] < pooled <= sum(counts) if algorithm.__name__ == "TRPO" else pooled == sum(counts)

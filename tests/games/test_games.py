@@ -13,7 +13,7 @@ from stable_baselines_lstm._engine.games.pool import LATEST, Pool
 from stable_baselines_lstm.common import SelfPlay, TeamPlay
 from stable_baselines_lstm.common.evaluation import evaluate_policy
 from stable_baselines_lstm.common.vec_env import VecFrameStack, VecNormalize
-from tests.learning.support import Noise, jitter, log_of
+from tests.learning.support import jitter, log_of
 from tests.support.mpi import mpirun
 from tests.training.tiny import BATCH, HORIZON, At, fingerprint, throw, tiny
 
@@ -88,7 +88,7 @@ def test_the_pool_holds_past_weights_spread_over_the_whole_run():
     for version, weights in env._pool._weights.items():
         np.testing.assert_array_equal(weights, past[version])
     pool = Pool(env.action_space, 10, 1)
-    pool.follow(model._bound, None)
+    pool.follow(model._bound)
     for iterations in range(1000):
         pool.recruit(iterations)
     assert len(pool.versions) == 10 and np.diff(pool.versions).max() <= 256
@@ -154,8 +154,3 @@ def test_other_mistakes_are_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "pettingzoo", None)
     with pytest.raises(ImportError, match=r'pip install "\.\[games\]"'):
         SelfPlay(Relay)
-
-
-def test_a_mask_that_is_only_an_observation_gets_a_warning():
-    with pytest.warns(UserWarning, match="rules out no action"):
-        tiny(env=[Noise(Relay().observation_space(0)) for _ in "ab"]).learn(BATCH)

@@ -140,6 +140,13 @@ def test_a_job_resumes_on_fewer_ranks_and_on_more(job):
     assert len(samples[-1]) * job.size == third["steps"] - second["steps"]
 
 
+def test_the_ranks_that_remain_take_over_the_buffers_of_those_that_are_gone(job):
+    before, after = (
+        sorted(x for seen in job["buffers_on_fewer_ranks"] for x in seen[key]) for key in ("before", "after")
+    )
+    assert after == before and len(before) == 2 * job.steps
+
+
 def test_parts_of_a_job_train_models_of_their_own(job):
     *others, last = job["parts"]
     assert all(seen == others[0] for seen in others)

@@ -44,4 +44,4 @@ def everything(model):
     """The sequences that open at each stored step."""
     ring = model._workspace.ring
     places = ring.places()[ring.columns["is_step"][ring.places()]]
-    return model._algorithm(1.0).windows.at(ring, model._bound.network, np.random.default_rng(0), places)
+    return model._algorithm(1.0).windows.at(ring, model._bound.transform, np.random.default_rng(0), places)

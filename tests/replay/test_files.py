@@ -43,14 +43,14 @@ def test_both_checkpoints_stay_whole_while_old_pieces_are_deleted(tmp_path):
 
 
 @pytest.mark.parametrize("which", [0, 3, -1])
-def test_a_damaged_piece_costs_its_steps_and_the_earlier_ones_and_no_more(tmp_path, which):
+def test_a_damaged_piece_costs_its_own_steps_and_no_more(tmp_path, which):
     whole = collecting().learn(210, checkpoint_dir=tmp_path, checkpoint_interval=0).replay_buffer.storage
     path = sorted(tmp_path.glob("replay-*"))[which]
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.warns(UserWarning, match=f"{path.name} is missing or damaged"):
         kept = collecting().learn(210, checkpoint_dir=tmp_path).replay_buffer.storage
-    assert len(kept) == {0: 189, 3: 126, -1: 0}[which]
-    assert repr(kept) == repr(whole[len(whole) - len(kept) :])
+    first = 21 * (which % 10)
+    assert repr(kept) == repr(whole[:first] + whole[first + 21 :])
 
 
 def test_writing_does_not_double_the_memory(tmp_path, monkeypatch):
@@ -79,7 +79,11 @@ def test_a_file_that_does_not_fit_is_named_and_the_buffer_stays(tmp_path):
     before = contents(model)
     tiny("DQN").learn(BATCH).save_replay_buffer(tmp_path / "other.zip")
     model.save(tmp_path / "model.zip"), (tmp_path / "text.zip").write_text("steps")
-    for name, cause in (("other", r"observation has the shape \(2,\)"), ("model", "save_replay_buffer"), ("text", "")):
+    for name, cause in (
+        ("other", r"observation is a Box of shape \(2,\)"),
+        ("model", "save_replay_buffer"),
+        ("text", ""),
+    ):
         with pytest.raises(UnreadableFileError, match=f"{name}.zip.*{cause}"):
             model.load_replay_buffer(tmp_path / f"{name}.zip")
     assert contents(model) == before

@@ -54,12 +54,12 @@ def test_each_strategy_takes_its_goals_where_it_should(strategy):
         assert set(goal[:, 2]) == {"FUTURE": {3, 4, 5}, "FINAL": {5}, "EPISODE": {1, 2, 3, 4, 5}}[strategy.name]
 
 
-def test_in_a_sequence_only_the_first_episode_gets_the_goal():
+def test_each_episode_of_a_sequence_gets_a_goal_of_its_own():
     data = everything(
         collecting("MlpLstmPolicy", Goals(0), goal_selection_strategy="final", n_sampled_goal=10**6).learn(99)
     )
     seen, goal = (data.observations[f"observation/{key}"] for key in ("observation", "desired_goal"))
-    np.testing.assert_array_equal(goal[..., 1], np.where(seen[..., 1] == seen[0, :, 1], seen[..., 1], 0))
+    np.testing.assert_array_equal(goal[..., 1], seen[..., 1])
 
 
 def test_her_solves_what_dqn_alone_does_not_and_logs_its_success(tmp_path):

@@ -8,9 +8,9 @@ from tests.learning.support import make
 
 
 @pytest.mark.parametrize("rollouts", [1, 3])
-def test_observation_statistics_hold_each_step_that_counts_once(rollouts):
+def test_observation_statistics_hold_each_step_that_the_memory_reads_once(rollouts):
     model = make("masks")
-    seen = np.concatenate([data.observations["observation"][data.valid] for data in engine.rollouts(model, rollouts)])
+    seen = np.concatenate([data.observations["observation"][data.present] for data in engine.rollouts(model, rollouts)])
     statistics = model.get_parameters()
     assert statistics["model/obs_rms/count:0"] == len(seen)
     assert statistics["model/obs_rms/mean:0"] == pytest.approx(seen.mean(0), rel=1e-5)

@@ -60,7 +60,8 @@ def test_a_kept_checkpoint_resumes(tmp_path, version):
     assert (model.num_timesteps, counter.n_calls) == (4 * BATCH, 4 * HORIZON)
     assert model.get_vec_normalize_env().obs_rms.count == pytest.approx(4 * BATCH)
     replayed = [env.steps - 2 * HORIZON for env in model.env.venv.envs]
-    assert all(0 < steps < HORIZON for steps in replayed)
+    # Formats 1 and 2 lack what each replayed step is compared with.
+    assert all(0 < steps < HORIZON if version > 2 else steps == 0 for steps in replayed)
 
 
 @pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))

@@ -282,7 +282,7 @@ def test_a_damaged_or_foreign_file_is_named_with_the_cause(damage, message, tmp_
         {"parameters": {"model/pi/b:0": "text"}},
         {"settings": {"policy": {"$object": "code"}}},
         {"training": {"num_timesteps": 0, "iterations": 0, "adam": {}}},
-        {"observation_transform": {"observation": {"mean": 0}}},
+        {"inputs": {"normalization": {"observations": {"observation": {"mean": 0}}}, "format_2_inputs": False}},
         {"action_space": {"type": "Graph"}},
         {"defaulted": 3},
         {"peers": [3]},

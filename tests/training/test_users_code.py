@@ -99,17 +99,17 @@ def leaky_by(slope):
         (policy_with(leaky_by(0.1)), policy_with(leaky_by(0.9)), "computed something else"),
     ],
 )
-def test_loading_with_a_policy_that_acts_differently_warns(saved, given, named, tmp_path):
+def test_loading_with_a_policy_that_acts_differently_is_refused(saved, given, named, tmp_path):
     PPO1(saved, Walk(), seed=0).save(tmp_path / "model")
-    with pytest.warns(UserWarning, match=named):
+    with pytest.raises(ValueError, match=f"{named}.*load_parameters"):
         PPO1.load(tmp_path / "model", policy=given)
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
         PPO1.load(tmp_path / "model", policy=saved)
 
 
-def test_so_does_a_file_that_records_only_its_policys_name():
-    with pytest.warns(UserWarning, match="activation relu.* tanh"):
+def test_so_it_is_with_a_file_that_records_only_its_policys_name():
+    with pytest.raises(ValueError, match=r"activation relu.* tanh"):
         options = PPO2.load(path := ROOT / "tests/data/reference/lstm_net_arch_relu.zip").policy_kwargs
         PPO2.load(path, policy_kwargs=options | {"act_fun": "tanh"})
 

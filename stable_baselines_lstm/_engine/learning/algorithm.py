@@ -30,9 +30,8 @@ class Algorithm:
     def conclude(self, learner: Learner, segment: Segment, data: Any) -> None:
         """Count the observations into the statistics; only now, so that an update begins with the policy that acted."""
         if not learner.state.own.pop("observations_counted", False):
-            statistics.follow_observations(
-                learner.bound, segment.observations, ~segment.idle, learner.group, learner.opening_parameters
-            )
+            counted = statistics.steps_that_matter(learner.bound, segment)
+            statistics.add_observations(learner.bound, segment.observations, counted, learner.group, learner.moved)
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,9 @@ class OnPolicy(Algorithm):
             statistics.add_returns(bound, discounted, segment.valid, learner.group)
         if statistics.observations_are_unseeded(bound):
             own["observations_counted"] = np.array(True)
-            statistics.add_observations(bound, segment.observations, ~segment.idle, learner.group)
+            statistics.add_observations(
+                bound, segment.observations, statistics.steps_that_matter(bound, segment), learner.group
+            )
         if unseeded:
             segment, old_scale = learner.reevaluate(), bound.value_scale()
         returns, values = value_targets(segment, streams, self.lam), segment.values[:-1]

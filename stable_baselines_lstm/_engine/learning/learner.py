@@ -59,7 +59,7 @@ class Learner:
     optimizer: Optimizer = field(init=False)
     make_rng: Callable[[], np.random.Generator] = field(init=False)
     reevaluate: Callable[[], Segment] = field(init=False)  # the latest rollout, as the network sees it now
-    opening_parameters: np.ndarray = field(init=False)  # before this iteration's update
+    moved: float = math.inf  # the most that this iteration's update has moved a weight of the policy
     extra_terms: Sequence[Loss] = ()  # the model's `losses`, which join every loss
     log: dict[str, float] = field(default_factory=dict)  # for this iteration's row
     is_listened_to: bool = False  # if not, figures that only the log needs can be left out

@@ -82,7 +82,8 @@ class OffPolicy(Algorithm):
         self.ring.add(segment.raw or segment)
         if not learner.bound.transform.has_learned or statistics.observations_are_unseeded(learner.bound):
             learner.state.own["observations_counted"] = np.array(True)
-            statistics.add_observations(learner.bound, segment.observations, ~segment.idle, learner.group)
+            counted = statistics.steps_that_matter(learner.bound, segment)
+            statistics.add_observations(learner.bound, segment.observations, counted, learner.group)
         stride = segment.valid.shape[1] * learner.group.size
         spare, collected = learner.group.sum(np.array([len(self.ring) - self.batch_size, self.ring.collected]))
         now = learner.state.num_timesteps // stride

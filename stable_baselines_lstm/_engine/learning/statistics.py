@@ -11,6 +11,7 @@ from ..network.moments import Moments
 from ..network.towers import Tower
 from ..parallel.group import Group
 from ..parameters import Role
+from ..rollout.segment import Segment
 
 _RETURNS = "ret_rms"
 _LARGEST_VARIANCE = 1e37  # of float32
@@ -18,10 +19,8 @@ _SMALLEST_TARGET_VARIANCE = 1e-2
 _NUMBERS_AT_ONCE = 2**20
 # Returns that never vary would make a unit of nearly zero. With this share of zeros, it is a tenth of their mean.
 _SHARE_OF_ZERO_RETURNS = 0.01
-# How many deviations the statistics may move for each unit that a weight of the policy has moved.
-_PACE = 100.0
-# An expert's data counts as at least this many steps, since a clone has learned far more from it than its size says.
-_WEIGHT_OF_A_CLONE = 1e6
+# A rollout's share of the statistics is at most this many times its share of all that the policy has learned.
+_PACE = 10.0
 
 
 def are_unseeded(bound: BoundNetwork) -> bool:
@@ -34,53 +33,33 @@ def observations_are_unseeded(bound: BoundNetwork) -> bool:
     return any(bound.weights[f"model/{name}/count:0"] == 0 for name in names)
 
 
+def steps_that_matter(bound: BoundNetwork, segment: Segment) -> np.ndarray:
+    """[T, N]. A memory reads masked steps too, so their observations must be on the same scale."""
+    return ~segment.idle if bound.network.state_size else segment.valid
+
+
 def add_observations(
-    bound: BoundNetwork, observations: Mapping[str, np.ndarray], counted: np.ndarray, group: Group
+    bound: BoundNetwork,
+    observations: Mapping[str, np.ndarray],
+    counted: np.ndarray,
+    group: Group,
+    moved: float = math.inf,
 ) -> None:
-    """`counted` marks the steps that the network was shown. Masked ones are among them, since the memory reads them."""
-    for leaf in bound.network.standardized_leaves:
-        _add(bound, statistics_name(leaf), observations[leaf.name], counted, group)
+    """`moved` is how far the update on these steps has moved the policy.
 
-
-def follow_observations(
-    bound: BoundNetwork, observations: Mapping[str, np.ndarray], counted: np.ndarray, group: Group, before: np.ndarray
-) -> None:
-    """As `add_observations`, but no faster than the policy has learned since its parameters were `before`.
-
-    New statistics change what the policy does. With no learning to make up for that, they would undo what it knows.
+    New statistics change what the policy does. Where little learning makes up for that, as at the end of a schedule or
+    in the fine-tuning of a clone, they would undo what it knows. So the steps then count for less.
     """
-    if not bound.network.standardized_leaves:
-        return
+    learned = bound.transform.distance_learned
+    largest_share = _PACE * moved / learned if learned else math.inf
+    for leaf in bound.network.standardized_leaves:
+        _add(bound, statistics_name(leaf), observations[leaf.name], counted, group, largest_share=largest_share)
+
+
+def distance_moved(bound: BoundNetwork, before: np.ndarray) -> float:
+    """The most that any weight of the policy has moved since the parameters were `before`."""
     policy = bound.network.layout.part(Role.POLICY)
-    limit = _PACE * float(np.abs(bound.flat[policy] - before[policy]).max())
-    for leaf in bound.network.standardized_leaves:
-        name = statistics_name(leaf)
-        mean, variance = (bound.weights[f"model/{name}/{part}:0"] for part in ("mean", "var"))
-        old_mean, old_variance = mean.astype(np.float64), variance.astype(np.float64)
-        _add(bound, name, observations[leaf.name], counted, group)
-        if bound.transform.has_learned:
-            _limit_change(mean, variance, old_mean, old_variance, limit)
-
-
-def hold_observations(bound: BoundNetwork) -> None:
-    """After cloning."""
-    for leaf in bound.network.standardized_leaves:
-        count = bound.weights[f"model/{statistics_name(leaf)}/count:0"]
-        count[...] = max(float(count), _WEIGHT_OF_A_CLONE)
-
-
-def _limit_change(
-    mean: np.ndarray, variance: np.ndarray, old_mean: np.ndarray, old_variance: np.ndarray, limit: float
-) -> None:
-    """In place. A feature that has never varied was always shown as 0, which any scale preserves."""
-    old_deviation = np.sqrt(old_variance + VARIANCE_FLOOR)
-    shift = mean - old_mean
-    allowed = np.clip(shift, -limit * old_deviation, limit * old_deviation)
-    factor = math.exp(min(2 * limit, 80.0))
-    bounded = np.clip(variance, old_variance / factor, old_variance * factor)
-    about_old_mean = np.minimum(variance + np.square(shift - allowed), _LARGEST_VARIANCE)
-    variance[...] = np.where(old_variance > VARIANCE_FLOOR, bounded, about_old_mean)
-    mean[...] = old_mean + allowed
+    return float(np.abs(bound.flat[policy] - before[policy]).max())
 
 
 def add_returns(bound: BoundNetwork, returns: np.ndarray, valid: np.ndarray, group: Group) -> None:
@@ -107,7 +86,13 @@ def rescale_critics(bound: BoundNetwork, targets: np.ndarray, valid: np.ndarray,
 
 
 def _add(
-    bound: BoundNetwork, name: str, samples: np.ndarray, valid: np.ndarray, group: Group, zeros: float = 0.0
+    bound: BoundNetwork,
+    name: str,
+    samples: np.ndarray,
+    valid: np.ndarray,
+    group: Group,
+    zeros: float = 0.0,
+    largest_share: float = math.inf,
 ) -> None:
     mean, variance, count = (bound.weights[f"model/{name}/{part}:0"] for part in ("mean", "var", "count"))
     rows, counted, centre = samples.reshape(valid.size, -1), valid.ravel(), mean.astype(np.float64).ravel()
@@ -123,7 +108,11 @@ def _add(
         return
     moments, shift = Moments(count=float(count)), sums[1] / added
     moments.mean, moments.var = centre, variance.astype(np.float64).ravel()
-    moments.merge(centre + shift, np.maximum(sums[2] / added - shift * shift, 0), added)
+    moments.merge(
+        centre + shift,
+        np.maximum(sums[2] / added - shift * shift, 0),
+        min(added, largest_share * float(count)) if count else added,
+    )
     moments.merge(0.0, 0.0, zeros * added)
     mean[...] = moments.mean.reshape(mean.shape)
     variance[...] = np.minimum(moments.var, _LARGEST_VARIANCE).reshape(mean.shape)

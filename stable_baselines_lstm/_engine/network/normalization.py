@@ -28,6 +28,11 @@ class Standardizer:
     def std(self) -> np.ndarray:
         return np.sqrt(self.var + self.epsilon)
 
+    @property
+    def is_new(self) -> bool:
+        """Whether they have neither seen data nor been set."""
+        return self.count < 1 and not np.any(self.mean) and bool(np.all(self.var == 1))
+
     def tiled(self, frames: int) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the deviation of a stack of frames. A scalar is never stacked."""
         if frames == 1 or np.ndim(self.mean) == 0:

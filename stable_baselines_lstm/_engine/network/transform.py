@@ -23,6 +23,8 @@ AS_SHOWN = "as_shown"  # True where the raw observation could not be had, and th
 
 OFFSETS = "model/offsets/"  # among the names that `get_parameters` gives
 
+UNKNOWN_DISTANCE = 1.0  # as `distance_learned` of weights that do not say: about their own size
+
 # From here on, float32 is coarser than the smallest deviation that running statistics resolve.
 LARGE_READING = 2.0**10
 # No layer learns from such an input as it is, so centring it takes nothing from upstream's maths.
@@ -42,20 +44,25 @@ class InputTransform:
     Attributes:
         offsets: What is subtracted from leaves whose readings are too large for float32. None until it is decided.
         needs_masks: Action masks have limited the training, so nothing has taught the policy to avoid illegal actions.
-        has_learned: The weights depend on what the network was shown, which therefore must not change at a stroke.
+        distance_learned: The sum, over all updates, of the most that a weight of the policy moved.
     """
 
     def __init__(self, network: Network) -> None:
         self.network = network
         self.offsets: Rows | None = None
         self.needs_masks = False
-        self.has_learned = False
+        self.distance_learned = 0.0
         self._kept: Normalization | None = None  # None for new weights and for upstream's, which do not say
         self._live: LiveNormalization | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy keeps the statistics as they are now, and none of the environment."""
         return {**vars(self), "_kept": self.normalization if self.is_known or self._live else None, "_live": None}
+
+    @property
+    def has_learned(self) -> bool:
+        """If so, the weights depend on what the network was shown, which therefore must not change at a stroke."""
+        return self.distance_learned > 0
 
     # Applying it
 
@@ -187,12 +194,12 @@ class InputTransform:
 
     def state_dict(self) -> dict[str, Any]:
         normalization = self.normalization
-        has_statistics = any(part.count >= 1 for part in normalization.observations.values())
+        has_statistics = any(not part.is_new for part in normalization.observations.values())
         return {
             "normalization": normalization.to_tree() if self.is_known or has_statistics else None,
             "offsets": self.offsets,
             "needs_masks": self.needs_masks,
-            "has_learned": self.has_learned,
+            "distance_learned": self.distance_learned,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -200,7 +207,7 @@ class InputTransform:
         self.keep(None if saved is None else Normalization.from_tree(saved))
         self.offsets = None if state["offsets"] is None else dict(state["offsets"])
         self.needs_masks = state["needs_masks"]
-        self.has_learned = state["has_learned"]
+        self.distance_learned = float(state["distance_learned"])
 
 
 def _minus(values: np.ndarray, offset: np.ndarray) -> np.ndarray:

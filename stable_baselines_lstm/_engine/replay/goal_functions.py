@@ -24,7 +24,7 @@ class GoalFunction:
         *wrappers, innermost = layers(env)
         for layer in [*wrappers, innermost]:
             if hasattr(type(layer), name) or name in getattr(layer, "__dict__", ()):
-                return cls(layer, name, is_vector=False)
+                return cls(layer, name, is_vector=False) if callable(getattr(layer, name)) else None
         is_vector = is_gym_vector(innermost) or is_vec_env(innermost)
         is_there = _members_have(innermost, name) if is_vector else hasattr(innermost, name)
         return cls(innermost, name, is_vector) if is_there else None

@@ -26,6 +26,7 @@ _LOST = np.iinfo(np.int32).min  # as `opened`, in a slot whose piece could not b
 _OF_A_STEP = ("is_step", "valid", "actions", "rewards", "terminated", "onward")
 _FAR_BACK = 2**30
 _MOST_REDRAWS = 64
+_RARE = 0.01  # of the slots
 
 
 @dataclass
@@ -203,30 +204,40 @@ class Ring:
     # Losing steps
 
     def drop_absurd(self, limit: float) -> int:
-        """Forget the steps that hold a number of that size or more, or lead to one. Returns how many."""
-        places = self.places()
-        is_absurd = np.zeros(len(places), bool)
-        for column in self.columns.values():
-            if column.dtype == np.float32 and len(places):
-                rows = column.reshape(self.capacity, -1)
-                is_absurd |= (np.maximum(rows.max(1), -rows.min(1)) >= limit)[places]
-        before = self.steps
-        if is_absurd.any():
-            self._lose(self.serials(places[is_absurd]))
-            self._disconnect_lost()
+        """Forget the few steps that hold a number of that size or more, or lead to one. Returns how many.
+
+        Where such numbers are common they are the task's own, and stay.
+        """
+        places, before = self.places(), self.steps
+        for name, column in list(self.columns.items()):
+            if column.dtype != np.float32 or not len(places):
+                continue
+            rows = column.reshape(self.capacity, -1)
+            absurd = places[(np.maximum(rows.max(1), -rows.min(1)) >= limit)[places]]
+            if not 0 < len(absurd) <= max(_RARE * len(places), 2):
+                continue
+            if name in _OF_A_STEP:
+                self._forget_steps(absurd)
+            else:
+                self._lose(self.serials(absurd))
+                self._disconnect_lost()
         return before - self.steps
+
+    def _forget_steps(self, places: np.ndarray) -> None:
+        """Their observations stay, since they end the steps before."""
+        kept = {name: column[places] for name, column in self.columns.items() if name not in _OF_A_STEP}
+        self.write(self.serials(places), kept)
 
     def _lose(self, serials: np.ndarray) -> None:
         self.write(serials, {"opened": np.full(len(serials), _LOST, np.int32)})
 
     def _disconnect_lost(self) -> None:
-        """A step whose next observation is lost is no step. Its own observation still ends the one before."""
+        """A step whose next observation is lost is no step."""
         places = self.places()
         is_lost = self.columns["opened"] == _LOST
         cut = places[is_lost[self.after(places)] & ~is_lost[places]]
         if len(cut):
-            kept = {name: column[cut] for name, column in self.columns.items() if name not in _OF_A_STEP}
-            self.write(self.serials(cut), kept)
+            self._forget_steps(cut)
         if len(self.open) and is_lost[self.open % self.capacity].any():
             self.open = self.open[:0]
         self._episode_ends, self._indexed = {}, 0
@@ -243,7 +254,7 @@ class Ring:
 
     def spans(self, first: int = 0) -> list[tuple[int, int]]:
         """The slots from `first` on, in pieces that take little memory."""
-        size = max(1, _BYTES_IN_A_PIECE // max(1, sum(column[0].nbytes for column in self.columns.values())))
+        size = max(1, _BYTES_IN_A_PIECE // max(1, sum(column[:1].nbytes for column in self.columns.values())))
         return [(start, min(start + size, self.count)) for start in range(max(first, self.oldest), self.count, size)]
 
     def piece(self, first: int, end: int) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 import copy
 import inspect
+import pickle
+import random
 import zlib
 from collections.abc import Iterable
 from typing import Any
@@ -153,12 +155,15 @@ class Driver:
         self._set_random_state(episode["random"])
         self._next_seed = episode["seed"]
         self.reset()
-        # Rewards may depend on state that outlasts episodes, which is put back only afterwards.
+        # Rewards may depend on state that outlasts episodes, or on global generators. Those are put back afterwards.
         compares_rewards = all(layer is self._monitor for layer in self._stateful_layers())
         for t, (action, reward) in enumerate(zip(episode["actions"], episode["rewards"], strict=False)):
             if self._checksums[t] != episode["checksums"][t] or not self._allows(action):
                 return False
-            if any(self.step(action)[2:4]) or (compares_rewards and self._rewards[t] != reward):
+            generators = _global_generators()
+            if any(self.step(action)[2:4]):
+                return False
+            if compares_rewards and self._rewards[t] != reward and generators == _global_generators():
                 return False
         return len(self._checksums) == len(episode["actions"]) + 1 and self._checksums[-1] == episode["checksums"][-1]
 
@@ -206,6 +211,10 @@ def as_number(reward: Any) -> float:
         return float(np.ravel(reward).item() if isinstance(reward, np.ndarray | list) else reward)
     except (TypeError, ValueError):
         raise ValueError(f'got the reward {reward!r}; expected one number (others go in info["rewards"])') from None
+
+
+def _global_generators() -> bytes:
+    return pickle.dumps((np.random.get_state(), random.getstate()))
 
 
 def _episode_token(layer: Any) -> Any:

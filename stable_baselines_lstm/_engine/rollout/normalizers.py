@@ -151,7 +151,7 @@ class Normalizers:
     def adopt(self, normalization: Normalization, overwrite: bool) -> None:
         """Take over a model's statistics. Without `overwrite`, only where the wrappers have none of their own yet."""
         own = self.normalization()
-        is_new = all(part.count < 1 for part in own.observations.values())
+        is_new = all(part.is_new for part in own.observations.values())
         if own.observations and normalization.observations and (overwrite or is_new):
             if not self.fit(normalization):
                 raise ValueError(

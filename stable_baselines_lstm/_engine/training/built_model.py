@@ -23,7 +23,7 @@ from ..learning.traced import with_fields
 from ..network.architecture import NetworkOptions
 from ..network.bound import BoundNetwork
 from ..network.leaves import leaves_under
-from ..network.transform import OFFSETS
+from ..network.transform import OFFSETS, UNKNOWN_DISTANCE
 from ..parallel.launcher import ranks_on_this_host
 from ..parameters import Role
 from ..rollout.collector import Plan
@@ -193,7 +193,8 @@ class BuiltModel(ActorCriticRLModel):
         """New parameters go on being shown what they were trained on, as far as that is known."""
         transform = self._bound.transform
         if inputs is None:
-            transform.has_learned |= not statistics.observations_are_unseeded(self._bound)
+            if not transform.has_learned and not statistics.observations_are_unseeded(self._bound):
+                transform.distance_learned = UNKNOWN_DISTANCE
         else:
             was_following = transform.is_following
             transform.load_state_dict(inputs)

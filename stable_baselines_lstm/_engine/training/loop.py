@@ -13,10 +13,10 @@ import numpy as np
 
 from ... import logger
 from ..learning.learner import Learner
+from ..learning.statistics import distance_moved
 from ..parallel.errors import SharedError
 from ..parallel.group import Group
 from ..parallel.guard import collectively
-from ..parameters import Role
 from ..rollout.collector import Collector
 from ..rollout.episodes import logged_keys
 from ..rollout.segment import Episode, Fault, Segment, UpdateFault
@@ -242,7 +242,6 @@ class _Run:
             partial(collector.reevaluate, bound),
         )
         learner.say = logger.warn if self._model.verbose >= 1 and group.rank == 0 else lambda _: None
-        learner.opening_parameters = self._recovery.opening.state.parameters
         if (ring := self._workspace.ring) is not None:
             ring.mark()
         try:
@@ -250,6 +249,7 @@ class _Run:
                 segment = learner.reevaluate()
             data = recipe.algorithm.prepare(learner, segment)
             row = recipe.algorithm.update(learner, data)
+            learner.moved = distance_moved(bound, self._recovery.opening.state.parameters)
             recipe.algorithm.conclude(learner, segment, data)
             refuse_bad_weights(self._state.parameters)
         except UpdateFault as error:
@@ -262,11 +262,8 @@ class _Run:
             raise
         if ring is not None:
             ring.commit()
-        transform, weights = bound.transform, bound.network.layout.part(Role.POLICY)
-        transform.needs_masks |= any(status.is_limited_by_masks for status in statuses)
-        transform.has_learned = transform.has_learned or not np.array_equal(
-            bound.flat[weights], learner.opening_parameters[weights]
-        )
+        bound.transform.needs_masks |= any(status.is_limited_by_masks for status in statuses)
+        bound.transform.distance_learned += learner.moved
         return row | learner.log
 
     def _advance(self, statuses: list[_Status]) -> None:

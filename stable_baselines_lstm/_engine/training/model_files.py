@@ -10,6 +10,7 @@ import numpy as np
 
 from ...losses.terms import NO_CLIP
 from ..network.normalization import Normalization, Standardizer
+from ..network.transform import UNKNOWN_DISTANCE
 from ..storage.archive import is_archive, read_archive
 from ..storage.errors import UnreadableFileError
 from ..storage.reading import PathOrFile, name_of
@@ -103,7 +104,7 @@ def _inputs(normalization: dict[str, Any] | None, settings: Mapping[str, Any], f
         "normalization": normalization,
         "offsets": {},
         "needs_masks": False,
-        "has_learned": True,
+        "distance_learned": UNKNOWN_DISTANCE,
         "format_2_inputs": format_2,
         "observation_range": tuple(np.clip(limits, -NO_CLIP, NO_CLIP).tolist()) if np.isfinite(limits).any() else None,
     }

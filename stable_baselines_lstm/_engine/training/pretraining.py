@@ -62,13 +62,16 @@ def clone_behaviour(
         count, width = data.valid.shape[1], width_for(dataset.batch_size, data)
         # Ranks may hold unequal amounts of data, and must still take equally many steps.
         starts = range(0, max(group.gather(-(-count // width))) * width, width)
+        distance = 0.0
         try:
             for epoch in range(1, epochs + 1):
+                before = bound.flat.copy()
                 order = rng.permutation(count) if dataset.randomize else np.arange(count)
                 minibatches = [order[start : start + width] for start in starts]
                 loss = learner.descend([Cloning()], train.refreshed(), stepsize, minibatches, roles=[Role.POLICY])[
                     "cloning"
                 ]
+                distance += statistics.distance_moved(bound, before)
                 if model.verbose > 0 and group.rank == 0 and epoch % interval == 0:
                     held_out = math.nan
                     if validation.sequences.valid.size:
@@ -77,8 +80,7 @@ def clone_behaviour(
                         ]
                     print(f"Epoch {epoch} of {epochs}: training loss {loss:.6f}, validation loss {held_out:.6f}")
             bound.reset_targets()
-            statistics.hold_observations(bound)
-            bound.transform.has_learned = True
+            bound.transform.distance_learned += distance
         except UpdateFault as error:
             workspace.restore(opening)
             source, value = error.fault[:2]

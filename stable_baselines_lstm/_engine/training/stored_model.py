@@ -244,7 +244,7 @@ class StoredModel(BuiltModel):
         with blaming(saved.name):
             difference = recorded is not None and policy_check.difference(recorded, self._bound)
         if difference:
-            raise ValueError(
+            raise UnreadableFileError(
                 f"{saved.name} {difference}, so it would act differently. Give load the policy that it was saved "
                 "with; to put its weights into another, make that model and call load_parameters"
             )

@@ -176,6 +176,18 @@ def resume(algorithm):
 
 
 @scenario()
+def buffers_on_fewer_ranks():
+    def run(**options):
+        model = tiny("DQN", buffer_size=1000, **options).learn(2 * STEPS, checkpoint_dir=FOLDER / "buffers")
+        return [step[2] for step in model.replay_buffer.storage]
+
+    fewer = WORLD.Split(IS_LAST)
+    seen = {"before": run(), "after": [] if IS_LAST else run(comm=fewer)}
+    WORLD.Barrier()
+    return seen
+
+
+@scenario()
 def changed_ranks():
     """All ranks, then all but the last, then all again."""
     fewer, total, folder = WORLD.Split(IS_LAST), 12 * BATCH, FOLDER / "changed"
