@@ -392,7 +392,7 @@ class ActorCriticRLModel(BaseRLModel):
         self, observation: Any, action_masks: Any, is_raw: bool = False
     ) -> tuple[dict[str, np.ndarray], bool, Any]:
         """A checked batch, whether it came as one, and the masks: those given, or else the observation's own."""
-        if not isinstance(observation, Mapping) or ACTION_MASK not in observation:
+        if not isinstance(observation, Mapping) or observation.get(ACTION_MASK) is None:
             return *self._as_rows(observation), action_masks
         is_dict = (
             isinstance(self.observation_space, spaces.Dict) and self.observation_space.keys() <= observation.keys()

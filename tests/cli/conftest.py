@@ -21,10 +21,15 @@ def working_directory(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def command(capfd):
+def output(capsys):
+    return capsys
+
+
+@pytest.fixture
+def command(output):
     def run(line):
-        capfd.readouterr()
-        return Result(main(shlex.split(line)), *capfd.readouterr())
+        output.readouterr()
+        return Result(main(shlex.split(line)), *output.readouterr())
 
     return run
 

@@ -2,6 +2,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from stable_baselines_lstm.cli import curves, plot
 

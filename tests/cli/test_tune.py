@@ -35,6 +35,12 @@ clip_param = false
 """
 
 
+@pytest.fixture
+def output(capfd):
+    """Trials print from processes of their own."""
+    return capfd
+
+
 def write(search=""):
     Path("tune.toml").write_text(FIXED + search)
 

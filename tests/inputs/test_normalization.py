@@ -192,3 +192,31 @@ def test_a_peer_sees_through_its_own_statistics(trained):
     stranger = ppo(Gauge(), sepcoeff=1.0, peers=[trained], optim_stepsize=0.0)
     stranger.load_parameters(dict(trained.get_parameters()))
     assert log_of(stranger, 64)["closeness"][0] < 50
+
+
+def test_what_is_done_to_the_wrapper_after_training_leaves_the_model_alone():
+    env = normalized()
+    network = {"n_lstm": 4, "layers": [4], "previous_reward": True}
+    model = PPO1("MlpLstmPolicy", env, timesteps_per_actorbatch=16, policy_kwargs=network, seed=0).learn(16)
+
+    def memory():
+        actor = model.actor()
+        for _ in range(2):
+            actor([52.0], previous_reward=3.0)
+        return actor.state
+
+    before = memory()
+    env.norm_reward = False
+    env.obs_rms.mean += 9
+    np.testing.assert_array_equal(memory(), before)
+
+
+def test_a_subclass_that_changes_what_vec_normalize_gives_is_not_taken_for_it():
+    class Halved(VecNormalize):
+        def step_wait(self):
+            observations, *rest = super().step_wait()
+            return observations / 2, *rest
+
+    model = ppo(Halved(DummyVecEnv([Gauge])), bootstrap_time_limits=False).learn(64)
+    with pytest.raises(ValueError, match="another wrapper changed"):
+        model.actor()

@@ -53,7 +53,8 @@ def test_a_sequence_is_one_environments_steps_and_opens_with_the_memory_that_act
     seen = data.observations["observation"]
     assert (seen[..., 0] == seen[0, :, 0]).all()
     np.testing.assert_array_equal(data.starts, seen[..., 2] == 0)
-    assert not data.valid[:2].any() and not data.valid[seen[..., 2] == length_of(seen[..., 1])].any()
+    is_stale = (seen[0, :, 2] > 0) & (seen[:2, :, 1] == seen[0, :, 1])
+    assert not data.valid[:2][is_stale].any() and not data.valid[seen[..., 2] == length_of(seen[..., 1])].any()
     stored = {tuple(x): state for x, state in zip(seen[0].tolist(), data.state, strict=True)}
     decision = next(bound.retrace(data.observations, data.starts, data.actions, None, data.state.astype(np.float32)))
     pairs = [

@@ -44,7 +44,10 @@ def test_each_strategy_takes_its_goals_where_it_should(strategy):
     is_changed, is_reached = goal[:, 0] != 9, (goal == np.add(seen, [0, 0, 1])).all(1)
     assert is_changed.mean() == pytest.approx(0.8, abs=0.05)
     np.testing.assert_array_equal(data.returns.ravel(), np.where(is_changed, -10 * ~is_reached, seen[:, 2] + 1))
-    np.testing.assert_array_equal((data.columns["discounts"][0] == 0)[is_changed], is_reached[is_changed])
+    has_crashed = (seen[:, 1] % 2 == 0) & (seen[:, 2] + 1 == length_of(seen[:, 1]))
+    np.testing.assert_array_equal(
+        (data.columns["discounts"][0] == 0)[is_changed], (is_reached | has_crashed)[is_changed]
+    )
     is_whole = is_changed & (seen[:, 1] < seen[:, 1].max()) & (length_of(seen[:, 1]) == 5) & (seen[:, 2] == 2)
     seen, goal = seen[is_whole], goal[is_whole]
     if strategy is GoalSelectionStrategy.RANDOM:

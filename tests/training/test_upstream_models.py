@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import subprocess
 import warnings
 
 import numpy as np
@@ -151,3 +152,21 @@ def test_the_zoos_agents_reach_their_published_scores(algorithm, folder, name, p
         # The statistics beside the Pendulum agent are another run's: with them it fails in Stable Baselines too.
         model = algorithm.load(folder / f"{name}.pkl", env=env)
     assert evaluate_policy(model, env, episodes)[0] >= published - 3 * spread / episodes**0.5
+
+
+def test_a_subclass_whose_code_sets_the_activation_is_not_guessed_at(upstream_python, tmp_path):
+    script = """
+import sys, tensorflow as tf
+from stable_baselines import A2C
+from stable_baselines.common.policies import FeedForwardPolicy
+
+class Rectified(FeedForwardPolicy):
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, act_fun=tf.nn.relu, feature_extraction="mlp", **kwargs)
+
+A2C(Rectified, "CartPole-v1").save(sys.argv[1])
+"""
+    subprocess.run([upstream_python, "-c", script, tmp_path / "model.zip"], check=True, capture_output=True)
+    with pytest.raises(ValueError, match=r"Rectified.*sets act_fun"):
+        A2C.load(tmp_path / "model.zip")
+    assert A2C.load(tmp_path / "model.zip", policy_kwargs={"act_fun": "relu"}).policy_kwargs["act_fun"] == "relu"

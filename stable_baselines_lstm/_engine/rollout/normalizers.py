@@ -12,6 +12,7 @@ from gymnasium import spaces
 from ..network.leaves import Leaf, array_leaves
 from ..network.normalization import Normalization, Rows
 from ..parallel.group import Group
+from ..unsupported import PACKAGE
 from .gym_compat import convert_space, layers
 
 
@@ -41,7 +42,6 @@ class RawSource(ABC):
 class Normalizer(RawSource):
     """What the library needs of a VecNormalize."""
 
-    norm_obs: bool
     norm_reward: bool
 
     @abstractmethod
@@ -61,8 +61,11 @@ class Normalizer(RawSource):
         """Collective. Count these observations in, and let no later one change the statistics."""
 
     @abstractmethod
-    def take_rewards(self) -> tuple[np.ndarray, np.ndarray]:
-        """[N]: the sum of the raw rewards since the last call, and the latest as `normalization` scales them."""
+    def take_rewards(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """[N]: the sum of the raw rewards since the last call, and the latest as `normalization` scales them.
+
+        None if it has seen no step since.
+        """
 
 
 def raw_source(env: Any) -> RawSource | None:
@@ -105,7 +108,7 @@ class Normalizers:
 
     @property
     def normalize_observations(self) -> bool:
-        return any(wrapper.norm_obs for wrapper in self._wrappers)
+        return any(wrapper.normalized_frames for wrapper in self._wrappers)
 
     def normalization(self) -> Normalization:
         parts = [wrapper.normalization() for wrapper in self._wrappers]
@@ -125,7 +128,7 @@ class Normalizers:
     def note_observations(self, observations: Any) -> None:
         source = raw_source(self._env)
         self.raw = None if source is None else source.raw_observations()
-        if source is not None and (self.raw is None or source is not self._env):
+        if source is not None and (self.raw is None or not self._ends_with(source)):
             self.is_opaque |= not is_unchanged(self.raw, observations, self._leaves)
         if self.is_opaque:
             self.raw = None
@@ -138,7 +141,8 @@ class Normalizers:
 
     def note_rewards(self, rewards: np.ndarray) -> None:
         scaling = [wrapper for wrapper in self._wrappers if wrapper.norm_reward]
-        self.rewards, scaled = scaling[-1].take_rewards() if scaling else (rewards, rewards)
+        unknown = np.full(len(rewards), np.nan)
+        self.rewards, scaled = (scaling[-1].take_rewards() or (rewards, unknown)) if scaling else (rewards, rewards)
         self.is_reward_changed = rewards.astype(np.float32) != scaled.astype(np.float32)
 
     # Statistics that a model brings along
@@ -178,8 +182,12 @@ class Normalizers:
                 )
             yield
 
+    def _ends_with(self, source: RawSource) -> bool:
+        """Whether nothing can have changed its output. A user's subclass may have."""
+        return source is self._env and type(source).__module__.startswith(f"{PACKAGE}.")
+
     def _observing(self) -> Normalizer:
-        return next(wrapper for wrapper in self._wrappers if wrapper.norm_obs)
+        return next(wrapper for wrapper in self._wrappers if wrapper.normalized_frames)
 
     def _is_any_blank(self, stacks: Any, frames: int) -> bool:
         """Of the newest frames."""

@@ -18,6 +18,7 @@ class StandIn:
     name: str  # For an object that is neither class nor function, the name of its class.
     bases: tuple["StandIn", ...] = ()  # Known only for a class that was stored by value.
     by_value: bool = False  # The file held the thing itself, so the name says nothing certain of what it does.
+    sets_activation: bool = False  # For a class that was stored by value: its code mentions `act_fun`.
     constant: float | None = None  # For the schedule that upstream wraps round a plain number, that number.
 
     def __str__(self) -> str:
@@ -37,7 +38,7 @@ def class_stand_in(call: Call, rebuild: Callable[[Any], Any]) -> StandIn | None:
     bases = tuple(base for base in rebuild(parents) if isinstance(base, StandIn))
     # cloudpickle leaves out what a class shares with its bases, even the name of its module.
     module = _text(fields_of(options) | fields_of(attributes), "__module__") or (bases[0].module if bases else "")
-    return StandIn(module, name, bases, by_value=True)
+    return StandIn(module, name, bases, by_value=True, sets_activation=_mentions(call, "act_fun"))
 
 
 def function_stand_in(call: Call) -> StandIn | None:
@@ -51,6 +52,19 @@ def function_stand_in(call: Call) -> StandIn | None:
     if module.startswith("stable_baselines.") and _text(fields, "__qualname__", "qualname") == "constfn.<locals>.func":
         constant = _only_captured_number(fields)
     return StandIn(module, name, by_value=True, constant=constant)
+
+
+def _mentions(call: Call, word: str) -> bool:
+    waiting: list[Any] = [call]
+    visited = set()
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, str) and part == word:
+            return True
+        if isinstance(part, Call | tuple | list) and id(part) not in visited:
+            visited.add(id(part))
+            waiting += [part.args, part.state, part.items] if isinstance(part, Call) else part
+    return False
 
 
 def _maker(call: Call) -> str:

@@ -33,7 +33,6 @@ _BITS = np.arange(32, dtype=np.int64)
 
 def synchronize(job: Job, group: Group, **also: Any) -> None:
     """Collective. Check that the ranks agree, and give them all rank 0's state."""
-    job.workspace.follow_wrappers()
     if group.size > 1:
         insist_on(group, job.identity() | also)
         insist_on(group, hyperparameters(job))

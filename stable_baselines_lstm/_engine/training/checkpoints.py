@@ -169,6 +169,7 @@ class Checkpoints:
             "settings_at_start": self._settings_at_start,
             "settings": rerun.settings_in_words(self._job),
             "is_finished": self._progress.would_be_complete(snapshot.progress["steps"], self._batch_steps()),
+            "total_timesteps": self._progress.total,
             "progress": snapshot.progress,
             "entropy": snapshot.state.entropy,
             "vec_normalize": snapshot.state.vec_normalize,
@@ -247,7 +248,11 @@ class Checkpoints:
         changes = rerun.changes(self._job, run, self._settings_at_start)
         is_complete = self._progress.would_be_complete(steps, batch_steps)
         if has_later_call or (is_complete and run.get("is_finished", True)):
-            if not is_complete or self._progress.has_overshot(steps, batch_steps):
+            last_rollout = (
+                batch_steps // self._job.plan().horizon if self._job.conventions.shortens_last_rollout else batch_steps
+            )
+            ends_elsewhere = not is_complete or self._progress.has_overshot(steps, last_rollout)
+            if ends_elsewhere and run.get("total_timesteps") != self._progress.total:
                 changes["total_timesteps"] = f"from what took {steps:,} steps to {self._progress.total:,.0f}"
             if refused := rerun.that_matter(changes, self._job.workspace.steered):
                 raise CheckpointError(

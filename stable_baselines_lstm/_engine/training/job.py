@@ -1,7 +1,8 @@
 """What a model hands to the training loop."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -80,6 +81,15 @@ class Workspace:
     def follow_wrappers(self) -> None:
         """The model is about to train in its environment."""
         self.bound.transform.follow(None if self.environments is None else self.environments.normalizers)
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """Afterwards the model keeps its statistics, whatever becomes of the wrappers in play."""
+        self.follow_wrappers()
+        try:
+            yield
+        finally:
+            self.bound.transform.keep(self.bound.transform.normalization)
 
     def current_collector(self, plan: Plan) -> Collector:
         policy, environments = self.policy, self.environments

@@ -48,7 +48,7 @@ class _Status(NamedTuple):
 
 
 def train(job: Job, request: Request) -> None:
-    with collectively(job.model.comm) as group:
+    with collectively(job.model.comm) as group, job.workspace.training():
         sizes = {
             "number of environments": job.model.n_envs,
             "number of loss terms, with peers'": len(job.recipe(1).terms),

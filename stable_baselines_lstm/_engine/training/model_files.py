@@ -68,7 +68,12 @@ def from_tree(tree: dict[str, Any], name: str) -> Saved:
             "settings": {"policy": _} as settings,
             "parameters": dict(parameters),
             "training": {"num_timesteps": int(), "iterations": int(), "buffers": dict()},
-            "inputs": {"normalization": None | dict(), "format_2_inputs": bool()},
+            "inputs": {
+                "normalization": None | dict(),
+                "offsets": None | dict(),
+                "distance_learned": float(),
+                "format_2_inputs": bool(),
+            },
             "peers": list(),
         }:
             try:

@@ -23,6 +23,7 @@ from ..learning.state import TrainState
 from ..learning.tracking import Tracking
 from ..network.architecture import NetworkOptions
 from ..network.leaves import GOAL_KEYS, is_goal_space, split_goals
+from ..network.transform import OFFSETS
 from ..parallel.launcher import ranks_on_this_host
 from ..parameters import Role
 from ..replay.action_noises import ActionNoises
@@ -134,7 +135,10 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
     def get_parameters(self) -> Parameters:
         """Under upstream's names, with the targets."""
         found = super().get_parameters()
-        return found.holding({self._public_name(name): x for name, x in found.items() if self._is_used(name)})
+        used = {name: array for name, array in found.items() if self._is_used(name)}
+        return found.holding(
+            {name if name.startswith(OFFSETS) else self._public_name(name): x for name, x in used.items()}
+        )
 
     def _face_of_buffer(self) -> ReplayBuffer:
         return ReplayBuffer._of(self._ring(), self._bound.network)

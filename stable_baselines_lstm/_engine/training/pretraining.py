@@ -46,7 +46,7 @@ def clone_behaviour(
         raise ValueError(
             f"the policy takes previous_reward, but {dataset._source} has no 'rewards', one finite number a step"
         )
-    with collectively(model.comm) as group, ExitStack() as stack:
+    with collectively(model.comm) as group, workspace.training(), ExitStack() as stack:
         synchronize(
             job, group, n_epochs=epochs, learning_rate=stepsize, adam_epsilon=epsilon, batch_size=dataset.batch_size
         )

@@ -195,6 +195,7 @@ class StoredModel(BuiltModel):
         if not saved.tree:
             options = {name: code[name] for name in ("act_fun", "cnn_extractor") if name in code}
             options |= arguments.get("policy_kwargs") or {}
+            upstream_models.check_activation(saved.settings, arguments["policy"], options)
             arguments |= upstream_models.stand_in_policy(
                 arguments["policy"], options, saved.parameters, saved.algorithm
             )

@@ -40,6 +40,7 @@ _POLICY_SETTINGS = (
     "seed",
 )
 _UPSTREAM_POLICIES = re.compile(r"stable_baselines\.(common|deepq|sac|td3|ddpg)\.policies")
+_SETS_ACTIVATION = "policy sets act_fun"  # beside the settings
 _DENSE = re.compile(r"model/(shared|pi|vf)_fc(\d+)/w:0")
 
 
@@ -57,7 +58,10 @@ def translate(upstream: UpstreamModel, name: str) -> tuple[str | None, dict[str,
         algorithm, data = None, {key: data[key] for key in _POLICY_SETTINGS if key in data}
     if data.get("using_gail") is True:
         algorithm, data = "GAIL", data | {"expert_dataset": _recording(data.get("expert_dataset"))}
-    return algorithm, {key: _encoded(value, key) for key, value in data.items()}
+    settings = {key: _encoded(value, key) for key, value in data.items()}
+    return algorithm, settings | {
+        _SETS_ACTIVATION: isinstance(data["policy"], StandIn) and data["policy"].sets_activation
+    }
 
 
 def _recording(dataset: Any) -> dict[str, Any] | None:
@@ -66,6 +70,15 @@ def _recording(dataset: Any) -> dict[str, Any] | None:
         case {"observations": np.ndarray(ndim=1 | 2) as seen, "actions": actions, "returns": returns}:
             return {"obs": seen, "actions": actions, "episode_returns": returns, "episode_starts": np.zeros(len(seen))}
     return None
+
+
+def check_activation(settings: Mapping[str, Any], policy: Any, given: Mapping[str, Any]) -> None:
+    """A subclass's activation does not show in its parameters, so the usual one would be a wrong guess."""
+    if settings.get(_SETS_ACTIVATION) and isinstance(policy, saved_code.Missing) and "act_fun" not in given:
+        raise ValueError(
+            f"the file's policy is a subclass ({policy.name}) whose code sets act_fun, and load does not run it; "
+            "pass policy=TheClass, or policy_kwargs=dict(act_fun=...)"
+        )
 
 
 def stand_in_policy(policy: Any, given: Mapping[str, Any], parameters: Any, algorithm: str | None) -> dict[str, Any]:

@@ -71,7 +71,7 @@ class VecNormalize(VecEnvWrapper, Normalizer):
         self._raw_finals: dict[int, Any] = {}
         self._shown: Any = None
         self._untaken_rewards = np.zeros(self.num_envs)
-        self._scaled_rewards = np.zeros(self.num_envs)
+        self._scaled_rewards: np.ndarray | None = None
         if self.norm_obs:
             self.observation_space = map_space(self._standardized_space, self.observation_space)
 
@@ -233,11 +233,12 @@ class VecNormalize(VecEnvWrapper, Normalizer):
         """Internal."""
         return None if self._is_opaque() else RawObservations(self.old_obs, self._raw_finals, self._shown)
 
-    def take_rewards(self) -> tuple[np.ndarray, np.ndarray]:
+    def take_rewards(self) -> tuple[np.ndarray, np.ndarray] | None:
         """Internal."""
-        taken = self._untaken_rewards
+        taken = None if self._scaled_rewards is None else (self._untaken_rewards, self._scaled_rewards)
         self._untaken_rewards = np.zeros(self.num_envs)
-        return taken, self._scaled_rewards
+        self._scaled_rewards = None
+        return taken
 
     def normalization(self) -> Normalization:
         """Internal."""
