@@ -60,6 +60,7 @@ class Layout:
         self.entries = tuple(entries)  # in upstream's order
         self.stored = tuple(sorted(self.entries, key=lambda entry: entry.role))
         self.size = sum(entry.size for entry in self.entries)
+        self._starts = [sum(entry.size for entry in self.entries if entry.role < role) for role in range(len(Role) + 1)]
 
     def unpack(self, ops: Any, flat: Any, *roles: Role) -> dict[str, Any]:
         """Views by name, of a vector that holds all parameters, or just those of `roles`."""
@@ -69,10 +70,7 @@ class Layout:
 
     def part(self, *roles: Role) -> slice:
         """Of the flat vector. The roles must be neighbours."""
-        start, size = (
-            sum(e.size for e in self.entries if test(e.role)) for test in (min(roles).__gt__, roles.__contains__)
-        )
-        return slice(start, start + size)
+        return slice(self._starts[min(roles)], self._starts[max(roles) + 1])
 
     def names(self, *roles: Role) -> list[str]:
         return [entry.name for entry in self.stored if entry.role in roles]

@@ -139,7 +139,8 @@ class Ring:
         """Columns that are not given get zeros."""
         places = serials % self.capacity
         for name, given in values.items():
-            self._make_room(name, np.asarray(given), serials.ndim)
+            if name not in self.columns or name.startswith("observation"):
+                self._make_room(name, np.asarray(given), serials.ndim)
         self._note(places.ravel())
         self.steps -= int(np.count_nonzero(self.columns["is_step"][places]))
         for name, column in self.columns.items():
@@ -199,7 +200,7 @@ class Ring:
 
     def _note(self, places: np.ndarray) -> None:
         if self._journal is not None:
-            self._journal.slots.append((places, {name: column[places] for name, column in self.columns.items()}))
+            self._journal.slots.append((places, {name: x.take(places, axis=0) for name, x in self.columns.items()}))
 
     # Losing steps
 

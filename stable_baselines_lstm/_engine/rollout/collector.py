@@ -245,7 +245,9 @@ class Collector:
             self._sizes = sizes
             self._allocate()
         self.fault, self.steps_taken, self._tallied, self._states_at_cutoffs = None, 0, 0, {}
-        self.segment = segment = replace(self.segment, episodes=[], finals={}, following={}, final_legal={})
+        # As `replace`, which would take a twentieth of a short rollout's time.
+        fresh: dict[str, Any] = {"episodes": [], "finals": {}, "following": {}, "final_legal": {}}
+        self.segment = segment = Segment(**vars(self.segment) | fresh)
         self.rows.fault = None
         self._raw_finals = {}
         self._flags[:], segment.valid[:] = False, True

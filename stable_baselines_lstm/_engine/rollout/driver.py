@@ -21,6 +21,7 @@ from .transition import TERMINAL_MASK
 
 # Keeps memory flat in an episode that never ends. A longer episode is restarted on resume, not replayed.
 _LONGEST_REPLAY = 50_000
+_OF_A_STEP = ("actions", "checksums", "rewards")  # in a checkpoint
 
 
 class Driver:
@@ -54,10 +55,8 @@ class Driver:
         self._leaves = array_leaves(self.observation_space)
         self._next_seed: int | None = None
         self._opening: dict[str, Any] = {}
-        self._actions: list[Any] | None = None
-        self._checksums: list[int] = []  # of the reset's observation, and of each step's
-        self._rewards: list[Any] = []
-        self._is_cut_short = False
+        self._history: list[tuple[Any, int, float]] | None = None  # each action, its observation's checksum, its reward
+        self._terminated = False
         self._observation: Any = None
         self._info: dict[str, Any] = {}
 
@@ -77,11 +76,10 @@ class Driver:
     def reset(self) -> tuple[Any, dict[str, Any]]:
         seed, self._next_seed = self._next_seed, None
         self._opening = {"seed": seed, "random": self._random_state()}
-        self._actions = []
+        self._history = []
         result = self.env.reset() if seed is None else self.env.reset(seed=seed)
         self._observation, self._info = split_reset(result, self.observation_space)
-        self._checksums = [self._checksum(self._observation)]
-        self._rewards = []
+        self._opening["checksum"] = self._checksum(self._observation)
         self.may_mask |= ACTION_MASK in self._info
         return self._observation, self._info
 
@@ -90,7 +88,7 @@ class Driver:
 
         That gains EPISODE_GOES_ON if a Monitor further in has not seen the end, which was then only a lost life.
         """
-        if self.may_mask and self._is_cut_short:
+        if self.may_mask and not self._terminated:
             info = {**info, TERMINAL_MASK: copy.deepcopy(self.action_masks())}
         if self._monitor is None or "episode" in info:
             return self.reset()[0], info
@@ -98,18 +96,18 @@ class Driver:
         return self.reset()[0], info | {EPISODE_GOES_ON: _episode_token(self._monitor) is token}
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        if (taken := self._actions) is not None:
-            taken.append(action.copy() if type(action) is np.ndarray else action)
+        taken = action.copy() if type(action) is np.ndarray else action
         result = self.env.step(action)
         if len(result) != 5:
             result = split_step(result)
-        self._observation, reward, terminated, truncated, self._info = result
-        self._is_cut_short = truncated and not terminated
-        if taken is not None:
-            self._checksums.append(self._checksum(self._observation))
-            self._rewards.append(reward if type(reward) is float else as_number(reward))
-            if len(taken) > _LONGEST_REPLAY:
-                self._actions = None
+        observation, reward, self._terminated, _, self._info = result
+        self._observation = observation
+        if (history := self._history) is not None:
+            # `_checksum`, spelled out for the usual case, since a call costs as much as the sum does.
+            seen = zlib.crc32(observation.tobytes()) if type(observation) is np.ndarray else self._checksum(observation)
+            history.append((taken, seen, reward if type(reward) is float else as_number(reward)))
+            if len(history) > _LONGEST_REPLAY:
+                self._history = None
         if ACTION_MASK in self._info:
             self.may_mask = True
         return result
@@ -125,13 +123,9 @@ class Driver:
 
     def state_dict(self) -> dict[str, Any]:
         episode = None
-        if self._actions is not None and may_replay(self.env):
-            episode = {
-                **self._opening,
-                "actions": np.array(self._actions),
-                "checksums": np.array(self._checksums, np.uint32),
-                "rewards": np.array(self._rewards, np.float64),
-            }
+        if self._history is not None and "checksum" in self._opening and may_replay(self.env):
+            columns = {name: np.array([step[i] for step in self._history]) for i, name in enumerate(_OF_A_STEP)}
+            episode = self._opening | columns
         own = [copy.deepcopy(layer.state_dict()) for layer in self._stateful_layers()]
         return {"episode": episode, "random": self._random_state(), "layers": own}
 
@@ -155,17 +149,20 @@ class Driver:
         self._set_random_state(episode["random"])
         self._next_seed = episode["seed"]
         self.reset()
+        if self._opening["checksum"] != episode["checksum"]:
+            return False
         # Rewards may depend on state that outlasts episodes, or on global generators. Those are put back afterwards.
         compares_rewards = all(layer is self._monitor for layer in self._stateful_layers())
-        for t, (action, reward) in enumerate(zip(episode["actions"], episode["rewards"], strict=False)):
-            if self._checksums[t] != episode["checksums"][t] or not self._allows(action):
+        for action, expected, earned in zip(*(episode[name] for name in _OF_A_STEP), strict=True):
+            if not self._allows(action):
                 return False
             generators = _global_generators()
-            if any(self.step(action)[2:4]):
+            observation, reward, terminated, truncated, _ = self.step(action)
+            if terminated or truncated or self._checksum(observation) != expected:
                 return False
-            if compares_rewards and self._rewards[t] != reward and generators == _global_generators():
+            if compares_rewards and as_number(reward) != earned and generators == _global_generators():
                 return False
-        return len(self._checksums) == len(episode["actions"]) + 1 and self._checksums[-1] == episode["checksums"][-1]
+        return True
 
     def _allows(self, action: Any) -> bool:
         if (masks := self.action_masks()) is None:

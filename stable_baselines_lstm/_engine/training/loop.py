@@ -249,7 +249,8 @@ class _Run:
                 segment = learner.reevaluate()
             data = recipe.algorithm.prepare(learner, segment)
             row = recipe.algorithm.update(learner, data)
-            learner.moved = distance_moved(bound, self._recovery.opening.state.parameters)
+            is_needed = bound.network.standardized_leaves or not bound.transform.has_learned
+            learner.moved = distance_moved(bound, self._recovery.opening.state.parameters) if is_needed else 0.0
             recipe.algorithm.conclude(learner, segment, data)
             refuse_bad_weights(self._state.parameters)
         except UpdateFault as error:
