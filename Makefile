@@ -23,12 +23,12 @@ test: .venv/.dev
 quick: .venv/.dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(QUICK)
 
-# Thousands of drawn combinations of features, for hours. FIRST_SEED=N draws others.
-soak: export FIRST_SEED ?= 100
-soak: export SEEDS ?= 120
-soak: export DRAWS ?= 25
+# Thousands of drawn combinations of features, for hours. `make soak SEEDS="300 301"` draws others.
+# Each seed has a process of its own, so that what TensorFlow keeps of each export does not add up.
+SEEDS ?= $(shell seq 100 199)
+JOBS ?= 2
 soak: .venv/.dev
-	$(BIN)/pytest -n auto --timeout 0 --maxfail 1 tests/combinations
+	echo $(SEEDS) | xargs -n 1 -P $(JOBS) sh -c 'SEED=$$0 $(BIN)/pytest -q --timeout 0 tests/combinations'
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

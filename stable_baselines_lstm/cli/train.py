@@ -13,12 +13,16 @@ from typing import Any
 from .. import logger
 from .._engine.parallel.errors import CheckpointError, NonFiniteError, RankMismatchError, StallError
 from .._engine.parallel.group import Group, join
+from .._engine.training import model_files
 from ..common.callbacks import EvalCallback
 from ..common.vec_env import VecEnv
 from . import building, choosing, flags, loading, scoring, seeds
 from .mistakes import PROGRAM, Failure, Mistake, checking, on_all_ranks
 from .runs import Run
 from .settings import Settings, differences
+
+# `learn` itself refuses to return a finished run for other values of the settings that it can see.
+_UNSEEN_BY_LEARN = ("env_kwargs", "wrappers", "callbacks", "envs")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -104,7 +108,19 @@ def _choose(arguments: argparse.Namespace) -> tuple[Settings, Run, Settings | No
     for name, (old, new) in differences(earlier, settings).items():
         if name in ("algorithm", "env", "seed"):
             raise Mistake(f"{folder.folder} holds a run whose {name} is {old}, not {new}; choose another --out")
+        if name.startswith(_UNSEEN_BY_LEARN) and settings.steps <= earlier.steps and _has_finished(folder):
+            raise Mistake(
+                f"{folder.folder} holds a finished run whose {name} is {old}, not {new}; "
+                "choose another --out, or raise --steps to go on"
+            )
     return settings, folder, earlier
+
+
+def _has_finished(folder: Run) -> bool:
+    """Checkpoints of formats 1 and 2 do not say so."""
+    if folder.newest_checkpoint is None or not folder.final_model.exists():
+        return False
+    return bool(model_files.read(folder.newest_checkpoint).tree["run"].get("is_finished", True))
 
 
 def _callbacks(settings: Settings, folder: Run, env: VecEnv, group: Group) -> list[Any]:

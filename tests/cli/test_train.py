@@ -208,3 +208,12 @@ def test_a_folder_of_seeds_resumes_the_seeds_that_it_has_with_their_own_settings
     assert command("train --out many").status == 0
     found = [(run.folder.name, own.seed, own.steps) for run, own in planned]
     assert found == [("seed0", 0, 256), ("seed1", 1, 256), ("seed10", 10, 512)]
+
+
+@pytest.mark.parametrize("change", ["--gamma 0.5", "--env-kwargs.pay 2", "--envs 3"])
+def test_a_finished_run_is_not_passed_off_as_one_with_other_settings(change, command):
+    command(f"train {toys.NAME}:Fated {toys.SMALL} --steps 256 --out done")
+    before = Run(Path("done")).settings()
+    status, _, err = command(f"train --out done {change}")
+    assert status == 2 and "finished" in err
+    assert Run(Path("done")).settings() == before

@@ -24,10 +24,11 @@ def _is_box(part):
 def _moments(samples):
     """Worked out anew from all the samples."""
     samples = np.array(samples, np.float64)
-    count = len(samples) + _PRIOR
+    origin = np.where(abs(samples[0]) > 1e9, samples[0], 0)  # the prior of a timestamp lies at the first
+    samples, count = samples - origin, len(samples) + _PRIOR
     mean = samples.sum(0) / count
     variance = (np.square(samples - mean).sum(0) + _PRIOR * (1 + mean**2)) / count
-    return mean, np.sqrt(variance + 1e-8)
+    return origin + mean, np.sqrt(variance + 1e-8)
 
 
 class Statistics:

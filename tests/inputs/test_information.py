@@ -100,10 +100,8 @@ def test_a_feature_that_varies_only_on_masked_steps_keeps_its_scale_for_a_memory
     assert model.get_parameters()["model/obs_rms/var:0"] > 4
 
 
-def test_a_vec_normalize_keeps_large_readings_for_the_buffer_and_the_export(tmp_path):
-    env = normalized(lambda: Gauge(1.7e9, np.float64))
-    env.obs_rms.mean[:], env.obs_rms.var[:], env.obs_rms.count = 1.7e9, 16, 1e9
-    model = ppo(env).learn(1024)
+def test_a_vec_normalize_keeps_the_differences_of_large_readings_too(tmp_path):
+    model = ppo(normalized(lambda: Gauge(1.7e9, np.float64))).learn(1024)
     step = exported(model, "onnx", tmp_path)
     assert choices(lambda x: step(observation=x[None])["action"][0], 1.7e9, np.float64) == RIGHT
 

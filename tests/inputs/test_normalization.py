@@ -11,8 +11,9 @@ from stable_baselines_lstm import DDPG, GAIL, PPO1
 from stable_baselines_lstm.common.callbacks import EvalCallback
 from stable_baselines_lstm.common.evaluation import evaluate_policy
 from stable_baselines_lstm.common.vec_env import DummyVecEnv, VecEnvWrapper, VecFrameStack, VecNormalize
-from stable_baselines_lstm.gail import generate_expert_traj
-from tests.export.runtimes import exported
+from stable_baselines_lstm.gail import ExpertDataset, generate_expert_traj
+from tests.export.models import Noise
+from tests.export.runtimes import PATHS, exported
 from tests.inputs.tasks import LENGTH, RIGHT, Doubled, Gauge, choices, demonstrations, dqn, normalized, ppo
 from tests.learning.support import log_of
 
@@ -220,3 +221,42 @@ def test_a_subclass_that_changes_what_vec_normalize_gives_is_not_taken_for_it():
     model = ppo(Halved(DummyVecEnv([Gauge])), bootstrap_time_limits=False).learn(64)
     with pytest.raises(ValueError, match="another wrapper changed"):
         model.actor()
+
+
+@pytest.mark.parametrize("format", PATHS)
+def test_every_export_pads_a_stack_of_raw_images_as_the_wrappers_did(format, tmp_path):
+    class Blinking(Noise):
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            return super().reset(seed=int(self.np_random.integers(1000)))
+
+        def step(self, action):
+            observation, *rest = super().step(action)
+            return observation * (self.np_random.random() < 0.5), *rest
+
+    def make():
+        return Blinking(spaces.Box(0, 255, (2, 3, 2), np.uint8), spaces.Box(-1, 1, (1,)))
+
+    env, bare = VecFrameStack(normalized(make), 3), VecFrameStack(DummyVecEnv([make]), 3)
+    model = ppo(env).learn(64)
+    step, actor = exported(model, format, tmp_path), model.actor()
+    env.venv.training = False
+    env.seed(0), bare.seed(0)
+    shown, raw, age = env.reset(), bare.reset(), 0
+    for _ in range(30):
+        expected = model.predict(shown, deterministic=True)[0]
+        found = step(observation=np.float32(raw), episode_step=np.int32([age]))["action"]
+        np.testing.assert_allclose([found, actor(raw, age == 0)], [expected] * 2, atol=1e-5)
+        shown, (raw, _, done, _) = env.step(expected)[0], bare.step(expected)
+        age = 0 if done[0] else age + 1
+
+
+def test_a_clone_of_stacked_frames_under_a_vec_normalize_plays_on_raw_ones():
+    def stacked(env):
+        return VecFrameStack(env, 2)
+
+    recording = generate_expert_traj(
+        lambda x: (x[:, -1] > 50).astype(int), env=stacked(DummyVecEnv([Gauge])), n_episodes=20
+    )
+    model = dqn(stacked(normalized())).pretrain(ExpertDataset(traj_data=recording, verbose=0), 30, 1e-2)
+    assert evaluate_policy(model, stacked(DummyVecEnv([Gauge])), 3)[0] == LENGTH

@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from stable_baselines_lstm import DDPG, PPO1
+from stable_baselines_lstm import DDPG, DQN, PPO1
 from stable_baselines_lstm.common.policies import LstmPolicy
-from stable_baselines_lstm.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines_lstm.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 from tests.export.models import Noise
-from tests.training.tiny import tiny
+from tests.replay.support import everything
+from tests.training.tiny import tiny, walks
 
 DATA = Path(__file__).parent / "data" / "format-2"
 SPEED = spaces.Box(2, 9, (2,))
@@ -71,7 +72,22 @@ def test_ddpg_keeps_its_clip(tmp_path):
         assert model.predict(mean + 6 * variance**0.5)[0] == model.predict(mean + 7 * variance**0.5)[0]
 
 
+def replaying():
+    env = VecFrameStack(VecNormalize(walks()), 2)
+    return DQN("MlpPolicy", env, policy_kwargs={"layers": [2]}, learning_starts=0, seed=0)
+
+
+def test_a_buffer_of_steps_that_were_stored_as_shown_is_not_normalised_twice():
+    model = replaying().learn(64)
+    model.load_replay_buffer(DATA / "stacked-buffer.zip")
+    observations, _, rewards, _, _ = map(np.array, zip(*model.replay_buffer.storage, strict=True))
+    drawn = everything(model)
+    np.testing.assert_array_equal(drawn.observations["observation"][0], observations)
+    np.testing.assert_array_equal(drawn.returns.ravel(), rewards)
+
+
 if __name__ == "__main__":
+    replaying().learn(64).save_replay_buffer(DATA / "stacked-buffer.zip")
     for kind in SPACES:
         trained = build(kind).learn(32, checkpoint_dir=DATA / kind)
         (DATA / kind / "checkpoint-0000-000000000.zip").unlink()

@@ -189,3 +189,9 @@ def test_so_is_a_sequence_whose_gradient_would_not_fit(monkeypatch):
     monkeypatch.setattr("stable_baselines_lstm._engine.room.available", lambda: 2**30)
     with pytest.raises(ValueError, match="lower sequence_length"):
         PPO1("MlpLstmPolicy", gymnasium.make("Cue-v0"), timesteps_per_actorbatch=10**6, sequence_length=10**6)
+
+
+def test_a_finished_call_is_not_passed_off_as_one_on_an_environment_with_other_arguments(tmp_path):
+    tiny(env=gymnasium.make("Cue-v0")).learn(HORIZON, checkpoint_dir=tmp_path)
+    with pytest.raises(CheckpointError, match="the environment's length from its default to 3"):
+        tiny(env=gymnasium.make("Cue-v0", length=3)).learn(HORIZON, checkpoint_dir=tmp_path)

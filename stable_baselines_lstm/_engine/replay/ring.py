@@ -57,6 +57,7 @@ class Ring:
         self.unsaved = 0  # no slot before this one has changed since the last checkpoint
         self.files: list[Any] = []  # the pieces which that checkpoint needs
         self.is_incomplete = False  # a checkpoint had more steps than could be read
+        self.is_of_format_2 = False
         self._journal: _Journal | None = None
         self._episode_ends: dict[int, int] = {}  # by the serial number of an episode's first slot, that of its newest
         self._indexed = 0  # the slots before this one are in `_episode_ends`
@@ -292,10 +293,8 @@ class Ring:
         if len(self) and (self.columns["opened"][self.places()] == _LOST).any():
             self._disconnect_lost()
         self.steps = int(np.count_nonzero(self.columns["is_step"]))
-        is_whole = "collected" in summary and not self.is_incomplete
-        self.collected = (
-            summary["collected"] if is_whole else self.steps if self.is_incomplete else self.steps + self.oldest
-        )
+        self.is_of_format_2 = "collected" not in summary
+        self.collected = self.steps if self.is_incomplete else summary.get("collected", self.steps + self.oldest)
         if summary["priorities"] is not None:
             self.priorities = Priorities(self.capacity)
             self.priorities.load_state_dict(summary["priorities"], self.places())

@@ -15,13 +15,12 @@ import numpy as np
 from ..learning.state import TrainState
 from ..parallel.errors import CheckpointError
 from ..parallel.group import Group
-from ..rollout.environments import is_vec_env
 from ..storage.archive import read_archive, write_archive
 from ..storage.errors import UnreadableFileError
 from . import agreement, model_files, rerun
 from .checkpoint_folder import KEPT, CheckpointFolder, Entry
 from .job import Job
-from .replay_files import ReplayFiles
+from .replay_files import ReplayFiles, upgrade
 from .reporting import Progress
 
 _RANK_KIND = "rank"
@@ -104,6 +103,7 @@ class Checkpoints:
         if (ring := workspace.ring) is not None:
             self._replay_files.read(ring, own.get("replay"), orphans)
             self._replay_files.keep(ring, self._folder.label(state.iterations), KEPT)
+            upgrade(ring, workspace.environments)
             workspace.lacks_finished_buffer = found.has_later_call and (ring.is_incomplete or not found.is_own)
         return Snapshot(state, found.progress, own, found.pool)
 
@@ -275,11 +275,7 @@ def _listed(changes: dict[str, str]) -> str:
 
 
 def _describe(job: Job) -> dict[str, str]:
-    env = job.workspace.env
-    try:
-        spec = env.get_attr("spec", 0)[0] if is_vec_env(env) else getattr(env, "spec", None)
-    except (AttributeError, NotImplementedError):
-        spec = None
+    spec = rerun.spec_of(job.workspace.env)
     # An environment with no id says nothing either way.
     named = {} if (env_id := getattr(spec, "id", None)) is None else {"environment": str(env_id)}
     return {**job.identity(), **named, "seed": str(job.model.seed)}

@@ -120,6 +120,7 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
         """Replace this rank's buffer. A rank without a file takes rank 0's; a smaller buffer takes the newest steps."""
         ring, own = Ring(self._capacity(), self._types()), self._own_file(path)
         replay_files.load_ring(ring, own if own.exists() else path, self._bound.network)
+        replay_files.upgrade(ring, self._batch)
         self._workspace.ring = ring
 
     def setup_model(self) -> None:

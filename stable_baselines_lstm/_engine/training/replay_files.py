@@ -15,9 +15,12 @@ from typing import Any
 import numpy as np
 
 from ..network.definition import Network
+from ..network.leaves import PREVIOUS_REWARD
+from ..network.transform import AS_SHOWN
 from ..parallel.group import Group
 from ..replay.fitting import UnfitError, check_columns, check_spaces, spaces_of
 from ..replay.ring import Ring
+from ..rollout.environments import Environments
 from ..storage import limits
 from ..storage.archive import read_archive, write_archive
 from ..storage.atomic import atomic_write
@@ -151,6 +154,21 @@ def load_ring(ring: Ring, path: str | os.PathLike[str], network: Network) -> Non
         except UnfitError as error:
             raise ContentError(str(error)) from None
         ring.take_summary(summary | {"open": np.zeros(0, np.int64)})
+
+
+def upgrade(ring: Ring, environments: Environments | None) -> None:
+    """Under a VecNormalize, format 2 holds scaled previous rewards, and beneath a reshaping wrapper no raw steps."""
+    normalizers = None if environments is None else environments.normalizers
+    if normalizers is None or not ring.is_of_format_2 or not len(ring):
+        return
+    columns, normalization = ring.columns, normalizers.normalization()
+    if normalization.frames > 1 or normalization.is_opaque:
+        columns[AS_SHOWN], columns["reward_as_shown"] = np.ones((2, ring.capacity), bool)
+    elif PREVIOUS_REWARD in columns:
+        steps = np.flatnonzero(columns["is_step"])
+        columns[PREVIOUS_REWARD][ring.after(steps), 0] = columns["rewards"][steps]
+    ring.files = []
+    ring.is_of_format_2 = False
 
 
 def _packed(kind: str, tree: dict[str, Any]) -> bytes:

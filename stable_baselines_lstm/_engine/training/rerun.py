@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ..rollout.environments import is_vec_env
 from . import agreement, saved_code
 from .job import Job
 
 _WITHOUT_EFFECT = ("info_keys", "backend")  # on what is learned
+_OF_THE_ENVIRONMENT = "the environment's "
 _NOISES = ("action_noise", "param_noise")
 _OF_A_VEC_NORMALIZE = ("norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon")
 
@@ -27,7 +29,18 @@ def settings_in_words(job: Job) -> dict[str, str]:
         words |= {
             f"VecNormalize's {name}": agreement.in_words(getattr(normalizer, name)) for name in _OF_A_VEC_NORMALIZE
         }
-    return words
+    arguments = getattr(spec_of(job.workspace.env), "kwargs", None) or {}
+    return words | {
+        _OF_THE_ENVIRONMENT + name: agreement.in_words(x) for name, x in arguments.items() if name != "render_mode"
+    }
+
+
+def spec_of(env: Any) -> Any:
+    """gymnasium's record of how the environment was made, if there is one."""
+    try:
+        return env.get_attr("spec", 0)[0] if is_vec_env(env) else getattr(env, "spec", None)
+    except (AttributeError, NotImplementedError):
+        return None
 
 
 def data_in_words(by_rank: list[dict[str, str]]) -> dict[str, str]:
@@ -43,6 +56,9 @@ def changes(job: Job, run: Mapping[str, Any], now: dict[str, str]) -> dict[str, 
         now = agreement.hyperparameters(job)
     at_end = run.get("settings", run["hyperparameters"])
     at_start = run.get("settings_at_start", at_end)
+    if "settings" in run:  # an argument that is not given has its default
+        absent = {name: "its default" for name in (*now, *at_start) if name.startswith(_OF_THE_ENVIRONMENT)}
+        now, at_start = absent | now, absent | at_start
     found = {
         name: f"from {at_start[name]} to {words}"
         for name, words in now.items()

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ..._engine.network.leaves import ACTION_MASK
+from ..._engine.network.transform import LARGE_READING
 from ..._engine.trees import mapped, named_leaves
 from ..running_mean_std import RunningMeanStd
 
@@ -43,6 +44,18 @@ def take_in(total: RunningMeanStd | None, recent: RunningMeanStd, batch: Any) ->
     var = 0.0 if count == 1 else np.add.reduce(np.square(rows - mean)) / count
     total.merge(mean, var, count)
     recent.merge(mean, var, count)
+
+
+def centre_prior(total: RunningMeanStd | None, batch: Any) -> None:
+    """Beside a large first reading, the prior's mean of 0 would pass for variation, and hide the real one."""
+    if (
+        total is not None
+        and total.count < 1
+        and not np.any(total.mean)
+        and not np.can_cast(np.asarray(batch).dtype, np.float32)
+    ):
+        first = np.asarray(batch[0], np.float64)
+        total.mean = np.where(usable(first) & (abs(first) >= LARGE_READING), first, 0.0)
 
 
 def by_name(statistics: Any, name: str) -> dict[str, RunningMeanStd]:

@@ -22,7 +22,7 @@ from ..._engine.storage.upstream import read_upstream_moments, read_upstream_vec
 from ..._engine.trees import detached, mapped, with_paths
 from ..running_mean_std import RunningMeanStd
 from ._nest import fits, map_space
-from ._statistics import by_name, new_statistics, restore, take_in, to_tree, usable
+from ._statistics import by_name, centre_prior, new_statistics, restore, take_in, to_tree, usable
 from .base_vec_env import State, StepResult, VecEnv, VecEnvWrapper
 
 __all__ = ["VecNormalize", "sync_envs_normalization", "unwrap_vec_normalize"]
@@ -92,7 +92,7 @@ class VecNormalize(VecEnvWrapper, Normalizer):
     def step_wait(self) -> StepResult:
         self.old_obs, self.old_rews, dones, infos = self.venv.step_wait()
         if self.training:
-            mapped(take_in, self.obs_rms, self._recent_observations, self.old_obs)
+            mapped(_take_observations, self.obs_rms, self._recent_observations, self.old_obs)
             returns = self.ret * self.gamma + self.old_rews
             take_in(self.ret_rms, self._recent_returns, returns)
             self.ret = np.where(usable(returns), returns, 0.0)
@@ -349,6 +349,11 @@ class VecNormalize(VecEnvWrapper, Normalizer):
 
 def _named(observations: Any, returns: RunningMeanStd) -> dict[str, RunningMeanStd]:
     return {**by_name(observations, "obs_rms"), "ret_rms": returns}
+
+
+def _take_observations(total: RunningMeanStd | None, recent: RunningMeanStd, batch: Any) -> None:
+    centre_prior(total, batch)
+    take_in(total, recent, batch)
 
 
 def _overwrite(moments: RunningMeanStd, saved: Standardizer) -> None:
