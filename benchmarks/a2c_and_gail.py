@@ -15,8 +15,12 @@ from stable_baselines_lstm.common.evaluation import evaluate_policy
 from stable_baselines_lstm.gail import generate_expert_traj
 
 HERE = Path(__file__).parent
-EPISODES, EVALUATION_SEED, A2C_ENVIRONMENTS = 100, 1_000_000, 8
-HIDDEN_TASK, EXPERT_SEED, EXPERT_EPISODES = "CartPoleNoVelocity-v1", 100, 10
+EPISODES = 100
+EVALUATION_SEED = 1_000_000
+A2C_ENVIRONMENTS = 8
+HIDDEN_TASK = "CartPoleNoVelocity-v1"
+EXPERT_SEED = 100
+EXPERT_EPISODES = 10
 RUNS = {
     **{f"A2C {task}{peer}": 200_000 for task in ("CartPole", "Acrobot") for peer in ("", ", upstream")},
     "GAIL with memory": 300_000,
@@ -35,7 +39,9 @@ def expert_file():
 
 
 def train(run):
-    name, steps, seed = run["task"], run["steps"], run["seed"]
+    name = run["task"]
+    steps = run["steps"]
+    seed = run["seed"]
     task = HIDDEN_TASK if name.startswith("GAIL") else name.split()[1].strip(",") + "-v1"
     if name.endswith("upstream"):
         sys.path.insert(0, str(HERE.parent))

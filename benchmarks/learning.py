@@ -23,9 +23,12 @@ from stable_baselines_lstm.common.evaluation import evaluate_policy
 
 HERE = Path(__file__).parent
 SEEDS = (0, 1, 2, 3, 4)
-EVALUATION_EPISODES, EVALUATION_SEED = 100, 1_000_000
+EVALUATION_EPISODES = 100
+EVALUATION_SEED = 1_000_000
 CURVE_POINTS = 25
-OWN, CONTROL, TWO_RANKS = "own", "feed-forward", "two-ranks"
+OWN = "own"
+CONTROL = "feed-forward"
+TWO_RANKS = "two-ranks"
 # One choice changed: the files that it is tried on, and the arguments that change it.
 ABLATIONS = {
     "raw-observations": (("*.ppo1-defaults",), {"normalize_observations": False}),
@@ -60,7 +63,9 @@ def configure(name, variant, seed):
     # Each rank takes half of the rollout and half of each minibatch, so that the updates stay what they were.
     default = building.make_model(own)
     rollout = "timesteps_per_actorbatch" if own.algorithm == "PPO1" else "timesteps_per_batch"
-    halved = [rollout] * (own.envs == 1) + ["optim_batchsize"] * (own.algorithm == "PPO1")
+    halved = [rollout] if own.envs == 1 else []
+    if own.algorithm == "PPO1":
+        halved.append("optim_batchsize")
     arguments |= {key: getattr(default, key) // 2 for key in halved}
     return replace(own, envs=max(1, own.envs // 2), arguments=arguments)
 
@@ -122,13 +127,16 @@ def plot(runs, path):
     size = (7, 3.2) if len(tasks) == 1 else (3.4 * columns, 2.9 * rows)
     figure, panels = plt.subplots(rows, columns, figsize=size, squeeze=False, layout="constrained")
     for name, variant in runs:
-        chosen, panel = configure(name, variant, 0), panels.flat[tasks.index(name.partition(".")[0])]
+        chosen = configure(name, variant, 0)
+        panel = panels.flat[tasks.index(name.partition(".")[0])]
         curves = np.array([result["curve"] for result in results(name, variant)])
         steps = (np.arange(CURVE_POINTS) + 0.5) * chosen.steps / CURVE_POINTS / 1000
         colour = "0.45" if variant == CONTROL else {"PPO1": "#0072b2", "TRPO": "#d55e00"}[chosen.algorithm]
-        label = (
-            chosen.algorithm + ("" if chosen.policy == "MlpPolicy" else ", LSTM") + ", no memory" * (variant == CONTROL)
-        )
+        label = chosen.algorithm
+        if chosen.policy != "MlpPolicy":
+            label += ", LSTM"
+        if variant == CONTROL:
+            label += ", no memory"
         panel.plot(steps, np.nanmedian(curves, 0), color=colour, label=label)
         panel.fill_between(steps, np.nanmin(curves, 0), np.nanmax(curves, 0), color=colour, alpha=0.18, linewidth=0)
         panel.set(

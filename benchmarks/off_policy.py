@@ -21,7 +21,8 @@ from stable_baselines_lstm.common.evaluation import evaluate_policy
 from stable_baselines_lstm.tasks import HideObservations
 
 HERE = Path(__file__).parent
-EPISODES, EVALUATION_SEED = 100, 1_000_000
+EPISODES = 100
+EVALUATION_SEED = 1_000_000
 SLOW_EPISODES = 10  # of MuJoCo
 
 
@@ -63,7 +64,8 @@ def train(run):
     """Settings of None stand for `recommended`."""
     warnings.filterwarnings("ignore", module="gymnasium")
     name, task, _, settings = RUNS[run["task"]]
-    steps, seed = run["steps"], run["seed"]
+    steps = run["steps"]
+    seed = run["seed"]
     if run["task"].endswith("SB3"):
         sys.path.insert(0, str(HERE / "speed"))
         from compare import ONE_THREAD, build_sb3
@@ -71,7 +73,8 @@ def train(run):
         command = ["env", *map("=".join, ONE_THREAD.items()), build_sb3(), HERE / "peer.py"]
         given = json.dumps([name, task, steps, seed, settings, EPISODES, EVALUATION_SEED * (seed + 1)])
         return json.loads(subprocess.run([*command, given], stdout=subprocess.PIPE, check=True).stdout)
-    algorithm, make = getattr(stable_baselines_lstm, name), ENVIRONMENTS.get(task, partial(gymnasium.make, task))
+    algorithm = getattr(stable_baselines_lstm, name)
+    make = ENVIRONMENTS.get(task, partial(gymnasium.make, task))
     if settings is None:
         model = algorithm.recommended(make, seed=seed, **run["overrides"])
     else:

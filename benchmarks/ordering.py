@@ -6,8 +6,13 @@ from collections import deque
 import gymnasium
 import numpy as np
 
-DAYS, LARGEST_ORDER, OPENING_STOCK = 60, 20, 20
-PRICE, UNIT_COST, HOLDING_COST, DELIVERY_FEE = 3.0, 2.0, 0.05, 3.0
+DAYS = 60
+LARGEST_ORDER = 20
+OPENING_STOCK = 20
+PRICE = 3.0
+UNIT_COST = 2.0
+HOLDING_COST = 0.05
+DELIVERY_FEE = 3.0
 
 
 class Ordering(gymnasium.Env):
@@ -19,7 +24,9 @@ class Ordering(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self._mean_demand = self.np_random.uniform(4, 12)
-        self._day, self._stock, self._under_way = 0, OPENING_STOCK, deque([0, 0])
+        self._day = 0
+        self._stock = OPENING_STOCK
+        self._under_way = deque([0, 0])
         return self._observe(sold=0), {}
 
     def step(self, action):

@@ -9,7 +9,8 @@ import stable_baselines3
 from stable_baselines3.common.noise import NormalActionNoise
 
 name, task, steps, seed, settings, episodes, evaluation_seed = json.loads(sys.argv[1])
-env, defaults = gymnasium.make(task), {"buffer_size": 50_000, "policy_kwargs": {"net_arch": [64, 64]}}
+env = gymnasium.make(task)
+defaults = {"buffer_size": 50_000, "policy_kwargs": {"net_arch": [64, 64]}}
 if name == "DQN":
     defaults |= {"target_update_interval": 500, "exploration_fraction": 0.1, "exploration_final_eps": 0.02}
 if name == "TD3":
@@ -17,10 +18,12 @@ if name == "TD3":
         np.zeros(env.action_space.shape), 0.1 * np.ones(env.action_space.shape)
     )
 model = getattr(stable_baselines3, name)("MlpPolicy", env, seed=seed, **defaults | settings).learn(steps)
-env, total = gymnasium.make(task), 0.0
+env = gymnasium.make(task)
+total = 0.0
 env.reset(seed=evaluation_seed)
 for _ in range(episodes):
-    (observation, _), ends = env.reset(), ()
+    (observation, _) = env.reset()
+    ends = ()
     while not any(ends):
         observation, reward, *ends, _ = env.step(model.predict(observation, deterministic=True)[0])
         total += float(reward)

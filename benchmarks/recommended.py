@@ -40,7 +40,9 @@ TASKS |= {
     "PendulumNoVelocity": (partial(gymnasium.make, "PendulumNoVelocity-v1"), 100_000),
     "CartPoleNoVelocity": (partial(gymnasium.make, "CartPoleNoVelocity-v1"), 100_000),
 }
-EPISODES, EVALUATION_ENVIRONMENTS, EVALUATION_SEED = 100, 20, 1_000_000
+EPISODES = 100
+EVALUATION_ENVIRONMENTS = 20
+EVALUATION_SEED = 1_000_000
 NOISY_EPISODES = {"Ordering": 1000}  # a hundred would leave a standard error of 13
 CURVE_POINTS = 20
 KINDS = {
@@ -59,7 +61,8 @@ class Curve(BaseCallback):
 
     def __init__(self, steps):
         super().__init__()
-        self.spacing, self.points = steps // CURVE_POINTS, {}
+        self.spacing = steps // CURVE_POINTS
+        self.points = {}
 
     def _on_rollout_start(self):
         if episodes := self.model.ep_info_buf:
@@ -69,8 +72,10 @@ class Curve(BaseCallback):
 
 def with_kept_views(make):
     """MiniGrid spends most of a step on a view, and its memory task has few. The observations stay the same."""
-    env, views = make(), {}
-    world, look = env.unwrapped, env.unwrapped.gen_obs
+    env = make()
+    views = {}
+    world = env.unwrapped
+    look = env.unwrapped.gen_obs
 
     def kept_view():
         objects = (world.grid.get(1, world.height // 2 - 1), world.grid.get(world.width - 2, world.height // 2 - 2))
@@ -84,7 +89,9 @@ def with_kept_views(make):
 
 def train(run):
     warnings.filterwarnings("ignore", module="gymnasium")
-    make, seed, curve = TASKS[run["task"]][0], run["seed"], Curve(run["steps"])
+    make = TASKS[run["task"]][0]
+    seed = run["seed"]
+    curve = Curve(run["steps"])
     factory = partial(with_kept_views, make) if run["task"] == "MemoryS11" else make
     model = getattr(stable_baselines_lstm, run["algorithm"]).recommended(factory, seed=seed, **run["overrides"])
     model.learn(run["steps"], callback=curve)

@@ -9,22 +9,28 @@ from gymnasium import spaces
 
 from stable_baselines_lstm import DQN
 
-FRAMES, BATCH = 1_000_000, 32
-screen, rng = spaces.Box(0, 255, (84, 84, 1), np.uint8), np.random.default_rng(0)
+FRAMES = 1_000_000
+BATCH = 32
+screen = spaces.Box(0, 255, (84, 84, 1), np.uint8)
+rng = np.random.default_rng(0)
 model = DQN(
     "CnnPolicy",
     SimpleNamespace(observation_space=screen, action_space=spaces.Discrete(4), step=None, reset=None),
     buffer_size=FRAMES,
 )
-buffer, frame, stored = model.replay_buffer, screen.sample(), 0
-ring, windows = model._workspace.ring, model._algorithm(1.0).windows
+buffer = model.replay_buffer
+frame = screen.sample()
+stored = 0
+replay = model._workspace.replay
+sampler = model._algorithm(1.0).sampler
 
 print("| Frames | Peak memory in GB | Microseconds to draw 32 steps |\n|---|---|---|")
 for fill in (FRAMES // 100, FRAMES // 10, FRAMES):
     for _ in range((fill - stored) // 2):  # a transition on its own has two
         buffer.add(frame, 0, 0.0, frame, False)
-    stored, peak = fill, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    stored = fill
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     seconds = timeit.repeat(
-        lambda: windows.at(ring, model._bound.transform, rng, ring.draw(rng, BATCH)), number=1, repeat=2000
+        lambda: sampler.at(replay, model._bound.transform, rng, replay.draw(rng, BATCH)), number=1, repeat=2000
     )
     print(f"| {fill:,} | {peak:.1f} | {1e6 * np.median(seconds):.0f} |", flush=True)

@@ -46,7 +46,8 @@ class Sampler(BaseCallback):
 
     def __init__(self, measure: Callable[[], object]) -> None:
         super().__init__()
-        self.measure, self.taken = measure, []
+        self.measure = measure
+        self.taken = []
 
     def _on_rollout_start(self) -> None:
         self.taken.append(self.measure())
@@ -154,7 +155,8 @@ def table(heading: list[str], rows: list[list[str]]) -> None:
 
 
 def report_memory(_options: argparse.Namespace) -> None:
-    marks, rows = (100, 1000, 2000, 3000), []
+    marks = (100, 1000, 2000, 3000)
+    rows = []
     for algorithm in ("PPO1", "TRPO"):
         taken = apart(long_run, algorithm, marks[-1])
         rows.append([algorithm, *(f"{taken[mark][0]:.1f} MiB" for mark in marks), str(taken[-1][1] - taken[2][1])])

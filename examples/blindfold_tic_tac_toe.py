@@ -22,7 +22,8 @@ NO_MOVE_YET = 9
 
 
 class Blindfold(gymnasium.Env):
-    observation_space, action_space = spaces.Discrete(10), spaces.Discrete(9)
+    observation_space = spaces.Discrete(10)
+    action_space = spaces.Discrete(9)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -48,7 +49,8 @@ class Blindfold(gymnasium.Env):
 
 def play(model, game, seed):
     observation, _ = game.reset(seed=seed)
-    state, over = None, False
+    state = None
+    over = False
     while not over:
         action, state = model.predict(observation, state, deterministic=True, action_masks=game.action_masks())
         observation, reward, over, _, _ = game.step(action)

@@ -18,7 +18,8 @@ ROUNDS = 10
 class Doors(gymnasium.Env):
     """Doors 0, 1 and 2 pay alike, and doors 3, 4 and 5 pay less."""
 
-    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(6)
+    observation_space = spaces.Discrete(1)
+    action_space = spaces.Discrete(6)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

@@ -27,14 +27,16 @@ class Cue(gymnasium.Env[np.ndarray, int]):
     """
 
     def __init__(self, length: int = 6, cues: int = 2) -> None:
-        self.length, self.cues = checks.count("length", length, least=2), checks.count("cues", cues, least=2)
+        self.length = checks.count("length", length, least=2)
+        self.cues = checks.count("cues", cues, least=2)
         self.observation_space = spaces.Box(0.0, 1.0, (self.cues + 1,), np.float32)
         self.action_space = spaces.Discrete(self.cues)  # type: ignore[assignment]
         self._cue = self._time = 0
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        self._cue, self._time = int(self.np_random.integers(self.cues)), 0
+        self._cue = int(self.np_random.integers(self.cues))
+        self._time = 0
         return self._observe(), {}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
@@ -44,7 +46,8 @@ class Cue(gymnasium.Env[np.ndarray, int]):
 
     def _observe(self) -> np.ndarray:
         observation = np.zeros(self.cues + 1, np.float32)
-        observation[self._cue], observation[-1] = self._time == 0, self._time == self.length - 1
+        observation[self._cue] = self._time == 0
+        observation[-1] = self._time == self.length - 1
         return observation
 
 
@@ -55,11 +58,9 @@ class DelayedCue(gymnasium.Env[np.ndarray, int]):
     """
 
     def __init__(self, delay: int = 250, lead: int = 20, cues: int = 2) -> None:
-        self.delay, self.lead, self.cues = (
-            checks.count("delay", delay),
-            checks.count("lead", lead),
-            checks.count("cues", cues, 2),
-        )
+        self.delay = checks.count("delay", delay)
+        self.lead = checks.count("lead", lead)
+        self.cues = checks.count("cues", cues, 2)
         self.observation_space = spaces.Box(0.0, 1.0, (self.cues + 2,), np.float32)
         self.action_space = spaces.Discrete(self.cues)  # type: ignore[assignment]
 
@@ -67,7 +68,9 @@ class DelayedCue(gymnasium.Env[np.ndarray, int]):
         super().reset(seed=seed)
         marked = int(self.np_random.integers(self.lead))
         symbols = self.np_random.integers(self.cues, size=marked + self.delay + 2)
-        self._shown, self._cue, self._time = np.eye(self.cues + 2, dtype=np.float32)[symbols], symbols[marked], 0
+        self._shown = np.eye(self.cues + 2, dtype=np.float32)[symbols]
+        self._cue = symbols[marked]
+        self._time = 0
         self._shown[marked, -2] = self._shown[-2, -1] = 1
         return self._shown[0], {}
 

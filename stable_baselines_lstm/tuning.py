@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .cli.mistakes import Failure, Mistake
+from .cli.errors import Failure, UsageError
 from .cli.tune import TRIALS, search
 
 __all__ = ["Tuned", "tune"]
@@ -66,5 +66,5 @@ def tune(
     except Failure as failure:
         if isinstance(failure.__cause__, ImportError):
             raise failure.__cause__ from None
-        raise (ValueError if isinstance(failure, Mistake) else RuntimeError)(str(failure)) from None
+        raise (ValueError if isinstance(failure, UsageError) else RuntimeError)(str(failure)) from None
     return Tuned(study.best_file, study.space.values(best.params), best.value, study.load())

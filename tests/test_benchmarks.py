@@ -27,6 +27,7 @@ def test_a_benchmark_takes_the_tests_helpers_without_their_settings(script):
 def test_jax_can_trace_each_kind_of_memory_in_the_peers_iteration(kind, monkeypatch):
     """It is stricter than TensorFlow's operations, which pass over empty arrays."""
     monkeypatch.syspath_prepend(ROOT / "benchmarks" / "speed")
-    peer, workload = import_module("library_jax"), import_module("workloads").WORKLOADS[f"{kind}64x16"]
+    peer = import_module("library_jax")
+    workload = import_module("workloads").WORKLOADS[f"{kind}64x16"]
     weights, _, actor, _ = peer.jax.eval_shape(lambda: peer.make(workload, 0).carried)
     assert weights["memory"] and actor.memory.shape == (16, peer.memory_of(workload).state_size)

@@ -36,7 +36,8 @@ class Recording(LstmPolicy):
 
     def __init__(self, sess, ob_space, ac_space, n_env, n_steps, n_batch, n_lstm=8, reuse=False, **kwargs):
         super().__init__(sess, ob_space, ac_space, n_env, n_steps, n_batch, n_lstm, reuse, **kwargs)
-        self.given_n_batch, self.calls = n_batch, []
+        self.given_n_batch = n_batch
+        self.calls = []
 
     def step(self, obs, state=None, mask=None, deterministic=False):
         result = super().step(obs, state, mask, deterministic)
@@ -81,7 +82,8 @@ def test_step_gets_one_mask_per_environment_and_the_state_it_returned(algorithm)
 def test_the_generator_passes_masks_and_carries_the_state_across_segments():
     policy = tiny(policy=Recording).policy_pi
     segments = traj_segment_generator(policy, OldGymCue(), 8)
-    first, second = next(segments), next(segments)
+    first = next(segments)
+    second = next(segments)
     assert [*first["episode_starts"], *second["episode_starts"]] == [t % 6 == 0 for t in range(16)]
     assert second["states"][0].any()
     np.testing.assert_array_equal(second["states"][0], policy.calls[7][2][0])
@@ -134,7 +136,8 @@ def test_the_update_and_its_defaults_teach_a_memory(algorithm):
 
 
 def test_a_policy_without_memory_cannot_know_the_cue():
-    model, last = PPO1(MlpPolicy, Cue()), []
+    model = PPO1(MlpPolicy, Cue())
+    last = []
     for seed in range(8):
         env = Cue(length=2)
         first = env.reset(seed=seed)[0]

@@ -315,7 +315,8 @@ def test_no_value_makes_its_file_unreadable(value, read, tmp_path):
 
 @pytest.mark.parametrize("kind", ["CSVOutputFormat", "JSONOutputFormat", "HumanOutputFormat"])
 def test_a_failed_write_names_the_file(kind, tmp_path):
-    output, limits = getattr(logger, kind)(tmp_path / "progress"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    output = getattr(logger, kind)(tmp_path / "progress")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     output.writekvs({"a": 1})
     resource.setrlimit(resource.RLIMIT_FSIZE, (1, limits[1]))
     try:

@@ -60,7 +60,8 @@ def distributions(tmp_path_factory, backend):
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
 def test_it_installs_and_runs_outside_the_checkout(kind, distributions, backend, tmp_path):
     venv.create(tmp_path / "venv", symlinks=True)
-    python, command = tmp_path / "venv/bin/python", tmp_path / "venv/bin/sb-lstm"
+    python = tmp_path / "venv/bin/python"
+    command = tmp_path / "venv/bin/sb-lstm"
     site = next(tmp_path.glob("venv/lib/*/site-packages"))
     # Lends TensorFlow and pip. The .pth files in that folder, which lead to the checkout, are not read this way.
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))

@@ -31,7 +31,8 @@ def test_each_axis_places_the_episodes(tmp_path, axis, x):
 
 
 def test_a_window_is_placed_at_its_end_and_too_few_values_give_none():
-    x, y = np.array([10, 20, 30]), np.array([1, 3, 8])
+    x = np.array([10, 20, 30])
+    y = np.array([1, 3, 8])
     assert np.array(window_func(x, y, 2, np.mean)).tolist() == [[20, 30], [2, 5.5]]
     assert np.array(window_func(x, y, 5, np.mean)).tolist() == [[], []]
 

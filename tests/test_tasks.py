@@ -19,7 +19,8 @@ def test_a_task_passes_gymnasiums_checks_and_can_be_remade_from_its_spec(name):
 
 @pytest.mark.parametrize(("name", "shown"), [("CartPole", [0, 2]), ("Pendulum", [0, 1])])
 def test_only_the_velocities_are_hidden(name, shown):
-    hidden, full = gymnasium.make(f"{name}NoVelocity-v1"), gymnasium.make(f"{name}-v1")
+    hidden = gymnasium.make(f"{name}NoVelocity-v1")
+    full = gymnasium.make(f"{name}-v1")
     assert hidden.reset(seed=0)[0].tolist() == full.reset(seed=0)[0][shown].tolist()
     action = full.action_space.sample()
     assert hidden.step(action)[0].tolist() == full.step(action)[0][shown].tolist()

@@ -196,7 +196,9 @@ def ranks(options):
             rounds.append([[*turn(first), *turn(second), *turn(first, second), *turn(pair)] for _ in range(RANK_TURNS)])
 
     def compared(of_workers):
-        one, unconnected, two = of_workers[..., :2].mean(-1), of_workers[..., 2:4].sum(-1), of_workers[..., 4]
+        one = of_workers[..., :2].mean(-1)
+        unconnected = of_workers[..., 2:4].sum(-1)
+        two = of_workers[..., 4]
         return (one, 0), (two, 0), (two / one, 2), (unconnected / one, 2)
 
     table("`lstm64x16`, steps per second", "One rank", "Two ranks", "Ratio", "Ratio of two unconnected processes")

@@ -17,7 +17,11 @@ from workloads import EPOCHS
 
 from stable_baselines_lstm.memory._choice import KINDS
 
-WIDTH, SEQUENCE, GAMMA, LAMBDA, CLIP = 64, 16, 0.99, 0.95, 0.2
+WIDTH = 64
+SEQUENCE = 16
+GAMMA = 0.99
+LAMBDA = 0.95
+CLIP = 0.2
 CARTPOLE, PARAMETERS = gymnax.make("CartPole-v1")
 OPTIMIZER = optax.chain(optax.clip_by_global_norm(0.5), optax.adam(3e-4))
 
@@ -98,14 +102,16 @@ def chosen(logs, actions):
 
 @partial(jax.jit, static_argnums=0)
 def iterate(workload, weights, moments, actor, key):
-    memory, length = memory_of(workload), SEQUENCE if workload.lstm else 1
+    memory = memory_of(workload)
+    length = SEQUENCE if workload.lstm else 1
     sequences = workload.steps // length * workload.envs
 
     def ask(actor):
         return decide(weights, actor.seen, lambda x: memory.step(OPS, weights["memory"], x, actor.memory * actor.keep))
 
     def act(actor, key):
-        (logs, values, after), keys = ask(actor), jax.random.split(key, 1 + workload.envs)
+        (logs, values, after) = ask(actor)
+        keys = jax.random.split(key, 1 + workload.envs)
         actions = jax.random.categorical(keys[0], logs)
         seen, world, paid, ended, _ = jax.vmap(partial(CARTPOLE.step, params=PARAMETERS))(
             keys[1:], actor.world, actions
@@ -132,7 +138,8 @@ def iterate(workload, weights, moments, actor, key):
     def loss(weights, state, *batch):
         seen, keep, actions, old, advantages, returns = (x.reshape(-1, *x.shape[2:]) for x in batch)
         logs, values, _ = decide(weights, seen, lambda x: (memory.unroll(OPS, weights["memory"], x, keep, state), None))
-        ratio, entropy = jnp.exp(chosen(logs, actions) - old), -jnp.sum(jnp.exp(logs) * logs, 1)
+        ratio = jnp.exp(chosen(logs, actions) - old)
+        entropy = -jnp.sum(jnp.exp(logs) * logs, 1)
         surrogate = jnp.minimum(ratio * advantages, jnp.clip(ratio, 1 - CLIP, 1 + CLIP) * advantages)
         return jnp.mean(jnp.square(values - returns) / 2 - surrogate - 0.01 * entropy)
 
@@ -159,7 +166,9 @@ def iterate(workload, weights, moments, actor, key):
 
 
 def make(workload, seed):
-    rng, memory, top = np.random.default_rng(seed), memory_of(workload), workload.lstm or WIDTH
+    rng = np.random.default_rng(seed)
+    memory = memory_of(workload)
+    top = workload.lstm or WIDTH
     towers = {
         f"{x}{n}": (size, WIDTH) for x in ["actor", "critic"][: 1 + (not memory)] for n, size in ((1, 4), (2, WIDTH))
     }
@@ -170,10 +179,8 @@ def make(workload, seed):
     if memory:
         declared = memory.parameters(WIDTH).items()
         weights["memory"] = {name: np.full(one.shape, one.initializer(rng, one.shape)) for name, one in declared}
-    weights, (key, *keys) = (
-        jax.tree.map(jnp.float32, weights),
-        jax.random.split(jax.random.key(seed), 1 + workload.envs),
-    )
+    weights = jax.tree.map(jnp.float32, weights)
+    (key, *keys) = jax.random.split(jax.random.key(seed), 1 + workload.envs)
     seen, world = jax.vmap(partial(CARTPOLE.reset, params=PARAMETERS))(jnp.stack(keys))
     empty = jnp.zeros((workload.envs, memory.state_size)) if memory else None
     actor = Actor(world, seen, jnp.zeros((workload.envs, 1)), empty)

@@ -26,9 +26,11 @@ class Throughput:
 
     def begin(self, library, workload, seconds, seed, ranks=1, turn_seconds=TURN_SECONDS):
         """Returns how many turns make `seconds`."""
-        self.model, batch = library.make(workload, seed), workload.envs * workload.steps * ranks
+        self.model = library.make(workload, seed)
+        batch = workload.envs * workload.steps * ranks
         library.learn(self.model, batch * (WARM_UP_ITERATIONS - 1))
-        timed, began = math.ceil(TIMED_STEPS / batch), time.perf_counter()
+        timed = math.ceil(TIMED_STEPS / batch)
+        began = time.perf_counter()
         library.learn(self.model, batch * timed)
         iteration = library.agree(lambda: (time.perf_counter() - began) / timed)
         iterations = math.ceil(turn_seconds / iteration)
@@ -59,7 +61,8 @@ def seconds_to_return(library, seed, target, limit):
     A run also ends after `limit` seconds, or when its steps are used up.
     """
     library.import_everything()
-    began, is_reached = time.perf_counter(), False
+    began = time.perf_counter()
+    is_reached = False
 
     def is_over(mean):
         nonlocal is_reached

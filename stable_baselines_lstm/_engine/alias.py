@@ -9,7 +9,8 @@ from typing import Any
 
 from .unsupported import PACKAGE, missing_modules
 
-_THEIRS, _OURS = "stable_baselines", PACKAGE
+_THEIRS = "stable_baselines"
+_OURS = PACKAGE
 
 
 class _Alias(MetaPathFinder, Loader):

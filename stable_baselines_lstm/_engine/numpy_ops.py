@@ -9,11 +9,19 @@ from numpy.lib.stride_tricks import sliding_window_view
 Array = Any  # a NumPy array or a tensor
 Ops = Any  # this module or `tensorflow_ops`
 
-exp, log, sqrt, tanh = np.exp, np.log, np.sqrt, np.tanh
-minimum, maximum, where, matmul = np.minimum, np.maximum, np.where, np.matmul
+exp = np.exp
+log = np.log
+sqrt = np.sqrt
+tanh = np.tanh
+minimum = np.minimum
+maximum = np.maximum
+where = np.where
+matmul = np.matmul
 
 
-expm1, sin, cos = np.expm1, np.sin, np.cos
+expm1 = np.expm1
+sin = np.sin
+cos = np.cos
 
 
 def to_float(x: Array) -> Array:
@@ -34,7 +42,8 @@ def concat(parts: list[Array], axis: int = -1) -> Array:
 
 
 def split(x: Array, sizes: list[int]) -> list[Array]:
-    parts, start = [], 0
+    parts = []
+    start = 0
     for size in sizes:
         parts.append(x[..., start : start + size])
         start += size

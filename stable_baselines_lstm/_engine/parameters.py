@@ -19,7 +19,8 @@ def orthogonal(gain: float) -> Initializer:
     """Saxe et al. 2014, over all axes but the last."""
 
     def draw(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        rows, columns = math.prod(shape[:-1]), shape[-1]
+        rows = math.prod(shape[:-1])
+        columns = shape[-1]
         q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
         q *= np.sign(np.diag(r))
         return gain * (q if rows >= columns else q.T).reshape(shape)

@@ -11,10 +11,10 @@ from .._engine import checks
 from .._engine.learning.algorithm import OnPolicy, reward_unit
 from .._engine.learning.learner import Learner
 from .._engine.numpy_ops import Array, Ops
-from .._engine.training.advice import Advice
 from .._engine.training.built_model import Folder
 from .._engine.training.job import RUNNER_CONVENTIONS
 from .._engine.training.model import BaseModel
+from .._engine.training.recommendation import Recommendation
 from .._engine.training.reporting import Progress
 from .._engine.unsupported import missing_names
 from ..common.policies import ActorCriticPolicy
@@ -110,10 +110,10 @@ class A2C(BaseModel):
         return self
 
     @classmethod
-    def _translated(cls, advice: Advice, rollout_steps: int) -> dict[str, Any]:
+    def _translated(cls, recommendation: Recommendation, rollout_steps: int) -> dict[str, Any]:
         return {
-            "ent_coef": advice.entropy,
-            "learning_rate": advice.stepsize,
+            "ent_coef": recommendation.entropy,
+            "learning_rate": recommendation.stepsize,
             "lr_schedule": "linear",
             "optimizer": "adam",
         }

@@ -101,7 +101,9 @@ class Monitor(gymnasium.Wrapper):
         if self.logger is not None:
             self.logger.prepare()
             self.t_start = self.logger.t_start
-        total, length, elapsed = sum(map(float, self.rewards)), len(self.rewards), time.time() - self.t_start
+        total = sum(map(float, self.rewards))
+        length = len(self.rewards)
+        elapsed = time.time() - self.t_start
         self.episode_rewards.append(total)
         self.episode_lengths.append(length)
         self.episode_times.append(elapsed)

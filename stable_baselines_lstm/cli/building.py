@@ -18,7 +18,7 @@ from ..common.cmd_util import make_vec_env
 from ..common.schedules import PolynomialDecay
 from ..common.vec_env import SubprocVecEnv, VecEnv, VecNormalize
 from . import catalogue
-from .mistakes import Mistake, checking
+from .errors import UsageError, checking
 from .settings import Settings
 from .values import NONE
 
@@ -38,7 +38,8 @@ def make_raw_env(settings: Settings, *outermost: Callable[[Any], Any], **options
 
     The wrappers go around the Monitor, so scores stay in the environment's own units.
     """
-    make, wrap = partial(_make_one, settings.env, settings.env_kwargs), partial(_wrapped, settings.wrappers, outermost)
+    make = partial(_make_one, settings.env, settings.env_kwargs)
+    wrap = partial(_wrapped, settings.wrappers, outermost)
     with checking(settings.env):
         return make_vec_env(make, seed=settings.seed, wrapper_class=wrap, **options)
 
@@ -59,7 +60,8 @@ def make_model(settings: Settings, env: VecEnv | None = None) -> BaseModel:
         arguments = {name: _scheduled(name, value) for name, value in settings.arguments.items()}
         arguments |= {"policy": settings.policy, "policy_kwargs": settings.policy_kwargs, "seed": settings.seed}
         arguments |= {"reward_streams": settings.reward_streams or None, **users_code(settings)}
-        kind, env = catalogue.ALGORITHMS[settings.algorithm], make_env(settings) if env is None else env
+        kind = catalogue.ALGORITHMS[settings.algorithm]
+        env = make_env(settings) if env is None else env
         if settings.start_from is None:
             return kind(env=env, **arguments)
     with checking(settings.start_from):
@@ -67,7 +69,7 @@ def make_model(settings: Settings, env: VecEnv | None = None) -> BaseModel:
         given = {name: value for name, value in arguments.items() if name not in unsaid or value != unsaid[name]}
         model = kind.load(settings.start_from, **given)
         if isinstance(env, VecNormalize) and not model._bound.transform.normalization.observations:
-            raise Mistake("it was trained on raw observations; leave out normalize")
+            raise UsageError("it was trained on raw observations; leave out normalize")
         model.set_env(env)
     return model
 
@@ -116,7 +118,7 @@ def _named(reference: str) -> Callable[..., Any]:
     found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
     if not callable(found):
         hint = checks.suggestion(name, [*(other for other in dir(module) if other != name), *gymnasium.registry])
-        raise Mistake(f"{reference}: {module_name} has no class or function {name!r}{hint}")
+        raise UsageError(f"{reference}: {module_name} has no class or function {name!r}{hint}")
     return found
 
 
@@ -131,4 +133,4 @@ def _import(name: str) -> Any:
     except ModuleNotFoundError as error:
         if not f"{module}.".startswith(f"{error.name}."):
             raise
-    raise Mistake(f"there is no module {name!r}; install it, or run the command in the folder that holds it")
+    raise UsageError(f"there is no module {name!r}; install it, or run the command in the folder that holds it")

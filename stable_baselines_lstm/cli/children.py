@@ -33,7 +33,8 @@ class Children:
 @contextmanager
 def children() -> Iterator[Children]:
     """If we are stopped they are too, and we wait while they write their checkpoints."""
-    group, is_main = Children(), threading.current_thread() is threading.main_thread()
+    group = Children()
+    is_main = threading.current_thread() is threading.main_thread()
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number)) if is_main else None
     try:
         yield group

@@ -15,11 +15,11 @@ from typing import Any
 from .._engine import checks
 from .._engine.rollout.survey import survey
 from .._engine.training import model_files
-from .._engine.training.advice import advise
+from .._engine.training.recommendation import advise
 from ..common.schedules import PolynomialDecay
 from ..common.vec_env import VecEnv, VecNormalize
 from . import building, catalogue, loading
-from .mistakes import Mistake, checking
+from .errors import UsageError, checking
 from .runs import Run
 from .settings import Settings, given_in, read_over
 from .values import NONE
@@ -50,11 +50,14 @@ def settings_from(
     if start in (None, NONE) or not inherits:
         return _advised(over({}), over) if recommended else over({})
     if recommended:
-        raise Mistake("start_from has its network already, so --recommended cannot choose one; leave one of them out")
+        raise UsageError(
+            "start_from has its network already, so --recommended cannot choose one; leave one of them out"
+        )
     path = loading.file_of(Path(str(start)))
     with checking():
         saved = model_files.read(path)
-    earlier, algorithm = loading.settings_of(path), {"algorithm": saved.algorithm or "PPO2"}
+    earlier = loading.settings_of(path)
+    algorithm = {"algorithm": saved.algorithm or "PPO2"}
     inherited = algorithm if earlier is None else earlier.as_table()
     chosen = over(inherited)
     if earlier is not None and chosen.algorithm != earlier.algorithm:
@@ -71,7 +74,7 @@ def named_in(arguments: argparse.Namespace) -> dict[str, str]:
         return {}
     if first.lower().endswith(".toml") or Run(Path(first)).exists:
         option = "--out" if Path(first).is_dir() else "--settings"
-        raise Mistake(f"got {first} for the algorithm; did you mean {option} {shlex.quote(first)}?")
+        raise UsageError(f"got {first} for the algorithm; did you mean {option} {shlex.quote(first)}?")
     if arguments.env is not None:
         return {"algorithm": first, "env": arguments.env}
     return {"algorithm" if difflib.get_close_matches(first.upper(), catalogue.ALGORITHMS) else "env": first}
@@ -83,7 +86,7 @@ def names_a_task(file: Path | None, given: Mapping[str, Any]) -> bool:
 
 
 def try_out(settings: Settings, env: VecEnv, ranks: int = 1) -> Any:
-    """A model, or a Mistake. `env` is the evaluation's."""
+    """A model, or a UsageError. `env` is the evaluation's."""
     with checking():
         checks.number("checkpoint_interval", settings.checkpoint_interval)
         if settings.stall_timeout is not None:
@@ -100,7 +103,7 @@ def try_out(settings: Settings, env: VecEnv, ranks: int = 1) -> Any:
     with checking():
         model._check_size(settings.envs)
     if model._conventions.rounds_down and settings.steps < (rollout := model.n_batch * settings.envs * ranks):
-        raise Mistake(
+        raise UsageError(
             f"steps is {settings.steps:,}, and {settings.algorithm} rounds it down to whole rollouts; "
             f"give {rollout:,} or more"
         )
@@ -110,11 +113,11 @@ def try_out(settings: Settings, env: VecEnv, ranks: int = 1) -> Any:
 def _advised(given: Settings, over: Callable[[dict[str, Any]], Settings]) -> Settings:
     """What `recommended` chooses, spelled out, so that the run's file shows it and a resumed run keeps it."""
     with closing(building.make_raw_env(given)) as env:
-        advice = advise(survey(env))
+        recommendation = advise(survey(env))
     kind = catalogue.ALGORITHMS[given.algorithm]
-    envs = over({"envs": kind._advised_environments(advice)}).envs
+    envs = over({"envs": kind._advised_environments(recommendation)}).envs
     chosen = kind._advised_arguments(
-        advice, envs, {x: given.arguments[x] for x in [kind._horizon_name] if x in given.arguments}
+        recommendation, envs, {x: given.arguments[x] for x in [kind._horizon_name] if x in given.arguments}
     )
     return over(
         {"envs": envs} | {name: asdict(x) if isinstance(x, PolynomialDecay) else x for name, x in chosen.items()}

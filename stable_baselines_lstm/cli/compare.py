@@ -16,7 +16,7 @@ import numpy as np
 from .._engine.extras import require
 from . import curves, estimates, plot
 from .curves import Curve
-from .mistakes import Mistake, checking
+from .errors import UsageError, checking
 
 _TRUSTED_RUNS = 5
 _RESAMPLES_FOR_A_BAND = 1000
@@ -45,10 +45,12 @@ def run(arguments: argparse.Namespace) -> None:
         pairs = [{"first": a, "second": b, "probability": one._asdict()} for (a, b), one in odds.items()]
         print(json.dumps({"step": step, "experiments": experiments, "pairs": pairs, "plot": str(arguments.out)}))
         return
-    kind, width = "evaluation" if arguments.evaluations else "training", max(map(len, ranked))
+    kind = "evaluation" if arguments.evaluations else "training"
+    width = max(map(len, ranked))
     print(f"Interquartile mean of the {kind} return at step {step:,.0f}, with 95% intervals")
     for name in ranked:
-        print(f"  {name:<{width}}  {means[name]}  ({len(scores[name])} run{'s' * (len(scores[name]) > 1)})")
+        count = len(scores[name])
+        print(f"  {name:<{width}}  {means[name]}  ({count} {'runs' if count > 1 else 'run'})")
     for (first, second), one in odds.items():
         print(f"Probability that [{first}] beats [{second}]: {one}")
     if min(map(len, scores.values())) < _TRUSTED_RUNS:
@@ -58,7 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _score(curve: Curve, step: float) -> float:
     if not np.isfinite(score := float(np.interp(step, curve.x, curve.y))):
-        raise Mistake(f"the return of {curve.folder} is {score} at step {step:,.0f}; leave that run out")
+        raise UsageError(f"the return of {curve.folder} is {score} at step {step:,.0f}; leave that run out")
     return score
 
 
@@ -67,7 +69,7 @@ def _insist_on_one_task(found: Sequence[Curve], evaluations: bool) -> None:
     for folder, settings in known[1:]:
         for name in ("env", "env_kwargs"):
             if (own := getattr(settings, name)) != (first := getattr(known[0][1], name)):
-                raise Mistake(
+                raise UsageError(
                     f"the runs are of different tasks: {name} is {first} in {known[0][0]}, and {own} in {folder}; "
                     "compare one task at a time"
                 )

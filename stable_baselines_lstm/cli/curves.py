@@ -11,7 +11,7 @@ import numpy as np
 from .. import logger
 from .._engine.logs.episodes import ABANDONED
 from ..bench.monitor import LoadMonitorResultsError, get_monitor_files, load_results
-from .mistakes import Mistake
+from .errors import UsageError
 from .runs import Run, telling_differences
 from .settings import Settings, differences
 
@@ -36,9 +36,9 @@ def find(paths: Sequence[Path]) -> list[Path]:
     found = []
     for path in paths:
         if not path.is_dir():
-            raise Mistake(f"there is no folder {path}; expected a run's folder, or one that holds runs")
+            raise UsageError(f"there is no folder {path}; expected a run's folder, or one that holds runs")
         if not (inside := list(_under(path))):
-            raise Mistake(f"{path} holds no run and no monitor file")
+            raise UsageError(f"{path} holds no run and no monitor file")
         found += inside
     return list({folder.resolve(): folder for folder in found}.values())
 
@@ -78,7 +78,8 @@ def experiments(curves: Sequence[Curve]) -> list[tuple[str, list[Curve]]]:
 
 def band(curves: Sequence[Curve]) -> tuple[np.ndarray, np.ndarray]:
     """Places [P], and each run's value there, [runs, P], over the stretch that all of them cover."""
-    start, stop = max(curve.x[0] for curve in curves), min(curve.x[-1] for curve in curves)
+    start = max(curve.x[0] for curve in curves)
+    stop = min(curve.x[-1] for curve in curves)
     places = np.linspace(start, stop, _POINTS if start < stop else int(start == stop))
     return places, np.array([np.interp(places, curve.x, curve.y) for curve in curves])
 
@@ -97,12 +98,10 @@ def _episodes(folder: Path, has_progress: bool) -> _Episodes:
     try:
         table = load_results(folder)
     except LoadMonitorResultsError as error:
-        raise Mistake(error) from error
-    steps, seconds, returns = (
-        table["l"].to_numpy(float).cumsum(),
-        table["t"].to_numpy(float),
-        table["r"].to_numpy(float),
-    )
+        raise UsageError(error) from error
+    steps = table["l"].to_numpy(float).cumsum()
+    seconds = table["t"].to_numpy(float)
+    returns = table["r"].to_numpy(float)
     if spans := table.attrs[ABANDONED]:
         return steps, seconds - sum((end - start) * (seconds > end) for start, end in spans), returns
     if has_progress and len(steps):

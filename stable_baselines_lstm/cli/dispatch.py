@@ -11,7 +11,7 @@ from .._engine import checks
 from .._engine.parallel.launcher import launcher_rank
 from .._version import __version__
 from . import compare, evaluate, export, flags, play, plot, train, tune
-from .mistakes import PROGRAM, Failure, Mistake
+from .errors import PROGRAM, Failure, UsageError
 
 _COMMANDS = {one.__name__.rpartition(".")[2]: one for one in (train, tune, evaluate, play, plot, compare, export)}
 _EXAMPLES = f"""\
@@ -28,7 +28,7 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **options)
 
     def error(self, message: str) -> NoReturn:
-        raise Mistake(f"{message}; see `{self.prog} --help`")
+        raise UsageError(f"{message}; see `{self.prog} --help`")
 
     def _print_message(self, message: str, file: Any = None) -> None:
         if launcher_rank() == 0:
@@ -66,7 +66,7 @@ def _run(words: list[str]) -> None:
         top.parse_args(words[:1] or ["--help"])
     name, *rest = words
     if name not in _COMMANDS:
-        raise Mistake(checks.unknown("command", name, _COMMANDS))
+        raise UsageError(checks.unknown("command", name, _COMMANDS))
     arguments = flags.parse(parsers[name], rest)
     # Only training has work for every rank. Tuning asks MPI how many there are, which all must do.
     if name in ("train", "tune") or launcher_rank() == 0:

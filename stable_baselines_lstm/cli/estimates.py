@@ -7,7 +7,8 @@ import numpy as np
 
 from .._engine.extras import require
 
-_RESAMPLES, _AT_ONCE = 10_000, 500
+_RESAMPLES = 10_000
+_AT_ONCE = 500
 
 
 class Estimate(NamedTuple):

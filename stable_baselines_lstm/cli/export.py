@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 from . import loading
-from .mistakes import checking
+from .errors import checking
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     model, source, _ = loading.load(arguments.source, arguments.vec_normalize, arguments.allow_pickle)
     with checking():
-        wishes = {name: getattr(arguments, name) for name in ("action_masks", "probabilities", "value")}
-        path = model.export(arguments.path, arguments.format, **wishes)
+        export_options = {name: getattr(arguments, name) for name in ("action_masks", "probabilities", "value")}
+        path = model.export(arguments.path, arguments.format, **export_options)
     print(f"Exported {source} to {path}")

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._engine import checks
 from . import catalogue
-from .mistakes import Mistake
+from .errors import UsageError
 from .settings import own_parameters
 from .values import literal, name_of
 
@@ -17,7 +17,8 @@ def parse(parser: argparse.ArgumentParser, words: Sequence[str]) -> argparse.Nam
     """If the parser has a default for `overrides`, that gets the settings, with a dotted name as a nested table."""
     declared = parser._option_string_actions
     overrides: dict[str, Any] = {}
-    waiting, rest = deque(words), []
+    waiting = deque(words)
+    rest = []
     while waiting:
         word = waiting.popleft()
         if not word.startswith("--") or word == "--":
@@ -50,9 +51,11 @@ def count(least: int) -> Callable[[str], int]:
 
 def _take_setting(flag: str, text: str | None, waiting: deque[str], overrides: dict[str, Any]) -> None:
     first, *keys = flag[2:].split(".")
-    name, parameters = name_of(first), _parameters()
+    name = name_of(first)
+    parameters = _parameters()
     if name.startswith("no_") and text is None and bool in _kinds(parameters.get(name[3:])):
-        name, text = name[3:], "false"
+        name = name[3:]
+        text = "false"
     kinds = _kinds(None if keys else parameters.get(name))
     if text is None and bool in kinds:
         text = waiting.popleft() if waiting and not isinstance(literal(waiting[0]), str) else "true"
@@ -61,12 +64,12 @@ def _take_setting(flag: str, text: str | None, waiting: deque[str], overrides: d
         while Sequence in kinds and waiting and _goes_on(name, waiting[0]):
             text += f" {waiting.popleft()}"
     elif text is None and (keys or name in parameters):
-        raise Mistake(f"{flag} has no value; expected {flag} VALUE")
+        raise UsageError(f"{flag} has no value; expected {flag} VALUE")
     *tables, last = [name, *keys]
     for key in tables:
         overrides = overrides.setdefault(key, {})
         if not isinstance(overrides, dict):
-            raise Mistake(f"{flag} is a part of {key}, which is also given whole; keep one of them")
+            raise UsageError(f"{flag} is a part of {key}, which is also given whole; keep one of them")
     # A setting that the catalogue knows is read by its type, later.
     overrides[last] = text if text is None or (name in parameters and not keys) else literal(text)
 

@@ -9,7 +9,7 @@ import gymnasium
 from .._engine.training import model_files
 from ..common.vec_env import DummyVecEnv, VecNormalize
 from . import building, catalogue
-from .mistakes import Mistake, checking
+from .errors import UsageError, checking
 from .runs import Run
 from .settings import Settings
 
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def file_of(source: Path) -> Path:
     if not source.exists() and not source.suffix and not any(source.parent.glob(f"{source.name}.*")):
-        raise Mistake(f"there is no run or model {source}")
+        raise UsageError(f"there is no run or model {source}")
     return Run(source).model_file() if source.is_dir() else source
 
 
@@ -51,7 +51,8 @@ def settings_of(path: Path) -> Settings | None:
 def load(source: Path, vec_normalize: Path | None = None, allow_pickle: bool = False) -> Loaded:
     with checking():
         path = file_of(source)
-        saved_by, settings = model_files.read(path).algorithm, settings_of(path)
+        saved_by = model_files.read(path).algorithm
+        settings = settings_of(path)
         code = {} if settings is None else building.users_code(settings)
         # Upstream's ACER and ACKTR, and a user's own algorithm, have the same policies.
         algorithm = catalogue.ALGORITHMS.get(saved_by or "", catalogue.ALGORITHMS["PPO2"])
@@ -66,4 +67,5 @@ class _Spaces(gymnasium.Env[Any, Any]):
     """All that a VecNormalize needs of an environment to read its file."""
 
     def __init__(self, model: Any) -> None:
-        self.observation_space, self.action_space = model.observation_space, model.action_space
+        self.observation_space = model.observation_space
+        self.action_space = model.action_space

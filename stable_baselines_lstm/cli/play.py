@@ -13,7 +13,7 @@ from .._engine.extras import require
 from ..common.vec_env import VecEnv, VecEnvWrapper
 from ..common.vec_env._rendering import show
 from . import flags, scoring, staging
-from .mistakes import Mistake, checking
+from .errors import UsageError, checking
 
 _USUAL_FRAME_RATE = 30
 
@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
         elif scoring.can_be_filmed(env):
             score = scoring.score(model, _Window(env, settings.env, arguments.fps), settings)
         else:
-            raise Mistake(f'{settings.env} cannot be shown: "rgb_array" is not among its metadata["render_modes"]')
+            raise UsageError(f'{settings.env} cannot be shown: "rgb_array" is not among its metadata["render_modes"]')
         for number, (paid, length) in enumerate(zip(score.returns, score.lengths, strict=True), start=1):
             print(f"Episode {number}: return {paid:.4g} in {length:,} steps")
         if arguments.video is not None:
@@ -55,9 +55,10 @@ class _Window(VecEnvWrapper):
         # With no display, SDL quietly draws to nowhere.
         is_hidden = not pygame.display.get_init() or pygame.display.get_driver() in ("offscreen", "dummy")
         if is_hidden and not os.environ.get("SDL_VIDEODRIVER"):
-            raise Mistake("there is no display to open a window on; give --video FILE.mp4")
+            raise UsageError("there is no display to open a window on; give --video FILE.mp4")
         pygame.display.set_caption(title)
-        self._clock, self._rate = pygame.time.Clock(), rate or venv.metadata.get("render_fps") or _USUAL_FRAME_RATE
+        self._clock = pygame.time.Clock()
+        self._rate = rate or venv.metadata.get("render_fps") or _USUAL_FRAME_RATE
 
     def reset(self) -> Any:
         return self.venv.reset()

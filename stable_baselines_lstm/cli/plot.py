@@ -17,14 +17,16 @@ from .._engine.extras import require
 from .._engine.storage.atomic import atomic_write
 from . import curves, flags
 from .curves import Curve
-from .mistakes import Mistake, checking
+from .errors import UsageError, checking
 
 _PANELS_IN_A_ROW = 3
 _LINE_STYLES = ("-", "--", ":", "-.")
 _MARKED_BELOW_POINTS = 3
 _SAME_LENGTH = 1.02  # runs of one length end an episode or two apart
 # The legend's measures.
-_LETTERS_IN_AN_INCH, _LETTERS_IN_A_KEY, _INCHES_IN_A_LINE = 15, 7, 0.2
+_LETTERS_IN_AN_INCH = 15
+_LETTERS_IN_A_KEY = 7
+_INCHES_IN_A_LINE = 0.2
 
 
 # From the runs' values, [runs, places], to the line and the band's lower and upper edge.
@@ -48,7 +50,7 @@ def add_shared_arguments(parser: argparse.ArgumentParser, out: Path) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     if arguments.evaluations and arguments.x != "steps":
-        raise Mistake("evaluations are recorded by step, not by time; leave out --x")
+        raise UsageError("evaluations are recorded by step, not by time; leave out --x")
     with checking():
         save(draw(read(arguments), arguments), arguments.out)
     print(f"Wrote {arguments.out}")
@@ -56,7 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def save(figure: Any, path: Path) -> None:
     if (kind := path.suffix[1:].lower()) not in figure.canvas.get_supported_filetypes():
-        raise Mistake(f"--out is {path}; expected a name that ends in .png, .svg or .pdf")
+        raise UsageError(f"--out is {path}; expected a name that ends in .png, .svg or .pdf")
     with atomic_write(path) as file:
         figure.savefig(file, format=kind, dpi=150)
 
@@ -98,7 +100,7 @@ def read(arguments: argparse.Namespace) -> list[Curve]:
             found.append(curves.read(folder, arguments.x, arguments.evaluations, arguments.window))
     lack = "no evaluation" if arguments.evaluations else "no finished episode"
     if not any(len(curve.x) for curve in found):
-        raise Mistake(f"there is {lack} in {', '.join(map(str, arguments.runs))}; train for longer")
+        raise UsageError(f"there is {lack} in {', '.join(map(str, arguments.runs))}; train for longer")
     for curve in found:
         if not len(curve.x):
             warnings.warn(f"{curve.folder} has {lack}, and is left out", stacklevel=1)
@@ -107,7 +109,8 @@ def read(arguments: argparse.Namespace) -> list[Curve]:
 
 def _draw_experiment(axes: Any, name: str, group: Sequence[Curve], number: int, summary: Summary) -> None:
     style = {"color": f"C{number % 10}", "linestyle": _LINE_STYLES[number // 10 % len(_LINE_STYLES)]}
-    x, y = group[0].x, group[0].y
+    x = group[0].x
+    y = group[0].y
     if len(group) > 1:
         x, values = curves.band(group)
         y, low, high = summary(values) if len(x) else [x] * 3

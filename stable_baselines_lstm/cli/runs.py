@@ -12,7 +12,7 @@ from pathlib import Path
 
 from .._engine.storage.atomic import atomic_write, try_lock
 from .._version import __version__
-from .mistakes import Mistake
+from .errors import UsageError
 from .settings import Settings, differences, read
 
 _PACKAGES = ("tensorflow", "numpy", "gymnasium", "mpi4py")
@@ -39,7 +39,7 @@ class Run:
         stem = f"{name_for(settings)}-seed{settings.seed}"
         taken = (cls(folder) for folder in sorted(Path("runs").glob(f"{stem}*")))
         for run in taken:
-            with suppress(Mistake):
+            with suppress(UsageError):
                 if run.exists and not telling_differences(run.settings(), settings):
                     return run
         folders = (Path("runs", stem if number == 1 else f"{stem}-{number}") for number in count(1))
@@ -60,27 +60,29 @@ class Run:
         for path in (self.best_model, self.final_model, self.newest_checkpoint):
             if path is not None and path.is_file():
                 return path
-        raise Mistake(f"the folder {self.folder} holds no model; expected a run's folder, or a model's file")
+        raise UsageError(f"the folder {self.folder} holds no model; expected a run's folder, or a model's file")
 
     @contextmanager
     def claimed(self, ranks: int) -> Iterator[None]:
         """Make the folder, keep other commands out of it, and note what this one runs on."""
         if self.folder.exists() and not self.folder.is_dir():
-            raise Mistake(f"{self.folder} is a file; expected a folder for the run")
+            raise UsageError(f"{self.folder} is a file; expected a folder for the run")
         if not self.versions_file.exists():
             for path in (self.settings_file, self.logs, self.checkpoints, self.best_model, self.final_model):
                 if path.exists():
-                    raise Mistake(f"{self.folder} is not a run's folder, yet holds {path.name}; choose another --out")
+                    raise UsageError(
+                        f"{self.folder} is not a run's folder, yet holds {path.name}; choose another --out"
+                    )
         self.folder.mkdir(parents=True, exist_ok=True)
         with self.versions_file.open("ab", buffering=0) as file:
             if not try_lock(file.fileno()):
-                raise Mistake(f"another command is training in {self.folder}; stop it, or choose another --out")
+                raise UsageError(f"another command is training in {self.folder}; stop it, or choose another --out")
             file.write(json.dumps(_versions(ranks)).encode() + b"\n")
             yield
 
     def write_settings(self, settings: Settings) -> None:
         """A file that already says this keeps its comments."""
-        with suppress(Mistake):
+        with suppress(UsageError):
             if self.settings() == settings:
                 return
         with atomic_write(self.settings_file) as file:

@@ -20,7 +20,7 @@ from ..common.evaluation import evaluate_policy
 from ..common.misc_util import set_global_seeds
 from ..common.vec_env import VecEnv, VecVideoRecorder
 from .building import make_raw_env
-from .mistakes import Mistake, checking
+from .errors import UsageError, checking
 from .settings import Settings
 
 # A deterministic agent can walk into a wall for ever.
@@ -80,9 +80,9 @@ def film(model: Any, env: VecEnv, settings: Settings, path: Path, episodes: int 
 
 def check_video(path: Path, env: VecEnv, settings: Settings) -> None:
     if path.suffix.lower() != ".mp4" or path.is_dir():
-        raise Mistake(f"--video is {path}; expected the name of a file that ends in .mp4")
+        raise UsageError(f"--video is {path}; expected the name of a file that ends in .mp4")
     if not can_be_filmed(env):
-        raise Mistake(f'{settings.env} cannot be filmed: "rgb_array" is not among its metadata["render_modes"]')
+        raise UsageError(f'{settings.env} cannot be filmed: "rgb_array" is not among its metadata["render_modes"]')
     with checking():
         require("imageio_ffmpeg", extra="video")
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -106,7 +106,7 @@ def _play(model: Any, env: VecEnv, settings: Settings, episodes: int, wipe_memor
     model.set_random_seed(settings.seed)
     set_global_seeds(settings.seed)
     env.seed(settings.seed)
-    player = _Forgetful(model) if wipe_memory else model
+    player = _WithoutMemory(model) if wipe_memory else model
     return Score(*evaluate_policy(player, env, episodes, settings.eval_deterministic, return_episode_rewards=True))
 
 
@@ -114,7 +114,7 @@ def _rounded(value: float) -> str:
     return f"{value:.2f}" if abs(value) >= 1 or value == 0 else f"{value:#.3g}"
 
 
-class _Forgetful:
+class _WithoutMemory:
     """A model whose memory is wiped before every step."""
 
     def __init__(self, model: Any) -> None:
@@ -132,7 +132,8 @@ class _Ending(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: Any, limit: int | None) -> None:
         super().__init__(env)
-        self._is_asked_for, self._length = limit is not None, 0
+        self._is_asked_for = limit is not None
+        self._length = 0
         has_own = getattr(env.spec, "max_episode_steps", None) is not None
         self._limit = limit or (math.inf if has_own else _LENGTH_WITHOUT_A_TIME_LIMIT)
 

@@ -8,7 +8,7 @@ from typing import Any
 from .._engine import checks
 from .._engine.extras import require
 from . import catalogue
-from .mistakes import Mistake, checking
+from .errors import UsageError, checking
 from .settings import TABLES, Settings, own_parameters, read_over
 from .values import name_of
 
@@ -18,7 +18,10 @@ def _between(low: float, high: float) -> dict[str, Any]:
 
 
 _SHARED = {"gamma": [0.9, 0.95, 0.98, 0.99, 0.995, 0.999], "n_lstm": [32, 64, 128]}
-_STEP, _ENTROPY, _LAMBDA, _CLIP = _between(1e-4, 1e-2), _between(1e-5, 0.1), [0.8, 0.9, 0.95, 0.98], [0.1, 0.2, 0.3]
+_STEP = _between(1e-4, 1e-2)
+_ENTROPY = _between(1e-5, 0.1)
+_LAMBDA = [0.8, 0.9, 0.95, 0.98]
+_CLIP = [0.1, 0.2, 0.3]
 _TRUST_REGION = {
     "timesteps_per_batch": [256, 512, 1024, 2048],
     "max_kl": _between(1e-3, 0.05),
@@ -73,18 +76,20 @@ class SearchSpace:
     def of(cls, settings: Settings, changes: Any, fixed: Collection[str], has_memory: bool) -> "SearchSpace":
         """The algorithm's own without the settings that are `fixed`, under `changes`, in which false removes one."""
         if not isinstance(changes, Mapping):
-            raise Mistake(f"search is {changes!r}; expected a table, such as {{gamma = [0.9, 0.99]}}")
-        unwanted = {*fixed, *["n_lstm"] * (not has_memory or settings.start_from is not None)}
+            raise UsageError(f"search is {changes!r}; expected a table, such as {{gamma = [0.9, 0.99]}}")
+        unwanted = set(fixed)
+        if not has_memory or settings.start_from is not None:
+            unwanted.add("n_lstm")
         table = {name: x for name, x in (_DEFAULTS[settings.algorithm] | _SHARED).items() if name not in unwanted}
         for name, entry in _flattened(changes).items():
             with checking("search"):
                 if name in _NOT_TUNED or name.startswith("eval_"):
-                    raise Mistake(f"{name} cannot be tuned, since the trials' scores could not be compared")
+                    raise UsageError(f"{name} cannot be tuned, since the trials' scores could not be compared")
                 _insist_on_known(name, settings.algorithm)
                 table[name] = entry
         space = cls({name: entry for name, entry in table.items() if entry is not False})
         if not space.table:
-            raise Mistake("nothing is left to tune; name a setting in the [search] table")
+            raise UsageError("nothing is left to tune; name a setting in the [search] table")
         for name, entry in space.table.items():
             with checking(f"search.{name}"):
                 _distribution(entry)
@@ -133,7 +138,7 @@ def _flattened(changes: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def _insist_on_known(name: str, algorithm: str) -> None:
     known = [*own_parameters(), *catalogue.algorithm_parameters(algorithm), *catalogue.policy_parameters(), *TABLES]
     if name.partition(".")[0] not in known:
-        raise Mistake(f"{algorithm} has no setting {name!r}{checks.suggestion(name, known)}")
+        raise UsageError(f"{algorithm} has no setting {name!r}{checks.suggestion(name, known)}")
 
 
 def _distribution(entry: Any) -> Any:
@@ -142,7 +147,9 @@ def _distribution(entry: Any) -> Any:
         return kinds.CategoricalDistribution(list(map(_label, entry)))
     keys = set(entry) if isinstance(entry, Mapping) else set()
     if not {"low", "high"} <= keys <= {"low", "high", "log", "step"}:
-        raise Mistake(f"got {entry!r}; expected a list of choices, {{low = 1e-4, high = 1e-2, log = true}}, or false")
+        raise UsageError(
+            f"got {entry!r}; expected a list of choices, {{low = 1e-4, high = 1e-2, log = true}}, or false"
+        )
     numbers = [entry[key] for key in sorted(keys - {"log"})]
     for number in numbers:
         checks.number("a bound or step", number, -1e300, 1e300)

@@ -12,7 +12,7 @@ from typing import Any
 from .._engine.training.placement import cores
 from . import catalogue, choosing, scoring
 from .children import children
-from .mistakes import PROGRAM, Failure, Mistake, checking
+from .errors import PROGRAM, Failure, UsageError, checking
 from .runs import Run
 from .settings import Settings
 
@@ -21,7 +21,8 @@ _OUTPUT = "output.txt"
 
 def to_resume(arguments: argparse.Namespace) -> list[Run]:
     """The runs that an earlier `--seeds` has left in `--out`, if the command names no task of its own."""
-    given, out = choosing.named_in(arguments) | arguments.overrides, arguments.out
+    given = choosing.named_in(arguments) | arguments.overrides
+    out = arguments.out
     if out is None or Run(out).exists or choosing.names_a_task(arguments.settings, given):
         return []
     found = [Run(folder) for folder in out.glob("seed*") if folder.name[4:].isdecimal()]
@@ -29,9 +30,10 @@ def to_resume(arguments: argparse.Namespace) -> list[Run]:
 
 
 def train(arguments: argparse.Namespace) -> None:
-    given, out = choosing.named_in(arguments) | arguments.overrides, arguments.out
+    given = choosing.named_in(arguments) | arguments.overrides
+    out = arguments.out
     if out is not None and Run(out).exists:
-        raise Mistake(f"{out} holds a single run; choose another --out for several")
+        raise UsageError(f"{out} holds a single run; choose another --out for several")
     earlier = to_resume(arguments)
     every = _resumed(earlier, given, arguments) if earlier else _new(given, arguments)
     first = every[0]
@@ -67,7 +69,8 @@ def _side_by_side(planned: list[tuple[Run, Settings]], jobs: int) -> list[Run]:
             if not run.exists:
                 with run.claimed(ranks=1):
                     run.write_settings(settings)
-    waiting, failed = deque(planned), []
+    waiting = deque(planned)
+    failed = []
     with tempfile.TemporaryDirectory() as folder, children() as group:
         while waiting or group.running:
             while waiting and len(group.running) < jobs:
@@ -78,7 +81,8 @@ def _side_by_side(planned: list[tuple[Run, Settings]], jobs: int) -> list[Run]:
                     words = f"--settings={file}", f"--out={run.folder}", "--spelled-out", "--quiet"
                     group.start(run, "train", *words, output=output)
             run, status = group.wait_for_one()
-            failed += [run] * bool(status)
+            if status:
+                failed.append(run)
             print(f"  {run.folder}  {f'failed with status {status}' if status else 'finished'}", flush=True)
     return failed
 

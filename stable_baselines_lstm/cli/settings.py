@@ -14,7 +14,7 @@ from .._engine import checks
 from .._engine.rollout.streams import RewardStream
 from ..common.schedules import PolynomialDecay
 from . import catalogue
-from .mistakes import PROGRAM, Mistake, checking
+from .errors import PROGRAM, UsageError, checking
 from .values import NONE, literal, name_of, read_toml, whole
 
 TABLES = ("policy_kwargs", "env_kwargs", "eval_env_kwargs", "reward_streams")
@@ -74,7 +74,8 @@ class Settings:
     def for_evaluation(self) -> "Settings":
         """With the evaluation's environment as `env`. Another environment inherits no arguments."""
         inherited = self.env_kwargs if self.eval_env in (None, self.env) else {}
-        env, arguments = self.eval_env or self.env, inherited | self.eval_env_kwargs
+        env = self.eval_env or self.env
+        arguments = inherited | self.eval_env_kwargs
         return replace(self, env=env, env_kwargs=arguments, eval_env=None, eval_env_kwargs={})
 
 
@@ -82,7 +83,7 @@ def read(path: str | os.PathLike[str] | None = None, /, **overrides: Any) -> Set
     """The settings in the file `path`, if there is one, under `overrides`, which have the same names.
 
     Raises:
-        Mistake: with one line for the user.
+        UsageError: with one line for the user.
     """
     return read_over({}, path, overrides)
 
@@ -104,10 +105,10 @@ def read_over(
         table = {**_merged(_merged(defaults, in_file), _checked(given, algorithm)), "algorithm": algorithm}
         own = {name: table.pop(name) for name in (*own_parameters(), *TABLES) if name in table}
         if not own.get("env"):
-            raise Mistake(f"no environment is given; name one, as in `{PROGRAM} train {algorithm} Cue-v0`")
+            raise UsageError(f"no environment is given; name one, as in `{PROGRAM} train {algorithm} Cue-v0`")
         for name, value in table.items():
             if isinstance(value, dict) and "initial" not in value:
-                raise Mistake(f"the schedule of {name} lacks `initial`; expected {{initial=…, final=…, power=…}}")
+                raise UsageError(f"the schedule of {name} lacks `initial`; expected {{initial=…, final=…, power=…}}")
         return Settings(**own, arguments=table)
 
 
@@ -152,7 +153,7 @@ def _arranged(given: Mapping[str, Any]) -> dict[str, Any]:
     policy_kwargs = _renamed(tables["policy_kwargs"])
     for name in [name for name in table if name in catalogue.policy_parameters()]:
         if name in policy_kwargs:
-            raise Mistake(f"{name} is given both in policy_kwargs and outside it; keep one")
+            raise UsageError(f"{name} is given both in policy_kwargs and outside it; keep one")
         policy_kwargs[name] = table.pop(name)
     return {**table, **tables, "policy_kwargs": policy_kwargs}
 
@@ -167,10 +168,11 @@ def _checked(table: dict[str, Any], algorithm: str) -> dict[str, Any]:
         if checked.get(setting.name) is not None and setting.metadata.get("least") is not None:
             checks.count(setting.name, checked[setting.name], setting.metadata["least"])
     checked |= {name: _parts(name, checked[name]) for name in _PARTS if name in checked}
-    policy_parameters, policy_kwargs = catalogue.policy_parameters(), table["policy_kwargs"]
+    policy_parameters = catalogue.policy_parameters()
+    policy_kwargs = table["policy_kwargs"]
     for name in policy_kwargs:
         if name in parameters:
-            raise Mistake(f"{name} is in policy_kwargs, but is not the policy's; move it above the first [table]")
+            raise UsageError(f"{name} is in policy_kwargs, but is not the policy's; move it above the first [table]")
     streams = table["reward_streams"]
     return checked | {
         # The policy refuses those that neither it nor its encoder takes.
@@ -185,11 +187,13 @@ def _parts(name: str, given: Sequence[Any] | None) -> list[Any] | None:
     for part in given or ():
         reference = part.get("use") if isinstance(part, Mapping) else part
         if not isinstance(reference, str) or ":" not in reference:
-            raise Mistake(f'{name} holds {part!r}; expected "module:Class", or {{use = "module:Class", argument = 1}}')
+            raise UsageError(
+                f'{name} holds {part!r}; expected "module:Class", or {{use = "module:Class", argument = 1}}'
+            )
     return list(given) if given else None
 
 
-def _unknown(name: str, algorithm: str, known: list[str]) -> Mistake:
+def _unknown(name: str, algorithm: str, known: list[str]) -> UsageError:
     same = [other for names in catalogue.SYNONYMS if name in names for other in names if other in known]
     owners = [other for other in catalogue.ALGORITHMS if name in catalogue.algorithm_parameters(other)]
     hint = checks.suggestion(name, known)
@@ -197,14 +201,16 @@ def _unknown(name: str, algorithm: str, known: list[str]) -> Mistake:
         hint = f" (did you mean {same[0]!r}?)"
     elif owners:
         hint = f", which belongs to {' and '.join(owners)}"
-    return Mistake(f"{algorithm} has no setting {name!r}{hint}; `{PROGRAM} train --help` lists them")
+    return UsageError(f"{algorithm} has no setting {name!r}{hint}; `{PROGRAM} train --help` lists them")
 
 
 def _typed(value: Any, parameter: inspect.Parameter | None) -> Any:
     """`value` in a form that the parameter's annotation allows. Its range is for the constructor to check."""
     if parameter is None:
         return value
-    name, kinds, typed = parameter.name, catalogue.kinds(parameter), value
+    name = parameter.name
+    kinds = catalogue.kinds(parameter)
+    typed = value
     if Sequence in kinds and isinstance(value, str) and value.lstrip().startswith("{"):
         typed = [literal(value)]
     elif Sequence in kinds and isinstance(value, str) and not value.lstrip().startswith(("[", "(")):
@@ -225,12 +231,13 @@ def _typed(value: Any, parameter: inspect.Parameter | None) -> Any:
     if type(whole(typed)) is int and (int in kinds or (bool in kinds and typed in (0, 1))):
         return int(typed) if int in kinds else bool(typed)
     expected = " or ".join(words for kind, words in _KINDS_IN_WORDS.items() if kind in kinds)
-    raise Mistake(f"{name} is {value!r}; expected {expected}")
+    raise UsageError(f"{name} is {value!r}; expected {expected}")
 
 
 def _fields(subject: str, given: Any, kind: type) -> dict[str, Any]:
     """A table of a dataclass's fields."""
-    table, parameters = _renamed(_table(subject, given)), inspect.signature(kind).parameters
+    table = _renamed(_table(subject, given))
+    parameters = inspect.signature(kind).parameters
     for name in table:
         if name not in parameters:
             raise checks.unknown(f"part of {subject}:", name, parameters)
@@ -241,7 +248,7 @@ def _fields(subject: str, given: Any, kind: type) -> dict[str, Any]:
 def _table(name: str, value: Any) -> Mapping[str, Any]:
     table = literal(value) if isinstance(value, str) else value
     if not isinstance(table, Mapping | None):
-        raise Mistake(f"{name} is {value!r}; expected a table, such as {{name = 1}}")
+        raise UsageError(f"{name} is {value!r}; expected a table, such as {{name = 1}}")
     return table or {}
 
 
@@ -249,7 +256,7 @@ def _renamed(table: Mapping[str, Any], spell: Callable[[str], str] = name_of) ->
     keys: dict[str, str] = {}
     for key in table:
         if (other := keys.setdefault(spell(str(key)), key)) != key:
-            raise Mistake(f"{other} and {key} are the same setting; keep one")
+            raise UsageError(f"{other} and {key} are the same setting; keep one")
     return {name: table[key] for name, key in keys.items()}
 
 

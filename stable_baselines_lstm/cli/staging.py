@@ -9,7 +9,7 @@ from typing import Any
 
 from ..common.vec_env import VecEnv
 from . import flags, loading, scoring
-from .mistakes import Mistake, checking
+from .errors import UsageError, checking
 from .settings import Settings, env_arguments
 
 
@@ -39,7 +39,7 @@ def staged(arguments: argparse.Namespace) -> Iterator[tuple[Any, Path, Settings,
 
 def _settings(arguments: argparse.Namespace, saved: Settings | None) -> Settings:
     if saved is None and arguments.env is None:
-        raise Mistake(f"{arguments.source} is not in a run's folder, so its environment is unknown; give --env")
+        raise UsageError(f"{arguments.source} is not in a run's folder, so its environment is unknown; give --env")
     settings = (saved or Settings()).for_evaluation()
     env_kwargs = settings.env_kwargs if arguments.env in (None, settings.env) else {}
     given = {

@@ -11,7 +11,7 @@ from typing import Any
 
 from .._engine.extras import require
 from .._engine.storage.atomic import atomic_write, try_lock, unlock
-from .mistakes import Mistake, checking
+from .errors import UsageError, checking
 from .search_space import SearchSpace, changed
 from .settings import SEARCH, Settings, differences, read
 from .values import read_toml
@@ -19,7 +19,8 @@ from .values import read_toml
 STORAGES = {"sqlite": "study.db", "journal": "study.log"}
 _NAME = "sb-lstm"
 _INTERRUPTED = "interrupted"  # such a trial is no verdict on its settings, and another takes its place
-_TRIALS_BEFORE_PRUNING, _EVALUATIONS_BEFORE_PRUNING = 5, 3
+_TRIALS_BEFORE_PRUNING = 5
+_EVALUATIONS_BEFORE_PRUNING = 3
 
 
 class _JournalLock:
@@ -65,18 +66,18 @@ class Study:
         with self._alone():
             if not self.settings_file.exists():
                 if self.best_file.exists():
-                    raise Mistake(f"{self.folder} holds no study, yet holds best.toml; choose another --out")
+                    raise UsageError(f"{self.folder} holds no study, yet holds best.toml; choose another --out")
                 (self.folder / STORAGES[storage or "sqlite"]).touch()
                 with atomic_write(self.settings_file) as file:
                     file.write(settings.to_toml(**{SEARCH: space.table}).encode())
             if storage is not None and not (self.folder / STORAGES[storage]).exists():
-                raise Mistake(f"{self.folder} holds a study in another storage; leave out --storage")
+                raise UsageError(f"{self.folder} holds a study in another storage; leave out --storage")
             names = [*differences(self.settings, settings)]
             names += [
                 f"search.{x}" for x in self.space.table | space.table if self.space.table.get(x) != space.table.get(x)
             ]
             if names:
-                raise Mistake(f"{self.folder} holds a study with another {', '.join(names)}; choose another --out")
+                raise UsageError(f"{self.folder} holds a study with another {', '.join(names)}; choose another --out")
             self.load()
 
     def load(self) -> Any:
@@ -94,7 +95,8 @@ class Study:
         """None if there are that many. A lock tells other processes, until this one dies, that the trial is alive."""
         with ExitStack() as stack:
             with self._alone():
-                trial, optuna = None, self._optuna
+                trial = None
+                optuna = self._optuna
                 if self.has_room(trials):
                     # A seed for each trial, so that a resumed study does not draw its first trials again.
                     seed = (self.settings.seed * 1_000_003 + len(self.load().get_trials(deepcopy=False))) % 2**32
@@ -144,7 +146,8 @@ class Study:
 
     @cached_property
     def _storage(self) -> Any:
-        kinds, journal = self._optuna.storages, self.folder / STORAGES["journal"]
+        kinds = self._optuna.storages
+        journal = self.folder / STORAGES["journal"]
         if journal.exists():
             return kinds.JournalStorage(kinds.journal.JournalFileBackend(str(journal), _JournalLock(self._alone)))
         # Not in the URL, where a ? or a % in a folder's name would mean something.

@@ -17,7 +17,7 @@ from .._engine.training import model_files
 from ..common.callbacks import EvalCallback
 from ..common.vec_env import VecEnv
 from . import building, choosing, flags, loading, scoring, seeds
-from .mistakes import PROGRAM, Failure, Mistake, checking, on_all_ranks
+from .errors import PROGRAM, Failure, UsageError, checking, on_all_ranks
 from .runs import Run
 from .settings import Settings, differences
 
@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise Failure(error) from error
     if arguments.seeds is not None or seeds.to_resume(arguments):
         if group.size > 1:
-            raise Mistake("--seeds starts processes of its own; run it without mpirun")
+            raise UsageError("--seeds starts processes of its own; run it without mpirun")
         return seeds.train(arguments)
     chosen: Any = None
     with on_all_ranks(group), checking():
@@ -81,7 +81,7 @@ def run(arguments: argparse.Namespace) -> None:
         except CheckpointError as error:
             if earlier is not None and group.rank == 0:
                 folder.write_settings(earlier)
-            raise Mistake(str(error).replace("checkpoint_dir", "--out")) from error
+            raise UsageError(str(error).replace("checkpoint_dir", "--out")) from error
         except (NonFiniteError, RankMismatchError, StallError) as error:
             raise Failure(error) from error
         if group.rank == 0:
@@ -90,11 +90,12 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _choose(arguments: argparse.Namespace) -> tuple[Settings, Run, Settings | None]:
     """The settings, the folder, and the settings that it was last trained with, if it has been."""
-    given, file = choosing.named_in(arguments) | arguments.overrides, arguments.settings
+    given = choosing.named_in(arguments) | arguments.overrides
+    file = arguments.settings
     folder = None if arguments.out is None else Run(arguments.out)
     if folder is not None and not choosing.names_a_task(file, given):
         if not folder.exists:
-            raise Mistake(f"{folder.folder} holds no run to resume; name an environment to start one")
+            raise UsageError(f"{folder.folder} holds no run to resume; name an environment to start one")
         file = folder.settings_file
     is_a_runs_file = file is not None and file.name == "settings.toml" and Run(file.parent).exists
     is_spelled_out = arguments.spelled_out or is_a_runs_file
@@ -102,14 +103,14 @@ def _choose(arguments: argparse.Namespace) -> tuple[Settings, Run, Settings | No
     folder = folder or Run.for_settings(settings)
     if not folder.exists or folder.newest_checkpoint is None:
         if folder.exists and folder.final_model.exists():
-            raise Mistake(f"{folder.folder} holds a finished run, but no checkpoint to resume; choose another --out")
+            raise UsageError(f"{folder.folder} holds a finished run, but no checkpoint to resume; choose another --out")
         return settings, folder, None
     earlier = folder.settings()
     for name, (old, new) in differences(earlier, settings).items():
         if name in ("algorithm", "env", "seed"):
-            raise Mistake(f"{folder.folder} holds a run whose {name} is {old}, not {new}; choose another --out")
+            raise UsageError(f"{folder.folder} holds a run whose {name} is {old}, not {new}; choose another --out")
         if name.startswith(_UNSEEN_BY_LEARN) and settings.steps <= earlier.steps and _has_finished(folder):
-            raise Mistake(
+            raise UsageError(
                 f"{folder.folder} holds a finished run whose {name} is {old}, not {new}; "
                 "choose another --out, or raise --steps to go on"
             )

@@ -21,7 +21,7 @@ from .._engine.training.placement import cores
 from ..common.callbacks import EvalCallback
 from . import building, choosing, flags, scoring
 from .children import children
-from .mistakes import PROGRAM, Failure, Mistake, checking
+from .errors import PROGRAM, Failure, UsageError, checking
 from .runs import name_for
 from .search_space import SearchSpace, changed
 from .settings import SEARCH, Settings, given_in, read_over
@@ -74,12 +74,13 @@ def search(
     """The study, and its best trial. `given` are settings by name, and may hold a search table."""
     with checking():
         require("optuna", extra="tune")
-        trials, workers = checks.count("trials", trials), checks.count("workers", workers)
+        trials = checks.count("trials", trials)
+        workers = checks.count("workers", workers)
         if storage not in (None, *STORAGES):
             raise checks.unknown("storage", storage, STORAGES)
     if join().size > 1:
-        raise Mistake("a study's trials are each one process; in place of mpirun, give --workers")
-    settings, space = _plan(file, given, out, recommended)
+        raise UsageError("a study's trials are each one process; in place of mpirun, give --workers")
+    settings, space = _rollout_config(file, given, out, recommended)
     study = Study(out or Path("studies", name_for(settings)))
     with _quiet_optuna():
         study.open(settings, space, storage)
@@ -88,7 +89,7 @@ def search(
             print(f"Tuning {settings.algorithm} on {settings.env} with {trials} trials, in {study.folder}", flush=True)
         if not _oversee(study, trials, workers, quiet):
             if workers > 1:
-                raise Mistake(f"a new process cannot make {settings.env}; name it as MODULE:ID, or use one worker")
+                raise UsageError(f"a new process cannot make {settings.env}; name it as MODULE:ID, or use one worker")
             _work(study, trials, quiet)  # the script that called us has registered it
         if (best := study.write_best()) is None:
             errors = [one.user_attrs["error"] for one in study.counted() if "error" in one.user_attrs]
@@ -96,11 +97,13 @@ def search(
     return study, best
 
 
-def _plan(file: Path | None, given: Mapping[str, Any], out: Path | None, advise: bool) -> tuple[Settings, SearchSpace]:
+def _rollout_config(
+    file: Path | None, given: Mapping[str, Any], out: Path | None, advise: bool
+) -> tuple[Settings, SearchSpace]:
     overrides = {name: value for name, value in given.items() if name != SEARCH}
     if out is not None and not choosing.names_a_task(file, given):
         if not (study := Study(out)).settings_file.exists():
-            raise Mistake(f"{out} holds no study to resume; name an environment to start one")
+            raise UsageError(f"{out} holds no study to resume; name an environment to start one")
         return read_over({}, study.settings_file, overrides), SearchSpace(study.space.table | given.get(SEARCH, {}))
     settings = choosing.settings_from(file, overrides, advise)
     with checking(file):
@@ -121,15 +124,17 @@ def _oversee(study: Study, trials: int, workers: int, quiet: bool) -> bool:
     """A worker that a trial brings down is replaced. False if workers cannot make the task."""
     threads = max(cores() // workers, 1)
     words = ["tune", f"--out={study.folder}", f"--trials={trials}", f"--child-with-threads={threads}"]
+    if quiet:
+        words.append("--quiet")
     try:
         with children() as group:
             for number in range(workers if study.has_room(trials) else 0):
-                group.start(number, *words, *["--quiet"] * quiet)
+                group.start(number, *words)
             while group.running:
                 number, status = group.wait_for_one()
                 if status and study.bury(f"its process ended with status {status}"):
                     if study.has_room(trials):
-                        group.start(number, *words, *["--quiet"] * quiet)
+                        group.start(number, *words)
                 elif status == _CANNOT_MAKE_THE_TASK:
                     return False
     finally:
@@ -141,7 +146,7 @@ def _run_worker(study: Study, trials: int, quiet: bool, threads: int) -> None:
     try:
         with closing(scoring.make_evaluation_env(study.settings)) as env:
             choosing.try_out(study.settings, env)
-    except Mistake:
+    except UsageError:
         raise SystemExit(_CANNOT_MAKE_THE_TASK) from None
     with _quiet_optuna():
         _work(study, trials, quiet, threads)
@@ -176,7 +181,8 @@ def _score(study: Study, trial: Any, threads: int | None) -> float:
     task = replace(settings, env_kwargs=study.settings.env_kwargs)
     with closing(building.make_env(own)) as env, closing(scoring.make_evaluation_env(task)) as evaluation_env:
         model: Any = building.make_model(own, env)
-        model.n_cpu_tf_sess, callbacks = model.n_cpu_tf_sess or threads, building.make_callbacks(own)
+        model.n_cpu_tf_sess = model.n_cpu_tf_sess or threads
+        callbacks = building.make_callbacks(own)
         if settings.eval_every != 0:
             callbacks.append(scoring.selection_callback(_Reporting, settings, evaluation_env, trial=trial))
         model.learn(settings.steps, callbacks or None, stall_timeout=settings.stall_timeout)

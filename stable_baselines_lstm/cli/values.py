@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .._engine.logs.table import decode
-from .mistakes import Mistake
+from .errors import UsageError
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -60,7 +60,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
-        raise Mistake(
+        raise UsageError(
             f"{path} is not valid TOML: {error}, in {line.strip()[:80]!r}; "
             'expected lines such as env = "Cue-v0", gamma = 0.99 and normalize = true, each name once'
         ) from error

@@ -101,30 +101,35 @@ def _stored_actions(step: Step) -> np.ndarray:
 
 # Upstream's generator calls back before it resets, and before it counts the step. So do the next three.
 def _observation(step: Step) -> Any:
-    final, collector = step.transition.finals.get(0), step.collector
+    final = step.transition.finals.get(0)
+    collector = step.collector
     seen = step.transition.observations if final is None else final
     return unflatten(collector.space, {leaf.name: leaf.pick(seen)[0] for leaf in collector.leaves})
 
 
 def _return_so_far(step: Step) -> float:
-    tally = step.collector.tally
+    episode_statistics = step.collector.episode_statistics
     normalizers = step.collector.batch.normalizers
     latest = step.transition.rewards if normalizers is None else normalizers.rewards
-    return (tally.latest[0].reward if 0 in step.transition.finals else tally.returns[0]) - latest[0]
+    return (
+        episode_statistics.latest[0].reward if 0 in step.transition.finals else episode_statistics.returns[0]
+    ) - latest[0]
 
 
 def _length_so_far(step: Step) -> int:
-    tally = step.collector.tally
-    return int(tally.latest[0].length if 0 in step.transition.finals else tally.lengths[0]) - 1
+    episode_statistics = step.collector.episode_statistics
+    return (
+        int(episode_statistics.latest[0].length if 0 in step.transition.finals else episode_statistics.lengths[0]) - 1
+    )
 
 
 # PPO1's and TRPO's. Names in the singular belong to the first environment; `infos` has all.
 GENERATOR_VARIABLES: Table = {
     "env": lambda step: step.collector.env,
-    "horizon": lambda step: step.collector.plan.horizon,
+    "horizon": lambda step: step.collector.rollout_config.horizon,
     "reward_giver": lambda _: None,
     "gail": lambda _: False,
-    "step": lambda step: step.collector.tally.steps - 1,
+    "step": lambda step: step.collector.episode_statistics.steps - 1,
     **dict.fromkeys(("i", "current_it_len"), lambda step: step.t),
     "action": _actions,
     "clipped_action": lambda step: step.sent,
@@ -152,7 +157,8 @@ GENERATOR_VARIABLES: Table = {
 
 def _negative_log_probabilities(step: Step, first: int) -> np.ndarray:
     """[steps, N], from the step `first` to this one. NaN if a user's `step` acts, which hides the distribution."""
-    segment, steps = step.collector.segment, slice(first, step.t + 1)
+    segment = step.collector.segment
+    steps = slice(first, step.t + 1)
     shape = segment.valid[steps].shape
     if segment.heads.size == 0:
         return np.full(shape, np.nan, np.float32)

@@ -98,8 +98,10 @@ class TowerPolicy(ActorCriticPolicy):
 
     def _tower(self, name: str, folder: str, outputs: Dense, **more: Any) -> Tower:
         """An actor's or a critic's. It sits on the trunk that its `folder` lies in."""
-        role, layers = Role.POLICY if name == "pi" else Role.VALUE, [(f"fc{i}", x) for i, x in enumerate(self.layers)]
-        trunk, size = folder.partition("/")[0], sum(width for _, width in outputs)
+        role = Role.POLICY if name == "pi" else Role.VALUE
+        layers = [(f"fc{i}", x) for i, x in enumerate(self.layers)]
+        trunk = folder.partition("/")[0]
+        size = sum(width for _, width in outputs)
         return Tower(
             name, size, role, tuple(layers), trunk, folder=folder, outputs=outputs, layer_norm=self.layer_norm, **more
         )
@@ -122,7 +124,9 @@ def named_policies(feed_forward: type, recurrent: type) -> list[Any]:
     """Registers one algorithm's two bases, and makes its six named policies."""
     made = []
     for name, preset in _NAMED.items():
-        words = f"`feature_extraction={preset[0]!r}`" + ", with `layer_norm`" * preset[1]
+        words = f"`feature_extraction={preset[0]!r}`"
+        if preset[1]:
+            words += ", with `layer_norm`"
         attributes = {"_preset": preset, "__module__": feed_forward.__module__, "__doc__": f"{words}."}
         made.append(type(name, (recurrent if "Lstm" in name else feed_forward,), attributes))
     for policy in (feed_forward, recurrent, *made):

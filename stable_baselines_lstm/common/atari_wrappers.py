@@ -98,7 +98,8 @@ class EpisodicLifeEnv(_AtariWrapper):
     def step(self, action: Any) -> _Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
         self.was_real_done = terminated or truncated
-        before, self.lives = self.lives, self._game.ale.lives()
+        before = self.lives
+        self.lives = self._game.ale.lives()
         # Some games show zero lives for a while before they end, and that must not count twice.
         return observation, reward, terminated or before > self.lives > 0, truncated, info
 

@@ -19,8 +19,8 @@ from .._engine.network.leaves import ACTION_MASK, ignoring, ignoring_any, leaves
 from .._engine.network.transform import OFFSETS
 from .._engine.parallel.launcher import launcher_rank
 from .._engine.rollout.environments import Environments, as_environments, instantiate, is_vector
+from .._engine.rollout.functional_envs import is_functional
 from .._engine.rollout.gym_compat import is_reset_pair
-from .._engine.rollout.rules import is_functional
 from .._engine.unsupported import GRAPH_ADVICE, POLICY_ADVICE, RUNNER_ADVICE, UnsupportedAttribute, missing_names
 from ._tower_policies import TowerPolicy
 from .actor import Actor
@@ -96,7 +96,8 @@ class BaseRLModel:
         seen = self._seen_of(batch.whole_space)
         distribution_for(batch.action_space)
         if self.observation_space is None:
-            self.observation_space, self.action_space = seen, batch.action_space
+            self.observation_space = seen
+            self.action_space = batch.action_space
         if not self._takes(seen):
             raise ValueError(
                 f"the environment's observation_space is {seen}; expected the model's, {self.observation_space}"
@@ -110,7 +111,9 @@ class BaseRLModel:
         elif not is_vector(made) and (made is not env or self._requires_vec_env):
             made = DummyVecEnv([partial(instantiate, one) for one in (made if is_list else [made])])
             batch = as_environments(made)
-        self._env, self._batch, self.n_envs = made, batch, batch.size
+        self._env = made
+        self._batch = batch
+        self.n_envs = batch.size
 
     def _seen_of(self, space: Any) -> Any:
         """An environment's observation space without the entries that are ignored."""
@@ -303,7 +306,8 @@ class ActorCriticRLModel(BaseRLModel):
             decision = policy._decide_rows(arrays, state, mask, action_masks, not deterministic, previous_reward)
             if isnan(np.vdot(decision.head, decision.head)):  # the first of NaN logits would pass for a choice
                 raise ValueError(_cause_of_nan(arrays if state is None else {**arrays, "state": state}))
-            actions, state = policy.bound_network.network.distribution.to_space(decision.actions), decision.state
+            actions = policy.bound_network.network.distribution.to_space(decision.actions)
+            state = decision.state
             state = state if state.shape[1] else None
         else:
             batch, rows = self._nested(arrays)
@@ -336,10 +340,8 @@ class ActorCriticRLModel(BaseRLModel):
                 return result
             return [part[0] for part in result] if isinstance(result, list) else result[0]
         distribution = self._bound.network.distribution
-        taken, head = (
-            distribution.from_space(actions),
-            self._policy._decide(*arguments, action_masks, False, previous_reward).head,
-        )
+        taken = distribution.from_space(actions)
+        head = self._policy._decide(*arguments, action_masks, False, previous_reward).head
         if len(taken) not in (1, rows):
             raise ValueError(f"got {len(taken)} actions; expected one for each of the {rows} observations")
         result = distribution.log_probability(numpy_ops, head, taken)[:, None]

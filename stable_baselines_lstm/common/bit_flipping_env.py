@@ -23,10 +23,12 @@ class BitFlippingEnv:
         shown = spaces.Discrete(2**n_bits) if discrete_obs_space else spaces.MultiBinary(n_bits)
         self.observation_space = spaces.Dict([(key, shown) for key in GOAL_KEYS])
         self.action_space = spaces.Box(-1, 1, (n_bits,), np.float32) if continuous else spaces.Discrete(n_bits)
-        self.continuous, self.discrete_obs_space = continuous, discrete_obs_space
+        self.continuous = continuous
+        self.discrete_obs_space = discrete_obs_space
         self.max_steps = n_bits if max_steps is None else max_steps
         self.metadata: dict[str, Any] = {"render.modes": ["rgb_array"]}
-        self.desired_goal, self.np_random = np.ones(n_bits, np.int8), np.random.default_rng()
+        self.desired_goal = np.ones(n_bits, np.int8)
+        self.np_random = np.random.default_rng()
         self.reset()
 
     def seed(self, seed: int | None = None) -> list[int | None]:
@@ -34,13 +36,15 @@ class BitFlippingEnv:
         return [seed]
 
     def reset(self) -> dict[str, Any]:
-        self.current_step, self.state = 0, self.np_random.integers(2, size=len(self.desired_goal), dtype=np.int8)
+        self.current_step = 0
+        self.state = self.np_random.integers(2, size=len(self.desired_goal), dtype=np.int8)
         return self._observe()
 
     def step(self, action: Any) -> tuple[dict[str, Any], float, bool, dict[str, Any]]:
         self.state[np.asarray(action) > 0 if self.continuous else action] ^= 1
         self.current_step += 1
-        is_solved, is_late = bool(self.state.all()), self.current_step >= self.max_steps
+        is_solved = bool(self.state.all())
+        is_late = self.current_step >= self.max_steps
         info = {"is_success": is_solved, "TimeLimit.truncated": is_late and not is_solved}
         return self._observe(), is_solved - 1.0, is_solved or is_late, info
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._engine import checks
 from .._engine.network.leaves import PREVIOUS_REWARD, unflatten
-from .._engine.replay.ring import Ring
+from .._engine.replay.buffer import ReplayStorage
 from .._engine.trees import rows_of
 
 __all__ = ["PrioritizedReplayBuffer", "ReplayBuffer"]
@@ -17,32 +17,33 @@ class ReplayBuffer:
 
     def __init__(self, size: int) -> None:
         self.buffer_size = checks.count("size", size)
-        self._ring = Ring(2 * self.buffer_size)  # a transition on its own takes two slots
+        self._replay = ReplayStorage(2 * self.buffer_size)  # a transition on its own takes two slots
         self._network: Any = None
 
     @classmethod
-    def _of(cls, ring: Ring, network: Any) -> Any:
+    def _of(cls, replay: ReplayStorage, network: Any) -> Any:
         face = object.__new__(cls)
-        vars(face).update(buffer_size=ring.capacity, _ring=ring, _network=network)
+        vars(face).update(buffer_size=replay.capacity, _replay=replay, _network=network)
         return face
 
     def __len__(self) -> int:
-        return self._ring.steps
+        return self._replay.steps
 
     @property
     def storage(self) -> list[tuple[Any, ...]]:
         """A copy of all transitions, the oldest first."""
-        return [tuple(rows_of(self._transitions(np.array([place]), None), 0)) for place in self._steps()]
+        return [tuple(rows_of(self._transitions(np.array([index]), None), 0)) for index in self._steps()]
 
     def can_sample(self, n_samples: int) -> bool:
         return len(self) >= n_samples
 
     def is_full(self) -> bool:
-        return len(self._ring) == self._ring.capacity
+        return len(self._replay) == self._replay.capacity
 
     def add(self, obs_t: Any, action: Any, reward: float, obs_tp1: Any, done: bool) -> None:
         """A policy with memory takes it for a whole episode of one step."""
-        before, after = self._arrays(obs_t), self._arrays(obs_tp1)
+        before = self._arrays(obs_t)
+        after = self._arrays(obs_tp1)
         step = {
             "actions": np.asarray(action)[None],
             "rewards": np.reshape(reward, 1),
@@ -66,9 +67,9 @@ class ReplayBuffer:
             if array.dtype.kind == "f" and not np.isfinite(array).all():
                 raise ValueError(f"{name} holds {array[~np.isfinite(array)].flat[0]}; expected finite numbers")
         flags = dict.fromkeys(("is_step", "valid", "starts"), np.ones(1, bool))
-        self._ring.write(np.array([self._ring.count]), before | step | flags | {"onward": [1]})
-        self._ring.write(np.array([self._ring.count]), after | {"opened": [1]})
-        self._ring.collected += 1
+        self._replay.write(np.array([self._replay.count]), before | step | flags | {"onward": [1]})
+        self._replay.write(np.array([self._replay.count]), after | {"opened": [1]})
+        self._replay.collected += 1
 
     def extend(self, obs_t: Any, action: Any, reward: Any, obs_tp1: Any, done: Any) -> None:
         """Several, each argument with a row for each."""
@@ -78,19 +79,20 @@ class ReplayBuffer:
     def sample(self, batch_size: int, env: Any = None, **_kwargs: Any) -> tuple[Any, ...]:
         """Observations, actions, rewards, next observations and ends. `env` is a VecNormalize to apply."""
         self._refuse_if_empty()
-        rng, places = np.random.default_rng(np.random.randint(2**31)), np.zeros(0, np.int64)
-        while len(places) < batch_size:
-            drawn = self._ring.draw(rng, batch_size - len(places))
-            places = np.append(places, drawn[self._ring.columns["is_step"][drawn]])
-        return self._transitions(places, env)
+        rng = np.random.default_rng(np.random.randint(2**31))
+        indices = np.zeros(0, np.int64)
+        while len(indices) < batch_size:
+            drawn = self._replay.draw(rng, batch_size - len(indices))
+            indices = np.append(indices, drawn[self._replay.columns["is_step"][drawn]])
+        return self._transitions(indices, env)
 
     def _refuse_if_empty(self) -> None:
         if not len(self):
             raise ValueError("the replay buffer is empty; add transitions first")
 
     def _steps(self) -> np.ndarray:
-        places = self._ring.places()
-        return places[self._ring.columns["is_step"][places]] if len(places) else places
+        indices = self._replay.indices()
+        return indices[self._replay.columns["is_step"][indices]] if len(indices) else indices
 
     def _arrays(self, observation: Any) -> dict[str, np.ndarray]:
         if self._network is None:
@@ -100,21 +102,23 @@ class ReplayBuffer:
         self._network.check_ids(rows)
         return rows | fed
 
-    def _transitions(self, places: np.ndarray, env: Any) -> tuple[Any, ...]:
-        columns, network = self._ring.columns, self._network
+    def _transitions(self, indices: np.ndarray, env: Any) -> tuple[Any, ...]:
+        columns = self._replay.columns
+        network = self._network
 
         def seen(at: np.ndarray) -> Any:
             rows = {name: column[at] for name, column in columns.items() if name.startswith("observation")}
             nested = rows["observation"] if network is None else unflatten(network.architecture.observation_space, rows)
             return nested if env is None else env.normalize_obs(nested)
 
-        actions, rewards = columns["actions"][places], columns["rewards"][places]
+        actions = columns["actions"][indices]
+        rewards = columns["rewards"][indices]
         if network is not None and network.distribution.mask_size:
             actions = network.distribution.to_space(actions)
         if env is not None:
-            is_final = columns["reward_as_shown"][places] if "reward_as_shown" in columns else False
+            is_final = columns["reward_as_shown"][indices] if "reward_as_shown" in columns else False
             rewards = np.where(is_final, rewards, env.normalize_reward(rewards))
-        return seen(places), actions, rewards, seen(self._ring.after(places)), columns["terminated"][places]
+        return seen(indices), actions, rewards, seen(self._replay.after(indices)), columns["terminated"][indices]
 
 
 class PrioritizedReplayBuffer(ReplayBuffer):
@@ -123,18 +127,18 @@ class PrioritizedReplayBuffer(ReplayBuffer):
     def __init__(self, size: int, alpha: float) -> None:
         super().__init__(size)
         self._alpha = checks.number("alpha", alpha)
-        self._ring.prioritize(True)
+        self._replay.prioritize(True)
 
     def sample(self, batch_size: int, beta: float = 0, env: Any = None) -> tuple[Any, ...]:  # type: ignore[override]
         """Also the weights that undo the share `beta` of the bias, and the indices for `update_priorities`."""
         self._refuse_if_empty()
-        assert self._ring.priorities is not None
-        places, weights = self._ring.priorities.draw(np.random.random(batch_size), checks.number("beta", beta))
-        return *self._transitions(places, env), weights, places
+        assert self._replay.priorities is not None
+        indices, weights = self._replay.priorities.draw(np.random.random(batch_size), checks.number("beta", beta))
+        return *self._transitions(indices, env), weights, indices
 
     def update_priorities(self, idxes: Any, priorities: Any) -> None:
         priorities = np.asarray(priorities, np.float64)
         if np.shape(idxes) != priorities.shape or not np.all((priorities > 0) & (priorities < np.inf)):
             raise ValueError(f"got the priorities {priorities}; expected a positive number for each of {len(idxes)}")
-        assert self._ring.priorities is not None
-        self._ring.priorities.set(np.asarray(idxes), priorities**self._alpha)
+        assert self._replay.priorities is not None
+        self._replay.priorities.set(np.asarray(idxes), priorities**self._alpha)

@@ -14,8 +14,8 @@ from .. import logger
 from .._engine.parallel.launcher import launcher_rank
 from .._engine.rollout.environments import as_environments, instantiate, is_vector
 from .._engine.rollout.episodes import logged_keys
+from .._engine.rollout.functional_envs import is_functional
 from .._engine.rollout.gym_compat import layers
-from .._engine.rollout.rules import is_functional
 from .._engine.storage.atomic import atomic_write
 from .evaluation import _check_episode_count, _play
 from .evaluation import evaluate_policy as evaluate_policy
@@ -284,11 +284,13 @@ class EvalCallback(EventCallback):
         return self._on_event()
 
     def _run_evaluation(self) -> None:
-        training, evaluation = unwrap_vec_normalize(self.training_env), unwrap_vec_normalize(self.eval_env)
+        training = unwrap_vec_normalize(self.training_env)
+        evaluation = unwrap_vec_normalize(self.eval_env)
         if training and evaluation and training.venv.observation_space == evaluation.venv.observation_space:
             sync_envs_normalization(training, evaluation)
         episodes = _play(self.model, self.eval_env, self.n_eval_episodes, self.deterministic, self.render)
-        returns, lengths = [one.reward for one in episodes], [one.length for one in episodes]
+        returns = [one.reward for one in episodes]
+        lengths = [one.length for one in episodes]
         self.last_mean_reward = float(np.mean(returns))
         if self.log_path is not None:
             self.evaluations_timesteps.append(self.num_timesteps)

@@ -29,7 +29,8 @@ def check_env(env: Any, warn: bool = True, skip_render_check: bool = True) -> No
     for name in ("observation_space", "action_space", "reset", "step"):
         _expect(hasattr(env, name), f"the environment has no {name}")
     try:
-        observation_space, action_space = convert_space(env.observation_space), convert_space(env.action_space)
+        observation_space = convert_space(env.observation_space)
+        action_space = convert_space(env.action_space)
         leaves_of(observation_space)
     except TypeError as error:
         raise AssertionError(str(error)) from None
@@ -37,10 +38,10 @@ def check_env(env: Any, warn: bool = True, skip_render_check: bool = True) -> No
         isinstance(action_space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary),
         f"the action space is {action_space}; expected a Box, Discrete, MultiDiscrete or MultiBinary",
     )
-    advice = [*_observation_advice(observation_space), *_action_advice(action_space)]
+    recommendation = [*_observation_advice(observation_space), *_action_advice(action_space)]
     if not skip_render_check and not render_modes(env):
-        advice.append("the environment declares no render modes; list them in metadata['render_modes']")
-    for message in advice if warn else ():
+        recommendation.append("the environment declares no render modes; list them in metadata['render_modes']")
+    for message in recommendation if warn else ():
         warnings.warn(message, stacklevel=2)
     _play(env, observation_space, action_space)
     if not skip_render_check:

@@ -10,7 +10,7 @@ import numpy as np
 from .._engine import checks
 from .._engine.rollout.environments import is_vector
 from .._engine.rollout.player import Player
-from .._engine.rollout.playing import Played, Stage
+from .._engine.rollout.playing import PlayedStep, PlayEnvs
 from .._engine.rollout.segment import Episode
 from .._engine.trees import rows_of
 from .vec_env._rendering import render as render_one
@@ -47,7 +47,8 @@ def evaluate_policy(
     :param seed: seeds the environments, and the sampling of our models' actions, so that the episodes are repeatable
     """
     episodes = _play(model, env, n_eval_episodes, deterministic, render, callback, seed)
-    returns, lengths = [one.reward for one in episodes], [one.length for one in episodes]
+    returns = [one.reward for one in episodes]
+    lengths = [one.length for one in episodes]
     mean = np.mean(returns)
     if reward_threshold is not None and not mean > reward_threshold:
         raise AssertionError(f"the mean return is {mean:.2f}; expected more than {reward_threshold:.2f}")
@@ -64,24 +65,26 @@ def _play(
     seed: int | None = None,
 ) -> list[Episode]:
     _check_episode_count(n_eval_episodes)
-    stage = Stage(env)
-    size, predictor = stage.environments.size, Player(model, stage, deterministic=deterministic)
-    constants = {"model": model, "env": stage.env, "n_eval_episodes": n_eval_episodes, "deterministic": deterministic}
-    with predictor.playing(), nullcontext() if seed is None else _seeded(model, stage, seed):
+    envs = PlayEnvs(env)
+    size = envs.environments.size
+    predictor = Player(model, envs, deterministic=deterministic)
+    constants = {"model": model, "env": envs.env, "n_eval_episodes": n_eval_episodes, "deterministic": deterministic}
+    with predictor.playing(), nullcontext() if seed is None else _seeded(model, envs, seed):
         # Fixed shares, because the first episodes to end among all environments would be the short ones.
-        for steps in stage.play(predictor.act, [len(x) for x in np.array_split(np.arange(n_eval_episodes), size)]):
+        for steps in envs.play(predictor.act, [len(x) for x in np.array_split(np.arange(n_eval_episodes), size)]):
             for step in steps if callback is not None else ():
-                callback(constants | _variables(stage, step) | {"render": render, "state": predictor.state}, globals())  # type: ignore[misc]
+                callback(constants | _variables(envs, step) | {"render": render, "state": predictor.state}, globals())  # type: ignore[misc]
             if render:
-                stage.env.render() if is_vector(stage.env) else render_one(
-                    stage.env[0] if stage.is_list else stage.env, "human"
+                envs.env.render() if is_vector(envs.env) else render_one(
+                    envs.env[0] if envs.is_list else envs.env, "human"
                 )
-    return stage.episodes
+    return envs.episodes
 
 
-def _variables(stage: Stage, played: Played) -> dict[str, Any]:
+def _variables(envs: PlayEnvs, played: PlayedStep) -> dict[str, Any]:
     """Under the names that upstream's callbacks look for."""
-    step, own = played.transition, played.index if stage.is_single else slice(played.index, played.index + 1)
+    step = played.transition
+    own = played.index if envs.is_single else slice(played.index, played.index + 1)
     return {
         **dict.fromkeys(("obs", "new_obs"), rows_of(step.observations, own)),
         "action": played.actions[own],
@@ -90,18 +93,18 @@ def _variables(stage: Stage, played: Played) -> dict[str, Any]:
         "_info": step.infos[own],
         "episode_reward": played.so_far.reward,
         "episode_length": played.so_far.length - 1,
-        "episode_rewards": [episode.reward for episode in stage.episodes],
-        "episode_lengths": [episode.length for episode in stage.episodes],
-        "i": len(stage.episodes),
+        "episode_rewards": [episode.reward for episode in envs.episodes],
+        "episode_lengths": [episode.length for episode in envs.episodes],
+        "i": len(envs.episodes),
         "env_index": played.index,
     }
 
 
 @contextmanager
-def _seeded(model: Any, stage: Stage, seed: int) -> Iterator[None]:
+def _seeded(model: Any, envs: PlayEnvs, seed: int) -> Iterator[None]:
     """Afterwards the model samples as if it had not been evaluated."""
     seed = checks.count("seed", seed, least=0)
-    stage.environments.seed([seed + index for index in range(stage.environments.size)])
+    envs.environments.seed([seed + index for index in range(envs.environments.size)])
     policy: Any = getattr(model, "policy_pi", None)
     # Not the stream that gymnasium gives an environment of this seed.
     with policy._drawing_from(np.random.default_rng([seed, 1])) if hasattr(policy, "_drawing_from") else nullcontext():

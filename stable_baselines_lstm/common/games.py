@@ -27,7 +27,9 @@ class _Games(LocalVecEnv):
     def __init__(self, tables: Sequence[Table], seats: int) -> None:
         super().__init__(len(tables) * seats, *spaces_of(tables[0].game))
         self._tables: Sequence[Any] = tables
-        self._seats, self._rng, self.metadata = seats, np.random.default_rng(), metadata_of(tables[0].game)
+        self._seats = seats
+        self._rng = np.random.default_rng()
+        self.metadata = metadata_of(tables[0].game)
 
     def seed(self, seed: int | None = None) -> list[int | None]:
         self._rng = np.random.default_rng(seed)
@@ -113,7 +115,8 @@ class SelfPlay(_Games):
         if seat is not None and seat not in agents:
             raise checks.unknown("seat", seat, map(str, agents))
         self._choices = range(len(agents)) if seat is None else [agents.index(seat)]
-        self._latest_share, self._opponent = checks.number("latest_share", latest_share, 0, 1), opponent
+        self._latest_share = checks.number("latest_share", latest_share, 0, 1)
+        self._opponent = opponent
         sizes = checks.count("pool_size", pool_size), checks.count("pool_interval", pool_interval)
         self._pool = Pool(self.action_space, *sizes)
         self._own_seats = np.zeros(self.num_envs, int)
@@ -151,7 +154,8 @@ class SelfPlay(_Games):
             views[index] = views[index]._replace(
                 reward=self._owed[index], info=views[index].info | {"loss_mask": False}
             )
-        dones, self._owed[:] = np.array([view.is_over for view in views]), 0
+        dones = np.array([view.is_over for view in views])
+        self._owed[:] = 0
         self._deal(np.flatnonzero(dones).tolist())
         return self._result(views, dones)
 
@@ -165,7 +169,9 @@ class SelfPlay(_Games):
     def load_state_dict(self, state: State | None) -> bool:
         if state is None or not super().load_state_dict(state):
             return False
-        self._own_seats[:], self._versions[:], self._owed[:] = state["seats"], state["versions"], state["owed"]
+        self._own_seats[:] = state["seats"]
+        self._versions[:] = state["versions"]
+        self._owed[:] = state["owed"]
         self._memories = list(map(list, state["memories"]))
         return True
 
@@ -207,7 +213,8 @@ class SelfPlay(_Games):
             for index in indices:
                 self._open(self._tables[index])
                 self._own_seats[index] = self._choices[self._rng.integers(len(self._choices))]
-                past, players = self._pool.versions or [LATEST], self._versions.shape[1]
+                past = self._pool.versions or [LATEST]
+                players = self._versions.shape[1]
                 is_latest = self._rng.random(players) < self._latest_share
                 self._versions[index] = np.where(is_latest, LATEST, self._rng.choice(past, players))
                 self._memories[index] = [None] * players
@@ -235,7 +242,8 @@ class SelfPlay(_Games):
                     seat = tables[index].seat
                     waiting.setdefault(self._pool.nearest(int(self._versions[index, seat])), []).append((index, seat))
             for version, places in waiting.items():
-                views, memories = [tables[i].views[0] for i, _ in places], [self._memories[i][x] for i, x in places]
+                views = [tables[i].views[0] for i, _ in places]
+                memories = [self._memories[i][x] for i, x in places]
                 for (index, seat), action, memory in zip(
                     places, *self._pool.moves(version, views, memories, self._rng), strict=True
                 ):

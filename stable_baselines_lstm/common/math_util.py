@@ -53,7 +53,8 @@ def explained_variance_2d(y_pred: ArrayLike, y_true: ArrayLike) -> np.ndarray:
 
 
 def _variances(y_pred: ArrayLike, y_true: ArrayLike, ndim: int) -> tuple[np.ndarray, np.ndarray]:
-    predicted, true = np.asarray(y_pred, np.float64), np.asarray(y_true, np.float64)
+    predicted = np.asarray(y_pred, np.float64)
+    true = np.asarray(y_true, np.float64)
     if predicted.shape != true.shape or true.ndim != ndim:
         raise ValueError(f"expected two {ndim}-D arrays of one shape, but got {predicted.shape} and {true.shape}")
     return (true - predicted).var(axis=0), true.var(axis=0)

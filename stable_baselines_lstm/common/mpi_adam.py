@@ -41,7 +41,9 @@ class MpiAdam:
         self.var_list = list(var_list)
         if not self.var_list or not all(map(_is_variable, self.var_list)):
             raise TypeError(f"expected a list of tf.Variables or writable float arrays, but got {self.var_list!r}")
-        self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
+        self.beta1 = beta1
+        self.beta2 = beta2
+        self.epsilon = epsilon
         self.scale_grad_by_procs = scale_grad_by_procs
         self._group = join(comm)
         self.comm = self._group.comm if comm is None else comm
@@ -71,9 +73,11 @@ class MpiAdam:
         if self.scale_grad_by_procs:
             gradient /= self._group.size
         self.step += 1
-        adam, moments = Adam(self.beta1, self.beta2, self.epsilon), {"mean": self.exp_avg, "square": self.exp_avg_sq}
+        adam = Adam(self.beta1, self.beta2, self.epsilon)
+        moments = {"mean": self.exp_avg, "square": self.exp_avg_sq}
         parameters, moments = adam.step(numpy_ops, self.getflat(), gradient, moments, learning_rate, self.step)
-        self.exp_avg[:], self.exp_avg_sq[:] = moments["mean"], moments["square"]
+        self.exp_avg[:] = moments["mean"]
+        self.exp_avg_sq[:] = moments["square"]
         self.setfromflat(parameters)
 
     def sync(self) -> None:

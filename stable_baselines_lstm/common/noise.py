@@ -54,7 +54,8 @@ class OrnsteinUhlenbeckActionNoise(_Centred):
         self.noise_prev = np.zeros(np.shape(self.mean)) if self.initial_noise is None else self.initial_noise
 
     def __call__(self) -> np.ndarray:
-        pull, push = self.theta * self.dt * (self.mean - self.noise_prev), np.random.normal(size=np.shape(self.mean))
+        pull = self.theta * self.dt * (self.mean - self.noise_prev)
+        push = np.random.normal(size=np.shape(self.mean))
         self.noise_prev = self.noise_prev + pull + self.sigma * self.dt**0.5 * push
         return self.noise_prev
 

@@ -78,8 +78,11 @@ class BasePolicy:
         if obs_phs is not None or add_action_ph:
             raise NotImplementedError(POLICY_ADVICE)
         self.reuse = reuse
-        self.ob_space, self.ac_space = convert_space(ob_space), convert_space(ac_space)
-        self.n_env, self.n_steps, self.n_batch = n_env, n_steps, n_batch
+        self.ob_space = convert_space(ob_space)
+        self.ac_space = convert_space(ac_space)
+        self.n_env = n_env
+        self.n_steps = n_steps
+        self.n_batch = n_batch
 
     @property
     def is_discrete(self) -> bool:
@@ -133,7 +136,8 @@ class ActorCriticPolicy(BasePolicy):
 
     @contextmanager
     def _drawing_from(self, generator: np.random.Generator) -> Iterator[None]:
-        before, self._generator = self._generator, generator
+        before = self._generator
+        self._generator = generator
         try:
             yield
         finally:
@@ -210,7 +214,8 @@ class ActorCriticPolicy(BasePolicy):
     def _decide_rows(
         self, observations: dict[str, np.ndarray], state: Any, mask: Any, action_masks: Any, sample: bool, reward: Any
     ) -> Decision:
-        bound, rows = self.bound_network, len(next(iter(observations.values())))
+        bound = self.bound_network
+        rows = len(next(iter(observations.values())))
         distribution = bound.network.distribution
         bound.network.check_ids(observations)
         observations = bound.transform.cast(observations)

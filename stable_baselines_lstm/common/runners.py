@@ -9,7 +9,7 @@ from .._engine import checks
 from .._engine.network.leaves import unflatten
 from .._engine.parallel.errors import NonFiniteError
 from .._engine.rollout.action_sources import StepMethodSource
-from .._engine.rollout.collector import Collector, Plan
+from .._engine.rollout.collector import Collector, RolloutConfig
 from .._engine.rollout.environments import as_environments
 from .._engine.rollout.segment import Segment
 from .._engine.rollout.streams import Streams
@@ -40,8 +40,10 @@ def traj_segment_generator(
     if state is not None and len(state) != batch.size:
         state = np.repeat(state[:1], batch.size, axis=0)
     source = StepMethodSource(policy, state, batch.observation_space, batch.action_space)
-    plan = Plan(checks.count("horizon", horizon), sequence_length=1, streams=Streams(None, gamma=1.0))
-    return _segments(Collector(env, batch, source, plan), policy, callback)
+    rollout_config = RolloutConfig(
+        checks.count("horizon", horizon), sequence_length=1, streams=Streams(None, gamma=1.0)
+    )
+    return _segments(Collector(env, batch, source, rollout_config), policy, callback)
 
 
 def _segments(collector: Collector, policy: Any, callback: Any) -> Iterator[dict[str, Any]]:
@@ -73,7 +75,8 @@ def _segments(collector: Collector, policy: Any, callback: Any) -> Iterator[dict
 
 
 def _as_upstream_segment(collector: Collector, segment: Segment) -> dict[str, Any]:
-    batch, steps = collector.batch, len(segment.valid)
+    batch = collector.batch
+    steps = len(segment.valid)
 
     def squeezed(array: Any) -> Any:
         return array[:, 0] if batch.size == 1 and array is not None else array

@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import logger
 from .._engine.rollout.player import Player
-from .._engine.rollout.playing import Stage
+from .._engine.rollout.playing import PlayEnvs
 from ..common.callbacks import BaseCallback
 
 
@@ -15,7 +15,7 @@ class Watching(BaseCallback):
     def _on_training_start(self) -> None:
         model: Any = self.model
         if model.eval_env is not None:
-            self._stage = Stage(model.eval_env)
+            self._stage = PlayEnvs(model.eval_env)
             self._player = Player(model, self._stage, deterministic=True)
             self._steps = self._stage.play(self._player.act, [2**62] * self._stage.environments.size)
 

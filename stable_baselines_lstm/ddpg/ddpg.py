@@ -9,13 +9,13 @@ import numpy as np
 
 from .._engine import checks
 from .._engine.learning.off_policy import ParameterNoise
-from .._engine.learning.tracking import Tracking
+from .._engine.learning.target_step import StepSettings
 from .._engine.network.architecture import NetworkOptions
 from .._engine.numpy_ops import Array, Ops
 from .._engine.parameters import Role
-from .._engine.training.advice import Advice
 from .._engine.training.built_model import Folder
 from .._engine.training.off_policy_model import replay_conventions
+from .._engine.training.recommendation import Recommendation
 from .._engine.unsupported import missing_names
 from ..common.noise import ActionNoise, AdaptiveParamNoiseSpec
 from ..common.schedules import Schedulable
@@ -126,13 +126,14 @@ class DDPG(_Deterministic, _Leading):
     learning_starts: int = 0
 
     @classmethod
-    def _translated(cls, advice: Advice, environments: int) -> dict[str, Any]:
+    def _translated(cls, recommendation: Recommendation, environments: int) -> dict[str, Any]:
         pace = {"actor_lr": 5e-4, "critic_lr": 1e-3, "tau": 0.01, "nb_rollout_steps": 2, "nb_train_steps": environments}
         return pace | {"learning_starts": 1000, "action_noise": 0.15, "normalize_observations": True}
 
     def _check_settings(self) -> None:
         if self.memory_limit is not None:
-            self.buffer_size, self.memory_limit = self.memory_limit, None
+            self.buffer_size = self.memory_limit
+            self.memory_limit = None
         self.memory_policy = None
         if checks.flag("normalize_returns", self.normalize_returns) and checks.flag(
             "enable_popart", self.enable_popart
@@ -143,12 +144,12 @@ class DDPG(_Deterministic, _Leading):
     def _algorithm(self, remaining: float) -> _Td3:
         actor, critic = (self._scheduled(name, remaining) for name in ("actor_lr", "critic_lr"))
         longest = self._positive_or_none("clip_norm") or 0.0
-        tracking = Tracking(actor, critic, checks.number("tau", self.tau, 0, 1), longest_part=longest)
+        step_settings = StepSettings(actor, critic, checks.number("tau", self.tau, 0, 1), max_grad_norm=longest)
         lowest, highest = self._range("return_range")
         decay = [_Decay(self.critic_l2_reg)] if checks.number("critic_l2_reg", self.critic_l2_reg) else []
         scale = checks.number("reward_scale", self.reward_scale, -math.inf)
         return _Td3(
-            **self._shared(tracking, self._count("nb_train_steps", least=0), scale),
+            **self._shared(step_settings, self._count("nb_train_steps", least=0), scale),
             losses=(_Critic(lowest=lowest, highest=highest), _Actor(1.0, lowest, highest), *decay),
         )
 
@@ -164,7 +165,8 @@ class DDPG(_Deterministic, _Leading):
 
     def _options_for(self, inputs: Mapping[str, Any]) -> NetworkOptions:
         """An agent keeps the clip that it was trained with, unless this model has one of its own."""
-        options, saved = super()._options_for(inputs), inputs["observation_range"]
+        options = super()._options_for(inputs)
+        saved = inputs["observation_range"]
         return replace(options, observation_range=options.observation_range or (saved and tuple(saved)))
 
     def _adopt(self, policy: Any, options: NetworkOptions) -> None:
@@ -185,4 +187,6 @@ class DDPG(_Deterministic, _Leading):
     def _callbacks(self, given: Any) -> Any:
         if self.rank > 0 or (self.eval_env is None and not self.render):
             return given
-        return [*(given if isinstance(given, list | tuple) else [given] * (given is not None)), Watching()]
+        if given is None:
+            return [Watching()]
+        return [*given, Watching()] if isinstance(given, list | tuple) else [given, Watching()]

@@ -24,7 +24,8 @@ __all__ = [
 class DDPGPolicy(TowerPolicy):
     """A deterministic actor, and one critic, which takes the action after its first layer. Both start near zero."""
 
-    _family, _actions = "ddpg", "bounded"
+    _family = "ddpg"
+    _actions = "bounded"
 
     def _towers(self) -> list[Tower]:
         return [

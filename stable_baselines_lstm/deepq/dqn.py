@@ -12,11 +12,11 @@ from .._engine.learning import bellman
 from .._engine.learning.bellman import Bellman
 from .._engine.learning.learner import Learner
 from .._engine.learning.off_policy import OffPolicy, ParameterNoise
-from .._engine.learning.tracking import Tracking
+from .._engine.learning.target_step import StepSettings
 from .._engine.numpy_ops import Array, Ops
-from .._engine.training.advice import Advice
 from .._engine.training.built_model import Folder
 from .._engine.training.off_policy_model import OffPolicyModel, replay_conventions
+from .._engine.training.recommendation import Recommendation
 from ..common.buffers import PrioritizedReplayBuffer, ReplayBuffer
 from ..common.schedules import LinearSchedule, PolynomialDecay, Schedulable
 from ..losses import Batch
@@ -25,7 +25,7 @@ from .policies import DQNPolicy
 
 __all__ = ["DQN"]
 
-_LONGEST_GRADIENT = 10.0  # of each array
+_MAX_GRAD_NORM = 10.0  # of each array
 _SHARE_OF_LARGEST_ERROR = 0.9  # in a sequence's priority; the rest is the mean (Kapturowski et al. 2019)
 
 
@@ -36,7 +36,7 @@ class _Huber(Bellman):
     name: ClassVar = "loss"
     double: bool = True
 
-    def worth(self, ops: Ops, window: Batch, outputs: Any) -> Array:
+    def bootstrap_value(self, ops: Ops, window: Batch, outputs: Any) -> Array:
         values = outputs.on(window, targets=True).policy
         return _picked(ops, values, ops.argmax(outputs.on(window, targets=False).policy if self.double else values))
 
@@ -62,9 +62,9 @@ class _Dqn(OffPolicy):
     def terms(self) -> Sequence[Any]:
         return [_Huber(double=self.double)]
 
-    def update(self, learner: Learner, owed: int) -> dict[str, float]:
-        self.ring.prioritize(isinstance(self, _PrioritizedDqn))
-        return super().update(learner, owed) | {"% time spent exploring": int(100 * self.epsilon)}
+    def update(self, learner: Learner, gradient_steps: int) -> dict[str, float]:
+        self.replay.prioritize(isinstance(self, _PrioritizedDqn))
+        return super().update(learner, gradient_steps) | {"% time spent exploring": int(100 * self.epsilon)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,16 +74,17 @@ class _PrioritizedDqn(_Dqn):
     floor: float
 
     def draw(self, learner: Learner, count: int) -> tuple[np.ndarray, Batch]:
-        places, weights = self.ring.priorities.draw(learner.rng.random(count), self.beta)  # type: ignore[union-attr]
-        data = self.windows.at(self.ring, learner.bound.transform, learner.rng, places)
-        return places, data._replace(columns=data.columns | {"importance": np.broadcast_to(weights, data.valid.shape)})
+        indices, weights = self.replay.priorities.draw(learner.rng.random(count), self.beta)  # type: ignore[union-attr]
+        data = self.sampler.at(self.replay, learner.bound.transform, learner.rng, indices)
+        return indices, data._replace(columns=data.columns | {"importance": np.broadcast_to(weights, data.valid.shape)})
 
-    def learn(self, learner: Learner, places: np.ndarray, data: Batch, minibatches: Any) -> dict[str, float]:
+    def learn(self, learner: Learner, indices: np.ndarray, data: Batch, minibatches: Any) -> dict[str, float]:
         errors = np.abs(learner.each_step(bellman.errors, self.terms()[0], data), dtype=np.float64)
-        row = super().learn(learner, places, data, minibatches)  # which stops here if they are not finite
-        mean, used = errors.sum(0) / np.maximum(data.valid.sum(0), 1), minibatches.ravel()
+        row = super().learn(learner, indices, data, minibatches)  # which stops here if they are not finite
+        mean = errors.sum(0) / np.maximum(data.valid.sum(0), 1)
+        used = minibatches.ravel()
         sizes = mean + _SHARE_OF_LARGEST_ERROR * (errors.max(0) - mean)
-        self.ring.set_priorities(places[used], (sizes[used] + self.floor) ** self.alpha)
+        self.replay.set_priorities(indices[used], (sizes[used] + self.floor) ** self.alpha)
         return row
 
 
@@ -154,13 +155,13 @@ class DQN(OffPolicyModel):
     def _face_of_buffer(self) -> ReplayBuffer:
         if not self.prioritized_replay:
             return super()._face_of_buffer()
-        self._ring().prioritize(True)
-        buffer = PrioritizedReplayBuffer._of(self._ring(), self._bound.network)
+        self._replay().prioritize(True)
+        buffer = PrioritizedReplayBuffer._of(self._replay(), self._bound.network)
         buffer._alpha = self.prioritized_replay_alpha
         return buffer
 
     @classmethod
-    def _translated(cls, advice: Advice, environments: int) -> dict[str, Any]:
+    def _translated(cls, recommendation: Recommendation, environments: int) -> dict[str, Any]:
         pace = {"learning_rate": PolynomialDecay(1e-3), "train_freq": max(1, 4 // environments)}
         return pace | {"target_network_update_freq": 500, "exploration_fraction": 0.2}
 
@@ -168,7 +169,7 @@ class DQN(OffPolicyModel):
         stride = self._count("train_freq") * self.n_envs * self._ranks
         period = max(1, round(self._count("target_network_update_freq") / stride))
         stepsize = self._scheduled("learning_rate", remaining)
-        shared = self._shared(Tracking(stepsize, stepsize, 1.0, period, longest_part=_LONGEST_GRADIENT), 1)
+        shared = self._shared(StepSettings(stepsize, stepsize, 1.0, period, max_grad_norm=_MAX_GRAD_NORM), 1)
         shared |= {
             "double": checks.flag("double_q", self.double_q),
             "epsilon": self.exploration.value(self.num_timesteps),
@@ -194,7 +195,8 @@ class DQN(OffPolicyModel):
         """The distance is the KL of an ε-greedy policy from the greedy one (Plappert et al. 2018, appendix C)."""
         if not checks.flag("param_noise", self.param_noise):
             return None
-        epsilon, actions = self.exploration.value(self.num_timesteps), getattr(self.action_space, "n", 2)
+        epsilon = self.exploration.value(self.num_timesteps)
+        actions = getattr(self.action_space, "n", 2)
         return ParameterNoise(0.01, -math.log(1 - epsilon + epsilon / actions), 1.01 ** min(self._horizon, 16))
 
     def _public_name(self, name: str) -> str:

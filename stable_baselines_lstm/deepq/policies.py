@@ -28,11 +28,13 @@ __all__ = [
 class DQNPolicy(TowerPolicy):
     """Q for each action. With `dueling`, a second tower values the state (Wang et al. 2016)."""
 
-    _family, _actions = "deepq", "greedy"
+    _family = "deepq"
+    _actions = "greedy"
 
     def __init__(self, *args: Any, dueling: bool = True, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.dueling, self.n_actions = checks.flag("dueling", dueling), int(self.ac_space.n)
+        self.dueling = checks.flag("dueling", dueling)
+        self.n_actions = int(self.ac_space.n)
         if self._architecture.critic_only:
             raise ValueError("critic_only needs a critic, and DQN acts by its own; use ignore_keys")
 
@@ -44,8 +46,11 @@ class DQNPolicy(TowerPolicy):
 
         # As upstream's, the actions' values read a CNN's features directly.
         is_direct = not self.recurrent and FLAT not in self._architecture.encoders
-        towers = [tower("pi", "action_value", [*self.layers * (not is_direct), self.n_actions])]
-        return towers + [tower("baseline", "state_value", [*self.layers, 1])] * self.dueling
+        hidden = [] if is_direct else self.layers
+        towers = [tower("pi", "action_value", [*hidden, self.n_actions])]
+        if self.dueling:
+            towers.append(tower("baseline", "state_value", [*self.layers, 1]))
+        return towers
 
 
 class FeedForwardPolicy(DQNPolicy):

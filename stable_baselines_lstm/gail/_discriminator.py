@@ -43,8 +43,10 @@ class Discriminator:
                 "environment in gymnasium.wrappers.FlattenObservation"
             )
         self._words = f"{width} wide, with the memory {in_words(memory)}"
-        self._leaf, self._distribution = policy.leaves[0], policy.distribution
-        encoder, actions = policy.architecture.encoders[0], policy.architecture.action_space
+        self._leaf = policy.leaves[0]
+        self._distribution = policy.distribution
+        encoder = policy.architecture.encoders[0]
+        actions = policy.architecture.action_space
         self._is_standardized = isinstance(self._leaf.space, spaces.Box) and encoder == FLAT
         seen = spaces.Box(-np.inf, np.inf, self._leaf.shape) if self._is_standardized else self._leaf.space
         done = spaces.flatten_space(actions) if isinstance(actions, spaces.Box) else actions
@@ -73,22 +75,25 @@ class Discriminator:
     ) -> np.ndarray:
         """-log(1 - D) for steps [T, N], with the memory empty before each `window` of them."""
         inputs = {name: fold(x, window) for name, x in self.inputs(state, seen, actions).items()}
-        keep, weights = fold(1.0 - starts[..., None], window), self.network.layout.unpack(numpy_ops, self.flat(state))
+        keep = fold(1.0 - starts[..., None], window)
+        weights = self.network.layout.unpack(numpy_ops, self.flat(state))
         logits = np.empty(keep.shape[:2], np.float32)
         for rows in (slice(first, first + _ROWS_AT_ONCE) for first in range(0, keep.shape[1], _ROWS_AT_ONCE)):
             memory = np.zeros((len(keep[0, rows]), self.network.state_size), np.float32)
             for t in range(window):
                 now = Inputs({name: x[t, rows] for name, x in inputs.items()}, keep[t, rows], memory)
                 outputs = self.network.run(numpy_ops, weights, now)
-                logits[t, rows], memory = outputs.values[:, 0], outputs.next_state(None)
+                logits[t, rows] = outputs.values[:, 0]
+                memory = outputs.next_state(None)
         by_time = logits.reshape(window, -1, starts.shape[1]).swapaxes(0, 1).reshape(-1, starts.shape[1])
         return np.minimum(numpy_ops.softplus(by_time[: len(starts)]), _LARGEST_REWARD)
 
     def flat(self, state: TrainState) -> np.ndarray:
         """Its parameters, which are drawn when they are first asked for."""
-        name, shape = f"{NAME}/parameters", (self.network.layout.size,)
+        name = f"{NAME}/parameters"
+        shape = (self.network.layout.size,)
         if np.shape(state.buffers.get(name, 0)) != shape:
-            rng = stream(state.entropy or 0, Purpose.OTHER_WEIGHTS)
+            rng = stream(state.seed or 0, Purpose.OTHER_WEIGHTS)
             BoundNetwork(self.network, state.buffer(name, shape)).initialize(rng)
         return state.buffers[name]
 

@@ -13,14 +13,14 @@ from .._engine.learning.learner import Learner
 from .._engine.network.architecture import NetworkOptions
 from .._engine.numpy_ops import Array, Ops
 from .._engine.parameters import Role
-from .._engine.rollout.driver import checksum
+from .._engine.rollout.env_adapter import checksum
 from .._engine.rollout.segment import Segment
 from .._engine.training import transfer
-from .._engine.training.advice import Advice
 from .._engine.training.built_model import Arguments
 from .._engine.training.job import Request
 from .._engine.training.model_files import Saved, blaming
 from .._engine.training.pretraining import Demonstrations, checked_steps, shown_to
+from .._engine.training.recommendation import Recommendation
 from .._engine.training.reporting import Progress
 from .._engine.trees import rows_of
 from ..common.base_class import Parameters
@@ -107,7 +107,8 @@ class _Gail(_Trpo):
 
     def expert_steps(self, learner: Learner, steps: int, environments: int) -> _Expert:
         """[T, N, ...]: windows that open at random steps."""
-        count, shape = len(self.expert.starts), (-(-steps // self.window), 1, environments)
+        count = len(self.expert.starts)
+        shape = (-(-steps // self.window), 1, environments)
         openings = learner.rng.choice(count, shape, replace=math.prod(shape) > count)
         places = (openings + np.arange(self.window)[:, None]).reshape(-1, environments)[:steps] % count
         observations = shown_to(learner.bound, rows_of(self.expert.observations, places))
@@ -118,7 +119,8 @@ class _Gail(_Trpo):
         own = _shown_now(learner, segment), segment.actions, segment.starts[:-1], segment.valid
         seen, actions, starts, valid = map(np.hstack, zip(own, (*expert, segment.valid), strict=True))
         self.discriminator.count(learner.state, seen[valid], learner.group.sum)
-        network, environments = self.discriminator.network, segment.valid.shape[1]
+        network = self.discriminator.network
+        environments = segment.valid.shape[1]
         judge = learner.beside(NAME, network, self.discriminator.flat(learner.state), self.window)
         both = replace(
             segment,
@@ -150,7 +152,8 @@ def _shown_now(learner: Learner, segment: Segment) -> np.ndarray:
 def _learned_return(learner: Learner, segment: Segment) -> dict[str, float]:
     """The mean, over the latest episodes of all ranks, of what the discriminator paid."""
     totals = np.cumsum(segment.rewards[..., 0], axis=0, dtype=np.float64)
-    counted, ended = -learner.state.own.get("learned_return", np.zeros(totals.shape[1])), []
+    counted = -learner.state.own.get("learned_return", np.zeros(totals.shape[1]))
+    ended = []
     for t, index in np.argwhere(segment.terminated | segment.truncated).tolist():
         ended.append(totals[t, index] - counted[index])
         counted[index] = totals[t, index]
@@ -218,9 +221,14 @@ class GAIL(TRPO, _Leading):
         self._adversary_weights()
 
     @classmethod
-    def _translated(cls, advice: Advice, rollout_steps: int) -> dict[str, Any]:
+    def _translated(cls, recommendation: Recommendation, rollout_steps: int) -> dict[str, Any]:
         """What a survey says of the environment's reward says nothing of the discriminator's."""
-        return super()._translated(advice, rollout_steps) | {"gamma": 0.99, "entcoeff": 0.0, "g_step": 1, "d_step": 4}
+        return super()._translated(recommendation, rollout_steps) | {
+            "gamma": 0.99,
+            "entcoeff": 0.0,
+            "g_step": 1,
+            "d_step": 4,
+        }
 
     def _algorithm(self, remaining: float) -> _Gail:
         self._count("hidden_size_adversary")
@@ -269,7 +277,8 @@ class GAIL(TRPO, _Leading):
         """Those of a policy alone leave the discriminator as it is."""
         own = self._adversary_weights()
         if isinstance(given, list) and list(map(np.shape, given[-len(own) :])) == [x.shape for x in own.values()]:
-            given, taken = given[: -len(own)], dict(zip(own, given[-len(own) :], strict=True))
+            taken = dict(zip(own, given[-len(own) :], strict=True))
+            given = given[: -len(own)]
         else:
             taken = (
                 {name: given[name] for name in given if str(name).startswith(NAME)}

@@ -62,7 +62,8 @@ class HER:
     @classmethod
     def load(cls, load_path: Any, env: Any = None, custom_objects: Any = None, **kwargs: Any) -> "HER":
         """As every model's. The file says which algorithm it holds."""
-        saved, kinds = model_files.read(load_path), {kind._name: kind for kind in (DQN, SAC, TD3, DDPG)}
+        saved = model_files.read(load_path)
+        kinds = {kind._name: kind for kind in (DQN, SAC, TD3, DDPG)}
         if saved.algorithm not in kinds:
             raise UnreadableFileError(f"cannot load {saved.name}: it is a model of {saved.algorithm}; expected HER's")
         return cls._around(kinds[saved.algorithm].load(load_path, _with_dicts(env), custom_objects, **kwargs))

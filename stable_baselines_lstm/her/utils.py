@@ -17,7 +17,9 @@ class HERGoalEnvWrapper:
     """Joins the observation, the achieved goal and the desired one. It speaks the API that `env` speaks."""
 
     def __init__(self, env: Any) -> None:
-        self.env, self.action_space, self._space = env, env.action_space, convert_space(env.observation_space)
+        self.env = env
+        self.action_space = env.action_space
+        self._space = convert_space(env.observation_space)
         if not is_goal_space(self._space, alone=True):
             raise ValueError(f"the observation space is {self._space}; expected a Dict of the arrays {KEY_ORDER}")
         parts: Any = [self._space[key] for key in KEY_ORDER]  # type: ignore[index]

@@ -20,7 +20,9 @@ class Loss:
     """
 
     name: ClassVar[str] = "loss"
-    knobs: ClassVar[tuple[str, ...]] = ("weight",)  # fields that may change without compiling: they arrive as arrays
+    hyperparameters: ClassVar[tuple[str, ...]] = (
+        "weight",
+    )  # fields that may change without compiling: they arrive as arrays
     trains: ClassVar[bool] = True  # if False, it is only measured
     cap: ClassVar[float | None] = None  # while its mean over a minibatch is above this, it has no gradient
 

@@ -22,14 +22,13 @@ class _AgainstPeer(Loss):
     def columns(self, segment: Segment, carried: dict[str, np.ndarray]) -> dict[str, Callable[[], np.ndarray]]:
         def heads() -> np.ndarray:
             """What the peer, on its own memory, makes of our episodes."""
-            empty, found = (
-                self.peer.initial_state(segment.valid.shape[1]),
-                np.empty((*segment.valid.shape, self.peer.network.distribution.head_size)),
-            )
+            empty = self.peer.initial_state(segment.valid.shape[1])
+            found = np.empty((*segment.valid.shape, self.peer.network.distribution.head_size))
             state = carried[self.column] if np.shape(carried.get(self.column, ())) == empty.shape else empty
             steps = self.peer.retrace(self._shown(segment), segment.starts[:-1], segment.actions, segment.legal, state)
             for t, decision in enumerate(steps):
-                found[t], carried[self.column] = decision.head, decision.state
+                found[t] = decision.head
+                carried[self.column] = decision.state
             return found
 
         return {self.column: heads}

@@ -25,12 +25,13 @@ class ValueLoss(Loss):
     """(V - G)², averaged over the reward streams; or if it is worse, that of V kept within `clip` of the rollout's."""
 
     name: ClassVar = "value"
-    knobs: ClassVar = ("weight", "clip")
+    hyperparameters: ClassVar = ("weight", "clip")
     clip: float = NO_CLIP
 
     def per_step(self, ops: Ops, batch: Batch, outputs: Outputs) -> Array:
         near = batch.values + clip(ops, outputs.values - batch.values, -self.clip, self.clip)
-        error, near_error = outputs.values - batch.returns, near - batch.returns
+        error = outputs.values - batch.returns
+        near_error = near - batch.returns
         return ops.total(ops.maximum(error * error, near_error * near_error)) / error.shape[1]
 
 

@@ -53,7 +53,9 @@ class Attention(Block):
 
     def _mix_sequences(self, ops: Ops, weights: Weights, x: Array, keep: Array, state: Array) -> Array:
         """In chunks of queries, each with the keys that it can reach, so that the work is linear in the length."""
-        rows, width, past = state.shape[0], self.size // self.heads, max(self.window, _SHORTEST_CHUNK)
+        rows = state.shape[0]
+        width = self.size // self.heads
+        past = max(self.window, _SHORTEST_CHUNK)
         length = x.shape[0] // rows
         chunk = min(past, length)
         chunks = -(-length // chunk)
@@ -77,7 +79,8 @@ class Attention(Block):
 
         # Steps carry the number of their episode: 1 for the one under way, which the state's filled places share.
         episodes = ops.scan(lambda _, keep, number: (number + 1 - keep,) * 2, None, keep, ones(ops, state))
-        (query, key, value), (keys, values, is_filled) = self._projected(ops, weights, x), self._parts(ops, state)
+        (query, key, value) = self._projected(ops, weights, x)
+        (keys, values, is_filled) = self._parts(ops, state)
         apart = abs(in_chunks(episodes) - ops.transpose(in_chunks(episodes, is_filled), (0, 1, 3, 2)))
         scores = by_head(in_chunks(query)) @ ops.transpose(by_head(in_chunks(key, keys)), (0, 1, 2, 4, 3))
         scores += self._band(ops, weights, chunk, past) - ops.minimum(apart, 1.0)[:, :, None] * _HIDDEN

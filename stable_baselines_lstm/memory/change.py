@@ -33,5 +33,6 @@ class Change(Memory):
         return self._compared(ops, after, ops.concat([state, after[: -state.shape[0]]], axis=0) * keep)
 
     def _compared(self, ops: Ops, after: Array, before: Array) -> Array:
-        y, (last, is_known) = after[:, : self.size], ops.split(before, [self.size, 1])
+        y = after[:, : self.size]
+        (last, is_known) = ops.split(before, [self.size, 1])
         return ops.concat([y, self.gain * is_known * (y - last)])

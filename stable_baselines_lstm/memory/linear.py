@@ -65,13 +65,15 @@ class Lru(_Linear):
         }
 
     def _terms(self, ops: Ops, weights: Weights, x: Array) -> tuple[Any, Any]:
-        rate, phase = ops.exp(-weights["log_span"]), weights["phase"]
+        rate = ops.exp(-weights["log_span"])
+        phase = weights["phase"]
         gain = ops.sqrt(1e-8 - ops.expm1(-2 * rate))
         written = ops.matmul(x, weights["write"]) * ops.concat([gain, gain])
         return (ops.exp(-rate) * ops.cos(phase), ops.exp(-rate) * ops.sin(phase)), written
 
     def _advance(self, ops: Ops, constants: Any, inputs: Any, state: Array) -> Array:
-        (cosine, sine), (real, imaginary) = constants, ops.split(state, [self.size] * 2)
+        (cosine, sine) = constants
+        (real, imaginary) = ops.split(state, [self.size] * 2)
         return ops.concat([real * cosine - imaginary * sine, real * sine + imaginary * cosine]) + inputs
 
 

@@ -49,7 +49,8 @@ class Lstm(Memory):
         @ops.custom_gradient
         def run(projected: Array, kernel: Array) -> Any:
             cells, gates = ops.scan(forth, kernel, (projected, keep), first)
-            (i, f, o, g), squashed = ops.split(gates, [self.size] * 4), ops.tanh(cells)
+            (i, f, o, g) = ops.split(gates, [self.size] * 4)
+            squashed = ops.tanh(cells)
             hiddens = o * squashed
 
             def backward(d_hiddens: Array) -> Any:

@@ -10,9 +10,9 @@ from .._engine import checks
 from .._engine.learning.algorithm import OnPolicy, earned_share
 from .._engine.learning.learner import Learner, Means
 from .._engine.numpy_ops import Array, Ops
-from .._engine.training.advice import Advice
 from .._engine.training.built_model import Folder
 from .._engine.training.model import BaseModel
+from .._engine.training.recommendation import Recommendation
 from ..common.base_class import ActorCriticRLModel, _same_space
 from ..common.schedules import SCHEDULES, PolynomialDecay, Schedulable
 from ..losses import Batch, Divergence, Diversity, Entropy, Loss, Outputs, Separation, ValueLoss
@@ -26,7 +26,7 @@ class _ClippedSurrogate(Loss):
     """-min(r·A, clip(r, 1 ± ε)·A) (eq. 7)."""
 
     name: ClassVar = "policy"
-    knobs: ClassVar = ("weight", "clip")
+    hyperparameters: ClassVar = ("weight", "clip")
     clip: float = 0.2
 
     def per_step(self, ops: Ops, batch: Batch, outputs: Outputs) -> Array:
@@ -176,15 +176,15 @@ class PPO1(BaseModel):
             self._checked_peers()
 
     @classmethod
-    def _translated(cls, advice: Advice, rollout_steps: int) -> dict[str, Any]:
+    def _translated(cls, recommendation: Recommendation, rollout_steps: int) -> dict[str, Any]:
         return {
-            "lam": advice.lam,
+            "lam": recommendation.lam,
             "clip_param": PolynomialDecay(0.2, 0.2),
-            "entcoeff": advice.entropy,
-            "optim_epochs": advice.epochs,
-            "optim_stepsize": advice.stepsize,
-            "optim_batchsize": advice.minibatch_steps,
-            "adaptive_stepsize": advice.adaptive,
+            "entcoeff": recommendation.entropy,
+            "optim_epochs": recommendation.epochs,
+            "optim_stepsize": recommendation.stepsize,
+            "optim_batchsize": recommendation.minibatch_steps,
+            "adaptive_stepsize": recommendation.adaptive,
             "vf_coef": 0.5,
             "max_grad_norm": 0.5,
         }
@@ -192,7 +192,8 @@ class PPO1(BaseModel):
     def _algorithm(self, remaining: float) -> _Ppo:
         if self.schedule not in SCHEDULES:
             raise checks.unknown("schedule", self.schedule, SCHEDULES)
-        checks.number("divcoeff", self.divcoeff), checks.number("sepcoeff", self.sepcoeff)
+        checks.number("divcoeff", self.divcoeff)
+        checks.number("sepcoeff", self.sepcoeff)
 
         def annealed(name: str) -> float:
             factor = 1.0 if callable(getattr(self, name)) else SCHEDULES[self.schedule](1 - remaining)

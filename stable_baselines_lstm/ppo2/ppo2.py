@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 from .. import optimizers
 from .._engine import checks
 from .._engine.learning.learner import Learner
-from .._engine.training.advice import Advice
 from .._engine.training.built_model import Folder
 from .._engine.training.job import RUNNER_CONVENTIONS, Request
 from .._engine.training.model import BaseModel
+from .._engine.training.recommendation import Recommendation
 from .._engine.training.reporting import mean
 from .._engine.unsupported import missing_names
 from ..common.math_util import safe_mean
@@ -97,14 +97,14 @@ class PPO2(BaseModel):
         return self
 
     @classmethod
-    def _translated(cls, advice: Advice, rollout_steps: int) -> dict[str, Any]:
+    def _translated(cls, recommendation: Recommendation, rollout_steps: int) -> dict[str, Any]:
         return {
-            "lam": advice.lam,
-            "ent_coef": advice.entropy,
-            "learning_rate": PolynomialDecay(advice.stepsize),
+            "lam": recommendation.lam,
+            "ent_coef": recommendation.entropy,
+            "learning_rate": PolynomialDecay(recommendation.stepsize),
             "vf_coef": 1.0,
-            "nminibatches": max(1, rollout_steps // advice.minibatch_steps),
-            "noptepochs": advice.epochs,
+            "nminibatches": max(1, rollout_steps // recommendation.minibatch_steps),
+            "noptepochs": recommendation.epochs,
             "cliprange_vf": -1.0,
         }
 
@@ -133,4 +133,5 @@ class PPO2(BaseModel):
 
     def _before_learning(self, request: Request) -> None:
         super()._before_learning(request)
-        self.learning_rate, self.cliprange = get_schedule_fn(self.learning_rate), get_schedule_fn(self.cliprange)
+        self.learning_rate = get_schedule_fn(self.learning_rate)
+        self.cliprange = get_schedule_fn(self.cliprange)

@@ -27,7 +27,8 @@ __getattr__ = missing_names(__name__)
 class SACPolicy(TowerPolicy):
     """A squashed Gaussian actor, a value of states, and two values of actions. `reg_weight` has no effect."""
 
-    _family, _actions = "sac", "gaussian"
+    _family = "sac"
+    _actions = "gaussian"
 
     def __init__(self, *args: Any, reg_weight: float = 0.0, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -12,12 +12,12 @@ from .._engine import checks
 from .._engine.learning.bellman import Bellman
 from .._engine.learning.learner import Learner
 from .._engine.learning.off_policy import OffPolicy, with_noise
-from .._engine.learning.tracking import Tracking
+from .._engine.learning.target_step import StepSettings
 from .._engine.network.towers import LOG_TEMPERATURE
 from .._engine.numpy_ops import Array, Ops
-from .._engine.training.advice import Advice
 from .._engine.training.built_model import Folder
 from .._engine.training.off_policy_model import ActorModel, replay_conventions
+from .._engine.training.recommendation import Recommendation
 from ..common.noise import ActionNoise
 from ..common.schedules import Schedulable
 from ..losses import Batch, Entropy, Loss
@@ -38,7 +38,7 @@ class _Critic(Bellman):
     def name(self) -> str:  # type: ignore[override]
         return f"{self.head}_loss"
 
-    def worth(self, ops: Ops, window: Batch, outputs: Any) -> Array:
+    def bootstrap_value(self, ops: Ops, window: Batch, outputs: Any) -> Array:
         return outputs.on(window, targets=True).head("value")[:, 0]
 
     def per_step(self, ops: Ops, batch: Batch, outputs: Any) -> Array:
@@ -51,7 +51,7 @@ class _Actor(Loss):
     """α·log π(ã) - Q₁(s, ã), for a fresh action ã (eq. 12)."""
 
     name: ClassVar = "policy_loss"
-    knobs: ClassVar[tuple[str, ...]] = ("weight", "temperature", "is_learned")
+    hyperparameters: ClassVar[tuple[str, ...]] = ("weight", "temperature", "is_learned")
     temperature: float = 0.0
     is_learned: float = 0.0
 
@@ -63,7 +63,7 @@ class _Actor(Loss):
 
     def per_step(self, ops: Ops, batch: Batch, outputs: Any) -> Array:
         actions, log_density, temperature = self.sample(ops, batch, outputs)
-        return temperature * log_density - outputs.rating("qf1", actions)
+        return temperature * log_density - outputs.q_value("qf1", actions)
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,9 @@ class _Value(_Actor):
 
     def per_step(self, ops: Ops, batch: Batch, outputs: Any) -> Array:
         actions, log_density, temperature = self.sample(ops, batch, outputs)
-        target = ops.minimum(outputs.rating("qf1", actions), outputs.rating("qf2", actions)) - temperature * log_density
+        target = (
+            ops.minimum(outputs.q_value("qf1", actions), outputs.q_value("qf2", actions)) - temperature * log_density
+        )
         error = outputs.head("value")[:, 0] - ops.stop_gradient(target)
         return 0.5 * error * error
 
@@ -84,7 +86,7 @@ class _Temperature(_Actor):
     """-log α·(log π(ã) + the entropy to aim at)."""
 
     name: ClassVar = "ent_coef_loss"
-    knobs: ClassVar = (*_Actor.knobs, "entropy")
+    hyperparameters: ClassVar = (*_Actor.hyperparameters, "entropy")
     entropy: float = 0.0
 
     def per_step(self, ops: Ops, batch: Batch, outputs: Any) -> Array:
@@ -109,11 +111,11 @@ class _Sac(OffPolicy):
         return [_Actor(1.0, *alpha), _Critic(head="qf1"), _Critic(head="qf2"), _Value(1.0, *alpha), _Entropy(), *tuning]
 
     def draw(self, learner: Learner, count: int) -> tuple[np.ndarray, Batch]:
-        places, data = super().draw(learner, count)
-        return places, with_noise(learner, data)
+        indices, data = super().draw(learner, count)
+        return indices, with_noise(learner, data)
 
-    def update(self, learner: Learner, owed: int) -> dict[str, float]:
-        row = super().update(learner, owed)
+    def update(self, learner: Learner, gradient_steps: int) -> dict[str, float]:
+        row = super().update(learner, gradient_steps)
         return row | {
             "ent_coef": math.exp(learner.bound.weights[_LOG_TEMPERATURE])
             if self.temperature is None
@@ -171,7 +173,7 @@ class SAC(ActorModel):
         self._bound.weights[_LOG_TEMPERATURE][...] = math.log(first) if is_learned else 0
 
     @classmethod
-    def _translated(cls, advice: Advice, environments: int) -> dict[str, Any]:
+    def _translated(cls, recommendation: Recommendation, environments: int) -> dict[str, Any]:
         return {
             "learning_rate": 1e-3,
             "learning_starts": 1000,
@@ -182,8 +184,9 @@ class SAC(ActorModel):
         }
 
     def _algorithm(self, remaining: float) -> _Sac:
-        stepsize, (is_learned, temperature) = self._scheduled("learning_rate", remaining), self._temperature()
-        tracking = Tracking(
+        stepsize = self._scheduled("learning_rate", remaining)
+        (is_learned, temperature) = self._temperature()
+        step_settings = StepSettings(
             stepsize, stepsize, checks.number("tau", self.tau, 0, 1), self._count("target_update_interval")
         )
         entropy = (
@@ -192,7 +195,7 @@ class SAC(ActorModel):
             else self.target_entropy
         )
         return _Sac(
-            **self._shared(tracking, self._count("gradient_steps", least=0)),
+            **self._shared(step_settings, self._count("gradient_steps", least=0)),
             temperature=None if is_learned else temperature,
             target_entropy=checks.number('target_entropy, unless it is "auto",', entropy, -math.inf),
         )

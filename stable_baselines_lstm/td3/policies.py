@@ -24,7 +24,8 @@ __all__ = [
 class TD3Policy(TowerPolicy):
     """A deterministic actor, and two values of actions."""
 
-    _family, _actions = "td3", "bounded"
+    _family = "td3"
+    _actions = "bounded"
 
     def _towers(self) -> list[Tower]:
         critics = [self._tower(name, f"values_fn/{name}", ((name, 1),), action_at=0) for name in ("qf1", "qf2")]

@@ -12,11 +12,11 @@ from .._engine.learning import bellman, statistics
 from .._engine.learning.bellman import Bellman
 from .._engine.learning.learner import Learner
 from .._engine.learning.off_policy import OffPolicy, with_noise
-from .._engine.learning.tracking import Tracking
+from .._engine.learning.target_step import StepSettings
 from .._engine.numpy_ops import Array, Ops
-from .._engine.training.advice import Advice
 from .._engine.training.built_model import Folder
 from .._engine.training.off_policy_model import ActorModel, replay_conventions
+from .._engine.training.recommendation import Recommendation
 from ..common.noise import ActionNoise
 from ..common.schedules import Schedulable
 from ..losses import Batch, Loss
@@ -34,10 +34,10 @@ def _critics(outputs: Any) -> list[str]:
 class _Critic(Bellman):
     """(Q(s, a) - target)², in the critics' units. The target is the lowest slow critic's, of a blurred slow action."""
 
-    knobs: ClassVar = ("weight", "blur", "widest_blur", "lowest", "highest")
+    hyperparameters: ClassVar = ("weight", "blur", "target_noise_clip", "lowest", "highest")
     head: str = "qf1"
-    blur: float = 0.0
-    widest_blur: float = 0.0
+    target_noise: float = 0.0
+    target_noise_clip: float = 0.0
     lowest: float = -NO_CLIP
     highest: float = NO_CLIP
 
@@ -45,11 +45,16 @@ class _Critic(Bellman):
     def name(self) -> str:  # type: ignore[override]
         return f"{self.head}_loss"
 
-    def worth(self, ops: Ops, window: Batch, outputs: Any) -> Array:
-        slow, (mean, deviation) = outputs.on(window, targets=True), outputs.value_units()
-        blur = clip(ops, self.blur * window.columns["noise"], -self.widest_blur, self.widest_blur)
-        actions = clip(ops, ops.tanh(slow.policy) + blur, -1.0, 1.0)
-        return mean + deviation * reduce(ops.minimum, [slow.rating(name, actions) for name in _critics(outputs)])
+    def bootstrap_value(self, ops: Ops, window: Batch, outputs: Any) -> Array:
+        target_network = outputs.on(window, targets=True)
+        (mean, deviation) = outputs.value_units()
+        target_noise = clip(
+            ops, self.target_noise * window.columns["noise"], -self.target_noise_clip, self.target_noise_clip
+        )
+        actions = clip(ops, ops.tanh(target_network.policy) + target_noise, -1.0, 1.0)
+        return mean + deviation * reduce(
+            ops.minimum, [target_network.q_value(name, actions) for name in _critics(outputs)]
+        )
 
     def per_step(self, ops: Ops, batch: Batch, outputs: Any) -> Array:
         mean, deviation = outputs.value_units()
@@ -63,14 +68,14 @@ class _Actor(Loss):
     """-Q₁(s, π(s))."""
 
     name: ClassVar = "policy_loss"
-    knobs: ClassVar = ("weight", "lowest", "highest")
+    hyperparameters: ClassVar = ("weight", "lowest", "highest")
     lowest: float = -NO_CLIP
     highest: float = NO_CLIP
 
     def per_step(self, ops: Ops, batch: Batch, outputs: Any) -> Array:
         mean, deviation = outputs.value_units()
         return -(
-            mean + deviation * clip(ops, outputs.rating("qf1", ops.tanh(outputs.policy)), self.lowest, self.highest)
+            mean + deviation * clip(ops, outputs.q_value("qf1", ops.tanh(outputs.policy)), self.lowest, self.highest)
         )
 
 
@@ -82,14 +87,14 @@ class _Td3(OffPolicy):
         return self.losses
 
     def draw(self, learner: Learner, count: int) -> tuple[np.ndarray, Batch]:
-        places, data = super().draw(learner, count)
-        return places, data._replace(window=with_noise(learner, data.window))
+        indices, data = super().draw(learner, count)
+        return indices, data._replace(window=with_noise(learner, data.window))
 
-    def learn(self, learner: Learner, places: np.ndarray, data: Batch, minibatches: Any) -> dict[str, float]:
+    def learn(self, learner: Learner, indices: np.ndarray, data: Batch, minibatches: Any) -> dict[str, float]:
         if learner.bound.network.architecture.normalize_values:
             targets = learner.each_step(bellman.targets, self.losses[0], data)
             statistics.rescale_critics(learner.bound, targets[..., None], data.valid, learner.group)
-        return super().learn(learner, places, data, minibatches)
+        return super().learn(learner, indices, data, minibatches)
 
 
 class _Deterministic(ActorModel):
@@ -147,7 +152,7 @@ class TD3(_Deterministic):
     n_cpu_tf_sess: int | None = None
 
     @classmethod
-    def _translated(cls, advice: Advice, environments: int) -> dict[str, Any]:
+    def _translated(cls, recommendation: Recommendation, environments: int) -> dict[str, Any]:
         return {
             "learning_rate": 1e-3,
             "learning_starts": 1000,
@@ -158,8 +163,11 @@ class TD3(_Deterministic):
         }
 
     def _algorithm(self, remaining: float) -> _Td3:
-        stepsize, delay = self._scheduled("learning_rate", remaining), self._count("policy_delay")
-        tracking = Tracking(stepsize, stepsize, checks.number("tau", self.tau, 0, 1), delay, delay)
-        blur = [checks.number(name, getattr(self, name)) for name in ("target_policy_noise", "target_noise_clip")]
-        losses = (_Critic(1.0, "qf1", *blur), _Critic(1.0, "qf2", *blur), _Actor())
-        return _Td3(**self._shared(tracking, self._count("gradient_steps", least=0)), losses=losses)
+        stepsize = self._scheduled("learning_rate", remaining)
+        delay = self._count("policy_delay")
+        step_settings = StepSettings(stepsize, stepsize, checks.number("tau", self.tau, 0, 1), delay, delay)
+        target_noise = [
+            checks.number(name, getattr(self, name)) for name in ("target_policy_noise", "target_noise_clip")
+        ]
+        losses = (_Critic(1.0, "qf1", *target_noise), _Critic(1.0, "qf2", *target_noise), _Actor())
+        return _Td3(**self._shared(step_settings, self._count("gradient_steps", least=0)), losses=losses)

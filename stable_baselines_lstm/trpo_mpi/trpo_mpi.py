@@ -17,10 +17,10 @@ from .._engine.numpy_ops import Array, Ops
 from .._engine.parameters import Role
 from .._engine.rollout.segment import Segment
 from .._engine.rollout.sequences import select
-from .._engine.training.advice import Advice
 from .._engine.training.built_model import Folder
-from .._engine.training.job import Conventions
+from .._engine.training.job import LoopConventions
 from .._engine.training.model import BaseModel
+from .._engine.training.recommendation import Recommendation
 from .._engine.training.reporting import Progress
 from ..common.schedules import PolynomialDecay, Schedulable
 from ..losses import Batch, Divergence, Entropy, Loss, Outputs, ValueLoss
@@ -62,7 +62,9 @@ def _kl_since(ops: Ops, network: Network, flat: Array, data: Batch, rows: Array,
 
 def _conjugate_gradient(product: Callable[[np.ndarray], np.ndarray], target: np.ndarray, iterations: int) -> np.ndarray:
     """Approach the x with `product(x) = target`, stopping where the curvature is not positive."""
-    solution, residual, direction = np.zeros_like(target), target.copy(), target.copy()
+    solution = np.zeros_like(target)
+    residual = target.copy()
+    direction = target.copy()
     squared = float(residual @ residual)
     for _ in range(iterations):
         image = product(direction)
@@ -71,7 +73,8 @@ def _conjugate_gradient(product: Callable[[np.ndarray], np.ndarray], target: np.
             break
         solution += squared / curvature * direction
         residual -= squared / curvature * image
-        previous, squared = squared, float(residual @ residual)
+        previous = squared
+        squared = float(residual @ residual)
         if squared < 1e-10:
             break
         direction = residual + squared / previous * direction
@@ -84,7 +87,7 @@ class _Trpo(OnPolicy):
     cg_iterations: int
     cg_damping: float
     entropy_coefficient: float
-    value_stepsize: float
+    value_learning_rate: float
     value_epochs: int
     adaptive: bool
 
@@ -98,9 +101,9 @@ class _Trpo(OnPolicy):
         value_loss = math.nan
         for _ in range(self.value_epochs):  # which leave alone all that the policy uses
             minibatches = learner.minibatches(data, _VALUE_BATCH_STEPS)
-            value_loss = learner.descend([ValueLoss()], data, self.value_stepsize, minibatches, roles=[Role.VALUE])[
-                "value"
-            ]
+            value_loss = learner.descend(
+                [ValueLoss()], data, self.value_learning_rate, minibatches, roles=[Role.VALUE]
+            )["value"]
         bonus = self.entropy_coefficient * means["entropy"]
         return {
             "optimgain": means["surrogate"] + bonus,
@@ -129,7 +132,8 @@ class _Trpo(OnPolicy):
         if not 0 < (curvature := float(direction @ product(direction))) < math.inf:
             return before, 0.0, f"the curvature is {curvature:g}"
         parameters = learner.parameters(Role.POLICY)
-        opening, step = parameters.copy(), direction * math.sqrt(2 * max_kl / curvature)
+        opening = parameters.copy()
+        step = direction * math.sqrt(2 * max_kl / curvature)
         for fraction in (0.5**halvings for halvings in range(_BACKTRACKS)):
             parameters[:] = opening + fraction * step
             after = learner.evaluate(terms, data, [Role.POLICY], check=False)
@@ -153,7 +157,9 @@ class _Trpo(OnPolicy):
         Left alone they shift the policy, which shifts the observations and so the statistics again, faster than steps
         within the trust region can undo it.
         """
-        flat, earlier, kl = learner.state.parameters, learner.state.parameters.copy(), 0.0
+        flat = learner.state.parameters
+        earlier = learner.state.parameters.copy()
+        kl = 0.0
         super().conclude(learner, segment, data)
         divergence = partial(learner.mean_of, _kl_since, data, np.arange(data.valid.shape[1]), earlier)
         if not np.array_equal(earlier, flat) and (kl := divergence()[0]) > (allowed := _STATISTICS_SHARE * self.max_kl):
@@ -183,7 +189,7 @@ class TRPO(BaseModel):
 
     _name: ClassVar = "TRPO"
     _horizon_name: ClassVar = "timesteps_per_batch"
-    _conventions: ClassVar = Conventions(
+    _conventions: ClassVar = LoopConventions(
         partial(Progress.mpi_row, explained="explained_variance_tdlam_before"), episode_window=40
     )
     _recurrent_defaults: ClassVar = {"normalize_observations": True, "normalize_values": True, "separate_critic": True}
@@ -208,10 +214,10 @@ class TRPO(BaseModel):
     adaptive_kl: bool | None = None
 
     @classmethod
-    def _translated(cls, advice: Advice, rollout_steps: int) -> dict[str, Any]:
-        critic = {"vf_stepsize": advice.stepsize, "vf_iters": max(2, advice.epochs // 2)}
-        policy = {"max_kl": PolynomialDecay(0.02), "cg_damping": 0.1, "adaptive_kl": advice.adaptive}
-        return {"lam": advice.lam, "entcoeff": advice.entropy, **policy, **critic}
+    def _translated(cls, recommendation: Recommendation, rollout_steps: int) -> dict[str, Any]:
+        critic = {"vf_stepsize": recommendation.stepsize, "vf_iters": max(2, recommendation.epochs // 2)}
+        policy = {"max_kl": PolynomialDecay(0.02), "cg_damping": 0.1, "adaptive_kl": recommendation.adaptive}
+        return {"lam": recommendation.lam, "entcoeff": recommendation.entropy, **policy, **critic}
 
     def _algorithm(self, remaining: float) -> _Trpo:
         return _Trpo(
@@ -221,7 +227,7 @@ class TRPO(BaseModel):
             cg_iterations=self._count("cg_iters"),
             cg_damping=checks.number("cg_damping", self.cg_damping),
             entropy_coefficient=self._scheduled("entcoeff", remaining, -math.inf),
-            value_stepsize=self._scheduled("vf_stepsize", remaining),
+            value_learning_rate=self._scheduled("vf_stepsize", remaining),
             value_epochs=self._count("vf_iters", least=0),
             adaptive=checks.flag(
                 "adaptive_kl", self.policy.recurrent if self.adaptive_kl is None else self.adaptive_kl

@@ -27,4 +27,5 @@ def add_vtarg_and_adv(seg: dict[str, Any], gamma: float, lam: float) -> None:
         discounts=np.where(ended & ~truncated, 0.0, gamma),
         lambdas=np.where(truncated, 0.0, lam),
     )
-    seg["adv"], seg["tdlamret"] = (returns - values).astype(np.float32), returns.astype(np.float32)
+    seg["adv"] = (returns - values).astype(np.float32)
+    seg["tdlamret"] = returns.astype(np.float32)

@@ -109,7 +109,8 @@ def reports(upstream_python, tmp_path_factory):
 
 def test_logs_and_callbacks_have_upstreams_signatures_and_behaviour(reports):
     ours, theirs = reports
-    signatures, their_signatures = ours.pop("signatures"), theirs.pop("signatures")
+    signatures = ours.pop("signatures")
+    their_signatures = theirs.pop("signatures")
     assert len(their_signatures) > 150
     assert signatures["common.evaluation.evaluate_policy"].pop() == ["seed", 3, "None"]  # ours, and keyword-only
     differing = {name for name, signature in their_signatures.items() if signatures.get(name) != signature}

@@ -53,7 +53,8 @@ def untrained_run(tmp_path):
     """Makes a run's folder without TensorFlow."""
 
     def make(name="run", **overrides):
-        chosen, run = settings.read(**{"env": "Cue-v0", **overrides}), Run(tmp_path / name)
+        chosen = settings.read(**{"env": "Cue-v0", **overrides})
+        run = Run(tmp_path / name)
         with run.claimed(ranks=1):
             run.write_settings(chosen)
             building.make_model(chosen).save(run.best_model)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from stable_baselines_lstm.cli import catalogue
-from stable_baselines_lstm.cli.mistakes import Mistake
+from stable_baselines_lstm.cli.errors import UsageError
 
 from . import toys
 
@@ -65,7 +65,7 @@ def test_a_mistake_gets_one_line_and_leaves_nothing_behind(refusal, line, messag
 
 
 def test_a_mistake_shows_its_origin_on_request(command):
-    with pytest.raises(Mistake) as caught:
+    with pytest.raises(UsageError) as caught:
         command("train Cue-v0 --gamma 2 --traceback")
     assert isinstance(caught.value.__cause__, ValueError)
 

@@ -30,12 +30,16 @@ def evaluate(command):
 
 def test_the_score_is_the_actors_in_the_environments_own_units(evaluate):
     env = VecNormalize(make_vec_env("Pendulum-v1", seed=0))
-    env.obs_rms.mean, env.obs_rms.var, env.ret_rms.var = np.full(3, 2.0), np.full(3, 0.1), 100.0
+    env.obs_rms.mean = np.full(3, 2.0)
+    env.obs_rms.var = np.full(3, 0.1)
+    env.ret_rms.var = 100.0
     model = PPO1("LstmPolicy", env, policy_kwargs={"n_lstm": 8}, seed=0)
     model.save("model.zip")
     result = evaluate("model.zip --env Pendulum-v1 --episodes 1 --seed 5")
     for wiped, reported in ((False, result), (True, result["memory_wiped"])):
-        raw, actor, total = gymnasium.make("Pendulum-v1"), model.actor(), 0
+        raw = gymnasium.make("Pendulum-v1")
+        actor = model.actor()
+        total = 0
         observation, _ = raw.reset(seed=5)
         for _ in range(reported["lengths"][0]):
             observation, reward, *_ = raw.step(actor(observation, wiped))
@@ -76,7 +80,8 @@ def test_an_endless_episode_is_cut(command, evaluate, untrained_run):
 
 
 def test_upstreams_files_are_scored_with_their_normalisation(evaluate, refusal):
-    model, statistics = REFERENCE / "ppo1_cartpole.pkl", REFERENCE / "vec_normalize.pkl"
+    model = REFERENCE / "ppo1_cartpole.pkl"
+    statistics = REFERENCE / "vec_normalize.pkl"
     assert "give --env" in refusal(f"evaluate {model}")
     for option in ("", f"--vec-normalize {statistics}"):
         env = make_vec_env("CartPole-v1", seed=0)
@@ -106,7 +111,8 @@ def test_what_cannot_be_filmed_read_or_exported_gets_one_line(refusal, untrained
 def test_an_exported_run_acts_as_its_model(command, untrained_run):
     run = untrained_run(env="Pendulum-v1", n_lstm=8, normalize=True)
     assert command("export run agent.onnx").status == 0
-    actor, observation = PPO1.load(run.best_model).actor(), np.float32([[0.5, -1, 30]])
+    actor = PPO1.load(run.best_model).actor()
+    observation = np.float32([[0.5, -1, 30]])
     expected = actor(observation)
     session = onnxruntime.InferenceSession("agent.onnx")
     values = (observation, np.zeros_like(actor.state), np.array([True]))

@@ -18,7 +18,8 @@ def test_a_video_has_a_picture_for_each_step_of_each_episode(command):
 
 
 def test_a_window_shows_each_step_until_it_is_closed(command, monkeypatch):
-    shown, flip = [], pygame.display.flip
+    shown = []
+    flip = pygame.display.flip
     monkeypatch.setattr(pygame.display, "flip", lambda: shown.append(pygame.display.get_surface().get_size()) or flip())
     lengths = lengths_in(command("play run --fps 1000").out)
     assert len(lengths) == 3 and shown == [(600, 400)] * sum(lengths)

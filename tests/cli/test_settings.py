@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from stable_baselines_lstm.cli import catalogue, flags, train
-from stable_baselines_lstm.cli.mistakes import Mistake
+from stable_baselines_lstm.cli.errors import UsageError
 from stable_baselines_lstm.cli.settings import differences, read
 
 CLEAN = """\
@@ -62,7 +62,7 @@ def test_a_file_saved_or_typed_otherwise_gives_the_same_settings(content):
 
 @pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
 def test_an_encoding_that_toml_forbids_is_named(encoding):
-    with pytest.raises(Mistake, match="not UTF-8"):
+    with pytest.raises(UsageError, match="not UTF-8"):
         from_file(CLEAN.encode(encoding))
 
 
@@ -128,5 +128,5 @@ def test_every_argument_takes_its_own_default_as_text_and_that_is_no_change(algo
     ],
 )
 def test_a_wrong_setting_is_named_with_its_file(lines, message):
-    with pytest.raises(Mistake, match=f"^run.toml.*{message}"):
+    with pytest.raises(UsageError, match=f"^run.toml.*{message}"):
         from_file(f'env = "Cue-v0"\n{lines}\n')

@@ -128,7 +128,8 @@ def test_wrappers_callbacks_and_an_evaluation_environment_by_name(command):
     parts += f""" --callbacks '{{use="{toys.NAME}:Witness", path="seen"}}' --info-keys pay"""
     assert command(f"{FATED} {parts} --env-kwargs.pay 1 --eval-env-kwargs.pay 7 --out run").status == 0
     assert Path("seen").read_text() == "3.5"
-    log, evaluations = logger.read_csv("run/logs/progress.csv"), np.load("run/logs/evaluations.npz")
+    log = logger.read_csv("run/logs/progress.csv")
+    evaluations = np.load("run/logs/evaluations.npz")
     assert set(log["EpRewMean"]) == {3} and set(log["info/pay"]) == set(log["info/is_success"]) == {1}
     assert (evaluations["results"] == 21).all() and evaluations["info/pay"].tolist() == [[7, 7]] * 2
     assert json.loads(command("evaluate run --json").out)["mean"] == 21

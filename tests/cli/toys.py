@@ -40,7 +40,8 @@ class Endless(Cue):
 class OldStyle:
     """Old gym's interface, and it prints."""
 
-    observation_space, action_space = Cue().observation_space, Cue().action_space
+    observation_space = Cue().observation_space
+    action_space = Cue().action_space
 
     def reset(self):
         print("a new episode")
@@ -60,7 +61,9 @@ class Fated(Cue):
 
     def __init__(self, length=3, pay=0.0, fate=None):
         super().__init__(length)
-        self.pay, self.fate, self.steps = pay, fate, 0
+        self.pay = pay
+        self.fate = fate
+        self.steps = 0
 
     def step(self, action):
         self.steps += 1

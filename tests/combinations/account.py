@@ -73,8 +73,11 @@ def during_training(wrappers, logs, latest):
 
     `latest` are the observations after the logs.
     """
-    statistics, shown, history = Statistics(), [[] for _ in logs], []
-    stacks, returns = [None] * len(logs), np.zeros(len(logs))
+    statistics = Statistics()
+    shown = [[] for _ in logs]
+    history = []
+    stacks = [None] * len(logs)
+    returns = np.zeros(len(logs))
     is_scaled = "normalize" in wrappers or "normalize rewards" in wrappers
     before = None
     for t in range(-1, max(map(len, logs))):
@@ -97,7 +100,8 @@ def during_training(wrappers, logs, latest):
                 statistics.observations += observations if t >= 0 else []
                 observations = list(map(statistics.standardized, observations))
             if name in ("normalize", "normalize rewards"):
-                own, returns = rewards, GAMMA * returns + rewards * (t >= 0)
+                own = rewards
+                returns = GAMMA * returns + rewards * (t >= 0)
                 statistics.returns += list(returns)
                 returns = np.where(ended, 0, returns)
                 rewards = np.array(list(map(statistics.scaled, rewards)))
@@ -106,13 +110,15 @@ def during_training(wrappers, logs, latest):
                 shown[index].append(Shown(before[index], rewards[index], (own if is_scaled else rewards)[index]))
         before = observations
         history.append(Statistics())
-        history[-1].observations, history[-1].returns = statistics.observations[:], statistics.returns[:]
+        history[-1].observations = statistics.observations[:]
+        history[-1].returns = statistics.returns[:]
     return shown, history[1:]
 
 
 def observations_of(episode, wrappers, statistics):
     """With the one after its last step, by statistics that stay as they are."""
-    stack, shown = None, []
+    stack = None
+    shown = []
     for observation in map(as_dict, [*(step.observation for step in episode), episode[-1].next_observation]):
         for name in wrappers:
             if name == "stack":

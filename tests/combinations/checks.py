@@ -73,7 +73,9 @@ class _Rollouts(BaseCallback):
 
 def _check_training(case, model, env):
     """Returns the statistics that the wrappers end with."""
-    rollouts, batches, draw = _Rollouts(), [], OffPolicy.draw
+    rollouts = _Rollouts()
+    batches = []
+    draw = OffPolicy.draw
 
     def noted_draw(algorithm, learner, count):
         drawn = draw(algorithm, learner, count)
@@ -161,7 +163,8 @@ def _row(observation, next_observation, *others):
 
 
 def _transitions(case, logs, shown, statistics):
-    wrappers, space = case.wrappers, ACTIONS[case.actions]
+    wrappers = case.wrappers
+    space = ACTIONS[case.actions]
     scaling = [name for name in wrappers if name in ("normalize", "normalize rewards")]
     is_scaled_last = bool(scaling) and "bonus" not in wrappers[wrappers.index(scaling[0]) :]
     first = account.observations_of(logs[0][:1], wrappers, statistics)[0]
@@ -175,7 +178,8 @@ def _transitions(case, logs, shown, statistics):
     for log, outputs in zip(logs, shown, strict=True):
         outputs = iter(outputs)
         for episode in account.episodes_in(log):
-            observations, previous_reward = account.observations_of(episode, wrappers, statistics), 0.0
+            observations = account.observations_of(episode, wrappers, statistics)
+            previous_reward = 0.0
             for t, step in enumerate(episode):
                 output = next(outputs)
                 yield _row(
@@ -283,7 +287,9 @@ class _Players:
         for episode in account.episodes_in(log):
             raw = account.observations_of(episode, case.without_normalization, None)
             normalized = account.observations_of(episode, case.wrappers, self._statistics)
-            state, exported_state, reward = None, None, 0.0
+            state = None
+            exported_state = None
+            reward = 0.0
             self._actor.reset()
             for t, step in enumerate(episode):
                 masks = {} if case.masks in (None, "observation") else {"action_masks": step.legal}

@@ -67,7 +67,8 @@ class Task(gymnasium.Env):
         return self._look()
 
     def step(self, action):
-        observation, legal = self.observation, self._legal
+        observation = self.observation
+        legal = self._legal
         self.illegal_actions += not self._allows(action)
         self._age += 1
         next_observation, info = self._look()

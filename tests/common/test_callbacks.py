@@ -24,7 +24,9 @@ class Model(Counter):
     """Saves its step count. Each of its steps is two timesteps."""
 
     def __init__(self, env=None, rank=0, num_timesteps=0):
-        self.env, self.rank, self.num_timesteps = env, rank, num_timesteps
+        self.env = env
+        self.rank = rank
+        self.num_timesteps = num_timesteps
 
     def get_env(self):
         return self.env
@@ -47,7 +49,8 @@ class Scores(Clock):
 
 def train(callback, steps, model=None, progress=None):
     """Call `callback` as a training loop does. Returns its answers."""
-    model, callback = model or Model(), _as_callback(callback)
+    model = model or Model()
+    callback = _as_callback(callback)
     callback.init_callback(model)
     if progress is not None:
         callback._resume(progress)
@@ -96,8 +99,8 @@ def test_only_false_stops_and_later_callbacks_still_see_the_step(answer, goes_on
 
 
 @pytest.mark.parametrize(("given", "advice"), [(BaseCallback, "pass an instance"), ([3], "got 3"), ("x", "got 'x'")])
-def test_what_is_no_callback_is_refused(given, advice):
-    with pytest.raises(TypeError, match=advice):
+def test_what_is_no_callback_is_refused(given, recommendation):
+    with pytest.raises(TypeError, match=recommendation):
         _as_callback(given)
 
 
@@ -192,7 +195,8 @@ def test_resuming_copes_with_a_script_whose_callbacks_changed(tmp_path):
         _progress = 0.5
 
     train(first := EvalCallback(Scores(5), None, 1, 1, tmp_path), 1)
-    added, second = Own(), EvalCallback(Scores(1, 2), Own(), 2, 1, tmp_path)
+    added = Own()
+    second = EvalCallback(Scores(1, 2), Own(), 2, 1, tmp_path)
     train([added, second], 1, progress=through_a_file(first))
     assert (added.n_calls, second.n_calls, second.best_mean_reward) == (1, 2, 5)
     with np.load(tmp_path / "evaluations.npz") as saved:

@@ -101,10 +101,12 @@ def test_each_life_is_an_episode_while_the_monitor_counts_whole_games(tmp_path):
         venv = VecFrameStack(make_atari_env(BREAKOUT, 1, seed=0, allow_early_resets=False), 4)
     observations = venv.reset()
     assert (observations.shape, observations.dtype) == ((1, 84, 84, 4), np.uint8)
-    lives, info = [], {}
+    lives = []
+    info = {}
     while "episode" not in info:
         _, _, [done], [info] = venv.step([0])
-        lives += [info["lives"]] * int(done)
+        if done:
+            lives.append(info["lives"])
     assert lives == [4, 3, 2, 1, 0]
     assert venv.render("rgb_array").shape == (210, 160, 3)
     venv.close()
@@ -126,7 +128,8 @@ def test_a_step_is_four_frames_after_a_random_opening_that_old_style_seeding_rep
 
 def test_frames_are_scaled_and_stacked_and_rewards_keep_their_sign():
     env = atari.wrap_deepmind(atari.make_atari(BREAKOUT), frame_stack=True, scale=True)
-    opening, after = np.array(env.reset(seed=0)[0]), env.step(3)[0]
+    opening = np.array(env.reset(seed=0)[0])
+    after = env.step(3)[0]
     assert (opening.shape, opening.dtype, len(after)) == ((84, 84, 4), np.float32, 84)
     assert 0.3 < opening.max() <= 1
     np.testing.assert_array_equal(after[..., :3], opening[..., 1:])

@@ -15,8 +15,10 @@ class Fixed:
     """A sound environment, but for what it is given."""
 
     def __init__(self, first=VECTOR, result=None, **attributes):
-        self.observation_space, self.action_space = spaces.Box(-1, 1, (2,)), spaces.Discrete(2)
-        self.first, self.result = first, result or (first, 0.0, False, {})
+        self.observation_space = spaces.Box(-1, 1, (2,))
+        self.action_space = spaces.Discrete(2)
+        self.first = first
+        self.result = result or (first, 0.0, False, {})
         vars(self).update(attributes)
 
     def reset(self):

@@ -69,7 +69,8 @@ def test_a_single_environment_is_seen_and_left_as_its_episode_ended():
         def render(self):
             frames.append(self.time)
 
-    frames, seen = [], []
+    frames = []
+    seen = []
     env = Monitor(Drawn(2), None, allow_early_resets=False)
     for _ in range(2):
         evaluate_policy(Counter(), env, 2, render=True, callback=lambda found, _: seen.append(found["env"].time))
@@ -121,7 +122,9 @@ def test_a_bad_number_of_episodes_is_refused(count):
     "make", [Walk, walks, lambda: [Walk(), Walk()], lambda: gymnasium.vector.SyncVectorEnv([Walk] * 2)]
 )
 def test_a_seed_repeats_the_episodes_and_leaves_the_models_own_sampling_alone(make):
-    model, twin, env = tiny(), tiny(), make()
+    model = tiny()
+    twin = tiny()
+    env = make()
     first, other, again = (
         evaluate_policy(model, env, 4, False, return_episode_rewards=True, seed=x) for x in (1, 2, 1)
     )

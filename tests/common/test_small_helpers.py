@@ -95,7 +95,8 @@ def test_edge_cases_of_the_maths():
 
 
 def test_running_statistics_equal_those_of_all_rows():
-    rows, running = np.random.default_rng(0).normal(3, 2, (30, 2)), RunningMeanStd(0, (2,))
+    rows = np.random.default_rng(0).normal(3, 2, (30, 2))
+    running = RunningMeanStd(0, (2,))
     running.update(rows[:7])
     running.update_from_moments(rows[7:].mean(axis=0), rows[7:].var(axis=0), 23)
     np.testing.assert_allclose([running.mean, running.var], [rows.mean(axis=0), rows.var(axis=0)])

@@ -111,7 +111,9 @@ def test_a_restored_stack_of_wrappers_goes_on_bit_for_bit(vectorize):
         venv.seed(seed)
         return venv
 
-    unbroken, resumed, file = make(0), make(9), io.BytesIO()
+    unbroken = make(0)
+    resumed = make(9)
+    file = io.BytesIO()
     unbroken.reset()
     for _ in range(6):
         unbroken.step([0, 1])
@@ -138,7 +140,8 @@ def test_old_gyms_environment_gets_gymnasiums_spaces():
     import gym
 
     class Old(gym.Env):
-        observation_space, action_space = gym.spaces.Discrete(100), gym.spaces.Box(-1, 1, (1,))
+        observation_space = gym.spaces.Discrete(100)
+        action_space = gym.spaces.Box(-1, 1, (1,))
 
         def seed(self, seed):
             self.shown = seed

@@ -38,7 +38,8 @@ def test_each_rank_has_its_own_monitor_files_and_only_the_first_films(ranks, fol
 
 def test_pooled_statistics_are_identical_and_count_every_step_once(ranks):
     assert ranks[0]["pooled"] == ranks[1]["pooled"]
-    seen, prior = np.array(ranks[0]["seen"] + ranks[1]["seen"]), 1e-4
+    seen = np.array(ranks[0]["seen"] + ranks[1]["seen"])
+    prior = 1e-4
     count = len(seen) + prior
     mean = seen.sum(axis=0) / count
     var = (np.square(seen).sum(axis=0) + prior) / count - mean**2

@@ -41,7 +41,8 @@ def test_the_last_observation_is_standardised_like_the_others():
 
 def test_the_boxes_of_a_nested_observation_are_standardised_as_the_transform_says():
     venv = played(steps=200, clip_obs=1.5)
-    observations, raw = venv.step([0, 0])[0], venv.get_original_obs()
+    observations = venv.step([0, 0])[0]
+    raw = venv.get_original_obs()
     transform = venv.normalization().observations
     assert set(transform) == {"observation/arm/0", "observation/eye"}
     np.testing.assert_array_equal(observations["arm"][1], raw["arm"][1], strict=True)
@@ -156,7 +157,8 @@ def test_a_foreign_file_is_named(write, tmp_path):
 
 
 def test_syncing_copies_statistics_whatever_the_other_wrappers():
-    training, evaluation = played(Counter), VecNormalize(DummyVecEnv([Counter]), training=False)
+    training = played(Counter)
+    evaluation = VecNormalize(DummyVecEnv([Counter]), training=False)
     assert unwrap_vec_normalize(VecFrameStack(training, 2)) is training
     assert unwrap_vec_normalize(Counter()) is None
     sync_envs_normalization(VecFrameStack(training, 2), evaluation)

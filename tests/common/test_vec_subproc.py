@@ -111,7 +111,8 @@ def test_a_failure_to_make_an_environment_leaves_no_worker_behind():
 
 def test_a_factory_may_hold_multiprocessings_shared_values():
     context = multiprocessing.get_context("spawn")
-    shared, queue = context.Value("i", 0), context.SimpleQueue()
+    shared = context.Value("i", 0)
+    queue = context.SimpleQueue()
 
     def make():
         shared.value = 5

@@ -17,7 +17,9 @@ from tests.common.vec_toys import Counter, Nested, Script
 
 def test_frames_are_stacked_oldest_first_and_cleared_at_an_episodes_end():
     venv = VecFrameStack(DummyVecEnv([partial(Counter, 2)]), 2)
-    opening, middle, (last, _, _, [info]) = venv.reset(), venv.step([0])[0], venv.step([0])
+    opening = venv.reset()
+    middle = venv.step([0])[0]
+    (last, _, _, [info]) = venv.step([0])
     assert [batch.tolist() for batch in (opening, middle, last)] == [[[0, 0, 0, 1]], [[0, 1, 1, 1]], [[0, 0, 0, 2]]]
     assert info["terminal_observation"].tolist() == [1, 1, 2, 1]
     assert venv.observation_space.high.tolist() == [100, 200, 100, 200]
@@ -25,7 +27,8 @@ def test_frames_are_stacked_oldest_first_and_cleared_at_an_episodes_end():
 
 def test_only_the_boxes_of_a_nested_observation_are_stacked():
     venv = VecFrameStack(DummyVecEnv([Nested]), 3)
-    first, second = venv.reset(), venv.step([0])[0]
+    first = venv.reset()
+    second = venv.step([0])[0]
     assert (second["arm"][0].shape, second["arm"][1].shape, second["eye"].shape) == ((1, 6), (1,), (1, 2, 2, 3))
     np.testing.assert_array_equal(second["eye"][..., 1], first["eye"][..., 2], strict=True)
     venv.step([0]), venv.step([0])

@@ -14,8 +14,11 @@ class Counter(gymnasium.Env):
     def __init__(self, length=3, truncates=False, terminates=True):
         self.observation_space = spaces.Box(0, np.array([100, 200], np.float32))
         self.action_space = spaces.Discrete(2)
-        self.length, self.truncates, self.terminates = length, truncates, terminates
-        self.shown, self.mask = np.zeros(2, np.float32), np.zeros(2, bool)
+        self.length = length
+        self.truncates = truncates
+        self.terminates = terminates
+        self.shown = np.zeros(2, np.float32)
+        self.mask = np.zeros(2, bool)
         self.info = {"action_mask": self.mask, "rewards": {}}
 
     def reset(self, *, seed=None, options=None):
@@ -75,7 +78,8 @@ class Script:
     def __init__(self, steps, first=0.0):
         self.observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float64)
         self.action_space = spaces.Box(-1, 1, (1,))
-        self.steps, self.first = iter(steps), first
+        self.steps = iter(steps)
+        self.first = first
 
     def reset(self):
         return np.array([self.first])

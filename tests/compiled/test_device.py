@@ -38,14 +38,18 @@ def test_images_and_masks_learn_what_they_do_natively(case):
 
 def test_a_compiled_environments_rollout_and_an_epoch_are_one_call_each(monkeypatch):
     assert_alike(lambda **where: tiny(env=walks(), **where).learn(2 * BATCH))
-    model, spans, run = tiny(env=walks(), backend="pjrt"), [], pjrt.Device.run
+    model = tiny(env=walks(), backend="pjrt")
+    spans = []
+    run = pjrt.Device.run
     monkeypatch.setattr(pjrt.Device, "run", lambda *given: spans.append(given[-1] - given[-2]) or run(*given))
     model.learn(BATCH)
     assert [span for span in spans if span] == [16, 2, 2]
 
 
 def test_the_weights_cross_once_for_a_rollout_and_once_for_an_update(monkeypatch):
-    model, crossings, mirror = tiny(backend="pjrt"), [], pjrt.Device._mirror
+    model = tiny(backend="pjrt")
+    crossings = []
+    mirror = pjrt.Device._mirror
 
     def counting(device, block):
         is_there = device._kept.get(pjrt.address_of(block)) is not None
@@ -71,12 +75,13 @@ def test_a_file_does_not_ask_for_the_device_that_wrote_it(tmp_path):
 
 
 def test_running_out_of_memory_names_the_settings_and_loses_no_work(tmp_path, monkeypatch):
-    run, model = pjrt._run, tiny(backend="pjrt")
+    run = pjrt._run
+    model = tiny(backend="pjrt")
 
-    def greedy(plan, *given):
-        if plan.flag is not None and model.num_timesteps > 2 * BATCH:
+    def greedy(rollout_config, *given):
+        if rollout_config.flag is not None and model.num_timesteps > 2 * BATCH:
             jax.numpy.ones(2**58, np.uint8).block_until_ready()
-        return run(plan, *given)
+        return run(rollout_config, *given)
 
     with monkeypatch.context() as patch, pytest.raises(MemoryError, match="lower the minibatch"):
         patch.setattr(pjrt, "_run", greedy)

@@ -8,7 +8,7 @@ import pytest
 
 from stable_baselines_lstm import PPO1
 from stable_baselines_lstm._engine.backends import compiled
-from stable_baselines_lstm._engine.rollout.world import World
+from stable_baselines_lstm._engine.rollout.compiled_envs import CompiledEnvs
 from stable_baselines_lstm.common.evaluation import evaluate_policy
 from stable_baselines_lstm.common.vec_env import CompiledVecEnv, VecNormalize
 from tests.learning.support import log_of
@@ -19,8 +19,9 @@ from .toys import Steered, Walk, walks
 
 @pytest.fixture
 def steps_in_python(monkeypatch):
-    calls, step = [], World.step
-    monkeypatch.setattr(World, "step", lambda *given: calls.append(1) or step(*given))
+    calls = []
+    step = CompiledEnvs.step
+    monkeypatch.setattr(CompiledEnvs, "step", lambda *given: calls.append(1) or step(*given))
     return calls
 
 
@@ -45,7 +46,8 @@ def test_gymnaxs_cartpole_moves_as_it_does_under_jax():
     env, params = gymnax.make("CartPole-v1")
     ours = CompiledVecEnv(env, 3, params=params)
     ours.seed(0)
-    seen, ends = ours.reset(), 0
+    seen = ours.reset()
+    ends = 0
     for actions in np.random.default_rng(0).integers(2, size=(40, 3)):
         states = type(env.reset_env(jax.random.key(0), params)[1])(np.zeros(3, int), *seen.T)
         expected, _, paid, ended, _ = jax.vmap(env.step_env, (None, 0, 0, None))(
@@ -60,7 +62,8 @@ def test_gymnaxs_cartpole_moves_as_it_does_under_jax():
 
 
 def test_its_random_numbers_are_jaxs_own_bit_for_bit():
-    world, action = walks()._world, np.ones((2, 1), np.int32)
+    world = walks()._world
+    action = np.ones((2, 1), np.int32)
     world.reset()
     expected, record = jax.vmap(world.environment)(copy.deepcopy(world.state), action)
     world.step(action[:, 0])

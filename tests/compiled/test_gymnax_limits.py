@@ -20,7 +20,8 @@ class Corridor(environment.Environment):
     """It ends for good at `goal`, and reads the limit only if it is `limited`."""
 
     def __init__(self, limited, shows_time=False):
-        self.limited, self.shows_time = limited, shows_time
+        self.limited = limited
+        self.shows_time = shows_time
 
     def reset_env(self, key, params):
         return jnp.zeros(1), environment.EnvState(0)

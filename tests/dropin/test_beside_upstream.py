@@ -55,7 +55,8 @@ def test_callbacks_are_called_in_the_same_order_also_when_they_stop_the_run(thei
 
 @EACH
 def test_locals_have_upstreams_keys_shapes_and_values(theirs, ours, algorithm):
-    theirs, ours = theirs[algorithm], ours[algorithm]
+    theirs = theirs[algorithm]
+    ours = ours[algorithm]
     for event, keys in theirs["locals"].items():
         assert set(keys) - set(ours["locals"][event]) <= {"_"}, event
     assert {name: ours["shapes"].get(name) for name in theirs["shapes"]} == theirs["shapes"]
@@ -91,7 +92,8 @@ def test_the_alias_reaches_worker_processes(ours):
 
 def test_each_of_upstreams_public_names_is_here_or_says_what_to_use(upstream_python):
     (source,) = Path(upstream_python).parents[1].glob("lib/python3.7/site-packages/stable_baselines")
-    text, unexplained = (ROOT / "docs" / "moving.md").read_text(), []
+    text = (ROOT / "docs" / "moving.md").read_text()
+    unexplained = []
     for path in sorted(source.rglob("*.py")):
         parts = [part for part in path.relative_to(source).with_suffix("").parts if part != "__init__"]
         try:

@@ -95,7 +95,8 @@ def test_learn_takes_a_seed():
 
 @pytest.mark.parametrize("algorithm", [PPO1, PPO2])
 def test_the_environment_may_be_assigned_between_runs_or_during_one(algorithm):
-    model, envs = tiny(algorithm).learn(STEPS), [Monitor(Cue(), None) for _ in range(2)]
+    model = tiny(algorithm).learn(STEPS)
+    envs = [Monitor(Cue(), None) for _ in range(2)]
     model.env = envs[0]
 
     def switch(_locals, _globals):
@@ -116,7 +117,8 @@ def test_ppo2s_schedules_get_the_remaining_share_and_a_zero_rate_changes_nothing
 
 
 def test_a_callback_finds_the_model_and_the_values_that_the_policy_gives():
-    model, seen = tiny(PPO2), []
+    model = tiny(PPO2)
+    seen = []
     names = ("obs", "dones", "values", "actions", "neglogpacs")
     first = copy.deepcopy(model)
     model.learn(STEPS, at_each_step(lambda locals_: {name: np.copy(locals_[name]) for name in names}, seen))
@@ -146,7 +148,8 @@ def test_old_callbacks_find_the_segment_and_the_counters():
         def _on_rollout_end(self):
             seen.append((self.locals["iters_so_far"], len(self.locals["rewbuffer"]), self.locals["seg"]["ep_lens"]))
 
-    seen, episodes = [], STEPS // LENGTH
+    seen = []
+    episodes = STEPS // LENGTH
     tiny().learn(2 * STEPS, Old())
     assert seen == [(0, 0, [LENGTH] * episodes), (1, episodes, [LENGTH] * episodes)]
 
@@ -171,7 +174,8 @@ def test_self_play_loads_opponents_in_reset_and_evaluates_on_the_training_enviro
                 self.opponents += 1
             return super().reset()
 
-    env, seen = Arena(), []
+    env = Arena()
+    seen = []
     model = tiny(env=env)
     evaluation = EvalCallback(env, best_model_save_path=tmp_path, eval_freq=20, n_eval_episodes=2, verbose=0)
     model.learn(2 * STEPS, [evaluation, at_each_step(lambda locals_: locals_["episode_start"], seen)])
@@ -190,7 +194,10 @@ def test_the_zoos_way_to_train_enjoy_and_train_on(tmp_path):
     env = VecNormalize.load(f"{tmp_path}/vecnormalize.pkl", make_vec_env("Cue-v0"))
     env.training = env.norm_reward = False
     loaded = PPO2.load(f"{tmp_path}/Cue-v0.zip", env=env)
-    actor, observation, state, done = loaded.actor(), env.reset(), None, [False]
+    actor = loaded.actor()
+    observation = env.reset()
+    state = None
+    done = [False]
     for _ in range(2 * LENGTH):
         action, state = loaded.predict(observation, state=state, mask=done, deterministic=True)
         assert actor(env.get_original_obs(), done) == action

@@ -26,7 +26,8 @@ def tiny(algorithm=PPO1, env=Cue, policy="MlpLstmPolicy", **changes):
 def behaviour(model, steps=5):
     """The values and action probabilities along one fixed sequence of observations."""
     observations = np.random.default_rng(0).random((steps, 2, *model.observation_space.shape), np.float32)
-    state, seen = None, []
+    state = None
+    seen = []
     for batch in observations:
         seen.append(np.column_stack([model.value(batch, state), model.action_probability(batch, state)]))
         state = model.step(batch, state, deterministic=True)[2]
@@ -40,7 +41,8 @@ def same_parameters(one, other):
 
 def jittered(model):
     """With every weight and statistic off its first value, so that no zero or one hides a mistake."""
-    rng, parameters = np.random.default_rng(1), model.get_parameters()
+    rng = np.random.default_rng(1)
+    parameters = model.get_parameters()
     model.load_parameters({name: value + rng.uniform(0, 0.3, value.shape) for name, value in parameters.items()})
     return model
 
@@ -52,13 +54,15 @@ class DuckCue:
     action_space = old_gym.spaces.Discrete(2)
 
     def __init__(self):
-        self._cue, self._seed = Cue(), None
+        self._cue = Cue()
+        self._seed = None
 
     def seed(self, seed=None):
         self._seed = seed
 
     def reset(self):
-        seed, self._seed = self._seed, None
+        seed = self._seed
+        self._seed = None
         return self._cue.reset(seed=seed)[0]
 
     def step(self, action):

@@ -20,7 +20,8 @@ class Noise(gymnasium.Env):
     """Random observations, in episodes of random length."""
 
     def __init__(self, observation_space, action_space):
-        self.observation_space, self.action_space = observation_space, action_space
+        self.observation_space = observation_space
+        self.action_space = action_space
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

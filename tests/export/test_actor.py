@@ -21,7 +21,8 @@ def model():
 
 def predicted(model, steps, prepare=lambda observations: observations):
     """The actions at every step, and the last state."""
-    actions, state = [], None
+    actions = []
+    state = None
     for observations, starts in steps:
         action, state = model.predict(prepare(observations), state, starts, deterministic=True)
         actions.append(action)
@@ -37,14 +38,16 @@ def assert_close(actual, expected):
 
 
 def test_an_actor_carries_its_memory_and_clears_it_where_an_episode_starts(model):
-    steps, actor = recording(VECTOR), model.actor()
+    steps = recording(VECTOR)
+    actor = model.actor()
     actions, state = predicted(model, steps)
     assert_close(played(actor, steps), actions)
     assert_close(actor.state, state)
 
 
 def test_reset_clears_only_the_flagged_rows(model):
-    steps, actor = recording(VECTOR), model.actor()
+    steps = recording(VECTOR)
+    actor = model.actor()
     for (observations, starts), expected in zip(steps, predicted(model, steps)[0], strict=True):
         actor.reset(starts)
         assert_close(actor(observations), expected)
@@ -52,7 +55,8 @@ def test_reset_clears_only_the_flagged_rows(model):
 
 @pytest.mark.parametrize("rows", [3, 5])
 def test_after_a_full_reset_an_actor_is_as_new_for_any_batch_size(model, rows):
-    actor, steps = model.actor(), recording(VECTOR, rows)
+    actor = model.actor()
+    steps = recording(VECTOR, rows)
     played(actor, recording(VECTOR, 3))
     actor.reset()
     assert_close(played(actor, steps), predicted(model, steps)[0])
@@ -61,7 +65,8 @@ def test_after_a_full_reset_an_actor_is_as_new_for_any_batch_size(model, rows):
 @pytest.mark.parametrize("policy", ["MlpLstmPolicy", "MlpPolicy"])
 @pytest.mark.parametrize("action_space", [spaces.Box(-0.1, 0.1, (2,)), spaces.Discrete(3, start=5)], ids=["box", "n"])
 def test_one_observation_gives_one_action_of_the_space(policy, action_space):
-    model, steps = random_model(noise_env(NESTED, action_space), policy), recording(NESTED, rows=1)
+    model = random_model(noise_env(NESTED, action_space), policy)
+    steps = recording(NESTED, rows=1)
     actor = model.actor()
     for (observations, starts), expected in zip(steps, predicted(model, steps)[0], strict=True):
         action = actor(rows_of(observations, 0), bool(starts[0]))
@@ -70,7 +75,9 @@ def test_one_observation_gives_one_action_of_the_space(policy, action_space):
 
 
 def test_two_actors_have_separate_memories(model):
-    steps, first, second = recording(VECTOR), model.actor(), model.actor()
+    steps = recording(VECTOR)
+    first = model.actor()
+    second = model.actor()
     for (observations, starts), expected in zip(steps, predicted(model, steps)[0], strict=True):
         second(-observations)
         assert_close(first(observations, starts), expected)
@@ -93,7 +100,8 @@ def test_reset_takes_one_flag_for_each_row(model, dones):
 
 @pytest.mark.parametrize("deterministic", [True, False])
 def test_an_actor_chooses_only_legal_actions_and_samples_only_on_request(deterministic):
-    actor, rows = random_model().actor(deterministic=deterministic), 2000
+    actor = random_model().actor(deterministic=deterministic)
+    rows = 2000
     actions = set(actor(np.zeros((rows, 5)), action_masks=np.tile([False, True, False, True], (rows, 1))))
     assert actions in ([{1}, {3}] if deterministic else [{1, 3}])
 
@@ -102,7 +110,8 @@ def test_an_actor_chooses_only_legal_actions_and_samples_only_on_request(determi
     "space", [VECTOR, NESTED, spaces.Box(0, 255, (3,), np.uint8)], ids=["vector", "nested", "bytes"]
 )
 def test_a_loaded_model_normalises_as_its_vec_normalize_did(space, tmp_path):
-    env, steps = normalized_env(space, clip_obs=1), recording(space)
+    env = normalized_env(space, clip_obs=1)
+    steps = recording(space)
     model = random_model(env)
     model.save(tmp_path / "agent.zip")
     expected = predicted(model, steps, env.normalize_obs)[0]
@@ -114,7 +123,8 @@ def test_a_loaded_model_normalises_as_its_vec_normalize_did(space, tmp_path):
 def test_large_float64_observations_are_normalised_before_they_are_rounded():
     env = VecNormalize(noise_env(spaces.Box(-np.inf, np.inf, (2,), np.float64), TORQUE))
     env.obs_rms.mean += 1e7
-    model, observation = random_model(env), np.array([1e7 + 0.3, 1e7 - 0.4])
+    model = random_model(env)
+    observation = np.array([1e7 + 0.3, 1e7 - 0.4])
     assert_close(model.actor()(observation), model.predict(env.normalize_obs(observation), deterministic=True)[0])
 
 

@@ -25,7 +25,8 @@ def as_input(array):
 
 def assert_acts_as_predict(step, model, steps, name=lambda batch: {"observation": batch}, env=None, masks=None):
     """Each side threads its own state. Gives all the actions."""
-    actions, state = [], None
+    actions = []
+    state = None
     for index, (observations, starts) in enumerate(steps):
         legal = {} if masks is None else {"action_masks": masks[index]}
         seen = observations if env is None else env.normalize_obs(observations)
@@ -124,7 +125,8 @@ def test_a_loaded_model_exports_the_normalisation_that_it_saved(tmp_path):
 def test_normalisation_keeps_a_small_deviation_around_a_large_mean(format, tmp_path):
     space = spaces.Box(1e5, 1e5 + 1, (3,))
     env = normalized_env(space)
-    env.obs_rms.mean, env.obs_rms.var = np.full(3, 1e5 + 0.503), np.full(3, 1 / 12)
+    env.obs_rms.mean = np.full(3, 1e5 + 0.503)
+    env.obs_rms.var = np.full(3, 1 / 12)
     model = random_model(env)
     assert_acts_as_predict(exported(model, format, tmp_path), model, recording(space), env=env)
 
@@ -133,7 +135,8 @@ def test_normalisation_keeps_a_small_deviation_around_a_large_mean(format, tmp_p
 @pytest.mark.parametrize("action_space", [CHOICE, spaces.MultiDiscrete([3, 2])], ids=str)
 def test_action_masks_are_an_input_on_request(action_space, format, tmp_path):
     model = random_model(noise_env(VECTOR, action_space), previous_action=True)
-    steps, sizes = recording(VECTOR), np.ravel(getattr(action_space, "nvec", CHOICE.n))
+    steps = recording(VECTOR)
+    sizes = np.ravel(getattr(action_space, "nvec", CHOICE.n))
     forbidden = np.random.default_rng(0).integers(sizes, size=(len(steps), 3, len(sizes)))
     masks = np.concatenate([forbidden[..., [branch]] != np.arange(size) for branch, size in enumerate(sizes)], axis=-1)
     actions = assert_acts_as_predict(exported(model, format, tmp_path, action_masks=True), model, steps, masks=masks)

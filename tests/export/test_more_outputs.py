@@ -31,7 +31,8 @@ def metadata_of(path):
 @pytest.mark.parametrize("format", PATHS)
 def test_an_export_gives_probabilities_the_privileged_value_and_its_spaces(format, tmp_path):
     model = random_model(noise_env(PRIVILEGED, spaces.MultiDiscrete([2, 3])), critic_only=["truth"])
-    seen, legal = {"Noisy": SEEN, "truth": SEEN[:, :2].copy()}, np.array([[1, 1, 1, 0, 1]] * 3, bool)
+    seen = {"Noisy": SEEN, "truth": SEEN[:, :2].copy()}
+    legal = np.array([[1, 1, 1, 0, 1]] * 3, bool)
     state = model.predict(seen)[1]
     step = exported(model, format, tmp_path, probabilities=True, value=True, action_masks=True)
     found = step(
@@ -40,7 +41,8 @@ def test_an_export_gives_probabilities_the_privileged_value_and_its_spaces(forma
     expected = np.hstack(model.action_probability(seen, state, action_masks=legal))
     np.testing.assert_allclose(found["probabilities"], expected, atol=1e-5, strict=True)
     np.testing.assert_allclose(found["value"], model.value(seen, state), atol=1e-5, strict=True)
-    metadata, parts = metadata_of(tmp_path / PATHS[format]), {"type": "Box", "dtype": "float32"}
+    metadata = metadata_of(tmp_path / PATHS[format])
+    parts = {"type": "Box", "dtype": "float32"}
     assert metadata["state_size"] == state.shape[1] and metadata["action_space"]["nvec"] == [2, 3]
     assert metadata["observation_inputs"] == {"observation_noisy": ["Noisy"], "observation_truth": ["truth"]}
     assert metadata["observation_space"]["spaces"] == {

@@ -26,7 +26,8 @@ def saved(model):
 
 
 def steps_of(optimizer, gradients, stepsize=0.1):
-    weights, moments = np.ones(1), {name: np.full(1, first) for name, first in optimizer.moments.items()}
+    weights = np.ones(1)
+    moments = {name: np.full(1, first) for name, first in optimizer.moments.items()}
     for count, gradient in enumerate(gradients, start=1):
         weights, moments = optimizer.step(numpy_ops, weights, np.full(1, gradient), moments, stepsize, count)
     return weights[0]
@@ -56,8 +57,10 @@ class Lagging(Optimizer):
 )
 def test_a_compiled_optimiser_does_what_its_formula_says(optimizer):
     model = make("lstm", optimizer=optimizer, optim_stepsize=0.01, adaptive_stepsize=False)
-    data, learner = engine.rollouts(model)[0], engine.learner_of(model)
-    terms, weights = [engine.ValueLoss()], learner.parameters(*engine.Role).copy()
+    data = engine.rollouts(model)[0]
+    learner = engine.learner_of(model)
+    terms = [engine.ValueLoss()]
+    weights = learner.parameters(*engine.Role).copy()
     weights = weights[: len(learner.evaluate(terms, data).gradient)]
     moments = {name: np.full_like(weights, first) for name, first in optimizer.moments.items()}
     for count in (1, 2, 3):

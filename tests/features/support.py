@@ -13,7 +13,8 @@ BLANK = np.zeros(1, np.float32)
 class Bandit(gymnasium.Env):
     """Three arms. The first pays best, and the last worst."""
 
-    observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(3)
+    observation_space = spaces.Box(-1, 1, (1,))
+    action_space = spaces.Discrete(3)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -27,7 +28,8 @@ class Reporting(Bandit):
     """Gives the same `info` on every step."""
 
     def __init__(self, action_space=Bandit.action_space, **info):
-        self.action_space, self.info = action_space, info
+        self.action_space = action_space
+        self.info = info
 
     def step(self, action):
         return BLANK, 1.0, False, False, self.info

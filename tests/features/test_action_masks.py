@@ -14,14 +14,16 @@ from tests.learning.support import Noise, log_of
 
 class Barred(Bandit):
     def __init__(self, mask=(True, False, True), action_space=Bandit.action_space):
-        self.mask, self.action_space = mask, action_space
+        self.mask = mask
+        self.action_space = action_space
 
     def action_masks(self):
         return self.mask
 
 
 def test_the_legal_actions_share_the_probability():
-    model, mask = with_logits(quick(Barred()), [0, 50, math.log(3)]), [True, False, True]
+    model = with_logits(quick(Barred()), [0, 50, math.log(3)])
+    mask = [True, False, True]
     assert model.action_probability(BLANK, action_masks=mask) == pytest.approx([0.25, 0, 0.75])
     assert model.action_probability(BLANK, actions=2, action_masks=mask) == pytest.approx([0.75])
     assert model.predict(BLANK, deterministic=True, action_masks=mask)[0] == 2
@@ -67,7 +69,8 @@ def test_no_kind_of_environment_is_given_an_illegal_action(batch, by_method):
         def action_masks(self):
             return self.mask
 
-    kind, space = ByMethod if by_method else Noise, spaces.MultiDiscrete([2, 5], start=[-1, 3])
+    kind = ByMethod if by_method else Noise
+    space = spaces.MultiDiscrete([2, 5], start=[-1, 3])
     data = engine.rollouts(quick(batch([lambda: kind(action_space=space, masks=True)] * 2)))[0]  # Noise checks too
     assert not data.legal.all()
     assert np.take_along_axis(data.legal, data.actions + np.array([0, 2]), axis=-1).all()

@@ -46,7 +46,8 @@ def test_the_gradient_with_both_equals_autodiff():
 
 
 def test_a_squashed_action_is_exported_as_it_is_predicted(tmp_path):
-    model, observation = make("feed-forward", **BOTH), np.float32([[1, 5, -2]])
+    model = make("feed-forward", **BOTH)
+    observation = np.float32([[1, 5, -2]])
     action = model.predict(observation, deterministic=True)[0]
     assert (BOUNDED.low < action).all() and (action < BOUNDED.high).all()
     assert_close(exported(model, "onnx", tmp_path)(observation=observation), {"action": action})

@@ -27,19 +27,25 @@ def test_both_encoders_run_natively_with_the_right_gradient():
 
 
 def test_an_id_picks_one_row_of_its_channels_table():
-    model, observation = make("lstm", **ENCODED), {"ids": np.full((2, 3, 2), (1, 4)), "view": np.zeros((4, 3, 1))}
-    weights, before, used = model.get_parameters(), model.action_probability(observation), []
+    model = make("lstm", **ENCODED)
+    observation = {"ids": np.full((2, 3, 2), (1, 4)), "view": np.zeros((4, 3, 1))}
+    weights = model.get_parameters()
+    before = model.action_probability(observation)
+    used = []
     (name,) = [name for name in weights if "embedding" in name]
     for row in range(12):
         model.load_parameters(weights | {name: weights[name] + np.float32(np.arange(12) == row)[:, None]})
-        used += [row] * (model.action_probability(observation) != before).any().item()
+        if (model.action_probability(observation) != before).any():
+            used.append(row)
     assert used == [1, 6 + 4]
 
 
 @pytest.mark.parametrize("format", ["onnx", "tflite"])
 def test_both_encoders_are_exported(format, tmp_path):
-    model, seen = make("lstm", **ENCODED), {name: x[None] for name, x in SPACE.sample().items()}
-    state, start = model.policy_pi.initial_state_for(1), np.ones(1, bool)
+    model = make("lstm", **ENCODED)
+    seen = {name: x[None] for name, x in SPACE.sample().items()}
+    state = model.policy_pi.initial_state_for(1)
+    start = np.ones(1, bool)
     step = exported(model, format, tmp_path)
     result = step(observation_ids=seen["ids"], observation_view=seen["view"], state=state, episode_start=start)
     np.testing.assert_allclose(result["next_state"], model.predict(seen, state)[1], atol=1e-5)
@@ -57,7 +63,8 @@ def test_minigrids_mission_is_refused_with_the_option_that_leaves_it_out():
 
 
 def test_only_the_critic_sees_its_own_entries(tmp_path):
-    model, seen = make("lstm", **PRIVILEGED), np.float32([[1, 2, 3]])
+    model = make("lstm", **PRIVILEGED)
+    seen = np.float32([[1, 2, 3]])
     (_, value, _, surprise), (_, other_value, _, same_surprise) = (
         model.policy_pi.step({"seen": seen, "truth": truth}, deterministic=True) for truth in (seen, -seen)
     )

@@ -85,7 +85,8 @@ class Lamps(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.bits, pictures = self.np_random.integers(2, size=3), np.zeros((2, 20, 20, 1), np.uint8)
+        self.bits = self.np_random.integers(2, size=3)
+        pictures = np.zeros((2, 20, 20, 1), np.uint8)
         for picture, bit in zip(pictures[: self.working], self.bits, strict=False):
             picture[10 * bit : 10 * bit + 10] = 255
         self.shown = {"cameras": tuple(pictures), "dial": np.full(64, 2 * self.bits[2] - 1, np.float32)}
@@ -112,7 +113,8 @@ def test_a_keras_layer_computes_is_trained_and_is_saved(tmp_path):
     env = Noise(spaces.Dict({"own": VECTOR, "plain": spaces.Box(-1, 1, (1,))}))
     policy_kwargs = {"features_extractor": {"own": dense}}
     model = with_value_weights(quick(env, policy_kwargs=policy_kwargs, clip_param=1e-5, optim_epochs=1), [1, 10, 100])
-    name, observation = "model/observation/own/extractor/0/kernel:0", {"own": np.ones((1, 3)), "plain": [[0.5]]}
+    name = "model/observation/own/extractor/0/kernel:0"
+    observation = {"own": np.ones((1, 3)), "plain": [[0.5]]}
     kernel = model.get_parameters()[name]
     assert model.value(observation) == pytest.approx(np.tanh(kernel.sum(0)) @ [1, 10] + 50)
     assert log_of(model, 128)["clipfrac"].tolist() == [0, 0]

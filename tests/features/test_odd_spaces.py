@@ -21,7 +21,8 @@ SWITCHES = spaces.MultiBinary((2, 2))
     ],
 )
 def test_an_observation_is_encoded_from_its_start_in_row_order(space, observation, numbers):
-    model, places = quick(Noise(space)), 2 ** np.arange(len(numbers), dtype=np.float32)
+    model = quick(Noise(space))
+    places = 2 ** np.arange(len(numbers), dtype=np.float32)
     model.load_parameters({"model/vf/w:0": places[:, None]}, exact_match=False)
     assert model.value([observation]) == [places @ numbers]
 

@@ -25,7 +25,8 @@ def test_the_state_ends_with_the_action_that_the_environment_gets(space, logits,
 
 
 def test_the_lstm_sees_it_as_further_inputs_until_an_episode_opens():
-    model, wider = recurrent(Bandit(), normalize_observations=False), Bandit()
+    model = recurrent(Bandit(), normalize_observations=False)
+    wider = Bandit()
     wider.observation_space = spaces.Box(-1, 1, (4,))
     plain = recurrent(wider, previous_action=False, normalize_observations=False)
     plain.load_parameters(model.get_parameters())
@@ -40,11 +41,13 @@ class Echo(Bandit):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.forced, self.asking = self.np_random.integers(3), False
+        self.forced = self.np_random.integers(3)
+        self.asking = False
         return BLANK, {"action_mask": np.arange(3) == self.forced}
 
     def step(self, action):
-        answered, self.asking = self.asking, True
+        answered = self.asking
+        self.asking = True
         return BLANK + 1, float(answered and action == self.forced), answered, False, {}
 
 

@@ -27,10 +27,8 @@ def test_a_rollout_holds_the_reward_of_the_step_before():
     env = Walk({step: lambda result: rewards.append(result[1]) for step in range(99)})
     model = PPO1("LstmPolicy", env, timesteps_per_actorbatch=16, policy_kwargs=NETWORK, seed=0)
     data = engine.rollouts(model, 2)
-    held, starts = (
-        np.concatenate([x.observations["previous_reward"] for x in data]),
-        np.concatenate([x.starts for x in data]),
-    )
+    held = np.concatenate([x.observations["previous_reward"] for x in data])
+    starts = np.concatenate([x.starts for x in data])
     np.testing.assert_array_equal(held.ravel()[1:][~starts[1:, 0]], np.float32(rewards[:-1])[~starts[1:, 0]])
 
 

@@ -22,7 +22,8 @@ class Turns(Bandit):
     observation_space = spaces.Box(-np.inf, np.inf, (1,))
 
     def __init__(self, junk):
-        self.junk, self.time = junk, -1
+        self.junk = junk
+        self.time = -1
 
     def reset(self, *, seed=None, options=None):
         self.time += 1
@@ -64,7 +65,8 @@ class Impostors(Bandit):
         self.tell = tell
 
     def step(self, action):
-        ours, reward = self.np_random.random() < 0.25, super().step(action)[1]
+        ours = self.np_random.random() < 0.25
+        reward = super().step(action)[1]
         return BLANK, reward if ours else -reward, True, False, {"loss_mask": ours or not self.tell}
 
 

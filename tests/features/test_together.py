@@ -14,7 +14,8 @@ with_and_without_memory = pytest.mark.parametrize("recurrent", [True, False])
 @with_and_without_memory
 def test_all_features_train_together_and_go_on_alike_from_a_file(algorithm, recurrent, tmp_path):
     model = build(algorithm, recurrent)
-    first, log = weights_of(model), log_of(model, 2 * ROLLOUT)
+    first = weights_of(model)
+    log = log_of(model, 2 * ROLLOUT)
     assert np.isfinite(list(log.values())).all()
     assert {f"{name}/explained_variance" for name in STREAMS} <= log.keys()
     assert [name for name, array in weights_of(model).items() if np.array_equal(array, first[name])] == []

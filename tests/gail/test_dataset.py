@@ -149,7 +149,8 @@ def test_pickled_code_in_expert_data_does_not_run(tmp_path):
 
 
 def test_damaged_expert_data_loads_whole_or_is_refused():
-    whole, refused = ExpertDataset(CARTPOLE, verbose=0)._split(by_episode=True), 0
+    whole = ExpertDataset(CARTPOLE, verbose=0)._split(by_episode=True)
+    refused = 0
     for content in damaged(CARTPOLE.read_bytes(), 200, seed=0):
         try:
             assert_same(ExpertDataset(io.BytesIO(content), verbose=0)._split(by_episode=True), whole)

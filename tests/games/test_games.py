@@ -33,7 +33,8 @@ def test_a_step_is_a_move_and_its_reply_seen_from_the_learners_seat(seat, marks)
     env = SelfPlay(tic_tac_toe(), 3, seat=seat)
     env.seed(0)
     assert env.observation_space == tic_tac_toe().observation_space(seat)["observation"]
-    boards, outcomes = env.reset(), set()
+    boards = env.reset()
+    outcomes = set()
     assert (boards.sum((1, 2)) == [0, marks]).all()
     for _ in range(60):
         masks = np.array(env.action_masks())
@@ -48,12 +49,14 @@ def test_a_step_is_a_move_and_its_reply_seen_from_the_learners_seat(seat, marks)
 
 
 def test_playing_takes_pettingzoos_own_observations():
-    game, model = tic_tac_toe(), PPO1("MlpLstmPolicy", SelfPlay(tic_tac_toe), policy_kwargs={"n_lstm": 4}, seed=0)
+    game = tic_tac_toe()
+    model = PPO1("MlpLstmPolicy", SelfPlay(tic_tac_toe), policy_kwargs={"n_lstm": 4}, seed=0)
     actors = {agent: model.actor() for agent in game.possible_agents}
     game.reset()
     while not game.last()[2]:
         observation = game.last()[0]
-        action, sampled = actors[game.agent_selection](observation), model.predict(observation)[0]
+        action = actors[game.agent_selection](observation)
+        sampled = model.predict(observation)[0]
         assert observation["action_mask"][[action, sampled]].all()
         assert not model.action_probability(observation)[observation["action_mask"] == 0].any()
         game.step(action)
@@ -79,7 +82,8 @@ def test_each_opponent_acts_as_that_model_would_with_a_memory_of_its_own(normali
 
 
 def test_the_pool_holds_past_weights_spread_over_the_whole_run():
-    env, past = SelfPlay(Relay, 2, pool_size=4, pool_interval=2), []
+    env = SelfPlay(Relay, 2, pool_size=4, pool_interval=2)
+    past = []
     model = tiny(env=env)
     for _ in range(13):
         past.append(model._bound.flat.copy())
@@ -116,7 +120,8 @@ def test_all_ranks_hold_one_pool_which_a_larger_job_resumes(tmp_path):
 
 def test_a_teammate_who_is_away_counts_in_no_loss_and_no_episode():
     model = tiny(env=TeamPlay(pair))
-    log, segment = log_of(model, BATCH), model._workspace.collector.segment
+    log = log_of(model, BATCH)
+    segment = model._workspace.collector.segment
     rounds = np.arange(HORIZON) % 5
     np.testing.assert_array_equal(segment.valid, np.column_stack([rounds >= 0, (rounds == 1) | (rounds == 2)]))
     np.testing.assert_array_equal(segment.terminated, np.column_stack([rounds == 4, rounds == 2]))

@@ -16,7 +16,8 @@ class Relay(ParallelEnv):
 
     def __init__(self, spans=((0, 4), (0, 2), (0, 4))):
         self.spans = {f"player_{index}": range(*span) for index, span in enumerate(spans)}
-        self.possible_agents, self.moves = list(self.spans), []
+        self.possible_agents = list(self.spans)
+        self.moves = []
 
     def observation_space(self, agent):
         return spaces.Dict({"observation": spaces.Box(0, 9, (2,)), "action_mask": spaces.MultiBinary(3)})
@@ -25,7 +26,8 @@ class Relay(ParallelEnv):
         return spaces.Discrete(3)
 
     def reset(self, seed=None, options=None):
-        self.rng, self.round = np.random.default_rng(seed), 0
+        self.rng = np.random.default_rng(seed)
+        self.round = 0
         return self._observe([]), {agent: {} for agent in self.agents}
 
     def step(self, actions):
@@ -37,7 +39,8 @@ class Relay(ParallelEnv):
         return seen, {x: actions.get(x, 0) for x in seen}, ends, dict.fromkeys(seen, False), {x: {} for x in seen}
 
     def _observe(self, leaving):
-        self.die, self.agents = self.rng.integers(3), [x for x, span in self.spans.items() if self.round in span]
+        self.die = self.rng.integers(3)
+        self.agents = [x for x, span in self.spans.items() if self.round in span]
         mask = (np.arange(3) != self.die).astype(np.int8)
         self.seen = {
             agent: {"observation": np.float32([int(agent[-1]), self.die]), "action_mask": mask}

@@ -141,9 +141,9 @@ def test_raw_observations_are_refused_with_what_to_do(opaque, tmp_path):
 def test_its_replay_gives_what_was_shown():
     shown = []
     model = dqn(Doubled(normalized())).learn(64, lambda variables, _: shown.append(variables["obs"][0]))
-    ring = model._workspace.ring
-    places = ring.places()[ring.columns["is_step"][ring.places()]]
-    drawn = model._algorithm(1.0).windows.at(ring, model._bound.transform, np.random.default_rng(0), places)
+    replay = model._workspace.replay
+    indices = replay.indices()[replay.columns["is_step"][replay.indices()]]
+    drawn = model._algorithm(1.0).sampler.at(replay, model._bound.transform, np.random.default_rng(0), indices)
     np.testing.assert_allclose(drawn.observations["observation"].ravel(), shown)
 
 
@@ -237,17 +237,22 @@ def test_every_export_pads_a_stack_of_raw_images_as_the_wrappers_did(format, tmp
     def make():
         return Blinking(spaces.Box(0, 255, (2, 3, 2), np.uint8), spaces.Box(-1, 1, (1,)))
 
-    env, bare = VecFrameStack(normalized(make), 3), VecFrameStack(DummyVecEnv([make]), 3)
+    env = VecFrameStack(normalized(make), 3)
+    bare = VecFrameStack(DummyVecEnv([make]), 3)
     model = ppo(env).learn(64)
-    step, actor = exported(model, format, tmp_path), model.actor()
+    step = exported(model, format, tmp_path)
+    actor = model.actor()
     env.venv.training = False
     env.seed(0), bare.seed(0)
-    shown, raw, age = env.reset(), bare.reset(), 0
+    shown = env.reset()
+    raw = bare.reset()
+    age = 0
     for _ in range(30):
         expected = model.predict(shown, deterministic=True)[0]
         found = step(observation=np.float32(raw), episode_step=np.int32([age]))["action"]
         np.testing.assert_allclose([found, actor(raw, age == 0)], [expected] * 2, atol=1e-5)
-        shown, (raw, _, done, _) = env.step(expected)[0], bare.step(expected)
+        shown = env.step(expected)[0]
+        (raw, _, done, _) = bare.step(expected)
         age = 0 if done[0] else age + 1
 
 

@@ -35,8 +35,11 @@ def rollouts(model, count=1):
 
 
 def learner_of(model):
-    learner, recipe = Learner(model._bound, model._workspace.state, Group(), model.n_envs), model._recipe(1.0)
-    learner.plan, learner.optimizer, learner.extra_terms = model._plan(), recipe.optimizer, recipe.terms
+    learner = Learner(model._bound, model._workspace.state, Group(), model.n_envs)
+    recipe = model._recipe(1.0)
+    learner.rollout_config = model._rollout_config()
+    learner.optimizer = recipe.optimizer
+    learner.extra_terms = recipe.terms
     learner.rng = np.random.default_rng(0)
     return learner
 
@@ -79,10 +82,13 @@ def policy_names(model):
 
 def stepwise(model, ops, weights, data):
     """Heads and normalised values, [L·B, ...], from one single step after another: no unroll, no custom gradient."""
-    network, state, outputs = model._bound.network, data.state, []
+    network = model._bound.network
+    state = data.state
+    outputs = []
     for t in range(len(data.valid)):
         observations = {name: array[t] for name, array in data.observations.items()}
-        keep, legal = np.float32(~data.starts[t])[:, None], None if data.legal is None else data.legal[t]
+        keep = np.float32(~data.starts[t])[:, None]
+        legal = None if data.legal is None else data.legal[t]
         step = network.run(ops, weights, Inputs(observations, keep, state, legal))
         state = step.next_state(data.actions[t])
         outputs.append((step.policy, step.values))

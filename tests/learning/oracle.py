@@ -13,7 +13,9 @@ class Oracle:
     """Its tensors hold only the steps that count."""
 
     def __init__(self, model, data):
-        self.model, self.data, self.distribution = model, data, engine.distribution(model)
+        self.model = model
+        self.data = data
+        self.distribution = engine.distribution(model)
         self.weights = {name: tf.Variable(value) for name, value in model.get_parameters().items()}
 
     def counted(self, field):
@@ -42,13 +44,12 @@ class Oracle:
         return gradient, {key: float(np.mean(value)) for key, value in row.items()}
 
     def _ppo_loss(self, row):
-        model, (head, values) = self.model, self.outputs()
+        model = self.model
+        (head, values) = self.outputs()
         advantages, returns, old_values = map(self.counted, ("advantages", "returns", "values"))
-        advantages, ratio, clip = (
-            (advantages - advantages.mean()) / advantages.std(),
-            self.ratio(head),
-            model.clip_param,
-        )
+        advantages = (advantages - advantages.mean()) / advantages.std()
+        ratio = self.ratio(head)
+        clip = model.clip_param
         error = (values - returns) ** 2
         if model.clip_value:
             reach = clip if model.clip_value is True else model.clip_value

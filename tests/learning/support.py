@@ -14,7 +14,9 @@ from stable_baselines_lstm import PPO1, TRPO, logger
 VECTOR = spaces.Box(-2, 6, (3,))
 CHOICE = spaces.Discrete(3)
 # Two environments of 11 steps make six sequences of four, of which two are padded.
-HORIZON, ENVIRONMENTS, LENGTH = 11, 2, 4
+HORIZON = 11
+ENVIRONMENTS = 2
+LENGTH = 4
 ROLLOUT = HORIZON * ENVIRONMENTS
 
 
@@ -22,8 +24,11 @@ class Noise(gymnasium.Env):
     """Random observations, rewards, ends and time limits; if asked, random masks and a second reward too."""
 
     def __init__(self, observation_space=VECTOR, action_space=CHOICE, masks=False, counting=None, bonus=False):
-        self.observation_space, self.action_space = copy.deepcopy(observation_space), action_space
-        self.masks, self.counting, self.bonus = masks, counting, bonus
+        self.observation_space = copy.deepcopy(observation_space)
+        self.action_space = action_space
+        self.masks = masks
+        self.counting = counting
+        self.bonus = bonus
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -39,7 +44,8 @@ class Noise(gymnasium.Env):
         return self.observation_space.sample(), self.np_random.normal(), terminated, truncated, self._info()
 
     def _info(self):
-        rng, info = self.np_random, {}
+        rng = self.np_random
+        info = {}
         if self.masks:
             self._legal = [rng.permutation(size) <= rng.integers(size) for size in branch_sizes(self.action_space)]
             info["action_mask"] = np.concatenate(self._legal)
@@ -93,7 +99,8 @@ def make(case, algorithm=PPO1, environment=None, seed=0, network=None, **setting
 
 def jitter(model, seed=0, size=0.5):
     """So that no zero bias, unit gain or nearly uniform policy hides a mistake."""
-    rng, moved = np.random.default_rng(seed), {}
+    rng = np.random.default_rng(seed)
+    moved = {}
     for name, value in weights_of(model).items():
         moved[name] = value + np.float32(size * rng.normal(size=value.shape) / np.sqrt(np.prod(value.shape[:-1])))
     model.load_parameters(model.get_parameters() | moved)

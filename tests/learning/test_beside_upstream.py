@@ -14,7 +14,8 @@ from tests.learning.upstream_scripts.replayed import STEPS, expert, film
 
 @pytest.fixture(scope="module")
 def folder(upstream_python, tmp_path_factory):
-    folder, script = tmp_path_factory.mktemp("upstream"), Path(__file__).with_name("upstream_scripts") / "updates.py"
+    folder = tmp_path_factory.mktemp("upstream")
+    script = Path(__file__).with_name("upstream_scripts") / "updates.py"
     result = subprocess.run([upstream_python, script, folder], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return folder
@@ -27,7 +28,9 @@ def assert_learns_alike(algorithm, path, continuous, **settings):
     model = algorithm.load(
         path, env=[film(gymnasium, continuous, seed) for seed in range(actions.shape[1])], **settings
     )
-    before, step, taken = model.get_parameters(), model.policy_pi.step, iter(actions)
+    before = model.get_parameters()
+    step = model.policy_pi.step
+    taken = iter(actions)
     model.policy_pi.step = lambda *given, **options: (next(taken), *step(*given, **options)[1:])
     after = model.learn(actions.shape[0] * actions.shape[1]).get_parameters()
     assert min(np.abs(after[name] - x).max() for name, x in before.items()) > 1e-4
@@ -54,6 +57,7 @@ def test_an_update_of_gails_policy_critic_and_discriminator_equals_upstreams(fol
 
 @pytest.mark.parametrize("name", ["acer", "acktr"])
 def test_files_of_acer_and_acktr_play_through_a2c_and_bring_no_step_size(folder, name):
-    model, recorded = A2C.load(folder / f"{name}.zip"), np.load(folder / f"{name}.npz")
+    model = A2C.load(folder / f"{name}.zip")
+    recorded = np.load(folder / f"{name}.npz")
     np.testing.assert_allclose(model.action_probability(recorded["probe"]), recorded["probabilities"], atol=1e-5)
     assert (model.learning_rate, model.lr_schedule, model.n_steps) == (7e-4, "constant", 5)

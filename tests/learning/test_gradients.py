@@ -23,7 +23,8 @@ def off_policy(case, **settings):
 
 
 def direction(model):
-    rng, weights = np.random.default_rng(2), model.get_parameters()
+    rng = np.random.default_rng(2)
+    weights = model.get_parameters()
     return {name: rng.standard_normal(weights[name].shape, np.float32) for name in engine.policy_names(model)}
 
 
@@ -79,8 +80,10 @@ def test_the_fisher_product_equals_the_second_derivative_of_the_kl(case):
 
 def test_the_fisher_product_equals_an_explicit_hessians():
     model, data = off_policy("lstm")
-    weights, tangent = {name: np.float64(x) for name, x in model.get_parameters().items()}, direction(model)
-    cuts, step = np.cumsum([part.size for part in tangent.values()]), 1e-5
+    weights = {name: np.float64(x) for name, x in model.get_parameters().items()}
+    tangent = direction(model)
+    cuts = np.cumsum([part.size for part in tangent.values()])
+    step = 1e-5
 
     def by_name(vector):
         return {n: x.reshape(tangent[n].shape) for n, x in zip(tangent, np.split(vector, cuts[:-1]), strict=True)}
@@ -93,7 +96,9 @@ def test_the_fisher_product_equals_an_explicit_hessians():
         """The KL and its slope are 0 at the start, so a step ε·v makes it ε²·vᵀHv / 2."""
         return 2 * engine.distribution(model).kl(numpy_ops, start, heads(step * along)).mean() / step**2
 
-    start, axes, hessian = heads(np.zeros(cuts[-1])), np.eye(cuts[-1]), np.zeros((cuts[-1],) * 2)
+    start = heads(np.zeros(cuts[-1]))
+    axes = np.eye(cuts[-1])
+    hessian = np.zeros((cuts[-1],) * 2)
     diagonal = [curvature(axis) for axis in axes]
     for i, j in itertools.combinations_with_replacement(range(len(axes)), 2):
         hessian[i, j] = hessian[j, i] = (curvature(axes[i] + axes[j]) - diagonal[i] - diagonal[j]) / 2
@@ -122,8 +127,10 @@ def spoiled(data, junk):
 @pytest.mark.parametrize("junk", [np.nan, 1e30])
 @pytest.mark.parametrize("case", RECURRENT)
 def test_padding_changes_no_loss_gradient_or_fisher_product(case, junk):
-    (model, data), (twin, _) = off_policy(case), off_policy(case)
-    dirty, tangent = spoiled(data, junk), direction(model)
+    (model, data) = off_policy(case)
+    (twin, _) = off_policy(case)
+    dirty = spoiled(data, junk)
+    tangent = direction(model)
     trpo = engine.surrogate_gradient if case == "masks" else partial(engine.fisher_product, tangent=tangent)
     assert_close(trpo(model, dirty), trpo(model, data), 0)
     for found, expected in zip(descend(twin, dirty), descend(model, data), strict=True):
@@ -133,8 +140,12 @@ def test_padding_changes_no_loss_gradient_or_fisher_product(case, junk):
 def test_no_gradient_crosses_the_start_of_an_episode():
     def gradient(change):
         model, data = off_policy("layer norm")
-        starts, valid, seen = np.zeros_like(data.starts), data.valid.copy(), data.observations["observation"].copy()
-        starts[2], valid[:2], seen[:2] = True, False, seen[:2] + change
+        starts = np.zeros_like(data.starts)
+        valid = data.valid.copy()
+        seen = data.observations["observation"].copy()
+        starts[2] = True
+        valid[:2] = False
+        seen[:2] = seen[:2] + change
         actions = data.actions.copy()
         actions[:2] -= change
         changed = {"observations": {"observation": seen}, "actions": actions, "state": data.state + change}

@@ -42,7 +42,8 @@ def test_target_kl_ends_the_update_with_the_first_policy_that_is_past_it():
         return log_of(model, ROLLOUT)["loss_kl"][0], weights_of(model)
 
     # The log's KL is measured before an epoch's step, so these are the KLs after three steps and after four.
-    within, past = after(4)[0], after(5)[0]
+    within = after(4)[0]
+    past = after(5)[0]
     assert within < past
     kl, weights = after(50, target_kl=(within + past) / 2 / 1.5)
     assert kl == past
@@ -50,7 +51,8 @@ def test_target_kl_ends_the_update_with_the_first_policy_that_is_past_it():
 
 
 class Annuity(gymnasium.Env):
-    observation_space, action_space = spaces.Box(-2, 6, (3,)), spaces.Discrete(3)
+    observation_space = spaces.Box(-2, 6, (3,))
+    action_space = spaces.Discrete(3)
 
     def reset(self, *, seed=None, options=None):
         return np.zeros(3, np.float32), {}

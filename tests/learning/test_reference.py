@@ -29,7 +29,8 @@ def heads_that_give(neglogp, taken):
 
 @pytest.mark.parametrize("name", ["lstm_discrete", "lnlstm_box"])
 def test_ppo_losses_and_gradients_equal_upstreams(name):
-    model, batch = PPO2.load(REFERENCE / f"{name}.zip"), np.load(REFERENCE / f"{name}.gradient.npz")
+    model = PPO2.load(REFERENCE / f"{name}.zip")
+    batch = np.load(REFERENCE / f"{name}.gradient.npz")
 
     def by_time(rows):
         return rows.reshape(3, 12, -1).swapaxes(0, 1)
@@ -53,7 +54,8 @@ def test_ppo_losses_and_gradients_equal_upstreams(name):
 
 @pytest.mark.parametrize("name", ["trpo_mlp_box", "trpo_mlp_discrete"])
 def test_trpo_gradients_and_fisher_products_equal_upstreams(name):
-    model, batch = TRPO.load(REFERENCE / f"{name}.zip"), np.load(REFERENCE / f"{name}.gradient.npz")
+    model = TRPO.load(REFERENCE / f"{name}.zip")
+    batch = np.load(REFERENCE / f"{name}.gradient.npz")
     steps = (batch["obs"][None], batch["taken"].reshape(1, 40, -1))
     heads, _ = engine.stepwise(model, numpy_ops, model.get_parameters(), engine.sequences(*steps))
     data = engine.sequences(*steps, heads=heads[None], advantages=batch["advantages"][None])

@@ -17,7 +17,8 @@ def real_kl(model, data, before, after):
 
 def shared_lstm(**settings):
     """The case in which a value fit could do harm: the critic has nothing of its own but its head."""
-    envs, policy_kwargs = [Noise(), Noise()], {"n_lstm": 4, "net_arch": ["lstm"], "separate_critic": False}
+    envs = [Noise(), Noise()]
+    policy_kwargs = {"n_lstm": 4, "net_arch": ["lstm"], "separate_critic": False}
     sizes = {"timesteps_per_batch": HORIZON, "sequence_length": 4}
     return TRPO("MlpLstmPolicy", envs, policy_kwargs=policy_kwargs, seed=0, **sizes, **settings)
 
@@ -35,12 +36,15 @@ def test_conjugate_gradient_stops_at_a_bad_curvature(curvature):
 @pytest.mark.parametrize("max_kl", [0.001, 0.02])
 @pytest.mark.parametrize("build", [shared_lstm, lambda **settings: make("masks", TRPO, **settings)])
 def test_the_real_kl_after_the_value_fit_is_within_the_bound(build, max_kl):
-    model, kls = build(max_kl=max_kl, vf_stepsize=0.05, vf_iters=10), []
+    model = build(max_kl=max_kl, vf_stepsize=0.05, vf_iters=10)
+    kls = []
     for _ in range(6):
-        data, before = engine.rollouts(model)[0], model.get_parameters()
+        data = engine.rollouts(model)[0]
+        before = model.get_parameters()
         heads, _ = engine.stepwise(model, numpy_ops, before, data)
         data = data._replace(heads=heads.reshape(data.heads.shape))  # the statistics have moved on since
-        row, after = engine.update(model, data), model.get_parameters()
+        row = engine.update(model, data)
+        after = model.get_parameters()
         kls.append(real_kl(model, data, before, after))
         assert row["meankl"] == pytest.approx(kls[-1], abs=1e-6)
         assert row["surrgain"] > 0
@@ -84,7 +88,9 @@ def test_new_statistics_move_the_policy_by_a_small_share_of_the_bound(max_kl):
     model = jitter(TRPO("MlpPolicy", [Creep(), Creep()], policy_kwargs={"layers": [5]}, seed=0, **sizes), size=2)
     engine.rollouts(model)
     for _ in range(4):
-        before, data, after = model.get_parameters(), engine.rollouts(model)[0], model.get_parameters()
+        before = model.get_parameters()
+        data = engine.rollouts(model)[0]
+        after = model.get_parameters()
         assert 0.02 * max_kl < real_kl(model, data, before, after) < 0.1 * max_kl
         assert (after["model/obs_rms/count:0"] > before["model/obs_rms/count:0"]).all()
 
@@ -92,10 +98,13 @@ def test_new_statistics_move_the_policy_by_a_small_share_of_the_bound(max_kl):
 class Spikes(gymnasium.Env):
     """Every fifth observation, which is all that the Fisher product looks at, is 0. The others are `size`."""
 
-    observation_space, action_space = spaces.Box(-np.inf, np.inf, (1,)), spaces.Discrete(2)
+    observation_space = spaces.Box(-np.inf, np.inf, (1,))
+    action_space = spaces.Discrete(2)
 
     def __init__(self, size=1.0, pay=1.0, counts=True):
-        self.size, self.pay, self.counts = size, pay, counts
+        self.size = size
+        self.pay = pay
+        self.counts = counts
 
     def reset(self, *, seed=None, options=None):
         self.time = 0

@@ -52,8 +52,10 @@ def unrolled(kind, weights, x, keep, state):
 
 @pytest.mark.parametrize("kind", [*KINDS, Attention(4, window=20, heads=1)], ids=repr)
 def test_unrolling_equals_stepping_and_nothing_leaks_across_a_start(kind):
-    rng, weights = np.random.default_rng(1), random_weights(kind)
-    x, keep = rng.standard_normal((52, 3, 3), np.float32), np.float32(rng.random((52, 3, 1)) > [[0.0], [0.05], [0.3]])
+    rng = np.random.default_rng(1)
+    weights = random_weights(kind)
+    x = rng.standard_normal((52, 3, 3), np.float32)
+    keep = np.float32(rng.random((52, 3, 1)) > [[0.0], [0.05], [0.3]])
     keep[30, 1] = 0
     expected, _ = stepped(kind, weights, x, keep, blank := np.zeros((3, kind.state_size), np.float32))
     _, state = stepped(kind, weights, x[:7], keep[:7], blank)
@@ -68,7 +70,8 @@ def test_unrolling_equals_stepping_and_nothing_leaks_across_a_start(kind):
 
 def test_attention_sees_exactly_its_window():
     kind = Attention(4, window=5, heads=2)
-    x, keep = np.random.default_rng(0).standard_normal((12, 1, 3), np.float32), np.ones((12, 1, 1), np.float32)
+    x = np.random.default_rng(0).standard_normal((12, 1, 3), np.float32)
+    keep = np.ones((12, 1, 1), np.float32)
     blank = np.zeros((1, kind.state_size), np.float32)
     before, _ = stepped(kind, random_weights(kind), x, keep, blank)
     x[2] += 1
@@ -79,7 +82,8 @@ def test_attention_sees_exactly_its_window():
 @each_kind
 def test_an_episode_of_100_000_steps_stays_finite(kind):
     # A constant input is the worst case for a recurrence that sums.
-    x, keep = np.full((100_000, 1, 3), (3, -9, 1), np.float32), np.ones((100_000, 1, 1), np.float32)
+    x = np.full((100_000, 1, 3), (3, -9, 1), np.float32)
+    keep = np.ones((100_000, 1, 1), np.float32)
     assert np.abs(unrolled(kind, random_weights(kind), x, keep, np.zeros((1, kind.state_size), np.float32))).max() < 1e4
 
 
@@ -100,13 +104,14 @@ def test_the_gradient_and_the_fisher_product_equal_autodiff(kind):
 @pytest.mark.parametrize("format", PATHS)
 def test_the_exports_of_a_stack_of_all_kinds_equal_the_actor(format, tmp_path):
     options = {"memory": KINDS, "layers": [5], "previous_action": True, "previous_reward": True}
-    model, rng = (
-        jitter(PPO1("MlpLstmPolicy", Noise(), policy_kwargs=options, seed=0), size=1.0),
-        np.random.default_rng(0),
-    )
-    step, actor, state = exported(model, format, tmp_path), model.actor(), model.policy_pi.initial_state_for(3)
+    model = jitter(PPO1("MlpLstmPolicy", Noise(), policy_kwargs=options, seed=0), size=1.0)
+    rng = np.random.default_rng(0)
+    step = exported(model, format, tmp_path)
+    actor = model.actor()
+    state = model.policy_pi.initial_state_for(3)
     for _ in range(12):
-        observation, reward = rng.standard_normal((3, 3), np.float32), 9 * rng.standard_normal(3, np.float32)
+        observation = rng.standard_normal((3, 3), np.float32)
+        reward = 9 * rng.standard_normal(3, np.float32)
         starts = rng.random(3) < 0.2
         result = step(observation=observation, state=state, episode_start=starts, previous_reward=reward)
         np.testing.assert_array_equal(result["action"], actor(observation, starts, previous_reward=reward))

@@ -4,7 +4,8 @@ import numpy as np
 
 from stable_baselines_lstm._engine.backends.native.program import Program, code_for
 
-FENCE, FENCE_BYTES = 0xFF, 256  # as a float it is NaN, so a stray read shows too
+FENCE = 0xFF  # as a float it is NaN, so a stray read shows too
+FENCE_BYTES = 256
 
 
 def fenced(array):
@@ -16,7 +17,8 @@ def fenced(array):
 
 def run(graph, results, *arguments, lanes=None):
     program = Program(code_for(graph, results, lanes))
-    given, found = [fenced(one) for one in arguments], [fenced(np.ones(*one)) for one in program.results]
+    given = [fenced(one) for one in arguments]
+    found = [fenced(np.ones(*one)) for one in program.results]
     program.bind(given, found)()
     for array in (*given, *found):
         assert (array.base[:FENCE_BYTES] == FENCE).all() and (array.base[-FENCE_BYTES:] == FENCE).all()

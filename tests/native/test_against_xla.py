@@ -25,7 +25,8 @@ WITHOUT_NATIVE_CODE = {
 @pytest.fixture
 def xla_calls(monkeypatch):
     """The functions that are left to XLA."""
-    calls, bind = [], tracing.Traced.bind
+    calls = []
+    bind = tracing.Traced.bind
     monkeypatch.setattr(tracing.Traced, "bind", lambda *given: calls.append(given[0]) or bind(*given))
     return calls
 
@@ -57,7 +58,8 @@ def test_sine_and_cosine_are_native_and_right_over_many_turns(name, xla_calls):
 
 @pytest.mark.parametrize("rule", ["abij,abjk->abik", "abji,abjk->abik", "abij,abkj->abik", "iabj,ajbk->abik"])
 def test_a_batch_of_products_is_native_and_right(rule, xla_calls):
-    rng, sizes = np.random.default_rng(0), {"a": 2, "b": 3, "i": 5, "j": 7, "k": 19}
+    rng = np.random.default_rng(0)
+    sizes = {"a": 2, "b": 3, "i": 5, "j": 7, "k": 19}
     pair = [rng.standard_normal([sizes[axis] for axis in axes], np.float32) for axes in rule[:9].split(",")]
     np.testing.assert_allclose(result_of(lambda *x: tf.einsum(rule, *x), *pair), np.einsum(rule, *pair), atol=1e-5)
     assert not xla_calls

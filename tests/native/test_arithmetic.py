@@ -38,7 +38,8 @@ def test_a_function_is_right_to_four_units_in_the_last_place(op):
     )
     with np.errstate(all="ignore"):
         expected = FUNCTIONS[op](x.astype(np.float64)).astype(np.float32)
-    found, finite = computed(op, x), np.isfinite(expected)
+    found = computed(op, x)
+    finite = np.isfinite(expected)
     np.testing.assert_array_equal(found[~finite], expected[~finite])
     np.testing.assert_array_max_ulp(found[finite], expected[finite], maxulp=4)
 

@@ -8,7 +8,7 @@ from stable_baselines_lstm._engine.backends import cache, compiled
 from stable_baselines_lstm._engine.backends.native import program
 from stable_baselines_lstm._engine.backends.native.graph import Graph
 from stable_baselines_lstm._engine.backends.native.program import Program, code_for, machine
-from stable_baselines_lstm._engine.rollout import whole
+from stable_baselines_lstm._engine.rollout import compiled_rollout
 
 
 def code_of(operation):
@@ -34,7 +34,8 @@ def file(folder):
 
 
 def test_stored_code_is_found_by_its_key_and_runs(file):
-    given, result = np.arange(6, dtype=np.float32).reshape(2, 3), np.empty((2, 3), np.float32)
+    given = np.arange(6, dtype=np.float32).reshape(2, 3)
+    result = np.empty((2, 3), np.float32)
     Program(cache.load("key")).bind([given], [result])()
     np.testing.assert_array_equal(result, -given)
     assert cache.load("key") == CODE and cache.load("another") is None
@@ -59,10 +60,11 @@ def test_a_file_under_anothers_name_is_not_run(file, folder):
 
 @pytest.mark.parametrize("part", machine()._fields)
 def test_machines_that_share_a_folder_each_get_their_own_code(part, monkeypatch):
-    keys, here = [], machine()
+    keys = []
+    here = machine()
     monkeypatch.setattr(cache, "load", lambda key: keys.append(key) or CODE)
     monkeypatch.setattr(program, "Program", lambda code: code)
-    request = compiled.Request(whole.keep_memory, (), (), (), 1, False, "cpu")
+    request = compiled.Request(compiled_rollout.keep_memory, (), (), (), 1, False, "cpu")
     for host in (here, here._replace(**{part: "another"}), here):
         monkeypatch.setattr(program, "machine", lambda host=host: host)
         compiled.BACKENDS["native"](request)

@@ -30,17 +30,26 @@ class RandomGraph:
     """Each method makes a node from `x`, together with the value that NumPy gives it."""
 
     def __init__(self, seed):
-        self.rng, self.graph, self.arguments, self.values = np.random.default_rng(seed), Graph(), [], {}
+        self.rng = np.random.default_rng(seed)
+        self.graph = Graph()
+        self.arguments = []
+        self.values = {}
         self.fresh(self.sides(self.rng.integers(1, 4)))
         while len(self.values) < 30:
             x = self.any([node for node in self.values if node.dtype == np.float32][-6:])
             moves = [self.combine, self.combine, self.squash, self.reshape, self.transpose, self.reduce, self.multiply]
-            moves += [self.slice] * bool(x.shape) + [self.broadcast] * (len(x.shape) < 4 and x.size < 300)
-            self.any(moves + [self.concatenate, self.gather] * (bool(x.shape) and x.size < 300))(x)
+            if x.shape:
+                moves.append(self.slice)
+            if len(x.shape) < 4 and x.size < 300:
+                moves.append(self.broadcast)
+            if x.shape and x.size < 300:
+                moves += [self.concatenate, self.gather]
+            self.any(moves)(x)
 
     def evaluated(self, results, arguments):
         """By NumPy, on other arguments."""
-        known, results = {}, list(results)
+        known = {}
+        results = list(results)
         for node in self.graph.needed_for(results):
             known[node] = np.asarray(ON_NUMPY[node.op](node, arguments, *(known[x] for x in node.operands)))
         return [known[node] for node in results]
@@ -73,14 +82,16 @@ class RandomGraph:
         return self.any(alike) if self.rng.random() < 0.7 else self.fresh(x.shape)
 
     def combine(self, x):
-        y, op = self.like(x), self.any(["add", "subtract", "maximum"])
+        y = self.like(x)
+        op = self.any(["add", "subtract", "maximum"])
         self.note(op, getattr(np, op)(self.values[x], self.values[y]), [x, y])
 
     def squash(self, x):
         self.note("tanh", np.tanh(self.values[x]), [x])
 
     def reshape(self, x, rank=None):
-        shape, left = [], x.size
+        shape = []
+        left = x.size
         for _ in range((rank or self.rng.integers(1, 4)) - 1):
             shape.append(self.any([side for side in range(1, left + 1) if left % side == 0]))
             left //= shape[-1]
@@ -100,7 +111,8 @@ class RandomGraph:
         self.note("slice", self.values[x][tuple(cuts)], [x], tuple(cut.start for cut in cuts))
 
     def concatenate(self, x):
-        parts, axis = [x, self.like(x), self.like(x)], int(self.rng.integers(len(x.shape)))
+        parts = [x, self.like(x), self.like(x)]
+        axis = int(self.rng.integers(len(x.shape)))
         self.note("concatenate", np.concatenate([self.values[part] for part in parts], axis), parts, axis)
 
     def gather(self, x):
@@ -109,13 +121,15 @@ class RandomGraph:
         self.note("gather", np.take(self.values[x], indices, axis, mode="clip"), [x, self.given(indices)], axis)
 
     def reduce(self, x):
-        op, axes = self.any(["add", "maximum", "minimum"]), np.flatnonzero(self.rng.random(len(x.shape)) < 0.5).tolist()
+        op = self.any(["add", "maximum", "minimum"])
+        axes = np.flatnonzero(self.rng.random(len(x.shape)) < 0.5).tolist()
         self.note("reduce", getattr(np, op).reduce(self.values[x], tuple(axes)), [x], (op, tuple(axes)))
 
     def multiply(self, x):
         x = x if len(x.shape) == 2 else self.reshape(x, rank=2)
         if max(x.shape) < 200:
-            side, other = self.any(SIDES), self.rng.integers(2)
+            side = self.any(SIDES)
+            other = self.rng.integers(2)
             factors = [x, self.fresh((x.shape[1], side))] if other else [self.fresh((side, x.shape[0])), x]
             self.note("dot", self.values[factors[0]] @ self.values[factors[1]], factors)
 
@@ -141,11 +155,13 @@ def test_a_random_loop_gives_what_numpy_does(seed):
         if node.dtype == np.float32 and index % 3 != 2
     }
     assert fed_back
-    iterations, arrays = seed % 5, list(body.arguments)
+    iterations = seed % 5
+    arrays = list(body.arguments)
     for _ in range(iterations):
         for index, value in zip(fed_back, body.evaluated(fed_back.values(), arrays), strict=True):
             arrays[index] = value
-    graph, scope = Graph(), object()
+    graph = Graph()
+    scope = object()
     first = [graph.argument(node.shape, node.dtype) for node in body.graph.arguments]
     copies = dict(zip(body.graph.arguments, first, strict=True))
     carried = tuple(graph.carried(first[index], scope) for index in fed_back)
@@ -153,7 +169,8 @@ def test_a_random_loop_gives_what_numpy_does(seed):
     for node in body.graph.needed_for(fed_back.values()):
         if node not in copies:
             copies[node] = graph.node(node.op, node.shape, node.dtype, [copies[x] for x in node.operands], node.detail)
-    initial, updated = tuple(first[index] for index in fed_back), tuple(copies[x] for x in fed_back.values())
+    initial = tuple(first[index] for index in fed_back)
+    updated = tuple(copies[x] for x in fed_back.values())
     results = graph.loop(Loop(scope, iterations, carried, initial, updated))
     for index, found in zip(fed_back, run(graph, results, *body.arguments, lanes=LANES[seed % 3]), strict=True):
         np.testing.assert_allclose(found, arrays[index], atol=2e-3)
@@ -164,11 +181,14 @@ def test_a_random_loop_gives_what_numpy_does(seed):
     ("rows", "inner", "columns"), [(1, 9, 135), (3, 1, 70), (13, 40, 35), (40, 5, 3), (37, 8, 50), (17, 544, 250)]
 )
 def test_a_product_takes_either_factor_transposed(rows, inner, columns, lanes):
-    rng, graph = np.random.default_rng(0), Graph()
-    left, right = rng.standard_normal((rows, inner), np.float32), rng.standard_normal((inner, columns), np.float32)
+    rng = np.random.default_rng(0)
+    graph = Graph()
+    left = rng.standard_normal((rows, inner), np.float32)
+    right = rng.standard_normal((inner, columns), np.float32)
     arrays = [left, left.T, right, right.T]
     a, a_turned, b, b_turned = (graph.argument(array.shape, array.dtype) for array in arrays)
-    lefts, rights = (a, graph.transpose(a_turned, (1, 0))), (b, graph.transpose(b_turned, (1, 0)))
+    lefts = (a, graph.transpose(a_turned, (1, 0)))
+    rights = (b, graph.transpose(b_turned, (1, 0)))
     products = [graph.node("dot", (rows, columns), np.float32, [x, y]) for x in lefts for y in rights]
     for found in run(graph, products, *arrays, lanes=lanes):
         np.testing.assert_allclose(found, left @ right, atol=1e-6 * (10 + inner))
@@ -176,7 +196,8 @@ def test_a_product_takes_either_factor_transposed(rows, inner, columns, lanes):
 
 @pytest.mark.parametrize("iterations", [0, 1, 2, 5])
 def test_a_loop_may_swap_what_it_carries(iterations):
-    graph, scope = Graph(), object()
+    graph = Graph()
+    scope = object()
     first = [graph.argument((3, 3), np.float32) for _ in range(3)]
     a, b, c = carried = [graph.carried(one, scope) for one in first]
     updated = (b, graph.apply("add", a, graph.apply("abs", first[2])), graph.transpose(c, (1, 0)))
@@ -188,7 +209,8 @@ def test_a_loop_may_swap_what_it_carries(iterations):
 
 
 def test_a_product_after_a_loop_sees_the_last_state_and_not_a_copy_made_inside_it():
-    graph, scope = Graph(), object()
+    graph = Graph()
+    scope = object()
     first = graph.argument((5, 5), np.float32)
 
     def times_transpose(x):
@@ -212,13 +234,15 @@ def test_an_array_that_the_code_would_misread_is_refused(wrong):
 @pytest.mark.parametrize("lanes", LANES)
 @pytest.mark.parametrize("order", [(0, 2, 1), (2, 1, 0), (1, 2, 0)])
 def test_a_transposition_in_tiles_is_numpys(order, lanes):
-    graph, x = Graph(), np.arange(16 * 48 * 32, dtype=np.float32).reshape(16, 48, 32)
+    graph = Graph()
+    x = np.arange(16 * 48 * 32, dtype=np.float32).reshape(16, 48, 32)
     (found,) = run(graph, [graph.transpose(graph.argument(x.shape, x.dtype), order)], x, lanes=lanes)
     np.testing.assert_array_equal(found, x.transpose(order))
 
 
 def test_long_vectors_that_are_updated_in_one_pass_see_what_they_would_in_several():
-    graph, (x, y) = Graph(), np.random.default_rng(0).standard_normal((2, 10_001), np.float32)
+    graph = Graph()
+    (x, y) = np.random.default_rng(0).standard_normal((2, 10_001), np.float32)
     first, second = (graph.argument(x.shape, x.dtype) for _ in "xy")
     product = graph.apply("multiply", total := graph.apply("add", first, second), second)
     shifted = graph.apply("subtract", product, graph.reshape(graph.slice(total, [10_000], (1,)), ()))

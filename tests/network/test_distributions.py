@@ -12,7 +12,8 @@ LOG2 = math.log(2)
 
 def test_a_categorical_equals_the_worked_example():
     distribution = distribution_for(spaces.Discrete(3))
-    head, other = np.log([[2.0, 1, 1]]), np.log([[1.0, 1, 2]])
+    head = np.log([[2.0, 1, 1]])
+    other = np.log([[1.0, 1, 2]])
     assert distribution.log_probability(ops, head, np.array([[1]])) == pytest.approx([-2 * LOG2])
     assert distribution.entropy(ops, head) == pytest.approx([1.5 * LOG2])
     assert distribution.kl(ops, head, other) == pytest.approx([LOG2 / 2 - LOG2 / 4])
@@ -20,7 +21,8 @@ def test_a_categorical_equals_the_worked_example():
 
 def test_a_gaussian_equals_the_worked_example():
     """N(1, 2²), and its KL to N(0, 1)."""
-    distribution, head = distribution_for(spaces.Box(-1, 1, (1,))), np.array([[1.0, LOG2]])
+    distribution = distribution_for(spaces.Box(-1, 1, (1,)))
+    head = np.array([[1.0, LOG2]])
     density = math.exp(-0.5) / (2 * math.sqrt(2 * math.pi))
     assert distribution.log_probability(ops, head, np.array([[3.0]])) == pytest.approx([math.log(density)])
     assert distribution.entropy(ops, head) == pytest.approx([0.5 * math.log(2 * math.pi * math.e * 4)])
@@ -29,7 +31,9 @@ def test_a_gaussian_equals_the_worked_example():
 
 @pytest.mark.parametrize("space", [spaces.Discrete(4), spaces.MultiDiscrete([3, 3]), spaces.Box(-1, 1, (2,))])
 def test_samples_agree_with_the_entropy_and_the_kl(space):
-    distribution, rng, samples = distribution_for(space), np.random.default_rng(0), 40_000
+    distribution = distribution_for(space)
+    rng = np.random.default_rng(0)
+    samples = 40_000
     head, other = np.repeat(0.5 * rng.normal(size=(2, 1, distribution.head_size)), samples, axis=1)
     actions = distribution.choose(ops, head, distribution.noise(rng, (samples,)))
     own, others = (distribution.log_probability(ops, one, actions) for one in (head, other))

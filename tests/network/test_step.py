@@ -16,7 +16,8 @@ from tests.learning.support import Noise, jitter
 
 def test_the_lstm_cell_equals_the_worked_example():
     """The gates i, f and o are 1/2, 3/4 and 1/4, and the candidate is tanh(x + 2h)."""
-    env, policy_kwargs = Noise(spaces.Box(-1, 1, (1,))), {"n_lstm": 1, "net_arch": ["lstm"]}
+    env = Noise(spaces.Box(-1, 1, (1,)))
+    policy_kwargs = {"n_lstm": 1, "net_arch": ["lstm"]}
     model = PPO1("MlpLstmPolicy", env, policy_kwargs=policy_kwargs, normalize_observations=False)
     weights = {"wx": [[0, 0, 0, 1]], "wh": [[0, 0, 0, 2]], "b": [0, math.log(3), -math.log(3), 0]}
     model.load_parameters({f"model/lstm1/{name}:0": np.float32(x) for name, x in weights.items()}, exact_match=False)
@@ -63,6 +64,7 @@ def test_the_rollouts_fast_step_equals_the_public_one(observation_space, action_
         model = PPO1(policy, envs, timesteps_per_actorbatch=10, sequence_length=4, policy_kwargs=small, seed=0)
         return engine.rollouts(jitter(model), 2)[-1]
 
-    fast, public = rollout(MlpLstmPolicy), rollout(Overridden)
+    fast = rollout(MlpLstmPolicy)
+    public = rollout(Overridden)
     for field in ("actions", "state", "heads", "values", "returns"):
         assert getattr(fast, field) == pytest.approx(getattr(public, field), abs=1e-4), field

@@ -18,7 +18,11 @@ class Job:
     def __init__(self, size, folder):
         result = mpirun(size, Path(__file__).parent / "scripts" / "scenarios.py", folder, timeout=500)
         assert result.returncode == 0, result.stderr
-        self.size, self.last, self.steps, self.folder, self.stdout = size, size - 1, size * BATCH, folder, result.stdout
+        self.size = size
+        self.last = size - 1
+        self.steps = size * BATCH
+        self.folder = folder
+        self.stdout = result.stdout
         self._ranks = [pickle.loads((folder / f"{rank}.pickle").read_bytes()) for rank in range(size)]
 
     def __getitem__(self, scenario):
@@ -48,7 +52,8 @@ def test_ranks_end_with_identical_weights_from_different_samples(job, algorithm)
     scenario = "training", algorithm
     assert job.agreed(scenario, "error") is None
     assert job.agreed(scenario, "steps") == 3 * job.steps
-    learned, initial = job.agreed(scenario, "parameters"), job.agreed(scenario, "initial")
+    learned = job.agreed(scenario, "parameters")
+    initial = job.agreed(scenario, "initial")
     assert all(
         (x != initial[name]).any() for name, x in learned.items() if name.endswith("/wh:0") and "target" not in name
     )
@@ -69,7 +74,8 @@ def test_ranks_agree_whatever_seeds_they_were_given(job, algorithm):
 def test_unequal_counts_give_the_update_of_one_process_with_all_the_steps(job, algorithm):
     scenario = "unequal_counts", algorithm
     assert [seen["count"] for seen in job[scenario]] == {2: [8, 22], 3: [8, 0, 22]}[job.size]
-    together, alone = job.agreed(scenario, "together"), job[scenario][0]["alone"]
+    together = job.agreed(scenario, "together")
+    alone = job[scenario][0]["alone"]
     assert not together["row"].get("step_skipped")
     assert together["row"] == pytest.approx(alone["row"], rel=1e-2, abs=1e-6)
     for name in ("moment", "step"):
@@ -80,9 +86,8 @@ def test_unequal_counts_give_the_update_of_one_process_with_all_the_steps(job, a
 def test_observation_statistics_are_those_of_all_ranks_samples(job, algorithm):
     samples = np.concatenate([seen["samples"] for seen in job["training", algorithm]])
     parameters = job.agreed(("training", algorithm), "parameters")
-    pooled = [
-        parameters["deepq/" * (algorithm == "DQN") + f"model/obs_rms/{part}:0"] for part in ("mean", "var", "count")
-    ]
+    scope = "deepq/model" if algorithm == "DQN" else "model"
+    pooled = [parameters[f"{scope}/obs_rms/{part}:0"] for part in ("mean", "var", "count")]
     for found, expected in zip(pooled, (samples.mean(0), samples.var(0), len(samples)), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
 

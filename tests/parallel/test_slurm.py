@@ -59,7 +59,8 @@ def eventually(condition):
 
 @pytest.fixture(scope="module")
 def slurm(tmp_path_factory):
-    folder, host = tmp_path_factory.mktemp("slurm"), socket.gethostname().partition(".")[0]
+    folder = tmp_path_factory.mktemp("slurm")
+    host = socket.gethostname().partition(".")[0]
     (folder / "slurm.conf").write_text(CONFIGURATION.format(host=host, folder=folder, ports=[free_port(), free_port()]))
     (folder / "key").write_bytes(os.urandom(64))
     variables = os.environ | {"SLURM_CONF": str(folder / "slurm.conf")}
@@ -89,7 +90,8 @@ def test_the_recipe_queues_the_job_again_and_it_resumes(slurm, event, tmp_path):
     (tmp_path / "job.sh").write_text(recipe)
     (tmp_path / "train.py").write_text(TRAIN)
     (tmp_path / "venv").symlink_to(Path(sys.prefix))
-    log, job = tmp_path / "log", slurm("sbatch", "--parsable", "--ntasks=2", "--output=log", "job.sh", cwd=tmp_path)
+    log = tmp_path / "log"
+    job = slurm("sbatch", "--parsable", "--ntasks=2", "--output=log", "job.sh", cwd=tmp_path)
 
     def steps_at_starts():
         return [int(steps) for steps in re.findall(r"learning at (\d+)", log.read_text() if log.exists() else "")]

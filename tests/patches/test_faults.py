@@ -22,7 +22,8 @@ def test_released_rollout_passes_a_scalar_mask(unpatched):
 def test_rollout_passes_episode_starts_and_carries_the_state_across_segments(patched):
     seen = patched("two_segments")
     # The seventh step is taken twice: to value the first segment's end, and then with the updated weights.
-    looked_ahead, calls = seen["calls"].pop(6), seen["calls"][:12]
+    looked_ahead = seen["calls"].pop(6)
+    calls = seen["calls"][:12]
     starts = [step % 4 == 0 for step in range(12)]
     assert [call["mask"] for call in calls] == [[start] for start in starts]
     assert [call["state"] for call in calls[1:]] == [call["next_state"] for call in calls[:-1]]

@@ -120,7 +120,8 @@ def test_options_that_are_off_stay_off_after_loading(patched):
 
 
 def test_the_first_update_is_the_same_in_any_unit_of_reward(patched):
-    ones, thousands = patched("first_values", 1), patched("first_values", 1000)
+    ones = patched("first_values", 1)
+    thousands = patched("first_values", 1000)
     assert ones["model/ret_rms/var:0"] == pytest.approx([np.var([1, 1.5, 1.75])])
     assert thousands["model/ret_rms/var:0"] == pytest.approx([np.var([1000, 1500, 1750])])
     np.testing.assert_allclose(ones["model/vf/w:0"], thousands["model/vf/w:0"], atol=1e-6)

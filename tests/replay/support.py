@@ -14,10 +14,12 @@ class Counting(gymnasium.Env):
     action_space = spaces.Discrete(2)
 
     def __init__(self, number=0):
-        self.number, self.episode = number, 0
+        self.number = number
+        self.episode = 0
 
     def reset(self, *, seed=None, options=None):
-        self.episode, self.time = self.episode + 1, 0
+        self.episode = self.episode + 1
+        self.time = 0
         return self._observe(), {}
 
     def step(self, action):
@@ -42,6 +44,6 @@ def collecting(policy="MlpPolicy", env=None, **settings):
 
 def everything(model):
     """The sequences that open at each stored step."""
-    ring = model._workspace.ring
-    places = ring.places()[ring.columns["is_step"][ring.places()]]
-    return model._algorithm(1.0).windows.at(ring, model._bound.transform, np.random.default_rng(0), places)
+    replay = model._workspace.replay
+    indices = replay.indices()[replay.columns["is_step"][replay.indices()]]
+    return model._algorithm(1.0).sampler.at(replay, model._bound.transform, np.random.default_rng(0), indices)

@@ -28,7 +28,8 @@ for name in ("A2C", "GAIL", "DQN", "SAC", "TD3", "DDPG", "HER"):
 
 @pytest.fixture(scope="module")
 def folder(upstream_python, tmp_path_factory):
-    folder, script = tmp_path_factory.mktemp("upstream"), Path(__file__).with_name("upstream_scripts") / "updates.py"
+    folder = tmp_path_factory.mktemp("upstream")
+    script = Path(__file__).with_name("upstream_scripts") / "updates.py"
     result = subprocess.run([upstream_python, script, folder], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-2000:]
     return folder
@@ -43,7 +44,8 @@ def test_every_argument_has_upstreams_position_and_default(upstream_python):
     lines = subprocess.run([upstream_python, "-c", SIGNATURES], capture_output=True, text=True).stdout.splitlines()
     assert len(lines) == 14
     for number, line in enumerate(lines):
-        kind, theirs = getattr(stable_baselines_lstm, line.split()[0]), eval(line.partition(" ")[2])
+        kind = getattr(stable_baselines_lstm, line.split()[0])
+        theirs = eval(line.partition(" ")[2])
         # Upstream's clip at ±5 throws information away.
         theirs = [(name, "(-inf, inf)" if name == "observation_range" else default) for name, default in theirs]
         ours = inspect.signature(kind.learn if number % 2 else kind).parameters.values()
@@ -61,11 +63,14 @@ def test_a_file_acts_as_it_did(folder, name):
 def test_one_update_equals_upstreams(folder, name):
     model, recorded = loaded(folder, name, rollout_steps=1)
     model.replay_buffer.extend(*(recorded[f"arr_{index}"] for index in range(5)))
-    before, learner, ring = model.get_parameters(), engine.learner_of(model), model._workspace.ring
+    before = model.get_parameters()
+    learner = engine.learner_of(model)
+    replay = model._workspace.replay
     learner.rng = mock.Mock(standard_normal=lambda shape, _: recorded["noise"][None])
-    with mock.patch.object(ring, "draw", lambda _, count: 2 * np.arange(count)):
+    with mock.patch.object(replay, "draw", lambda _, count: 2 * np.arange(count)):
         replace(model._algorithm(1.0), n_steps=1, period=1, gradient_steps=1).update(learner, 1)
-    after, names = model.get_parameters(), [name for name in before if "_rms/" not in name]
+    after = model.get_parameters()
+    names = [name for name in before if "_rms/" not in name]
     assert set(names) == {
         name for name in recorded if name.endswith(":0") and not name.startswith(("input/", "deepq/eps"))
     }
@@ -77,9 +82,8 @@ def test_one_update_equals_upstreams(folder, name):
         return
     # Adam's first step shows only the gradient's signs.
     (mean,) = [x for key, x in model._workspace.state.buffers.items() if key.endswith("adam/mean")]
-    assert_close(
-        {"means": np.sort(mean)}, {"means": np.sort(np.append(recorded["means"], [0] * (name == "sac-fixed")))}
-    )
+    unused_temperature = [0] if name == "sac-fixed" else []
+    assert_close({"means": np.sort(mean)}, {"means": np.sort(np.append(recorded["means"], unused_temperature))})
 
 
 def test_noises_and_hindsight_come_along_and_a_file_trains_on(folder):

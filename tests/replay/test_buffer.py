@@ -29,27 +29,31 @@ def test_a_return_ends_with_its_episode_and_a_time_limit_bootstraps_from_the_las
 ):
     model = collecting(env=ENVIRONMENTS[kind](), n_step=n_step, gamma=0.5, buffer_size=buffer_size)
     data = everything(model.learn(200).learn(100))  # the second call abandons the episodes under way
-    seen, later = data.observations["observation"][0], data.window.observations["observation"][0]
-    reach, episode, time = data.columns["reach"][0], seen[:, 1], seen[:, 2]
-    np.testing.assert_array_equal(later, seen + np.outer(reach, [0, 0, 1]))
-    is_short = reach < np.minimum(n_step, length_of(episode) - time)
-    assert reach.min() == 1 and is_short.sum() <= 2 * 3 * (n_step - 1)  # only where a call of learn ended
-    returns = [sum(0.5**k * (t + k + 1) for k in range(steps)) for t, steps in zip(time, reach, strict=True)]
+    seen = data.observations["observation"][0]
+    later = data.window.observations["observation"][0]
+    bootstrap_offset = data.columns["bootstrap_offset"][0]
+    episode = seen[:, 1]
+    time = seen[:, 2]
+    np.testing.assert_array_equal(later, seen + np.outer(bootstrap_offset, [0, 0, 1]))
+    is_short = bootstrap_offset < np.minimum(n_step, length_of(episode) - time)
+    assert bootstrap_offset.min() == 1 and is_short.sum() <= 2 * 3 * (n_step - 1)  # only where a call of learn ended
+    returns = [sum(0.5**k * (t + k + 1) for k in range(steps)) for t, steps in zip(time, bootstrap_offset, strict=True)]
     np.testing.assert_allclose(data.returns.ravel(), returns)
     has_ended = (later[:, 2] == length_of(episode)) & (episode % 2 == 0)
-    np.testing.assert_allclose(data.columns["discounts"][0], 0.5**reach * ~has_ended)
+    np.testing.assert_allclose(data.columns["discounts"][0], 0.5**bootstrap_offset * ~has_ended)
 
 
 def test_each_observation_is_stored_once():
     model = collecting().learn(300)
-    stored = model._workspace.ring.columns["observation"][model._workspace.ring.places()]
+    stored = model._workspace.replay.columns["observation"][model._workspace.replay.indices()]
     assert len(np.unique(stored, axis=0)) == len(stored)
     assert len(model.replay_buffer) == 300
 
 
 def test_a_sequence_is_one_environments_steps_and_opens_with_the_memory_that_acted():
     model = collecting("MlpLstmPolicy", sequence_length=6, burn_in=2, normalize_observations=False).learn(300)
-    data, bound = everything(model), model._bound
+    data = everything(model)
+    bound = model._bound
     seen = data.observations["observation"]
     assert (seen[..., 0] == seen[0, :, 0]).all()
     np.testing.assert_array_equal(data.starts, seen[..., 2] == 0)
@@ -70,7 +74,8 @@ def test_under_vec_normalize_the_buffer_is_raw_and_what_is_drawn_has_todays_stat
     seen, _, rewards, later, _ = model.replay_buffer.sample(500)
     np.testing.assert_allclose(later - seen, np.broadcast_to([0, 0, 1], seen.shape), atol=1e-3)
     np.testing.assert_allclose(rewards, later[:, 2], atol=1e-3)
-    data, (raw, _, paid, _, _) = everything(model), zip(*model.replay_buffer.storage, strict=True)
+    data = everything(model)
+    (raw, _, paid, _, _) = zip(*model.replay_buffer.storage, strict=True)
     np.testing.assert_allclose(data.observations["observation"][0], env.normalize_obs(np.array(raw)), atol=1e-4)
     np.testing.assert_allclose(data.returns.ravel(), env.normalize_reward(np.array(paid)), rtol=1e-5)
 
@@ -86,14 +91,14 @@ def test_a_step_that_is_not_finite_never_enters():
     with pytest.raises(ValueError, match="rewards holds inf"):
         model.replay_buffer.add([0, 0], [0], np.inf, [0, 0], False)
     assert len(model.replay_buffer) == BATCH
-    assert all(np.isfinite(column).all() for column in model._workspace.ring.columns.values())
+    assert all(np.isfinite(column).all() for column in model._workspace.replay.columns.values())
 
 
 def test_a_million_atari_frames_take_under_8_gb_and_a_buffer_beyond_the_machine_is_refused():
     env = Noise(spaces.Box(0, 255, (84, 84, 1), np.uint8))
     model = collecting("CnnLstmPolicy", env, buffer_size=100, policy_kwargs={"cnn_extractor": "small"})
     model.replay_buffer.add(env.reset()[0], 0, 0.0, env.reset()[0], False)
-    assert 7056 < sum(column[0].nbytes for column in model._workspace.ring.columns.values()) < 7400
+    assert 7056 < sum(column[0].nbytes for column in model._workspace.replay.columns.values()) < 7400
     tracemalloc.start()
     with pytest.raises(ValueError, match=r"1,000,000,000 steps of 7,07\d bytes needs .* lower buffer_size"):
         DQN("CnnPolicy", env, buffer_size=10**9)
@@ -114,15 +119,17 @@ def test_another_size_or_number_of_environments_keeps_the_newest_steps():
 
 @pytest.mark.parametrize("capacity", [5, 16, 17, 5000])
 def test_priorities_are_drawn_in_proportion_and_weights_undo_that(capacity):
-    tree, places = Priorities(capacity), np.array([0, 2, capacity - 2, capacity - 1])
-    tree.set(places, np.array([1.0, 0.0, 3.0, 4.0]))
+    tree = Priorities(capacity)
+    indices = np.array([0, 2, capacity - 2, capacity - 1])
+    tree.set(indices, np.array([1.0, 0.0, 3.0, 4.0]))
     drawn, weights = tree.draw(np.append((np.arange(800) + 0.5) / 800, [0.0, 1.0]), beta=1.0)
-    assert [np.sum(drawn == place) for place in places] == [101, 0, 300, 401]
-    np.testing.assert_allclose([weights[drawn == place][0] for place in places[[0, 2, 3]]], [1, 1 / 3, 1 / 4])
+    assert [np.sum(drawn == index) for index in indices] == [101, 0, 300, 401]
+    np.testing.assert_allclose([weights[drawn == index][0] for index in indices[[0, 2, 3]]], [1, 1 / 3, 1 / 4])
 
 
 def test_upstreams_buffers_work_on_their_own():
-    plain, prioritized = ReplayBuffer(4), PrioritizedReplayBuffer(4, alpha=0.5)
+    plain = ReplayBuffer(4)
+    prioritized = PrioritizedReplayBuffer(4, alpha=0.5)
     with pytest.raises(ValueError, match="empty"):
         plain.sample(1)
     for buffer in (plain, prioritized):

@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 from stable_baselines_lstm import UnreadableFileError
-from stable_baselines_lstm._engine.replay import ring
+from stable_baselines_lstm._engine.replay import buffer
 from tests.learning.support import Noise
 from tests.replay.support import collecting
 from tests.training.tiny import BATCH, At, fingerprint, send, tiny
@@ -54,7 +54,7 @@ def test_a_damaged_piece_costs_its_own_steps_and_no_more(tmp_path, which):
 
 
 def test_writing_does_not_double_the_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(ring, "_BYTES_IN_A_PIECE", 2**18)
+    monkeypatch.setattr(buffer, "_BYTES_IN_A_PIECE", 2**18)
     model = collecting(env=Noise(spaces.Box(0, 1, (1000,))), buffer_size=3000).learn(3000)
     tracemalloc.start()
     model.learn(1, checkpoint_dir=tmp_path).save_replay_buffer(tmp_path / "buffer")
@@ -70,7 +70,7 @@ def test_save_leaves_the_buffer_out_and_its_own_file_brings_it_back(tmp_path):
     assert len(loaded.replay_buffer) == 0
     loaded.load_replay_buffer(tmp_path / "buffer.zip")
     assert contents(loaded) == contents(model)
-    trees = [one._workspace.ring.summary()["priorities"] for one in (loaded, model)]
+    trees = [one._workspace.replay.summary()["priorities"] for one in (loaded, model)]
     np.testing.assert_equal(*trees)
 
 

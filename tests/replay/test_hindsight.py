@@ -41,7 +41,8 @@ def test_each_strategy_takes_its_goals_where_it_should(strategy):
     )
     seen, goal = (data.observations[f"observation/{key}"][0] for key in ("observation", "desired_goal"))
     np.testing.assert_array_equal(data.window.observations["observation/desired_goal"][0], goal)
-    is_changed, is_reached = goal[:, 0] != 9, (goal == np.add(seen, [0, 0, 1])).all(1)
+    is_changed = goal[:, 0] != 9
+    is_reached = (goal == np.add(seen, [0, 0, 1])).all(1)
     assert is_changed.mean() == pytest.approx(0.8, abs=0.05)
     np.testing.assert_array_equal(data.returns.ravel(), np.where(is_changed, -10 * ~is_reached, seen[:, 2] + 1))
     has_crashed = (seen[:, 1] % 2 == 0) & (seen[:, 2] + 1 == length_of(seen[:, 1]))
@@ -49,7 +50,8 @@ def test_each_strategy_takes_its_goals_where_it_should(strategy):
         (data.columns["discounts"][0] == 0)[is_changed], (is_reached | has_crashed)[is_changed]
     )
     is_whole = is_changed & (seen[:, 1] < seen[:, 1].max()) & (length_of(seen[:, 1]) == 5) & (seen[:, 2] == 2)
-    seen, goal = seen[is_whole], goal[is_whole]
+    seen = seen[is_whole]
+    goal = goal[is_whole]
     if strategy is GoalSelectionStrategy.RANDOM:
         assert (goal[:, 1] != seen[:, 1]).mean() > 0.9
     else:
@@ -73,10 +75,8 @@ def test_her_solves_what_dqn_alone_does_not_and_logs_its_success(tmp_path):
         "gamma": 0.9,
         "target_network_update_freq": 200,
     }
-    model, plain = (
-        HER("MlpPolicy", BitFlippingEnv(14), DQN, **settings),
-        DQN("MlpPolicy", BitFlippingEnv(14), **settings),
-    )
+    model = HER("MlpPolicy", BitFlippingEnv(14), DQN, **settings)
+    plain = DQN("MlpPolicy", BitFlippingEnv(14), **settings)
     assert log_of(model, 20_000)["success rate"][-1] > 0.8 > 0.3 > log_of(plain, 20_000)["success rate"][-1]
     model.save(tmp_path / "her")
     loaded = HER.load(tmp_path / "her")
@@ -86,7 +86,8 @@ def test_her_solves_what_dqn_alone_does_not_and_logs_its_success(tmp_path):
 
 def test_a_wrapped_environment_serves_and_either_form_of_observation_gives_the_same_action():
     env = HERGoalEnvWrapper(BitFlippingEnv(3, continuous=True, discrete_obs_space=True))
-    model, joined = HER("MlpPolicy", env, SAC, policy_kwargs={"layers": [4]}), env.reset()
+    model = HER("MlpPolicy", env, SAC, policy_kwargs={"layers": [4]})
+    joined = env.reset()
     assert joined in env.observation_space
     assert model.predict(joined)[0].tolist() == model.predict(env.convert_obs_to_dict(joined))[0].tolist()
     model.gamma = 0.5

@@ -53,18 +53,19 @@ def test_a_recurrent_target_is_what_the_target_weights_make_of_the_later_step_pl
     model = jitter(collecting("MlpLstmPolicy", Noise(masks=True), sequence_length=4, n_step=3, double_q=False)).learn(
         50
     )
-    learner, slow = engine.learner_of(model), copy.deepcopy(model._bound)
+    learner = engine.learner_of(model)
+    target_network = copy.deepcopy(model._bound)
     data = learner.held(everything(model))
-    for name in [name for name in slow.weights if name.startswith("target/")]:
-        slow.weights[name.replace("target/", "model/")][...] = slow.weights[name]
+    for name in [name for name in target_network.weights if name.startswith("target/")]:
+        target_network.weights[name.replace("target/", "model/")][...] = target_network.weights[name]
     window = data.window
-    steps = slow.retrace(window.observations, window.starts, window.actions, window.legal, window.state)
+    steps = target_network.retrace(window.observations, window.starts, window.actions, window.legal, window.state)
     best = np.array([step.head.max(1) for step in steps])
     expected = data.returns[..., 0] + data.columns["discounts"] * np.take_along_axis(
-        best, np.arange(4)[:, None] + data.columns["reach"], 0
+        best, np.arange(4)[:, None] + data.columns["bootstrap_offset"], 0
     )
     found = learner.each_step(bellman.targets, model._algorithm(1.0).terms()[0], data)
-    assert set(data.columns["reach"][data.valid]) == {1, 2, 3} and not window.legal.all()
+    assert set(data.columns["bootstrap_offset"][data.valid]) == {1, 2, 3} and not window.legal.all()
     np.testing.assert_allclose(found[data.valid], expected[data.valid], atol=1e-5)
 
 
@@ -90,7 +91,8 @@ def test_images_reach_a_memory():
     model = DQN(
         "CnnLstmPolicy", env, learning_starts=0, batch_size=2, sequence_length=2, train_freq=16, policy_kwargs=network
     )
-    before, name = model.get_parameters(), "deepq/model/action_value/c1/w:0"
+    before = model.get_parameters()
+    name = "deepq/model/action_value/c1/w:0"
     assert (model.learn(32).get_parameters()[name] != before[name]).any()
 
 
@@ -109,7 +111,8 @@ def test_targets_and_the_actor_keep_their_own_pace_and_steps_are_counted_exactly
 
 
 def test_dqn_copies_its_weights_into_the_targets_on_time():
-    model, same = tiny("DQN"), []
+    model = tiny("DQN")
+    same = []
     for _ in range(6):
         weights = model.learn(8, reset_num_timesteps=False).get_parameters()
         same.append(
@@ -121,7 +124,8 @@ def test_dqn_copies_its_weights_into_the_targets_on_time():
 def test_epsilon_is_the_chance_of_any_legal_action():
     model = jitter(collecting(env=Noise(masks=True), exploration_final_eps=0.3, exploration_fraction=0)).learn(4000)
     data = everything(model)
-    legal, greedy = data.legal[0], model.predict(data.observations["observation"][0], action_masks=data.legal[0])[0]
+    legal = data.legal[0]
+    greedy = model.predict(data.observations["observation"][0], action_masks=data.legal[0])[0]
     assert np.mean(greedy != data.actions.ravel()) == pytest.approx(0.3 * np.mean(1 - 1 / legal.sum(1)), abs=0.02)
 
 
@@ -141,8 +145,10 @@ def test_action_noise_is_each_environments_own_and_starts_afresh_with_each_episo
 
 def test_parameter_noise_adapts_and_never_touches_the_models_own_weights():
     model = tiny("DDPG", actor_lr=0, critic_lr=0, action_noise=None, normalize_observations=False)
-    name, seen = "model/pi/fc0/kernel:0", []
-    model.param_noise.desired_action_stddev, before = 1e-6, model.get_parameters()[name]
+    name = "model/pi/fc0/kernel:0"
+    seen = []
+    model.param_noise.desired_action_stddev = 1e-6
+    before = model.get_parameters()[name]
     log = log_of(model, 5 * BATCH, log_interval=1, callback=lambda *_: seen.append(model.get_parameters()[name]))
     np.testing.assert_allclose(log["param_noise_stddev"], 0.1 / 1.01 ** np.arange(1, 6))
     assert all(np.array_equal(x, before) for x in seen)
@@ -153,7 +159,8 @@ def test_parameter_noise_adapts_and_never_touches_the_models_own_weights():
 def test_a_saved_or_pickled_model_trains_on_as_the_original(algorithm, tmp_path):
     model = tiny(algorithm).learn(2 * BATCH)
     model.save(file := io.BytesIO()), model.save_replay_buffer(tmp_path / "buffer")
-    loaded, copied = type(model).load(file), pickle.loads(pickle.dumps(model))
+    loaded = type(model).load(file)
+    copied = pickle.loads(pickle.dumps(model))
     loaded.load_replay_buffer(tmp_path / "buffer")
     model.load_replay_buffer(tmp_path / "buffer"), copied.load_replay_buffer(tmp_path / "buffer")
     for one in (model, loaded, copied):
@@ -166,11 +173,15 @@ def test_a_saved_or_pickled_model_trains_on_as_the_original(algorithm, tmp_path)
 
 @pytest.mark.parametrize(("algorithm", "format"), [*zip((SAC, DDPG, DQN), PATHS, strict=True), (SAC, "onnx")])
 def test_an_export_equals_the_actor(algorithm, format, tmp_path):
-    env, rng = Noise() if algorithm is DQN else Noise(action_space=BOX), np.random.default_rng(0)
+    env = Noise() if algorithm is DQN else Noise(action_space=BOX)
+    rng = np.random.default_rng(0)
     model = jitter(algorithm("MlpLstmPolicy", env, policy_kwargs={"n_lstm": 3, "layers": [4], "layer_norm": True}))
-    step, actor, state = exported(model, format, tmp_path), model.actor(), model.policy_pi.initial_state_for(5)
+    step = exported(model, format, tmp_path)
+    actor = model.actor()
+    state = model.policy_pi.initial_state_for(5)
     for _ in range(4):
-        seen, starts = 4 * rng.standard_normal((5, 3), np.float32), rng.random(5) < 0.3
+        seen = 4 * rng.standard_normal((5, 3), np.float32)
+        starts = rng.random(5) < 0.3
         result = step(observation=seen, state=state, episode_start=starts)
         np.testing.assert_allclose(result["action"], actor(seen, starts), atol=1e-4)
         state = result["next_state"]
@@ -189,7 +200,8 @@ def test_pretraining_clones_an_expert_into_the_targets_too(algorithm):
 
 
 def test_upstreams_faces_and_locals():
-    dqn, seen = jitter(collecting(env=Counting())), []
+    dqn = jitter(collecting(env=Counting()))
+    seen = []
     actions, values, state = dqn.step_model.step(np.ones((4, 3)))
     assert actions.tolist() == values.argmax(1).tolist() and state is None
     np.testing.assert_allclose(dqn.action_probability(np.ones(3)), np.exp(values[0]) / np.exp(values[0]).sum(), 1e-5)
@@ -208,7 +220,8 @@ def test_upstreams_faces_and_locals():
 def test_ddpg_plays_its_eval_env_for_the_log():
     eval_env = Counting()
     eval_env.action_space = spaces.Box(0, 1, (1,))
-    eval_env.observation_space, eval_env._observe = walks().observation_space, lambda: np.zeros(2, np.float32)
+    eval_env.observation_space = walks().observation_space
+    eval_env._observe = lambda: np.zeros(2, np.float32)
     log = log_of(tiny("DDPG", eval_env=eval_env, nb_eval_steps=5), 2 * BATCH, log_interval=1)
     assert log["eval/return"].tolist() == [3, 10] and log["eval/return_history"].tolist() == [3, 19 / 3]
 

@@ -9,7 +9,7 @@ import pytest
 from gymnasium import spaces
 
 from stable_baselines_lstm import DQN, TD3
-from stable_baselines_lstm._engine.replay.ring import Ring
+from stable_baselines_lstm._engine.replay.buffer import ReplayStorage
 from stable_baselines_lstm._engine.storage.errors import UnreadableFileError
 from stable_baselines_lstm.common.buffers import ReplayBuffer
 from stable_baselines_lstm.common.noise import ActionNoise
@@ -96,8 +96,11 @@ def test_finding_a_future_goal_reads_no_more_slots_in_a_longer_episode(monkeypat
             return *super().step(action)[:2], False, False, {}
 
     model = collecting(env=[Endless(0), Endless(1)], **ALWAYS | {"goal_selection_strategy": "future"}).learn(4000)
-    reads, after = [], Ring.after
-    monkeypatch.setattr(Ring, "after", lambda ring, places: reads.append(len(places)) or after(ring, places))
+    reads = []
+    after = ReplayStorage.after
+    monkeypatch.setattr(
+        ReplayStorage, "after", lambda replay, indices: reads.append(len(indices)) or after(replay, indices)
+    )
     data = everything(model)
     seen, goal = (data.observations[f"observation/{key}"][0] for key in ("observation", "desired_goal"))
     assert len(reads) < 10 and (goal[:, 0] == seen[:, 0]).all() and (goal[:, 2] > seen[:, 2]).all()
@@ -140,7 +143,8 @@ class Ramp(ActionNoise):
     """Its state is not in `noise_prev`, and is changed in place."""
 
     def __init__(self):
-        self.slope, self.level = 0.1, np.zeros(1)
+        self.slope = 0.1
+        self.level = np.zeros(1)
 
     def reset(self):
         self.level[:] = 0
@@ -163,7 +167,8 @@ def test_each_environment_draws_its_own_noise_once_a_step_and_follows_changes(en
 
 
 def test_a_buffer_can_be_set_and_is_then_the_models_own():
-    source, alone = collecting().learn(30), ReplayBuffer(100)
+    source = collecting().learn(30)
+    alone = ReplayBuffer(100)
     for step in source.replay_buffer.storage:
         alone.add(*step)
     for buffer in (source.replay_buffer, alone):

@@ -9,7 +9,8 @@ from stable_baselines_lstm._engine.rollout.segment import Segment
 
 def segment_of(rewards, values, terminated=(), truncated=None, masked=(), idle=()):
     """One environment. The keywords list steps; `truncated` maps each to its last observation's value."""
-    steps, truncated = len(rewards), truncated or {}
+    steps = len(rewards)
+    truncated = truncated or {}
 
     def flags(which):
         return np.isin(np.arange(steps), list(which))[:, None]
@@ -39,10 +40,13 @@ def segment_of(rewards, values, terminated=(), truncated=None, masked=(), idle=(
 class Countdown(gymnasium.Env):
     """Shows the episode's step count, pays `10 + that count`, and ends after `length` steps."""
 
-    observation_space, action_space = spaces.Box(0, 100, (1,)), spaces.Box(-1, 1, (1,))
+    observation_space = spaces.Box(0, 100, (1,))
+    action_space = spaces.Box(-1, 1, (1,))
 
     def __init__(self, length=3, time_limit=False):
-        self.length, self.time_limit, self.actions = length, time_limit, []
+        self.length = length
+        self.time_limit = time_limit
+        self.actions = []
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

@@ -8,7 +8,8 @@ from stable_baselines_lstm._engine.rollout.streams import Streams
 from stable_baselines_lstm.trpo_mpi.utils import add_vtarg_and_adv, flatten_lists
 from tests.rollout.support import segment_of
 
-REWARDS, VALUES = [1, 2, 3, 4], [4, 2, 6, 2, 8]
+REWARDS = [1, 2, 3, 4]
+VALUES = [4, 2, 6, 2, 8]
 
 
 def advantages(segment, gamma=0.5, lam=0.5):
@@ -63,7 +64,8 @@ def rollouts(draw):
     kinds = np.array(draw(st.lists(st.sampled_from("...tl"), min_size=1, max_size=70)))
     rng = np.random.default_rng(draw(st.integers(0, 2**16)))
     limits = {int(step): rng.normal() for step in np.flatnonzero(kinds == "l")}
-    rewards, values = rng.normal(size=len(kinds)), rng.normal(size=len(kinds) + 1)
+    rewards = rng.normal(size=len(kinds))
+    values = rng.normal(size=len(kinds) + 1)
     return {"rewards": rewards, "values": values, "terminated": np.flatnonzero(kinds == "t"), "truncated": limits}
 
 
@@ -71,7 +73,8 @@ def rollouts(draw):
 @given(rollouts(), st.floats(0, 1), st.floats(0, 1))
 def test_gae_equals_its_recursion(rollout, gamma, lam):
     rewards, values, terminated, limits = rollout.values()
-    expected, running = [], 0.0
+    expected = []
+    running = 0.0
     for t in reversed(range(len(rewards))):
         following = 0 if t in terminated else limits.get(t, values[t + 1])
         running *= 0 if t in terminated or t in limits else gamma * lam

@@ -30,9 +30,11 @@ def test_both_of_upstreams_paths_give_the_one_generator():
 
 
 def test_segments_carry_the_state_and_the_episode_on():
-    policy, env = Summing(), Countdown(3)
+    policy = Summing()
+    env = Countdown(3)
     segments = traj_segment_generator(policy, env, 4)
-    first, second = next(segments), next(segments)
+    first = next(segments)
+    second = next(segments)
 
     def both(key):
         return [np.ravel(segment[key]).tolist() for segment in (first, second)]
@@ -88,7 +90,9 @@ def vector(mode):
 )
 def test_every_kind_of_environment_gives_the_update_the_same_episodes(wrap, bootstrap):
     model = counting_model(wrap(lambda: Countdown(3, time_limit=True)), bootstrap_time_limits=bootstrap)
-    data, state, values = engine.rollouts(model)[0], None, []
+    data = engine.rollouts(model)[0]
+    state = None
+    values = []
     for time in range(4):
         _, value, state, _ = model.step([[time]], state)
         values.append(value.item())

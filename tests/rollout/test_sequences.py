@@ -15,7 +15,8 @@ from tests.rollout.support import segment_of
 @settings(deadline=None, max_examples=100, database=None)
 @given(st.integers(1, 40), st.integers(1, 4), st.integers(1, 45), st.integers(0, 2**16))
 def test_cutting_loses_no_step_and_keeps_each_sequence_in_order(steps, environments, length, seed):
-    rng, numbers = np.random.default_rng(seed), np.arange(steps * environments).reshape(steps, environments)
+    rng = np.random.default_rng(seed)
+    numbers = np.arange(steps * environments).reshape(steps, environments)
     starts, valid = rng.random((2, steps + 1, environments)) < 0.5
     segment = replace(
         segment_of([0], [0, 0]),
@@ -27,7 +28,8 @@ def test_cutting_loses_no_step_and_keeps_each_sequence_in_order(steps, environme
         states=numbers[::length, :, None] / 1,
     )
     data = cut(segment, length, advantages=numbers / 1)
-    found, present = data.observations["x"][..., 0], data.present
+    found = data.observations["x"][..., 0]
+    present = data.present
     assert sorted(found[present]) == list(range(steps * environments))
     for field in (data.actions[..., 0], data.heads[..., 0], data.advantages):
         assert (field[present] == found[present]).all()
@@ -53,7 +55,8 @@ def test_each_sequence_replays_from_its_stored_state(steps, environments, length
 @settings(deadline=None, max_examples=25, database=None)
 @given(st.lists(st.booleans(), min_size=1, max_size=5), st.sampled_from(["layer norm", "masks"]))
 def test_no_memory_crosses_the_start_of_an_episode(starts, case):
-    model, rng = make(case), np.random.default_rng(0)
+    model = make(case)
+    rng = np.random.default_rng(0)
     observations = rng.normal(size=(len(starts), 3))
     state = rng.normal(size=(len(starts), model.initial_state.shape[1]))
     found, fresh = (model.step(observations, one, starts, deterministic=True)[2] for one in (state, 0 * state))

@@ -22,7 +22,8 @@ from tests.training.tiny import BATCH, Walk, tiny, walks
 class Ramp(gymnasium.Env):
     """Shows 0, 1, 2 and, as time runs out, 3. Each step pays 1."""
 
-    observation_space, action_space = spaces.Box(-99, 99, (2,)), spaces.Discrete(2)
+    observation_space = spaces.Box(-99, 99, (2,))
+    action_space = spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         self.time = 0
@@ -48,7 +49,8 @@ class LastNumber:
 class Changing(VecEnvWrapper):
     def __init__(self, venv, change, finals=False, space=None):
         super().__init__(venv, space)
-        self.change, self.finals = change, finals
+        self.change = change
+        self.finals = finals
 
     def reset(self):
         return self.change(self.venv.reset())
@@ -123,7 +125,8 @@ class Lives(gymnasium.Wrapper):
 
     def __init__(self, env, restarts=False):
         super().__init__(env)
-        self.restarts, self.is_over = restarts, True
+        self.restarts = restarts
+        self.is_over = True
 
     def reset(self, **options):
         return self.env.reset(**options) if self.is_over or self.restarts else (np.zeros(2, np.float32), {})

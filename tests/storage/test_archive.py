@@ -116,7 +116,8 @@ def test_is_archive_tells_ours_from_others_and_keeps_the_position():
 
 
 def test_a_damaged_file_loads_whole_or_is_refused(tmp_path):
-    refused, path = 0, tmp_path / "model.zip"
+    refused = 0
+    path = tmp_path / "model.zip"
     for content in damaged(saved(TREE).getvalue(), 1500, seed=0):
         path.write_bytes(content)
         is_archive(path)

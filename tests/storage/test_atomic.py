@@ -97,7 +97,8 @@ def test_a_kill_during_a_save_keeps_the_old_file_and_its_draft_goes_later(tmp_pa
 
 
 def test_fresh_drafts_and_strangers_files_stay(tmp_path):
-    fresh, stranger = tmp_path / ".sb-lstm-0123456789abcdef.tmp", tmp_path / ".sb-lstm-notes.tmp"
+    fresh = tmp_path / ".sb-lstm-0123456789abcdef.tmp"
+    stranger = tmp_path / ".sb-lstm-notes.tmp"
     fresh.touch()
     stranger.touch()
     age(stranger)
@@ -124,7 +125,8 @@ def test_ranks_may_save_one_path_at_once(tmp_path):
 
 
 def test_permissions_are_those_of_an_ordinary_write(tmp_path):
-    ordinary, path = tmp_path / "ordinary", tmp_path / "model"
+    ordinary = tmp_path / "ordinary"
+    path = tmp_path / "model"
     ordinary.touch()
     save(path)
     assert path.stat().st_mode == ordinary.stat().st_mode
@@ -142,7 +144,8 @@ def test_a_link_is_followed(tmp_path):
 
 
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
-    pipe, received = tmp_path / "pipe", []
+    pipe = tmp_path / "pipe"
+    received = []
     os.mkfifo(pipe)
     reader = threading.Thread(target=lambda: received.append(pipe.read_bytes()), daemon=True)
     reader.start()

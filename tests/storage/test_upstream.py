@@ -51,7 +51,8 @@ def model_zip(pickled):
 
 @pytest.mark.parametrize("path", sorted(REFERENCE.glob("*.zip")), ids=lambda path: path.name)
 def test_a_reference_zip_gives_its_parameters_in_order(path):
-    members, model = members_of(path), read_upstream_model(path)
+    members = members_of(path)
+    model = read_upstream_model(path)
     arrays = np.load(io.BytesIO(members["parameters"]))
     assert_same(model.parameters, {name: arrays[name] for name in json.loads(members["parameter_list"])})
     assert model.data["gamma"] == 0.99
@@ -229,7 +230,8 @@ def test_an_oversized_pickle_is_refused_unread(tmp_path):
 
 def test_a_damaged_zip_loads_whole_or_is_refused():
     path = REFERENCE / "lstm_subclass.zip"
-    whole, refused = read_upstream_model(path), 0
+    whole = read_upstream_model(path)
+    refused = 0
     for content in damaged(path.read_bytes(), 400, seed=0):
         try:
             model = read_upstream_model(io.BytesIO(content))
@@ -250,7 +252,8 @@ def test_a_damaged_zip_loads_whole_or_is_refused():
 )
 def test_a_damaged_pickle_loads_in_full_or_is_refused(name, read, count):
     """A pickle has no checksum, so a changed number cannot be noticed. A cut always is."""
-    original, refused = (REFERENCE / name).read_bytes(), 0
+    original = (REFERENCE / name).read_bytes()
+    refused = 0
     expected = count(read(REFERENCE / name))
     for content in damaged(original, 400, seed=0):
         try:

@@ -31,7 +31,8 @@ class OldClock:
 
     def __init__(self, length=3):
         self.clock = Clock(length)
-        self.observation_space, self.action_space = self.clock.observation_space, self.clock.action_space
+        self.observation_space = self.clock.observation_space
+        self.action_space = self.clock.action_space
 
     def reset(self, level=None):
         return self.clock.reset()[0]

@@ -67,7 +67,7 @@ def _install(prefix, conda_packages, pip_installs, lock):
     for command in [
         [micromamba, "create", "-y", "-p", prefix, "--override-channels", "-c", "conda-forge", *conda_packages],
         *([python, "-I", "-m", "pip", "install", *packages] for packages in pip_installs),
-        *[[python, "-I", "-c", "from stable_baselines import PPO1"]] * bool(pip_installs),
+        *([[python, "-I", "-c", "from stable_baselines import PPO1"]] if pip_installs else []),
     ]:
         # An installer that outlives a killed test run keeps the lock, so the next run waits for it.
         result = subprocess.run(command, capture_output=True, text=True, pass_fds=[lock.fileno()])

@@ -33,7 +33,8 @@ from tests.training.tiny import (
 )
 
 TOTAL = 5 * BATCH
-FIRST, NEWEST = "checkpoint-0000-000000000.zip", "checkpoint-0000-000000002.zip"
+FIRST = "checkpoint-0000-000000000.zip"
+NEWEST = "checkpoint-0000-000000002.zip"
 
 
 def terminate(model, folder, step=2 * BATCH + 9, callbacks=(), **options):
@@ -176,7 +177,8 @@ def test_a_larger_total_extends_a_finished_job(tmp_path):
 @pytest.mark.parametrize("reset", [True, False])
 def test_each_of_several_calls_returns_the_model_that_it_first_returned(tmp_path, algorithm, reset):
     def script(folder, last_callback=None):
-        model, stages = tiny(algorithm), []
+        model = tiny(algorithm)
+        stages = []
         for stage, callback in enumerate([None, None, last_callback]):
             model.learn(2 * BATCH, callback, reset_num_timesteps=reset, seed=stage or None, checkpoint_dir=folder)
             stages.append(fingerprint(model))
@@ -214,7 +216,8 @@ def test_the_best_score_survives(tmp_path):
         env = gymnasium.wrappers.TransformReward(Walk(), lambda reward: bonus)
         return EvalCallback(env, eval_freq=HORIZON, log_path=tmp_path, best_model_save_path=tmp_path, verbose=0)
 
-    before, after = evaluation(1), evaluation(-1)
+    before = evaluation(1)
+    after = evaluation(-1)
     terminate(tiny(), tmp_path / "run", callbacks=[before])
     best = (tmp_path / "best_model.zip").read_bytes()
     tiny().learn(TOTAL, after, checkpoint_dir=tmp_path / "run")
@@ -235,7 +238,8 @@ def test_logs_are_appended_to(tmp_path):
     def episodes(folder):
         return [line.split(",")[:2] for line in (folder / "monitor.csv").read_text().splitlines()[1:]]
 
-    broken, whole = tmp_path / "broken", tmp_path / "whole"
+    broken = tmp_path / "broken"
+    whole = tmp_path / "whole"
     run(broken, lambda model: terminate(model, tmp_path / "run", step=2 * BATCH + 1))
     run(broken, lambda model: model.learn(TOTAL, checkpoint_dir=tmp_path / "run"))
     run(whole, lambda model: model.learn(TOTAL))
@@ -266,7 +270,8 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, unbroken, d
 
 
 def assert_refused_untouched(model, folder, message):
-    before, state = contents_of(folder), fingerprint(model)
+    before = contents_of(folder)
+    state = fingerprint(model)
     with pytest.raises(CheckpointError, match=message):
         model.learn(TOTAL, checkpoint_dir=folder)
     assert (contents_of(folder), fingerprint(model)) == (before, state)

@@ -23,7 +23,8 @@ each_format = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 
 
 def outputs_of(model, observations):
-    state, outputs = model.initial_state, {"probabilities": [], "values": [], "states": []}
+    state = model.initial_state
+    outputs = {"probabilities": [], "values": [], "states": []}
     for t, observation in enumerate(observations):
         starts = [t == 0, t % 3 == 0]
         outputs["probabilities"].append(model.policy_pi.proba_step(observation, state, starts))
@@ -70,7 +71,8 @@ def test_kept_files_of_gail_and_the_off_policy_algorithms_play_and_resume_with_t
     tmp_path, version, algorithm
 ):
     folder = shutil.copytree(DATA / f"format-{version}" / algorithm, tmp_path / "kept")
-    model, recorded = type(tiny(algorithm)).load(folder / "model.zip"), np.load(folder / "outputs.npz")
+    model = type(tiny(algorithm)).load(folder / "model.zip")
+    recorded = np.load(folder / "outputs.npz")
     np.testing.assert_allclose(np.ravel(model.proba_step(recorded["observations"])), recorded["outputs"], 1e-5, 1e-6)
     resumed = tiny(algorithm).learn(BATCH, checkpoint_dir=folder)
     np.testing.assert_equal(resumed.get_parameters(), model.get_parameters())
@@ -84,7 +86,8 @@ def test_kept_files_of_gail_and_the_off_policy_algorithms_play_and_resume_with_t
 
 def write_later_files(folder, observations):
     for algorithm in LATER_ALGORITHMS:
-        own, more = folder / algorithm, {}
+        own = folder / algorithm
+        more = {}
         (model := tiny(algorithm).learn(BATCH, checkpoint_dir=own)).save(own / "model.zip")
         (own / "checkpoint-0000-000000000.zip").unlink()
         if algorithm != "GAIL":

@@ -45,7 +45,9 @@ def run(tmp_path_factory):
 
 @pytest.mark.parametrize("damage", DAMAGES)
 def test_a_damaged_model_loads_whole_or_is_refused(run, damage):
-    content, rng, refusals = run[1], np.random.default_rng(0), 0
+    content = run[1]
+    rng = np.random.default_rng(0)
+    refusals = 0
     whole = fingerprint(PPO1.load(io.BytesIO(content)))
     for _ in range(150):
         try:

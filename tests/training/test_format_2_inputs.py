@@ -39,7 +39,8 @@ def build(name):
 
 
 def memories(model, name):
-    actor, space = model.actor(), SPACES[name]
+    actor = model.actor()
+    space = SPACES[name]
     space.seed(0)
     for reward in range(5):
         actor(space.sample(), previous_reward=3.0 * reward)
@@ -48,7 +49,8 @@ def memories(model, name):
 
 @pytest.mark.parametrize("name", SPACES)
 def test_a_model_plays_as_it_did_also_after_it_is_saved_again(name, tmp_path):
-    checkpoint, expected = DATA / name / "checkpoint-0000-000000002.zip", np.load(DATA / name / "memories.npy")
+    checkpoint = DATA / name / "checkpoint-0000-000000002.zip"
+    expected = np.load(DATA / name / "memories.npy")
     PPO1.load(checkpoint, policy=Secretive).save(tmp_path / "again")
     (taker := build(name)).load_parameters(checkpoint)
     for model in (PPO1.load(checkpoint, policy=Secretive), PPO1.load(tmp_path / "again", policy=Secretive), taker):

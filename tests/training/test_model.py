@@ -45,21 +45,24 @@ def test_predict_takes_one_observation_or_any_batch_in_any_space(space, policy):
 
 @pytest.mark.parametrize("space", ACTION_SPACES, ids=str)
 def test_step_and_action_probability_agree(space):
-    model, batch = jittered(tiny(env=with_spaces(action_space=space))), np.ones((4, 3))
+    model = jittered(tiny(env=with_spaces(action_space=space)))
+    batch = np.ones((4, 3))
     actions, values, _, neglogp = model.step(batch)
     np.testing.assert_allclose(model.action_probability(batch, actions=actions)[:, 0], np.exp(-neglogp), rtol=1e-5)
     np.testing.assert_array_equal(model.policy_pi.value(batch), values)
 
 
 def test_samples_follow_the_probabilities():
-    model, count = jittered(tiny()), 3000
+    model = jittered(tiny())
+    count = 3000
     model.load_parameters({"model/pi/b:0": [0, 1]}, exact_match=False)
     share = np.mean([model.predict(np.ones((50, 3)), mask=True)[0] for _ in range(count // 50)])
     assert share == pytest.approx(model.action_probability(OBSERVATION)[1], abs=2.5 / count**0.5)
 
 
 def test_the_mask_clears_only_its_own_rows():
-    model, batch = jittered(tiny()), np.ones((2, 3))
+    model = jittered(tiny())
+    batch = np.ones((2, 3))
     first = model.predict(batch)[1]
     second = model.predict(batch, first, mask=[True, False])[1]
     np.testing.assert_array_equal(second[0], first[0])
@@ -84,7 +87,8 @@ def test_a_copy_of_a_trained_model_learns_on_alone_as_the_model_does():
 
 
 def test_threads_may_share_a_model():
-    model, batches = jittered(tiny()), np.random.default_rng(0).random((400, 60, 3))
+    model = jittered(tiny())
+    batches = np.random.default_rng(0).random((400, 60, 3))
 
     def state_after(batch):
         return model.predict(batch, mask=True)[1]
@@ -114,7 +118,9 @@ def test_predict_without_a_state_warns_once():
 
 
 def test_predict_with_a_state_or_without_memory_does_not_warn():
-    recurrent, plain, state = tiny(), PPO1("MlpPolicy", Cue()), None
+    recurrent = tiny()
+    plain = PPO1("MlpPolicy", Cue())
+    state = None
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for t in range(30):

@@ -67,7 +67,8 @@ def test_the_optimiser_and_the_step_count_go_on_after_load():
 
 
 def test_the_docs_name_every_field():
-    text, tree = (ROOT / "docs" / "file-formats.md").read_text(), read_archive(saved(tiny()), "model")
+    text = (ROOT / "docs" / "file-formats.md").read_text()
+    tree = read_archive(saved(tiny()), "model")
     assert [name for name in (*tree, *tree["training"]) if f"`{name}`" not in text] == []
 
 
@@ -161,7 +162,8 @@ print(PPO1.load("model").predict(numpy.zeros((64, 3)))[0], "tensorflow" in sys.m
 
 
 def test_load_on_an_instance_warns_and_leaves_it_alone():
-    model, other = tiny(), tiny(seed=1)
+    model = tiny()
+    other = tiny(seed=1)
     with pytest.warns(UserWarning, match="load returns a new model"):
         loaded = model.load(saved(other))
     assert same_parameters(loaded.get_parameters(), other.get_parameters())
@@ -230,7 +232,8 @@ def test_peers_come_along_with_their_own_settings():
 def test_the_statistics_of_vec_normalize_reach_the_loaded_actor():
     env = VecNormalize(DummyVecEnv([Cue]))
     env.obs_rms.mean += 5
-    model, raw = jittered(tiny(PPO2, env)), np.ones((1, 3), np.float32)
+    model = jittered(tiny(PPO2, env))
+    raw = np.ones((1, 3), np.float32)
     actor = PPO2.load(saved(model)).actor()
     actor(raw)
     np.testing.assert_allclose(actor.state, model.predict(env.normalize_obs(raw))[1], atol=1e-6)
@@ -240,7 +243,8 @@ def test_nested_spaces_come_back():
     env = Cue()
     env.observation_space = spaces.Dict(b=spaces.Discrete(3, start=1), a=spaces.Tuple([spaces.Box(-1, 1, (2,))]))
     env.action_space = spaces.MultiDiscrete([2, 3])
-    model, observation = jittered(tiny(env=env)), env.observation_space.sample()
+    model = jittered(tiny(env=env))
+    observation = env.observation_space.sample()
     loaded = PPO1.load(saved(model))
     assert (loaded.observation_space, loaded.action_space) == (env.observation_space, env.action_space)
     np.testing.assert_array_equal(loaded.predict(observation)[1], model.predict(observation)[1])

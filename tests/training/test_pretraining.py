@@ -31,7 +31,8 @@ def dataset(recording, **options):
 
 @pytest.mark.parametrize("length", [6, 36], ids=["within a sequence", "across three sequences"])
 def test_a_recurrent_policy_learns_the_experts_memory_and_can_then_train(length):
-    model, data = tiny(env=Cue(length), seed=None), dataset(demonstrations(length))
+    model = tiny(env=Cue(length), seed=None)
+    data = dataset(demonstrations(length))
     critic = model.get_parameters()["model/vf/w:0"]
     for _ in range(10):
         if (score := evaluate_policy(model.pretrain(data, 5, learning_rate=1e-2), Cue(length), 20)[0]) == 1:
@@ -42,7 +43,8 @@ def test_a_recurrent_policy_learns_the_experts_memory_and_can_then_train(length)
 
 
 def test_upstreams_recording_pretrains_a_feed_forward_policy_and_reports(capsys):
-    data, model = ExpertDataset(CARTPOLE, batch_size=64, verbose=0), PPO1("MlpPolicy", "CartPole-v1", verbose=1)
+    data = ExpertDataset(CARTPOLE, batch_size=64, verbose=0)
+    model = PPO1("MlpPolicy", "CartPole-v1", verbose=1)
 
     def likelihood():
         return model.action_probability(data.observations, actions=data.actions, logp=True).mean()
@@ -72,7 +74,8 @@ def test_continuous_actions_are_imitated():
     ],
 )
 def test_bad_input_is_named_and_changes_nothing(change, options, message):
-    model, recording = tiny(), demonstrations()
+    model = tiny()
+    recording = demonstrations()
     before = model.get_parameters()
     with pytest.raises((ValueError, NonFiniteError), match=message):
         model.pretrain(dataset(recording | {key: spoil(recording[key]) for key, spoil in change.items()}), **options)

@@ -17,7 +17,8 @@ MINIGRID = "minigrid:MiniGrid-MemoryS7-v0"
 
 
 def test_the_survey_measures_lengths_rewards_smoothness_and_whether_actions_last():
-    cue, pendulum = survey(Cue(5)), survey(gymnasium.make("PendulumNoVelocity-v1"))
+    cue = survey(Cue(5))
+    pendulum = survey(gymnasium.make("PendulumNoVelocity-v1"))
     assert (
         (set(cue.lengths), cue.actions_last) == ({5}, False) and 0 < cue.rewarded_share <= 0.2 and cue.smoothness < 0.5
     )
@@ -28,11 +29,12 @@ def test_the_survey_measures_lengths_rewards_smoothness_and_whether_actions_last
 class Late(gymnasium.RewardWrapper):
     """Pays one step late, and shows nothing of the action."""
 
-    owed = 0.0
+    gradient_steps = 0.0
 
     def step(self, action):
         observation, _, *rest = self.env.step(action)
-        paid, self.owed = self.owed, float(action)
+        paid = self.gradient_steps
+        self.gradient_steps = float(action)
         return observation, paid, *rest
 
 

@@ -16,7 +16,8 @@ class Plant(Walk):
 
     def __init__(self, part=0, changed=False):
         super().__init__()
-        self.part, self.changed = part, changed
+        self.part = part
+        self.changed = changed
 
     def step(self, action):
         result = [*super().step(action)[:2], False, False, {}]
@@ -90,7 +91,8 @@ def test_an_exception_after_the_update_costs_nothing(algorithm, tmp_path, monkey
 
 
 def test_an_exception_within_the_update_takes_the_rollout_and_its_priorities_back(tmp_path, monkeypatch):
-    unbroken, model = tiny("DQN").learn(8 * BATCH), tiny("DQN")
+    unbroken = tiny("DQN").learn(8 * BATCH)
+    model = tiny("DQN")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         fail = At(
             6 * BATCH,
@@ -186,7 +188,7 @@ def test_a_minibatch_beyond_the_machine_is_refused_by_name(kind, settings):
 
 
 def test_so_is_a_sequence_whose_gradient_would_not_fit(monkeypatch):
-    monkeypatch.setattr("stable_baselines_lstm._engine.room.available", lambda: 2**30)
+    monkeypatch.setattr("stable_baselines_lstm._engine.memory_limits.available", lambda: 2**30)
     with pytest.raises(ValueError, match="lower sequence_length"):
         PPO1("MlpLstmPolicy", gymnasium.make("Cue-v0"), timesteps_per_actorbatch=10**6, sequence_length=10**6)
 

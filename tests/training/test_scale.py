@@ -22,7 +22,9 @@ class Watch(BaseCallback):
 
     def __init__(self, iterations, measure):
         super().__init__()
-        self.iterations, self.measure, self.taken = iterations, measure, []
+        self.iterations = iterations
+        self.measure = measure
+        self.taken = []
 
     def _on_rollout_start(self):
         if self.model.num_timesteps // BATCH in self.iterations:
@@ -57,7 +59,8 @@ def test_no_iteration_leaves_an_object_behind_or_compiles_anew(tmp_path, monkeyp
     # The first iteration only seeds the statistics, so TRPO's bound on them is compiled in the second.
     settled = 2 if algorithm in ("TRPO", "GAIL") else 1
     # The collector needs a few passes to stop tracking nested tuples.
-    memory, compiled = Watch((43, 44, 45, 115), references), Watch((settled, 115), compilations)
+    memory = Watch((43, 44, 45, 115), references)
+    compiled = Watch((settled, 115), compilations)
     tiny(algorithm, env).learn(116 * BATCH, [memory, compiled], checkpoint_dir=tmp_path, checkpoint_interval=0)
     assert memory.taken[-1] - memory.taken[-2] < 45  # the episodes under way vary by some 20
     assert compiled.taken[0] == compiled.taken[1]

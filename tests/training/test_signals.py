@@ -107,7 +107,8 @@ def test_a_signal_that_also_ends_the_environments_processes_still_saves_the_upda
 
 
 def test_a_process_that_a_callback_forks_can_be_terminated(tmp_path):
-    context, codes = multiprocessing.get_context("fork"), []
+    context = multiprocessing.get_context("fork")
+    codes = []
 
     def fork(_):
         started = context.Event()

@@ -8,7 +8,8 @@ from tests.dropin.tiny import ALGORITHMS, NETWORK, STEPS, behaviour, jittered, s
 @pytest.mark.parametrize("source", ALGORITHMS)
 @pytest.mark.parametrize("target", ALGORITHMS)
 def test_parameters_compute_the_same_in_any_algorithm(source, target):
-    trained, model = jittered(tiny(source)), tiny(target, seed=1)
+    trained = jittered(tiny(source))
+    model = tiny(target, seed=1)
     model.load_parameters(trained.get_parameters())
     np.testing.assert_allclose(behaviour(model), behaviour(trained), atol=1e-6)
     assert model.normalize_observations == trained.normalize_observations
@@ -39,7 +40,8 @@ def test_a_selection_leaves_the_rest_alone():
 
 
 def test_parameters_are_copies_and_also_load_as_a_list():
-    model, other = jittered(tiny()), tiny(seed=1)
+    model = jittered(tiny())
+    other = tiny(seed=1)
     before = behaviour(model)
     other.load_parameters(list(model.get_parameters().values()))
     for array in model.get_parameters().values():
@@ -61,7 +63,8 @@ def test_parameters_are_copies_and_also_load_as_a_list():
 )
 def test_a_bad_parameter_is_named_and_nothing_is_loaded(change, upstreams_error, message):
     model = tiny()
-    before, given = model.get_parameters(), {**jittered(tiny(PPO2)).get_parameters(), **change}
+    before = model.get_parameters()
+    given = {**jittered(tiny(PPO2)).get_parameters(), **change}
     with pytest.raises(upstreams_error, match=message):
         model.load_parameters({name: value for name, value in given.items() if value is not None})
     assert same_parameters(model.get_parameters(), before)

@@ -17,7 +17,8 @@ from stable_baselines_lstm.common.vec_env import VecNormalize
 from tests.support.mpi import ROOT
 
 DATA = ROOT / "tests" / "data"
-REFERENCE, ZOO = DATA / "reference", ROOT.parent / "shared" / "zoo"
+REFERENCE = DATA / "reference"
+ZOO = ROOT.parent / "shared" / "zoo"
 RECORDED = sorted(path.with_name(path.name.replace(".outputs.npz", ".zip")) for path in DATA.glob("*/*.outputs.npz"))
 
 
@@ -34,7 +35,8 @@ def algorithm_of(path):
 
 
 def assert_outputs(model, path, with_states=True):
-    recorded, state = dict(np.load(path.with_suffix(".outputs.npz"))), None
+    recorded = dict(np.load(path.with_suffix(".outputs.npz")))
+    state = None
     for t, (obs, starts) in enumerate(zip(recorded["obs"], recorded["starts"], strict=True)):
         found = {
             "logp": model.action_probability(obs, state, starts, actions=recorded["taken"][t], logp=True),
@@ -55,7 +57,8 @@ def test_both_libraries_have_left_recordings():
 @pytest.mark.filterwarnings("ignore:the file's policy is a subclass")
 @pytest.mark.parametrize("path", RECORDED, ids=lambda path: path.stem)
 def test_a_file_gives_its_recorded_outputs_and_still_does_once_saved_again(path):
-    model, copy = algorithm_of(path).load(path), io.BytesIO()
+    model = algorithm_of(path).load(path)
+    copy = io.BytesIO()
     assert_outputs(model, path)
     model.save(copy)
     assert_outputs(type(model).load(copy), path)
@@ -67,7 +70,8 @@ def test_an_lstm_of_ppo2_moves_into_ppo1_and_trpo(algorithm, name):
     path = REFERENCE / f"{name}.zip"
     source = PPO2.load(path)
     model = algorithm(source.policy, None, policy_kwargs=source.policy_kwargs, _init_setup_model=False)
-    model.observation_space, model.action_space = source.observation_space, source.action_space
+    model.observation_space = source.observation_space
+    model.action_space = source.action_space
     model.setup_model()
     model.load_parameters(path)
     assert_outputs(model, path, with_states=algorithm is PPO1)  # TRPO's critic has a memory of its own
@@ -99,7 +103,8 @@ def test_a_registered_class_of_the_same_name_is_used(monkeypatch):
 
 def test_the_settings_come_along():
     path = REFERENCE / "lstm_discrete.zip"
-    model, saved = PPO2.load(path), read_upstream_model(path).data
+    model = PPO2.load(path)
+    saved = read_upstream_model(path).data
     names = ("n_steps", "nminibatches", "n_envs", "learning_rate", "gamma", "seed", "policy_kwargs")
     assert {name: getattr(model, name) for name in names} == {name: saved[name] for name in names}
 
@@ -145,7 +150,8 @@ def test_a_pickle_of_something_else_is_refused():
     ],
 )
 def test_the_zoos_agents_reach_their_published_scores(algorithm, folder, name, published, spread):
-    folder, episodes = ZOO / folder, 20
+    folder = ZOO / folder
+    episodes = 20
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Pendulum-v0 is retired|the saved|the file's policy is a subclass")
         env = make_vec_env(name, n_envs=10, seed=0)

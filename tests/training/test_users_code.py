@@ -24,7 +24,8 @@ from tests.training.tiny import BATCH, Walk, fingerprint, tiny, walks
 
 class Shows(gymnasium.Env):
     def __init__(self, observation_space, action_space=None):
-        self.observation_space, self.action_space = observation_space, action_space or spaces.Discrete(2)
+        self.observation_space = observation_space
+        self.action_space = action_space or spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         self.observation_space.seed(0)
@@ -67,7 +68,8 @@ def test_a_keras_layers_losses_are_trained_on(algorithm, how):
 
 @pytest.mark.parametrize("kind", ["GRU", "LSTM"])
 def test_a_recurrent_keras_layer_is_refused_only_with_dropout(kind):
-    env, layer = Shows(spaces.Box(-1, 1, (5, 3))), getattr(tf.keras.layers, kind)
+    env = Shows(spaces.Box(-1, 1, (5, 3)))
+    layer = getattr(tf.keras.layers, kind)
     model = small(env=env, features_extractor=layer(4))
     before = flat(model)
     assert (flat(model.learn(BATCH))[:12] != before[:12]).all()
@@ -175,7 +177,8 @@ def test_an_environment_that_cannot_be_pickled_is_left_out(tmp_path):
 
 
 def test_a_model_and_an_actor_in_mid_episode_reach_a_spawned_process():
-    model, observation = PPO1(policy_with("tanh"), Walk()), np.ones(2)
+    model = PPO1(policy_with("tanh"), Walk())
+    observation = np.ones(2)
     (actor := model.actor())(observation)
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         theirs = pool.apply(flat, [model]), pool.apply(state_after, [actor, observation])
@@ -208,7 +211,9 @@ def test_channels_may_come_first(policy):
 
 def test_parameters_that_took_such_an_image_flat_still_load():
     env = Shows(spaces.Box(0, 255, (3, 40, 44), np.uint8))
-    flattening, model, image = PPO1("MlpPolicy", env), PPO1("FeedForwardPolicy", env), env.reset()[0]
+    flattening = PPO1("MlpPolicy", env)
+    model = PPO1("FeedForwardPolicy", env)
+    image = env.reset()[0]
     model.load_parameters(flattening.get_parameters())
     np.testing.assert_array_equal(model.action_probability(image), flattening.action_probability(image))
 
@@ -216,7 +221,8 @@ def test_parameters_that_took_such_an_image_flat_still_load():
 @pytest.mark.parametrize(("dtype", "start"), [(np.int8, 28), (np.int8, -100), (np.uint8, 156)])
 def test_a_narrow_integer_space_takes_its_own_values_and_no_others(dtype, start):
     space = spaces.MultiDiscrete([100], start=[start], dtype=dtype)
-    model, last = PPO1("MlpPolicy", Shows(space, space)), np.array([start + 99], dtype)
+    model = PPO1("MlpPolicy", Shows(space, space))
+    last = np.array([start + 99], dtype)
     assert model.predict(last)[0] in space
     assert model.action_probability(last, actions=last) == pytest.approx(0.01, rel=0.2)
     with pytest.raises(ValueError, match="expected a value in"):
@@ -246,7 +252,8 @@ def test_stale_numbers_on_the_stack_raise_no_warning():
     class Litter(ctypes.Structure):
         _fields_ = [("words", ctypes.c_uint32 * 20_000)]
 
-    model, litter = small(layers=[5]), Litter((0x7FA00000,) * 20_000)
+    model = small(layers=[5])
+    litter = Litter((0x7FA00000,) * 20_000)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         for _ in range(2):

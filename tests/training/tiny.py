@@ -63,18 +63,23 @@ class Walk(gymnasium.Env):
     action_space = spaces.Discrete(2)
 
     def __init__(self, mishaps=(), counts=None):
-        self.mishaps, self.counts, self.steps = dict(mishaps), counts, 0
-        self.place, self.age = np.zeros(2), 0
+        self.mishaps = dict(mishaps)
+        self.counts = counts
+        self.steps = 0
+        self.place = np.zeros(2)
+        self.age = 0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.place, self.age = self.np_random.normal(size=2), 0
+        self.place = self.np_random.normal(size=2)
+        self.age = 0
         return self.place.astype(np.float32), {}
 
     def step(self, action):
         info = {} if self.counts is None else {"loss_mask": self.counts(self.steps % HORIZON)}
         self.place = self.place + self.np_random.normal(action - 0.5, 0.5, size=2)
-        self.steps, self.age = self.steps + 1, self.age + 1
+        self.steps = self.steps + 1
+        self.age = self.age + 1
         result = [self.place.astype(np.float32), float(self.place[0]), self.place[1] > 3, self.age >= 11, info]
         if self.steps in self.mishaps:
             self.mishaps[self.steps](result)
@@ -89,7 +94,8 @@ def spoil(index, value):
     return mishap
 
 
-nan_observation, infinite_reward = spoil(0, np.nan), spoil(1, np.inf)
+nan_observation = spoil(0, np.nan)
+infinite_reward = spoil(1, np.inf)
 
 
 def walks(mishaps=(), counts=None, wrap=lambda env: env):
@@ -100,7 +106,8 @@ def walks(mishaps=(), counts=None, wrap=lambda env: env):
 def tiny(algorithm="PPO1", env=None, n_lstm=4, **options):
     shared = {"seed": 0, "sequence_length": 4, "normalize_observations": True, "normalize_values": True}
     shared["normalize_values"] = algorithm not in ("DQN", "SAC")
-    policy_kwargs, env = {"n_lstm": n_lstm, "layers": [4]}, env or walks()
+    policy_kwargs = {"n_lstm": n_lstm, "layers": [4]}
+    env = env or walks()
     for layer in layers(env) if algorithm in ("SAC", "TD3", "DDPG") else ():
         layer.action_space = spaces.Box(0, 1, (1,))  # a walk takes those as well
     return _CONSTRUCTORS[algorithm]("MlpLstmPolicy", env, **shared | {"policy_kwargs": policy_kwargs} | options)
@@ -111,12 +118,14 @@ class At(BaseCallback):
 
     def __init__(self, step, event):
         super().__init__()
-        self.step, self.event = step, event
+        self.step = step
+        self.event = event
 
     def _on_step(self):
         if self.event is None or self.num_timesteps < self.step:
             return True
-        event, self.event = self.event, None
+        event = self.event
+        self.event = None
         return event(self.model) is not False
 
 

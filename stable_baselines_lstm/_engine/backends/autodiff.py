@@ -122,9 +122,13 @@ def _dense(x: Tensor, kernel: Tensor) -> Any:
 def _max_pool(x: Tensor, size: int, stride: int) -> Tensor:
     """As maxima of slices, which every backend knows, and can differentiate twice."""
     for axis in (2, 1):
-        before, side, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-        count, reach = -(-side // stride), (size - 1) // stride
-        gap, margins = max((count - 1) * stride + size - side, 0) // 2, [(0, 0)] * 4
+        before = x.shape[:axis]
+        side = x.shape[axis]
+        after = x.shape[axis + 1 :]
+        count = -(-side // stride)
+        reach = (size - 1) // stride
+        gap = max((count - 1) * stride + size - side, 0) // 2
+        margins = [(0, 0)] * 4
         margins[axis] = (gap, (count + reach) * stride - side - gap)
         groups = tf.reshape(tf.pad(x, margins, constant_values=-math.inf), (*before, count + reach, stride, *after))
         places = (divmod(offset, stride) for offset in range(size))

@@ -38,7 +38,8 @@ def load(key: str) -> Code | None:
         with path.open("rb") as file:
             if not _is_private(os.fstat(file.fileno())):
                 return None
-            checksum, content = file.read(_CHECKSUM_BYTES), file.read()
+            checksum = file.read(_CHECKSUM_BYTES)
+            content = file.read()
     except OSError:
         return None
     if checksum != _checksum(path, content):

@@ -22,7 +22,8 @@ from .code_key import digest_of, key_of, versions
 from .native.graph import Unsupported
 
 # XLA shares a product of so many multiplications among its threads, and with so many of those it wins.
-_LARGE_PRODUCT, _MANY_THREADS = 2**25, 4
+_LARGE_PRODUCT = 2**25
+_MANY_THREADS = 4
 _HAS_TESTED_NATIVE_CODE = (platform.system(), platform.machine()) in (("Linux", "x86_64"), ("Linux", "aarch64"))
 _MOST_KEPT = 128
 
@@ -199,8 +200,9 @@ class Compiler:
         compilations += 1
         reason = "as asked" if self.backend else "the first choice"
         for name in self._names:
+            where = f"{name} on the GPU" if self.device == "gpu" else name
             try:
-                return Compiled(BACKENDS[name](request), f"{name}{' on the GPU' * (self.device == 'gpu')}, {reason}")
+                return Compiled(BACKENDS[name](request), f"{where}, {reason}")
             except Unsupported as lack:
                 reason = f"since {name} does not take {lack}"
         raise ValueError(f"{name} cannot run {request.function.__name__}, {reason}; leave backend at None, on the CPU")

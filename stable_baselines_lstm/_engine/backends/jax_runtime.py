@@ -34,7 +34,8 @@ def from_hlo(hlo: bytes, results: list[Any]) -> Any:
     primitive.def_abstract_eval(lambda *_: [jax.core.ShapedArray(*spec) for spec in results])
 
     def lower(context: Any, *arguments: Any) -> Any:
-        into, module = context.module_context, ir.Module.parse(bridge.hlo_to_stablehlo(hlo))
+        into = context.module_context
+        module = ir.Module.parse(bridge.hlo_to_stablehlo(hlo))
         main: Any = ir.SymbolTable(module.operation)["main"]
         types = main.type.results
         name = mlir.merge_mlir_modules(into.module, "hlo", module, dst_symtab=into.symbol_table)

@@ -48,7 +48,8 @@ class JaxFunction:
             nested = mapped(lambda x: x if x is None or not x.size else next(remaining), arrays)
             return [one for one in arrays_in(function(*nested)) if one.size]
 
-        self.__name__, self.apply = function.__name__, apply
+        self.__name__ = function.__name__
+        self.apply = apply
         traced = jax.jit(apply, keep_unused=True).trace(*(x for x in arrays_in(arrays) if x.size))
         self._lowered = traced.lower(lowering_platforms=("cpu",))
         self.digest = hashlib.sha256(self._lowered.as_text().encode()).hexdigest()

@@ -103,7 +103,9 @@ class Function(NamedTuple):
 
 class Call:
     def __init__(self, function: Function, arguments: Sequence[Any], results: Sequence[Any]) -> None:
-        self.function, self.arguments, self.results = function, arguments, results
+        self.function = function
+        self.arguments = arguments
+        self.results = results
         self._plan, self._blocks = _planned([self], None)
 
     def __call__(self, t: int = 0) -> None:
@@ -149,7 +151,8 @@ def _run(plan: _Plan, fixed: dict[int, Any], written: dict[int, Any], span: Any)
         return True if plan.flag is None or plan.flag.mirror not in now else read(now, plan.flag, 0)[0] == 0
 
     def one_round(state: Any) -> Any:
-        t, now = state[0], dict(state[1])
+        t = state[0]
+        now = dict(state[1])
         for apply, arguments, results in plan.calls:
             goes_on = is_clear(now) if any(x is apply for x in after_flag) else True
             for place, value in zip(results, apply(*(read(now, one, t) for one in arguments)), strict=True):

@@ -2,13 +2,26 @@
 
 from .tensorflow_runtime import Tensor, tf
 
-exp, log, sqrt, tanh = tf.exp, tf.math.log, tf.sqrt, tf.tanh
-minimum, maximum, where, matmul = tf.minimum, tf.maximum, tf.where, tf.matmul
-reshape, transpose, log_softmax = tf.reshape, tf.transpose, tf.nn.log_softmax
+exp = tf.exp
+log = tf.math.log
+sqrt = tf.sqrt
+tanh = tf.tanh
+minimum = tf.minimum
+maximum = tf.maximum
+where = tf.where
+matmul = tf.matmul
+reshape = tf.reshape
+transpose = tf.transpose
+log_softmax = tf.nn.log_softmax
 
 
-expm1, sin, cos, stop_gradient = tf.math.expm1, tf.sin, tf.cos, tf.stop_gradient
-sigmoid, relu, softplus = tf.sigmoid, tf.nn.relu, tf.nn.softplus
+expm1 = tf.math.expm1
+sin = tf.sin
+cos = tf.cos
+stop_gradient = tf.stop_gradient
+sigmoid = tf.sigmoid
+relu = tf.nn.relu
+softplus = tf.nn.softplus
 
 
 def to_float(x: Tensor) -> Tensor:

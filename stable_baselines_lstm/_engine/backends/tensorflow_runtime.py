@@ -58,7 +58,8 @@ def use_threads(threads: int) -> None:
 
 def direct_call(concrete: Any, inputs: list[Tensor]) -> Callable[[], list[Tensor]]:
     """A call of a concrete function on the CPU. The public way costs as much as a small network's gradient."""
-    name, handle = concrete.name.decode(), context.context()._handle
+    name = concrete.name.decode()
+    handle = context.context()._handle
     call = partial(
         pywrap_tfe.TFE_Py_Execute, handle, _CPU, name, inputs + concrete.captured_inputs, (), len(concrete.outputs)
     )

@@ -6,7 +6,7 @@ from pathlib import Path
 from .. import checks
 from ..network.bound import BoundNetwork
 from ..storage.atomic import atomic_write
-from .step import Step, Wishes
+from .step import ExportOptions, Step
 
 FORMATS = ("saved_model", "tflite", "onnx")
 _BY_SUFFIX = {"": "saved_model", ".tflite": "tflite", ".onnx": "onnx"}
@@ -19,12 +19,15 @@ def export(
     path: str | os.PathLike[str],
     *,
     format: str | None = None,
-    **wishes: bool | None,
+    **export_options: bool | None,
 ) -> Path:
-    """Write `bound` to `path`. `wishes` are the fields of `Wishes`."""
+    """Write `bound` to `path`. `export_options` are the fields of `ExportOptions`."""
     path = Path(path)
     format = _format_for(path, format)
-    step = Step(bound, Wishes(**{name: checks.flag(name, wish) for name, wish in wishes.items() if wish is not None}))
+    step = Step(
+        bound,
+        ExportOptions(**{name: checks.flag(name, wish) for name, wish in export_options.items() if wish is not None}),
+    )
     if format == "saved_model":
         _check_folder(path)
     elif path.is_dir():

@@ -37,7 +37,8 @@ def to_onnx(step: Step) -> bytes:
 
 
 def _graph(onnx: Any, inputs: dict[str, Symbol], outputs: dict[str, Symbol]) -> Any:
-    helper, type_code = onnx.helper, onnx.helper.np_dtype_to_tensor_dtype
+    helper = onnx.helper
+    type_code = onnx.helper.np_dtype_to_tensor_dtype
     names = {symbol: name for name, symbol in (inputs | outputs).items()}
     nodes: list[Any] = []
     constants: list[Any] = []
@@ -62,7 +63,8 @@ def _graph(onnx: Any, inputs: dict[str, Symbol], outputs: dict[str, Symbol]) -> 
 
 def _needed_for(outputs: Iterable[Symbol]) -> list[Symbol]:
     """The operations that lead to `outputs`, in their order of creation."""
-    needed, waiting = set(), list(outputs)
+    needed = set()
+    waiting = list(outputs)
     while waiting:
         symbol = waiting.pop()
         if isinstance(symbol, Symbol) and symbol.kind and symbol not in needed:

@@ -16,7 +16,8 @@ from .. import numpy_ops
 from ..numpy_ops import Array
 
 _PADDING = {"VALID": "VALID", "SAME": "SAME_UPPER"}
-_CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
+_CHANNELS_FIRST = (0, 3, 1, 2)
+_CHANNELS_LAST = (0, 2, 3, 1)
 _serials = count()
 
 
@@ -67,9 +68,12 @@ class Symbol:
     __mul__, __rmul__ = _operator("Mul", operator.mul)
     __truediv__, __rtruediv__ = _operator("Div", operator.truediv)
     __matmul__, __rmatmul__ = _operator("MatMul", operator.matmul)
-    __pow__, __neg__ = _binary("Pow", operator.pow), _unary("Neg", operator.neg)
-    __gt__, __lt__ = _binary("Greater", operator.gt), _binary("Less", operator.lt)
-    __ge__, __le__ = _binary("GreaterOrEqual", operator.ge), _binary("LessOrEqual", operator.le)
+    __pow__ = _binary("Pow", operator.pow)
+    __neg__ = _unary("Neg", operator.neg)
+    __gt__ = _binary("Greater", operator.gt)
+    __lt__ = _binary("Less", operator.lt)
+    __ge__ = _binary("GreaterOrEqual", operator.ge)
+    __le__ = _binary("LessOrEqual", operator.le)
     __abs__ = _unary("Abs", abs)
 
     @property
@@ -84,7 +88,8 @@ class Symbol:
         """Slices, whole numbers and None, on any axis but that of the batch."""
         parts = list(key) if isinstance(key, tuple) else [key]
         if ... in parts:
-            at, named = parts.index(...), sum(part is not None for part in parts) - 1
+            at = parts.index(...)
+            named = sum(part is not None for part in parts) - 1
             parts[at : at + 1] = [slice(None)] * (self.sample.ndim - named)
         x: Array = self
         for axis, (part, size) in enumerate(
@@ -97,13 +102,19 @@ class Symbol:
         return x if x.sample.shape == self.sample[key].shape else reshape(x, (-1, *self.sample[key].shape[1:]))
 
 
-exp, log, sqrt = _unary("Exp", np.exp), _unary("Log", np.log), _unary("Sqrt", np.sqrt)
-sin, cos = _unary("Sin", np.sin), _unary("Cos", np.cos)
+exp = _unary("Exp", np.exp)
+log = _unary("Log", np.log)
+sqrt = _unary("Sqrt", np.sqrt)
+sin = _unary("Sin", np.sin)
+cos = _unary("Cos", np.cos)
 matmul = operator.matmul
-tanh, rint = _unary("Tanh", np.tanh), _unary("Round", np.rint)
+tanh = _unary("Tanh", np.tanh)
+rint = _unary("Round", np.rint)
 log_softmax = _unary("LogSoftmax", numpy_ops.log_softmax, axis=-1)
 argmax = _unary("ArgMax", lambda x: numpy_ops.argmax(x).astype(np.int64), axis=-1, keepdims=0)
-minimum, maximum, _equal = _binary("Min", np.minimum), _binary("Max", np.maximum), _binary("Equal", np.equal)
+minimum = _binary("Min", np.minimum)
+maximum = _binary("Max", np.maximum)
+_equal = _binary("Equal", np.equal)
 
 
 def expm1(x: Array) -> Array:

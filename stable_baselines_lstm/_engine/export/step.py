@@ -24,14 +24,14 @@ _AGE = "episode_step"
 _FIELDS = {"Box": ("low", "high"), "Discrete": ("n", "start"), "MultiDiscrete": ("nvec", "start"), "MultiBinary": ()}
 
 
-class Port(NamedTuple):
+class InputSpec(NamedTuple):
     """An input, without its batch axis."""
 
     shape: tuple[int, ...]
     dtype: Any
 
 
-class Wishes(NamedTuple):
+class ExportOptions(NamedTuple):
     """What a step has beside the action and the state."""
 
     action_masks: bool | None = None  # by default, if the model needs them and its observation has none
@@ -43,41 +43,45 @@ class Wishes(NamedTuple):
 class Step:
     """`Network.step` between named inputs and outputs. Besides the network's operations it needs `cast` and `rint`."""
 
-    def __init__(self, bound: BoundNetwork, wishes: Wishes) -> None:
+    def __init__(self, bound: BoundNetwork, export_options: ExportOptions) -> None:
         self.network = bound.network
         self._weights = bound.weights
-        self._wishes = wishes
-        transform, shape = bound.transform, bound.network.architecture
-        self._normalization = transform.repeatable_normalization() if wishes.normalize else Normalization()
+        self._wishes = export_options
+        transform = bound.transform
+        shape = bound.network.architecture
+        self._normalization = transform.repeatable_normalization() if export_options.normalize else Normalization()
         self._offsets = dict(transform.offsets or {})
         self._offsets |= {} if shape.format_2_inputs else self._large_means()
-        if wishes.value and isinstance(self.network.distribution, Bounded):
+        if export_options.value and isinstance(self.network.distribution, Bounded):
             raise ValueError("got value=True, but this model's critics rate actions, and play no part in acting")
-        self._unseen = () if wishes.value else self.network.architecture.critic_only
+        self._unseen = () if export_options.value else self.network.architecture.critic_only
         self._leaves = _by_input_name([x for x in self.network.leaves if x.name not in self._unseen])
-        self.inputs = {name: Port(leaf.shape, self._type_of(leaf)) for name, leaf in self._leaves.items()}
+        self.inputs = {name: InputSpec(leaf.shape, self._type_of(leaf)) for name, leaf in self._leaves.items()}
         if self.network.state_size:
-            self.inputs["state"] = Port((self.network.state_size,), np.float32)
-            self.inputs["episode_start"] = Port((), np.bool_)
+            self.inputs["state"] = InputSpec((self.network.state_size,), np.float32)
+            self.inputs["episode_start"] = InputSpec((), np.bool_)
         if self.network.architecture.previous_reward:
-            self.inputs[PREVIOUS_REWARD] = Port((), np.float32)
+            self.inputs[PREVIOUS_REWARD] = InputSpec((), np.float32)
         if self._normalization.has_blank_frames:
-            self.inputs[_AGE] = Port((), np.int32)
+            self.inputs[_AGE] = InputSpec((), np.int32)
         self._mask_inputs = []
-        is_read = transform.reads_masks or (wishes.normalize and transform.needs_masks)
-        if wishes.action_masks is None and is_read and has_mask(shape.observation_space, shape.action_space):
+        is_read = transform.reads_masks or (export_options.normalize and transform.needs_masks)
+        if export_options.action_masks is None and is_read and has_mask(shape.observation_space, shape.action_space):
             self._mask_inputs = [name for name, leaf in self._leaves.items() if leaf.path[0] == ACTION_MASK]
-        if wishes.action_masks or (wishes.action_masks is None and transform.needs_masks and not self._mask_inputs):
+        if export_options.action_masks or (
+            export_options.action_masks is None and transform.needs_masks and not self._mask_inputs
+        ):
             distribution = self.network.distribution
             if not distribution.mask_size:
                 raise ValueError(f"got action_masks=True for {distribution.space}; masks need a discrete action space")
-            self.inputs["action_masks"] = Port((distribution.mask_size,), np.bool_)
+            self.inputs["action_masks"] = InputSpec((distribution.mask_size,), np.bool_)
 
     def run(self, ops: Ops, given: Mapping[str, Array]) -> dict[str, Array]:
         observations = {
             leaf.name: self._normalized(ops, leaf, given[name], given.get(_AGE)) for name, leaf in self._leaves.items()
         }
-        like, blank = next(iter(observations.values())), self.network.blank_inputs(1).observations
+        like = next(iter(observations.values()))
+        blank = self.network.blank_inputs(1).observations
         observations |= {name: ops.spread(blank[name], like) for name in self._unseen}
         if PREVIOUS_REWARD in given:
             observations[PREVIOUS_REWARD] = self._scaled(ops, ops.reshape(given[PREVIOUS_REWARD], (-1, 1)))

@@ -21,7 +21,9 @@ class Pool:
     """Every rank keeps the same one, since all hold the same weights. Until it follows a model, moves are random."""
 
     def __init__(self, action_space: Any, size: int, interval: int) -> None:
-        self._space, self._size, self._interval = copy.deepcopy(action_space), size, interval
+        self._space = copy.deepcopy(action_space)
+        self._size = size
+        self._interval = interval
         self._weights: dict[int, np.ndarray] = {}  # oldest first
         self._networks: dict[int, BoundNetwork] = {}
         self._normalizations: dict[int, Normalization] = {}  # what each version was shown
@@ -34,7 +36,8 @@ class Pool:
         if self._networks.get(LATEST) is not bound:
             # Another model's past is no use, unless it has the same network.
             if LATEST in self._networks and self._networks[LATEST].network != bound.network:
-                self._weights, self._normalizations = {}, {}
+                self._weights = {}
+                self._normalizations = {}
             self._networks = {LATEST: bound}
 
     def recruit(self, iterations: int) -> None:
@@ -64,8 +67,10 @@ class Pool:
             return [self._at_random(view.legal, rng) for view in views], memories
         if version not in self._networks:
             self._networks[version] = BoundNetwork(self._networks[LATEST].network, self._weights[version])
-        bound, rows = self._networks[version], len(views)
-        network, state = bound.network, bound.initial_state(rows)
+        bound = self._networks[version]
+        rows = len(views)
+        network = bound.network
+        state = bound.initial_state(rows)
         starts = np.array([np.shape(memory) != state.shape[1:] for memory in memories])
         for row in np.flatnonzero(~starts).tolist():
             state[row] = memories[row]

@@ -12,7 +12,7 @@ from gymnasium.utils import EzPickle
 
 from ..extras import require
 from ..network.leaves import ACTION_MASK, flatten, leaves_of, usable
-from ..rollout.driver import checksum, may_replay
+from ..rollout.env_adapter import checksum, may_replay
 from ..rollout.gym_compat import convert_space
 from ..trees import mapped
 
@@ -105,7 +105,8 @@ class Table:
     """A subclass says how its game opens and moves on."""
 
     def __init__(self, game: Any) -> None:
-        self.game, self.agents = game, list(game.possible_agents)
+        self.game = game
+        self.agents = list(game.possible_agents)
         self._leaves = leaves_of(usable(spaces_of(game)[0]))
         self._seed: int | None = None
         self._moves: list[Any] = []
@@ -113,7 +114,8 @@ class Table:
         self.views: list[View] = []
 
     def open(self, seed: int) -> None:
-        self._seed, self._moves = seed, []
+        self._seed = seed
+        self._moves = []
         self.views = self._opened(seed)
         self._checksums = [self._checksum()]
 

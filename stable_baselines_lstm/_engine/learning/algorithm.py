@@ -41,8 +41,11 @@ class OnPolicy(Algorithm):
     lam: float = 0.95
 
     def prepare(self, learner: Learner, segment: Segment) -> Sequences:
-        bound, own, streams = learner.bound, learner.state.own, learner.plan.streams
-        unseeded, old_scale = statistics.are_unseeded(bound), bound.value_scale()
+        bound = learner.bound
+        own = learner.state.own
+        streams = learner.rollout_config.streams
+        unseeded = statistics.are_unseeded(bound)
+        old_scale = bound.value_scale()
         if bound.network.architecture.normalize_values:  # which the policy does not depend on
             discounted = discounted_so_far(segment, streams, own.get("discounted", np.zeros(1)))
             own["discounted"] = discounted[-1].copy()
@@ -53,8 +56,10 @@ class OnPolicy(Algorithm):
                 bound, segment.observations, statistics.steps_that_matter(bound, segment), learner.group
             )
         if unseeded:
-            segment, old_scale = learner.reevaluate(), bound.value_scale()
-        returns, values = value_targets(segment, streams, self.lam), segment.values[:-1]
+            segment = learner.reevaluate()
+            old_scale = bound.value_scale()
+        returns = value_targets(segment, streams, self.lam)
+        values = segment.values[:-1]
         if learner.is_listened_to:
             learner.log |= _critic_row(learner, segment, returns)
         advantages = (returns - values) @ streams.weights
@@ -65,7 +70,7 @@ class OnPolicy(Algorithm):
 
 def reward_unit(learner: Learner) -> float:
     """What a value of 1 is worth, over all streams."""
-    return math.hypot(*(learner.bound.value_scale() * learner.plan.streams.weights).tolist()) or 1.0
+    return math.hypot(*(learner.bound.value_scale() * learner.rollout_config.streams.weights).tolist()) or 1.0
 
 
 def earned_share(learner: Learner, deviation: float) -> float:
@@ -85,9 +90,11 @@ def earned_share(learner: Learner, deviation: float) -> float:
 
 def _critic_row(learner: Learner, segment: Segment, returns: np.ndarray) -> dict[str, float]:
     """The variance of the combined return that the critic explained, and each named stream's figures."""
-    streams, valid = learner.plan.streams, segment.valid
+    streams = learner.rollout_config.streams
+    valid = segment.valid
     returns, values = (np.column_stack([x[valid], x[valid] @ streams.weights]) for x in (returns, segment.values[:-1]))
-    rewards, errors = np.pad(segment.rewards[valid], [(0, 0), (0, 1)]), returns - values
+    rewards = np.pad(segment.rewards[valid], [(0, 0), (0, 1)])
+    errors = returns - values
     columns = (np.ones_like(returns), rewards, values, returns, returns**2, errors, errors**2)
     sums = learner.group.sum(np.array([column.sum(0) for column in columns]))
     with np.errstate(all="ignore"):

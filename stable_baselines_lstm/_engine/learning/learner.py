@@ -16,15 +16,15 @@ from ..network.bound import BoundNetwork
 from ..network.definition import Network
 from ..parallel.group import Group
 from ..parameters import Role
-from ..rollout.collector import Plan
+from ..rollout.collector import RolloutConfig
 from ..rollout.segment import Segment
 from ..rollout.sequences import Sequences, cut
 from ..trees import arrays_in, rebuilt
-from .descent import NO_LIMIT, Descent
+from .accumulator import GradientAccumulator
+from .optimizer_step import NO_LIMIT, OptimizerStep
 from .state import TrainState
-from .summation import Summation
+from .target_step import StepSettings, TargetOptimizerStep
 from .traced import loss_gradient, with_fields
-from .tracking import Tracking, TrackingDescent
 
 ALL_WEIGHTS = (Role.POLICY, Role.VALUE)
 # A pass over a whole rollout goes in pieces of about this many steps, so that its memory does not grow with it.
@@ -55,7 +55,7 @@ class Learner:
     group: Group
     environments: int = 1  # of each rank
     # The loop sets the rest for each iteration.
-    plan: Plan = field(init=False)
+    rollout_config: RolloutConfig = field(init=False)
     optimizer: Optimizer = field(init=False)
     make_rng: Callable[[], np.random.Generator] = field(init=False)
     reevaluate: Callable[[], Segment] = field(init=False)  # the latest rollout, as the network sees it now
@@ -89,9 +89,12 @@ class Learner:
         other = self._kept.get(name)
         if other is None or other.bound.flat is not flat:
             other = Learner(BoundNetwork(network, flat), self.state, self.group, prefix=f"{name}/")
-            other.bound.compiler, self._kept[name] = self.bound.compiler, other
-        other.plan = replace(self.plan, sequence_length=sequence_length)
-        other.optimizer, other.rng, other.environments = self.optimizer, self.rng, self.environments
+            other.bound.compiler = self.bound.compiler
+            self._kept[name] = other
+        other.rollout_config = replace(self.rollout_config, sequence_length=sequence_length)
+        other.optimizer = self.optimizer
+        other.rng = self.rng
+        other.environments = self.environments
         return other
 
     def sequences(self, segment: Segment, **fields: Any) -> Sequences:
@@ -103,12 +106,15 @@ class Learner:
             fields["columns"] = {key: make() for key, make in columns.items()} | fields.get("columns", {})
         if any(not type(term).__module__.startswith("stable_baselines_lstm.") for term in self.extra_terms):
             fields = {"rewards": segment.rewards, "next_observations": segment.next_observations()} | fields
-        self._kept["sequences"] = cut(segment, self.plan.sequence_length, self._kept.get("sequences"), **fields)
+        self._kept["sequences"] = cut(
+            segment, self.rollout_config.sequence_length, self._kept.get("sequences"), **fields
+        )
         return self._kept["sequences"]
 
     def held(self, data: Sequences) -> Sequences:
         """A copy, in float32, in arrays that compiled calls stay bound to. The next call overwrites it."""
-        arrays, (kept, places) = arrays_in(data), self._kept.get("held", (None, []))
+        arrays = arrays_in(data)
+        (kept, places) = self._kept.get("held", (None, []))
         if [x.shape for x in places] != [x.shape for x in arrays]:
             places = [aligned(x.shape, np.float32 if x.dtype.kind == "f" else x.dtype) for x in arrays]
             kept, _ = self._kept["held"] = rebuilt(data, places), places
@@ -117,19 +123,25 @@ class Learner:
         return kept
 
     def each_step(self, function: Callable[..., Any], term: Loss, data: Sequences) -> np.ndarray:
-        """This rank's [L, B] from a traced `function(ops, network, term, flat, data, knobs)`."""
+        """This rank's [L, B] from a traced `function(ops, network, term, flat, data, hyperparameters)`."""
         key = (function, _identity(term))
         if self._kept.get(key, [None])[0] is not data:
-            knobs, settings = aligned((len(term.knobs),)), (self.bound.network, _untuned(term))
-            self._kept[key] = data, knobs, self.bound.compiler.bind(function, settings, self.bound.flat, data, knobs)
-        _, knobs, (run, (result,)) = self._kept[key]
-        knobs[:] = [getattr(term, name) for name in term.knobs]
+            hyperparameters = aligned((len(term.hyperparameters),))
+            settings = (self.bound.network, _untuned(term))
+            self._kept[key] = (
+                data,
+                hyperparameters,
+                self.bound.compiler.bind(function, settings, self.bound.flat, data, hyperparameters),
+            )
+        _, hyperparameters, (run, (result,)) = self._kept[key]
+        hyperparameters[:] = [getattr(term, name) for name in term.hyperparameters]
         run()
         return result.reshape(data.valid.shape)
 
     def minibatches(self, data: Sequences, steps: int) -> list[np.ndarray]:
         """One epoch's: the numbers of whole sequences that make about `steps` steps. The last may be short."""
-        order, width = self.rng.permutation(data.valid.shape[1]), width_for(steps, data)
+        order = self.rng.permutation(data.valid.shape[1])
+        width = width_for(steps, data)
         return [order[start : start + width] for start in range(0, len(order), width)]
 
     def standardized(self, data: Sequences, minibatches: Sequence[np.ndarray] | None = None) -> tuple[Sequences, float]:
@@ -152,11 +164,13 @@ class Learner:
         self, terms: Sequence[Loss], data: Sequences, roles: Sequence[Role] = ALL_WEIGHTS, check: bool = True
     ) -> Means:
         """The means over all of `data`, and the gradient by `roles`. With `check`, a NaN stops the training."""
-        terms, rows = [*terms, *self.extra_terms], np.arange(data.valid.shape[1])
-        summation = self._objective(terms, data, (1, self._width_for_all(data, len(rows))), roles)
-        sums, size = summation(rows), len(summation.sums) - len(terms) - 2
+        terms = [*terms, *self.extra_terms]
+        rows = np.arange(data.valid.shape[1])
+        accumulator = self._objective(terms, data, (1, self._width_for_all(data, len(rows))), roles)
+        sums = accumulator(rows)
+        size = len(accumulator.sums) - len(terms) - 2
         if check:
-            summation.insist_on_finite(size, rows, self.environments)
+            accumulator.check_finite(size, rows, self.environments)
         return self._means(terms, sums[size:], gradient=sums[:size] / max(sums[-1], 1))
 
     def descend(
@@ -169,7 +183,7 @@ class Learner:
         roles: Sequence[Role] = ALL_WEIGHTS,
         max_grad_norm: float | None = None,
         limit: tuple[str, float] | None = None,
-        tracking: Tracking | None = None,
+        step_settings: StepSettings | None = None,
     ) -> Means:
         """One step of the optimiser for each minibatch, or one for all of `data`. Returns the means before the steps.
 
@@ -179,54 +193,61 @@ class Learner:
             limit: A term's name and a bound. The first minibatch whose mean is above it ends the descent.
             tracking: For a network with targets, which then follow each step.
         """
-        terms, batches = (
-            [*terms, *self.extra_terms],
-            [np.arange(data.valid.shape[1])] if minibatches is None else minibatches,
-        )
+        terms = [*terms, *self.extra_terms]
+        batches = [np.arange(data.valid.shape[1])] if minibatches is None else minibatches
         widest = max(map(len, batches))
         width = self._width_for_all(data, widest) if minibatches is None else widest
-        summation = self._objective(terms, data, (len(batches), width), roles)
+        accumulator = self._objective(terms, data, (len(batches), width), roles)
         watched = 0 if limit is None else 1 + [x.name for x in terms].index(limit[0])
-        descent: Any = self._descent(Descent if tracking is None else TrackingDescent, summation, roles, watched)
-        if tracking is not None:
-            descent.follow(tracking)
-        descent.limits[:] = stepsize, min(max_grad_norm or NO_LIMIT, NO_LIMIT), math.inf if limit is None else limit[1]
-        pooled: Any = summation if self.group.size > 1 or widest > width else None
+        step: Any = self._optimizer_step(
+            OptimizerStep if step_settings is None else TargetOptimizerStep, accumulator, roles, watched
+        )
+        if step_settings is not None:
+            step.follow(step_settings)
+        step.limits[:] = stepsize, min(max_grad_norm or NO_LIMIT, NO_LIMIT), math.inf if limit is None else limit[1]
+        pooled: Any = accumulator if self.group.size > 1 or widest > width else None
         if any(term.cap is not None for term in terms):
-            pooled = partial(_within_caps, summation, terms=terms)
-        stopped = descent.run(batches, 0 if tracking else self.environments, pooled)
-        return self._means(terms, descent.totals, stopped=stopped)
+            pooled = partial(_within_caps, accumulator, terms=terms)
+        stopped = step.run(batches, 0 if step_settings else self.environments, pooled)
+        return self._means(terms, step.totals, stopped=stopped)
 
     def mean_of(self, function: Callable[..., Any], data: Sequences, rows: np.ndarray, extra: np.ndarray) -> np.ndarray:
         """Masked means from a traced `function(ops, network, flat, data, rows, extra)` that returns `packed` sums."""
         width = self._width_for_all(data, len(rows))
-        summation = self._summation((function, width), function, lambda: (), data, (1, width), len(extra))
-        summation.extra[:] = extra
-        sums = summation(rows)
+        accumulator = self._accumulator((function, width), function, lambda: (), data, (1, width), len(extra))
+        accumulator.extra[:] = extra
+        sums = accumulator(rows)
         return sums[:-1] / max(sums[-1], 1)
 
     def _objective(
         self, terms: Sequence[Loss], data: Sequences, shape: tuple[int, int], roles: Sequence[Role]
-    ) -> Summation:
+    ) -> GradientAccumulator:
         def settings() -> Any:
             return tuple(map(_untuned, terms)), tuple(roles)
 
-        knobs = [getattr(term, name) for term in terms for name in term.knobs]
-        summation = self._summation(
-            (*map(_identity, terms), shape, *roles), loss_gradient, settings, data, shape, len(knobs)
+        hyperparameters = [getattr(term, name) for term in terms for name in term.hyperparameters]
+        accumulator = self._accumulator(
+            (*map(_identity, terms), shape, *roles), loss_gradient, settings, data, shape, len(hyperparameters)
         )
-        summation.extra[:] = knobs
-        return summation
+        accumulator.extra[:] = hyperparameters
+        return accumulator
 
-    def _summation(self, key: Any, function: Any, settings: Any, data: Sequences, shape: Any, extra: int) -> Summation:
+    def _accumulator(
+        self, key: Any, function: Any, settings: Any, data: Sequences, shape: Any, extra: int
+    ) -> GradientAccumulator:
         if key not in self._kept or self._kept[key].data is not data:
             stale = self._kept.get(key)
-            self._kept = {k: x for k, x in self._kept.items() if not (isinstance(x, Descent) and x.summation is stale)}
-            self._kept[key] = Summation(function, settings(), self.bound, data, shape, extra, self.group)
+            self._kept = {
+                k: x for k, x in self._kept.items() if not (isinstance(x, OptimizerStep) and x.accumulator is stale)
+            }
+            self._kept[key] = GradientAccumulator(function, settings(), self.bound, data, shape, extra, self.group)
         return self._kept[key]
 
-    def _descent(self, kind: type[Descent], summation: Summation, roles: Sequence[Role], watched: int) -> Descent:
-        optimizer, kept = self.optimizer, self._kept.get((summation, watched))
+    def _optimizer_step(
+        self, kind: type[OptimizerStep], accumulator: GradientAccumulator, roles: Sequence[Role], watched: int
+    ) -> OptimizerStep:
+        optimizer = self.optimizer
+        kept = self._kept.get((accumulator, watched))
         prefix = f"{self.prefix}{'+'.join(role.name.lower() for role in roles)}/{optimizer.name}/"
         if kept is None or kept.count is not self.state.buffers.get(prefix + "count") or kept.optimizer != optimizer:
             weights = self.parameters(*roles)
@@ -234,8 +255,8 @@ class Learner:
                 name: self.state.buffer(prefix + name, weights.shape, x) for name, x in optimizer.moments.items()
             }
             count = self.state.buffer(prefix + "count", kind.COUNT_SHAPE)
-            kept = kind(summation, self.bound, optimizer, weights, moments, count, watched)
-            self._kept[summation, watched] = kept
+            kept = kind(accumulator, self.bound, optimizer, weights, moments, count, watched)
+            self._kept[accumulator, watched] = kept
         return kept
 
     def _means(self, terms: Sequence[Loss], sums: np.ndarray, **more: Any) -> Means:
@@ -261,23 +282,27 @@ def width_for(steps: int, data: Sequences) -> int:
 def _untuned(term: Loss) -> Loss:
     """Without the values that its compiled code does not depend on."""
     ignored = [name for name, one in term.__dataclass_fields__.items() if not one.compare]
-    return with_fields(term, dict.fromkeys([*term.knobs, *ignored]))
+    return with_fields(term, dict.fromkeys([*term.hyperparameters, *ignored]))
 
 
 def _identity(term: Loss) -> tuple[Any, ...]:
     """All that its compiled code depends on."""
-    fixed = (one for name, one in vars(term).items() if name not in term.knobs)
+    fixed = (one for name, one in vars(term).items() if name not in term.hyperparameters)
     return type(term), *(one if isinstance(one, str | int | float | None) else id(one) for one in fixed)
 
 
-def _within_caps(summation: Summation, rows: np.ndarray, terms: Sequence[Loss]) -> np.ndarray:
+def _within_caps(accumulator: GradientAccumulator, rows: np.ndarray, terms: Sequence[Loss]) -> np.ndarray:
     """A cap is on the mean over all ranks, so only a first pass tells whether a term has a gradient."""
-    summation.extra[:] = [getattr(term, name) for term in terms for name in term.knobs]
-    *totals, steps = summation(rows)[-len(terms) - 1 :].tolist()
+    accumulator.extra[:] = [getattr(term, name) for term in terms for name in term.hyperparameters]
+    *totals, steps = accumulator(rows)[-len(terms) - 1 :].tolist()
     capped = [term.cap is not None and total > term.cap * steps for term, total in zip(terms, totals, strict=True)]
     if not any(capped):
-        return summation.sums
-    summation.extra[
-        [is_capped and name == "weight" for term, is_capped in zip(terms, capped, strict=True) for name in term.knobs]
+        return accumulator.sums
+    accumulator.extra[
+        [
+            is_capped and name == "weight"
+            for term, is_capped in zip(terms, capped, strict=True)
+            for name in term.hyperparameters
+        ]
     ] = 0
-    return summation(rows)
+    return accumulator(rows)

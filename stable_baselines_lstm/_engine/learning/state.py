@@ -18,7 +18,7 @@ class TrainState:
     buffers: Arrays = field(default_factory=dict)  # the optimisers' moments, and whatever else an algorithm keeps
     num_timesteps: int = 0
     iterations: int = 0  # over the model's whole life
-    entropy: int | None = None  # the seed in use, which is drawn if the model has none
+    seed: int | None = None  # the seed in use, which is drawn if the model has none
     vec_normalize: dict[str, Any] | None = None  # in a copy: the statistics of the environment's VecNormalize
     own: Arrays = field(default_factory=dict)  # the one part that differs between ranks; it ends with the episodes
 
@@ -39,5 +39,7 @@ class TrainState:
         self.buffers = {name: self.buffers[name] for name in other.buffers if name in self.buffers}
         for name, array in other.buffers.items():
             self.buffer(name, array.shape, dtype=array.dtype)[...] = array
-        self.num_timesteps, self.iterations, self.entropy = other.num_timesteps, other.iterations, other.entropy
+        self.num_timesteps = other.num_timesteps
+        self.iterations = other.iterations
+        self.seed = other.seed
         self.own = {name: array.copy() for name, array in other.own.items()}

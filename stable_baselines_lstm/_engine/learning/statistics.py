@@ -95,8 +95,11 @@ def _add(
     largest_share: float = math.inf,
 ) -> None:
     mean, variance, count = (bound.weights[f"model/{name}/{part}:0"] for part in ("mean", "var", "count"))
-    rows, counted, centre = samples.reshape(valid.size, -1), valid.ravel(), mean.astype(np.float64).ravel()
-    sums, stride = np.zeros((3, mean.size)), max(1, _NUMBERS_AT_ONCE // mean.size)
+    rows = samples.reshape(valid.size, -1)
+    counted = valid.ravel()
+    centre = mean.astype(np.float64).ravel()
+    sums = np.zeros((3, mean.size))
+    stride = max(1, _NUMBERS_AT_ONCE // mean.size)
     for start in range(0, len(rows), stride):
         shifted = rows[start : start + stride].compress(counted[start : start + stride], axis=0) - centre
         ones = np.ones(len(shifted))  # a product sums narrow columns several times faster than `sum` does
@@ -106,8 +109,10 @@ def _add(
     added = float(group.sum(sums)[0, 0])
     if added == 0:
         return
-    moments, shift = Moments(count=float(count)), sums[1] / added
-    moments.mean, moments.var = centre, variance.astype(np.float64).ravel()
+    moments = Moments(count=float(count))
+    shift = sums[1] / added
+    moments.mean = centre
+    moments.var = variance.astype(np.float64).ravel()
     moments.merge(
         centre + shift,
         np.maximum(sums[2] / added - shift * shift, 0),

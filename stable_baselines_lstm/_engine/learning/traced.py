@@ -41,11 +41,14 @@ def loss_gradient(
     flat: Array,
     data: Sequences,
     rows: Array,
-    knobs: Array,
+    hyperparameters: Array,
 ) -> Array:
-    """Sums of the gradient, of the weighted loss, and of each term. `knobs` holds those of all terms, in order."""
-    batch, places = select(ops, data, rows), iter(range(knobs.shape[0]))
-    tuned: list[Any] = [with_fields(term, {name: knobs[next(places)] for name in term.knobs}) for term in terms]
+    """Sums of the gradient, the weighted loss and each term. `hyperparameters` holds all terms' values in order."""
+    batch = select(ops, data, rows)
+    places = iter(range(hyperparameters.shape[0]))
+    tuned: list[Any] = [
+        with_fields(term, {name: hyperparameters[next(places)] for name in term.hyperparameters}) for term in terms
+    ]
 
     def losses(weights: dict[str, Array]) -> tuple[Array, ...]:
         outputs = run(ops, network, weights, batch)
@@ -69,11 +72,13 @@ def judge(ops: Ops, size: int, watched: int, totals: Array, sums: Array, limits:
     `limits` are the step size, the longest gradient, and the largest mean of the sum `watched`. The flag asks for the
     caller's attention, in place of a step.
     """
-    gradient, rest = sums[:size], sums[size:]
+    gradient = sums[:size]
+    rest = sums[size:]
     # In many short sums side by side, since one long sum waits for each of its additions.
     whole, left = (x * x for x in ops.split(gradient, [size - size % 64, size % 64]))
     columns = [ops.total(ops.transpose(ops.reshape(whole, (-1, 64)), (1, 0)))] if size >= 64 else []
-    steps, squared = rest[-1], ops.total(ops.concat([*columns, left]))
+    steps = rest[-1]
+    squared = ops.total(ops.concat([*columns, left]))
     is_finite = abs(squared + ops.total(rest)) < math.inf
     is_usual = is_finite & (steps > 0) & (rest[watched] <= limits[2] * steps)
     scale = ops.minimum(1.0, limits[1] * steps / ops.maximum(ops.sqrt(squared), 1e-30)) / steps

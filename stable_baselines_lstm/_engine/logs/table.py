@@ -110,7 +110,8 @@ def _filled(row: list[str]) -> int:
 def _split(lines: list[str], start: int, separator: str, path: Path) -> dict[int, list[str]]:
     """The rows that hold something, by the number of their last line."""
     reader = csv.reader(lines[start:], delimiter=separator, strict=True)
-    rows, limit = {}, csv.field_size_limit(_LONGEST_CELL)
+    rows = {}
+    limit = csv.field_size_limit(_LONGEST_CELL)
     try:
         for row in reader:
             if "".join(row).strip() and not (len(row) == 1 and row[0].startswith("#")):

@@ -31,7 +31,8 @@ def legal_row(distribution: Distribution, mask: Any) -> np.ndarray:
     """From one flat mask, or one mask per branch."""
     if not isinstance(distribution, Categorical):
         raise ValueError(f"got an action mask for {distribution.space}; masks need a discrete action space")
-    sizes, ragged = distribution.sizes, _is_ragged(mask)
+    sizes = distribution.sizes
+    ragged = _is_ragged(mask)
     shape = [np.shape(branch) for branch in mask] if ragged else np.shape(mask)
     if ragged and shape == [(size,) for size in sizes]:
         mask = np.concatenate(mask)

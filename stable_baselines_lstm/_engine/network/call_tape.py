@@ -32,8 +32,10 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
     """An array that offers only what can be replayed, so that nothing goes stale unseen."""
 
     def __init__(self, array: np.ndarray, tape: CallTape) -> None:
-        self.array, self._tape = array, tape
-        self.shape, self.dtype = array.shape, array.dtype
+        self.array = array
+        self._tape = tape
+        self.shape = array.shape
+        self.dtype = array.dtype
 
     def __getitem__(self, index: Any) -> "Recorded":
         view = self.array[index]

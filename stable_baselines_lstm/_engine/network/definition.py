@@ -11,9 +11,9 @@ from gymnasium import spaces
 from ...memory.base import Memory, Parameter
 from .. import numpy_ops
 from ..backends.code_key import digest_of
+from ..memory_limits import check_fits_in_memory
 from ..numpy_ops import Array, Ops
 from ..parameters import Entry, Initializer, Layout, Role
-from ..room import insist_on_room
 from . import encoders
 from .architecture import EXTRA_HEADS, FLAT, Architecture, Dense, is_image
 from .distributions import Distribution, distribution_for
@@ -51,7 +51,9 @@ class Outputs:
     """
 
     def __init__(self, network: "Network", scope: Scope, inputs: Inputs) -> None:
-        self.network, self._scope, self._inputs = network, scope, inputs
+        self.network = network
+        self._scope = scope
+        self._inputs = inputs
         self._known: dict[Any, Array] = {}
         self._next: dict[str, list[Array]] = {}  # each trunk's memory after a single step
         self._numbers = network.numbers(scope, inputs.observations)
@@ -99,7 +101,8 @@ class Outputs:
             head = self.network.heads[name]
             scope = self._scope.serving(head.role)
             x = self.network.dense(scope, self.features(head.trunk), head.layers)
-            distribution, legal = self.network.distribution, self._inputs.legal
+            distribution = self.network.distribution
+            legal = self._inputs.legal
             self._known[name] = (
                 scope.linear(x, name, head.size, head.gain) if head.size else distribution.head(scope, x, legal)
             )
@@ -108,10 +111,12 @@ class Outputs:
     def features(self, trunk: str = "") -> Array:
         """The output of the memory, and of any layers after it, which the heads read."""
         if (trunk,) not in self._known:
-            network, shape = self.network, self.network.architecture
+            network = self.network
+            shape = self.network.architecture
             scope = self._scope.serving(network.trunks[trunk]).within(trunk)
             x = self._known[trunk, "encoded"] = network.dense(scope, network.encode(scope, self._numbers), shape.before)
-            x, self._next[trunk] = scope.ops.concat([x, self._previous_action, *self._previous_reward]), []
+            x = scope.ops.concat([x, self._previous_action, *self._previous_reward])
+            self._next[trunk] = []
             for number, memory in enumerate(shape.memory, start=1):
                 x = self._remember(scope.within(f"{memory.name}{number}"), memory, x, trunk)
             self._known[trunk,] = network.dense(scope, x, shape.after)
@@ -119,7 +124,8 @@ class Outputs:
 
     def next_state(self, actions: Array) -> Array:
         """After a single step."""
-        ops, network = self._scope.ops, self.network
+        ops = self._scope.ops
+        network = self.network
         parts = [part for trunk in network.trunks if self.features(trunk) is not None for part in self._next[trunk]]
         taken = [network.distribution.encode(ops, actions)] if network.architecture.previous_action else []
         return ops.concat([*parts, *taken] or [self._inputs.state])
@@ -129,7 +135,8 @@ class Outputs:
             name: scope.weight(name, *_checked(memory, one)) for name, one in memory.parameters(x.shape[1]).items()
         }
         place = list(self.network.trunks).index(trunk) * len(self.network.architecture.memory) + len(self._next[trunk])
-        state, keep = self._state_parts[place], self._inputs.keep
+        state = self._state_parts[place]
+        keep = self._inputs.keep
         if self._inputs.actions is not None:
             self._next[trunk].append(None)
             return memory.unroll(scope.ops, weights, x, keep, state)
@@ -151,13 +158,17 @@ class Outputs:
         """As sign(r)·log(1 + |r|), so that its units hardly matter."""
         if not self.network.architecture.previous_reward:
             return []
-        ops, reward, keep = self._scope.ops, self._inputs.observations[PREVIOUS_REWARD], self._inputs.keep
+        ops = self._scope.ops
+        reward = self._inputs.observations[PREVIOUS_REWARD]
+        keep = self._inputs.keep
         compressed = ops.log(1 + ops.maximum(reward, 0.0)) - ops.log(1 - ops.minimum(reward, 0.0))
         return [compressed if keep is None else compressed * keep]
 
     @cached_property
     def _previous_action(self) -> Array:
-        ops, (_, keep, state, _, actions), last = self._scope.ops, self._inputs, self._state_parts[-1]
+        ops = self._scope.ops
+        (_, keep, state, _, actions) = self._inputs
+        last = self._state_parts[-1]
         if not self.network.architecture.previous_action:
             return last
         if actions is not None:
@@ -177,7 +188,8 @@ class Network:
     _outputs: ClassVar[type[Outputs]] = Outputs
 
     def __init__(self, architecture: Architecture) -> None:
-        self.architecture, self._digest = architecture, digest_of(architecture)
+        self.architecture = architecture
+        self._digest = digest_of(architecture)
         self.leaves = leaves_of(architecture.observation_space)
         self.distribution = self._distribution()
         self.heads = {head.name: head for head in architecture.heads}
@@ -218,7 +230,8 @@ class Network:
     def step(self, ops: Ops, weights: Weights, inputs: Inputs, noise: Array | None) -> Decision:
         """Act once. Without `noise` the action is the most likely one."""
         outputs = self.run(ops, weights, inputs)
-        actions, values = self.distribution.choose(ops, outputs.policy, noise), outputs.values
+        actions = self.distribution.choose(ops, outputs.policy, noise)
+        values = outputs.values
         if self.architecture.normalize_values:
             values = values * self.value_scale(ops, weights)
         return Decision(outputs.policy, values, actions, outputs.next_state(actions))
@@ -277,7 +290,8 @@ class Network:
         return encoder != FLAT and isinstance(leaf.space, spaces.Box)
 
     def numbers(self, scope: Scope, observations: Mapping[str, Array]) -> dict[str, Array]:
-        numbers, standardized = {}, [leaf.path for leaf in self.standardized_leaves]
+        numbers = {}
+        standardized = [leaf.path for leaf in self.standardized_leaves]
         for leaf, encoder in zip(self.leaves, self.architecture.encoders, strict=True):
             x = encoders.as_numbers(scope.ops, leaf, observations[leaf.name])
             if leaf.path in standardized:
@@ -291,7 +305,8 @@ class Network:
         shape = self.architecture
         if shape.extractor is not None:
             return self._encode(scope, shape.extractor, unflatten(shape.observation_space, numbers), "")
-        vectors, features = {}, []
+        vectors = {}
+        features = []
         for leaf, encoder, is_turned in zip(self.leaves, shape.encoders, shape.channels_first, strict=True):
             if leaf.name in shape.critic_only and scope.role is Role.POLICY:
                 continue
@@ -351,7 +366,8 @@ class Network:
         if self.architecture.needs_tensorflow:
             from ..backends import tensorflow_ops
 
-            ops, zeros = tensorflow_ops, tensorflow_ops.tf.zeros
+            ops = tensorflow_ops
+            zeros = tensorflow_ops.tf.zeros
         entries: dict[str, Entry] = {}
 
         def note(name: str, shape: tuple[int, ...], role: Role, initializer: Initializer) -> Array:
@@ -359,16 +375,20 @@ class Network:
                 raise ValueError(f"two layers are both called {name.rpartition('/')[0]}; give each its own scope name")
             entries[name] = Entry(name, tuple(map(int, shape)), role, initializer)
             needed = _BYTES_FOR_A_WEIGHT * sum(entry.size for entry in entries.values())
-            insist_on_room(needed, f"training a network whose {name} has the shape {shape}", self._to_shrink(name))
+            check_fits_in_memory(
+                needed, f"training a network whose {name} has the shape {shape}", self._to_shrink(name)
+            )
             return zeros(shape, np.float32)
 
         for leaf in self.leaves:
             categories = np.sum(getattr(leaf.space, "nvec", getattr(leaf.space, "n", 0)), dtype=float)
             needed = _BYTES_FOR_A_WEIGHT * _USUAL_WIDTH * int(categories)
-            insist_on_room(needed, f"a first layer for the observation space {leaf.space}", "make that space smaller")
+            check_fits_in_memory(
+                needed, f"a first layer for the observation space {leaf.space}", "make that space smaller"
+            )
         scope = Scope(ops, note)
         for memory in self.architecture.memory:
-            insist_on_room(4 * memory.state_size, f"the state of {memory}", "lower n_lstm, or its size")
+            check_fits_in_memory(4 * memory.state_size, f"the state of {memory}", "lower n_lstm, or its size")
         outputs = self._outputs(self, scope, self.blank_inputs(1, zeros))
         for trunk in self.trunks:
             outputs.features(trunk)

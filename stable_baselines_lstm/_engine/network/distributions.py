@@ -38,7 +38,8 @@ class Categorical:
         self.sizes: list[int] = np.ravel(sizes).tolist()
         self._start = np.ravel(getattr(space, "start", 0)).astype(np.int64)
         self._shifted = bool(self._start.any())
-        self._shape, self._dtype = (-1, *space.shape), space.dtype
+        self._shape = (-1, *space.shape)
+        self._dtype = space.dtype
         self._grid = (-1, len(self.sizes), max(self.sizes))
         self.action_size = len(self.sizes)
         self.head_size = self.noise_size = len(self.sizes) * max(self.sizes)
@@ -129,8 +130,10 @@ class Exploration:
     sde_sample_freq: int = 8
 
     def __post_init__(self) -> None:
-        checks.number("log_std_init", self.log_std_init, -20, 20), checks.count("sde_sample_freq", self.sde_sample_freq)
-        checks.flag("squash_output", self.squash_output), checks.flag("use_sde", self.use_sde)
+        checks.number("log_std_init", self.log_std_init, -20, 20)
+        checks.count("sde_sample_freq", self.sde_sample_freq)
+        checks.flag("squash_output", self.squash_output)
+        checks.flag("use_sde", self.use_sde)
 
 
 class Gaussian:
@@ -140,7 +143,8 @@ class Gaussian:
     mask_size = 0
 
     def __init__(self, space: spaces.Box, exploration: Exploration) -> None:
-        self.space, self._exploration = space, exploration
+        self.space = space
+        self._exploration = exploration
         self._shape = (-1, *space.shape)
         self.action_size = self.noise_size = self.encoded_size = math.prod(space.shape)
         self.head_size = 2 * self.action_size
@@ -168,8 +172,10 @@ class Gaussian:
 
     def kl(self, ops: Ops, head: Array, other: Array) -> Array:
         """KL(head ‖ other)."""
-        (mean, log_std), (other_mean, other_log_std) = self._parts(ops, head), self._parts(ops, other)
-        gap, score = log_std - other_log_std, (mean - other_mean) * ops.exp(-other_log_std)
+        (mean, log_std) = self._parts(ops, head)
+        (other_mean, other_log_std) = self._parts(ops, other)
+        gap = log_std - other_log_std
+        score = (mean - other_mean) * ops.exp(-other_log_std)
         return ops.total(0.5 * (ops.exp(2 * gap) + score * score - 1) - gap)
 
     def metric(self, ops: Ops, head: Array, tangent: Array) -> Array:
@@ -241,10 +247,12 @@ class StateDependent(Gaussian):
 
     def __init__(self, space: spaces.Box, exploration: Exploration) -> None:
         super().__init__(space, exploration)
-        self.head_size, self.noise_size = self.head_size + _SDE_FEATURES, self.action_size * _SDE_FEATURES
+        self.head_size = self.head_size + _SDE_FEATURES
+        self.noise_size = self.action_size * _SDE_FEATURES
 
     def head(self, scope: Scope, latent: Array, legal: None) -> Array:
-        ops, used = scope.ops, min(latent.shape[1], _SDE_FEATURES - 1)
+        ops = scope.ops
+        used = min(latent.shape[1], _SDE_FEATURES - 1)
         filler = np.zeros((1, _SDE_FEATURES - used), np.float32)
         filler[0, 0] = 0.1  # so that features of zero have a direction too
         features = ops.concat([ops.stop_gradient(latent[:, :used]), ops.spread(filler, latent)])

@@ -66,7 +66,8 @@ def categories(scope: Scope, ids: Array, n_categories: int) -> Array:
 
     Beside the cells' layer, it tells which ids are in sight at all: what is learned of those holds wherever they are.
     """
-    ops, channels = scope.ops, ids.shape[3]
+    ops = scope.ops
+    channels = ids.shape[3]
     cells = ops.minimum(ops.reshape(ids, (-1, channels)), n_categories - 1.0)
     # Each channel is repeated for each id by a product, which is faster than a broadcast of so few columns.
     spread = cells @ np.repeat(np.eye(channels, dtype=np.float32), n_categories, axis=1)
@@ -127,7 +128,8 @@ def _compact(array: np.ndarray) -> Any:
 def statistics(scope: Scope, name: str, shape: tuple[int, ...]) -> tuple[Array, Array]:
     """The mean and the standard deviation of the running statistics `name`."""
     scope = scope.within(name).serving(Role.STATISTIC)
-    mean, variance = scope.weight("mean", shape), scope.weight("var", shape, ONE)
+    mean = scope.weight("mean", shape)
+    variance = scope.weight("var", shape, ONE)
     scope.weight("count", ())
     return mean, scope.ops.sqrt(variance + VARIANCE_FLOOR)
 

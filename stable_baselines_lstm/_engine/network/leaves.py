@@ -157,7 +157,8 @@ def stack(space: Any, observations: Sequence[Any]) -> Any:
 
 def as_rows(leaves: Sequence[Leaf], observation: Any) -> tuple[dict[str, np.ndarray], bool]:
     """A checked batch from a user's observation, in its own types, and whether it came as a batch."""
-    arrays, sizes = {}, set()
+    arrays = {}
+    sizes = set()
     for leaf in leaves:
         array = np.asarray(leaf.pick(observation))
         batched = array.shape != leaf.shape

@@ -11,7 +11,8 @@ from ..parameters import Initializer, Role, constant, orthogonal
 
 HIDDEN_GAIN = math.sqrt(2)
 Lookup = Callable[[str, tuple[int, ...], Role, Initializer], Array]
-ZERO, ONE = constant(0.0), constant(1.0)
+ZERO = constant(0.0)
+ONE = constant(1.0)
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,8 @@ class Bounded(Gaussian):
     def __init__(self, space: spaces.Box) -> None:
         super().__init__(space, Exploration())
         self._centre, self._radius = centre_and_radius(space)
-        self.head_size, self.noise_size = self.action_size, self.action_size + 1
+        self.head_size = self.action_size
+        self.noise_size = self.action_size + 1
 
     def parameters(self, ops: Ops, raw: Array, baseline: None, legal: None) -> Array:
         return raw
@@ -89,7 +90,8 @@ class BoundedGaussian(Bounded):
 
     def __init__(self, space: spaces.Box) -> None:
         super().__init__(space)
-        self.head_size, self.noise_size = 2 * self.action_size, 2 * self.action_size + 1
+        self.head_size = 2 * self.action_size
+        self.noise_size = 2 * self.action_size + 1
 
     def parameters(self, ops: Ops, raw: Array, baseline: None, legal: None) -> Array:
         mean, log_std = self._parts(ops, raw)
@@ -102,7 +104,8 @@ class BoundedGaussian(Bounded):
         surprise = 0.5 * normal * normal + self._parts(ops, head)[1] + 0.5 * math.log(2 * math.pi)
         return actions, -ops.total(surprise + log_slope)
 
-    probabilities, described = Gaussian.probabilities, Gaussian.described
+    probabilities = Gaussian.probabilities
+    described = Gaussian.described
 
     def _drawn(self, ops: Ops, head: Array, normal: Array) -> Array:
         mean, log_std = self._parts(ops, head)

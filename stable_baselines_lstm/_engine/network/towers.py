@@ -31,7 +31,8 @@ class Tower(Head):
     action_at: int | None = None  # the layer whose input the action joins
 
     def apply(self, network: Network, scope: Scope, x: Array, actions: Array) -> Array:
-        ops, scope = scope.ops, scope.within(self.folder)
+        ops = scope.ops
+        scope = scope.within(self.folder)
         for index, (name, width) in enumerate(self.layers):
             x = self._linear(scope, ops.concat([x, actions]) if index == self.action_at else x, name, width, 1.0)
             if self.layer_norm:
@@ -67,7 +68,8 @@ class TowerOutputs(Outputs):
     @property
     def policy(self) -> Array:
         """Q for each action, or what tanh makes an action of."""
-        raw, baseline = self.head("pi"), self.head("baseline") if "baseline" in self.network.heads else None
+        raw = self.head("pi")
+        baseline = self.head("baseline") if "baseline" in self.network.heads else None
         return self.network.distribution.parameters(self._scope.ops, raw, baseline, self._inputs.legal)  # type: ignore[union-attr]
 
     @property
@@ -77,7 +79,8 @@ class TowerOutputs(Outputs):
 
     def head(self, name: str) -> Array:
         """One that takes an action takes the batch's."""
-        head, actions = self.network.heads[name], self._inputs.actions
+        head = self.network.heads[name]
+        actions = self._inputs.actions
         if isinstance(head, Tower) and name not in self._known:
             features = self.features(head.trunk)
             if actions is None:  # while the weights are being declared
@@ -85,7 +88,7 @@ class TowerOutputs(Outputs):
             self._known[name] = head.apply(self.network, self._scope.serving(head.role), features, actions)
         return super().head(name)
 
-    def rating(self, name: str, actions: Array) -> Array:
+    def q_value(self, name: str, actions: Array) -> Array:
         """[R]: a critic's value of other actions. A gradient reaches those, and none of the critic's weights."""
         head: Any = self.network.heads[name]
         features = self._scope.ops.stop_gradient(self.features(head.trunk))
@@ -129,7 +132,9 @@ class TowerNetwork(Network):
     _outputs = TowerOutputs
 
     def numbers(self, scope: Scope, observations: Mapping[str, Array]) -> dict[str, Array]:
-        numbers, limits, ops = super().numbers(scope, observations), self.architecture.observation_range, scope.ops
+        numbers = super().numbers(scope, observations)
+        limits = self.architecture.observation_range
+        ops = scope.ops
         return {name: ops.minimum(ops.maximum(x, limits[0]), limits[1]) if limits else x for name, x in numbers.items()}
 
     def value_scale(self, ops: Ops, weights: Any) -> Array:

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from types import TracebackType
 from typing import Any, NoReturn
 
-from . import roll_call
+from . import startup_check
 from .errors import SharedError
 from .group import Group, import_mpi, join
 from .launcher import launcher_rank, may_be_one_of_several_ranks
@@ -41,7 +41,7 @@ def install() -> None:
             signal.alarm(_LONG_PATIENCE_SECONDS if is_shared else _PATIENCE_SECONDS)
 
     sys.excepthook = hook
-    atexit.register(roll_call.answer_as_leaving)
+    atexit.register(startup_check.answer_as_leaving)
     _is_installed = True
 
 
@@ -53,7 +53,7 @@ def collectively(comm: Any) -> Iterator[Group]:
         yield group
         return
     if _is_installed:
-        roll_call.answer_as_learning(group.comm)
+        startup_check.answer_as_learning(group.comm)
     failures = group.comm.Dup()  # the others may be in any collective of `comm`, which ours must not be taken for
     try:
         yield group
@@ -69,7 +69,7 @@ def collectively(comm: Any) -> Iterator[Group]:
 def _abort_if_alone(error: BaseException, failures: Any) -> None:
     patience = _LONG_PATIENCE_SECONDS if isinstance(error, SharedError) else _PATIENCE_SECONDS
     with suppress(BaseException):  # a Ctrl-C meanwhile must not let this rank out alone
-        if roll_call.completes(failures.Ibarrier(), patience):
+        if startup_check.completes(failures.Ibarrier(), patience):
             return
     _abort(error)
 

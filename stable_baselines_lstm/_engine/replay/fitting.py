@@ -41,7 +41,8 @@ def check_columns(columns: Mapping[str, np.ndarray], network: Network) -> None:
     for name, column in steps.items():
         if column.dtype.kind == "f" and not np.isfinite(column).all():
             raise UnfitError(f"its {name} holds {column[~np.isfinite(column)].flat[0]}; expected finite numbers")
-    actions, choices = steps["actions"], network.distribution.mask_size
+    actions = steps["actions"]
+    choices = network.distribution.mask_size
     is_inside = (actions >= 0) & (actions < choices) if choices else abs(actions) <= 1
     if (actions.dtype.kind == "f") == bool(choices) or not is_inside.all():
         raise UnfitError(f"its actions are not those of {network.architecture.action_space}")

@@ -18,36 +18,39 @@ class Priorities:
             self._sums.append(np.zeros(capacity * _BRANCHES))
         self._minima = [np.full(len(level), np.inf) for level in self._sums]
 
-    def renew(self, places: np.ndarray, are_steps: np.ndarray) -> None:
+    def renew(self, indices: np.ndarray, are_steps: np.ndarray) -> None:
         """New steps come first."""
-        self.set(places, self.highest * are_steps)
+        self.set(indices, self.highest * are_steps)
 
-    def set(self, places: np.ndarray, values: np.ndarray) -> None:
+    def set(self, indices: np.ndarray, values: np.ndarray) -> None:
         self.highest = max(self.highest, float(values.max(initial=0)))
-        self._sums[0][places], self._minima[0][places] = values, np.where(values > 0, values, np.inf)
+        self._sums[0][indices] = values
+        self._minima[0][indices] = np.where(values > 0, values, np.inf)
         for level in range(1, len(self._sums)):
-            places = np.unique(places // _BRANCHES)
-            self._sums[level][places] = self._sums[level - 1].reshape(-1, _BRANCHES)[places].sum(1)
-            self._minima[level][places] = self._minima[level - 1].reshape(-1, _BRANCHES)[places].min(1)
+            indices = np.unique(indices // _BRANCHES)
+            self._sums[level][indices] = self._sums[level - 1].reshape(-1, _BRANCHES)[indices].sum(1)
+            self._minima[level][indices] = self._minima[level - 1].reshape(-1, _BRANCHES)[indices].min(1)
 
-    def at(self, places: np.ndarray) -> np.ndarray:
-        return self._sums[0][places]
+    def at(self, indices: np.ndarray) -> np.ndarray:
+        return self._sums[0][indices]
 
     def draw(self, shares: np.ndarray, beta: float) -> tuple[np.ndarray, np.ndarray]:
         """The places at those `shares` of the total, and the weights that undo `beta` of the bias; the largest is 1."""
-        places, mass, rows = np.zeros(len(shares), np.int64), shares * self._sums[-1].sum(), np.arange(len(shares))
+        indices = np.zeros(len(shares), np.int64)
+        mass = shares * self._sums[-1].sum()
+        rows = np.arange(len(shares))
         for level in reversed(self._sums):
-            children = level.reshape(-1, _BRANCHES)[places]
+            children = level.reshape(-1, _BRANCHES)[indices]
             reached = children.cumsum(1)
             chosen = (reached <= np.minimum(mass, np.nextafter(reached[:, -1], -1))[:, None]).sum(1)
-            places = places * _BRANCHES + chosen
+            indices = indices * _BRANCHES + chosen
             mass = np.maximum(mass - reached[rows, chosen] + children[rows, chosen], 0)
         lowest = min(self._minima[-1].min(), self.highest)
-        return places, (lowest / np.maximum(self._sums[0][places], lowest)) ** beta
+        return indices, (lowest / np.maximum(self._sums[0][indices], lowest)) ** beta
 
-    def state_dict(self, places: np.ndarray) -> dict[str, Any]:
-        return {"highest": self.highest, "values": self._sums[0][places]}
+    def state_dict(self, indices: np.ndarray) -> dict[str, Any]:
+        return {"highest": self.highest, "values": self._sums[0][indices]}
 
-    def load_state_dict(self, state: dict[str, Any], places: np.ndarray) -> None:
+    def load_state_dict(self, state: dict[str, Any], indices: np.ndarray) -> None:
         self.highest = state["highest"]
-        self.set(places, state["values"][len(state["values"]) - len(places) :])
+        self.set(indices, state["values"][len(state["values"]) - len(indices) :])

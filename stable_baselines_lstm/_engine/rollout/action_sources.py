@@ -48,13 +48,19 @@ class CompiledSource:
     """Computes what the built-in `step` does, to rounding, in one call of compiled code."""
 
     def __init__(self, bound: BoundNetwork, rows: int) -> None:
-        self._bound, self._rows, self._state = bound, rows, aligned((rows, bound.network.state_size))
+        self._bound = bound
+        self._rows = rows
+        self._state = aligned((rows, bound.network.state_size))
         self.state: Any = self._state if self._state.size else None
-        self.distribution, shape = bound.network.distribution, bound.network.architecture
-        self.head_size, self.observation_space = self.distribution.head_size, shape.observation_space
+        self.distribution = bound.network.distribution
+        shape = bound.network.architecture
+        self.head_size = self.distribution.head_size
+        self.observation_space = shape.observation_space
         self.takes_previous_reward = shape.previous_reward
         self.transform: InputTransform | None = bound.transform
-        self._flat, self.network, self.compiler = bound.flat, bound.network, bound.compiler
+        self._flat = bound.flat
+        self.network = bound.network
+        self.compiler = bound.compiler
         self._bound_to: list[Any] = []
         self._judging: Any = None
 
@@ -68,13 +74,15 @@ class CompiledSource:
     def act_with(self, flat: np.ndarray | None) -> None:
         """From the next rollout on, other parameters than the network's; in one under way, only yet others."""
         if (flat is None) != (self._flat is self._bound.flat):
-            self._flat, self._bound_to = self._bound.flat if flat is None else aligned(flat.shape), []
+            self._flat = self._bound.flat if flat is None else aligned(flat.shape)
+            self._bound_to = []
         if flat is not None:
             self._flat[:] = flat
             self.compiler.refresh(self._flat)
 
     def compile_with(self, compiler: Compiler) -> None:
-        self.compiler, self._bound_to = compiler, []
+        self.compiler = compiler
+        self._bound_to = []
 
     def keeping(self) -> AbstractContextManager[Any]:
         return self.compiler.keeping(self._flat)
@@ -85,14 +93,18 @@ class CompiledSource:
             legal = None if segment.legal is None else EachStep(segment.legal)
             into = [EachStep(array) for array in (segment.heads, segment.values, segment.actions) if array.size]
             call = self._bind(seen, EachStep(segment.starts), self._state, legal, EachStep(noise), into=into)
-            self._bound_to, self._judging = [noise, segment.legal, call], None
+            self._bound_to = [noise, segment.legal, call]
+            self._judging = None
         return self._bound_to[2]
 
     def values(self, observations: Observations, starts: np.ndarray, state: np.ndarray | None) -> np.ndarray:
         if self._judging is None:  # the same code, on buffers of its own
-            network, rows, (noise, legal, _) = self._bound.network, self._rows, self._bound_to
+            network = self._bound.network
+            rows = self._rows
+            (noise, legal, _) = self._bound_to
             seen, _, memory, *_ = network.blank_inputs(rows, aligned)
-            distribution, opening = network.distribution, aligned((rows,), bool)
+            distribution = network.distribution
+            opening = aligned((rows,), bool)
             into = [aligned((rows, self.head_size)), aligned((rows, len(network.architecture.value_weights)))]
             into.append(aligned((rows, distribution.action_size), distribution.action_dtype))
             call = self._bind(
@@ -102,10 +114,12 @@ class CompiledSource:
         seen, opening, memory, found, call = self._judging
         values = np.empty((len(starts), found.shape[1]), np.float32)
         for first in range(0, len(starts), self._rows):
-            part, used = slice(first, first + self._rows), slice(len(starts) - first)
+            part = slice(first, first + self._rows)
+            used = slice(len(starts) - first)
             for name, buffer in seen.items():
                 buffer[used] = observations[name][part]
-            opening[used], memory[used] = starts[part], 0 if state is None else state[part]
+            opening[used] = starts[part]
+            memory[used] = 0 if state is None else state[part]
             call()
             values[part] = found[used]
         return values
@@ -126,18 +140,21 @@ class StepMethodSource:
         self.transform = None if bound is None else bound.transform
         self.distribution = distribution_for(action_space) if network is None else network.distribution
         self.takes_previous_reward = network is not None and network.architecture.previous_reward
-        self._policy, self.observation_space = policy, observation_space
+        self._policy = policy
+        self.observation_space = observation_space
         self.state = None if state is None else np.array(state)
 
     def player(self, segment: Segment, noise: np.ndarray) -> Callable[[int], Any]:
         def play(t: int) -> None:
             options = {} if segment.legal is None else {"action_masks": segment.legal[t].copy()}
-            seen, state = self._seen(segment.observations, t), None if self.state is None else self.state.copy()
+            seen = self._seen(segment.observations, t)
+            state = None if self.state is None else self.state.copy()
             actions, values, state, _ = self._policy.step(
                 seen, state, segment.starts[t].copy(), **options, **self._reward(segment.observations, t)
             )
             self.state = None if state is None else np.array(state)
-            segment.actions[t], segment.values[t] = self.distribution.from_space(actions), np.reshape(values, (-1, 1))
+            segment.actions[t] = self.distribution.from_space(actions)
+            segment.values[t] = np.reshape(values, (-1, 1))
 
         return play
 

@@ -8,7 +8,8 @@ from .streams import Streams
 
 def scan_backward(terms: np.ndarray, factors: np.ndarray) -> np.ndarray:
     """x[t] = terms[t] + factors[t]·x[t + 1], with x[T] = 0, in log T array operations."""
-    result, factors = terms.astype(np.float64), factors + np.zeros(terms.shape)
+    result = terms.astype(np.float64)
+    factors = factors + np.zeros(terms.shape)
     reach = 1
     while reach < len(result):
         result[:-reach] += factors[:-reach] * result[reach:]

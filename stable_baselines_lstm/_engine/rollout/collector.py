@@ -16,20 +16,20 @@ from ..network.distributions import clipped
 from ..network.leaves import PREVIOUS_REWARD, check_range, flatten, leaves_of, unflatten
 from .action_sources import ActionSource, CompiledSource, Observations
 from .borrowing import Claim
+from .compiled_rollout import CompiledRollout
 from .environments import Environments
-from .episodes import Tally
+from .episodes import EpisodeStatistics
 from .observation_rows import ObservationRows, rows_for
 from .segment import Fault, Segment, first_fault
 from .streams import Streams
 from .transition import TERMINAL_MASK, Transition, mentions
-from .whole import WholeRollout
 
 # (step, the actions that the environments got, what they answered) -> whether to go on
 OnStep = Callable[[int, np.ndarray, Transition], bool]
 
 
 @dataclass(frozen=True)
-class Plan:
+class RolloutConfig:
     horizon: int
     sequence_length: int
     streams: Streams
@@ -44,14 +44,20 @@ class Collector:
     `steps_taken` is short of the horizon if `on_step` asked to stop. If `fault` is set, the segment is of no use.
     """
 
-    def __init__(self, env: Any, batch: Environments, source: ActionSource, plan: Plan) -> None:
-        self.env, self.batch, self.source, self.plan = env, batch, source, plan
-        self.space, self.distribution = source.observation_space, source.distribution
+    def __init__(self, env: Any, batch: Environments, source: ActionSource, rollout_config: RolloutConfig) -> None:
+        self.env = env
+        self.batch = batch
+        self.source = source
+        self.rollout_config = rollout_config
+        self.space = source.observation_space
+        self.distribution = source.distribution
         self.fault: Fault | None = None
         self.steps_taken = 0
         self.describe_step: Callable[[int, int], str] = lambda t, index: f"at step {t + 1:,} (environment {index})"
         self.leaves = leaves_of(self.space)
-        self._tally, self._tallied, self._claim = Tally(batch.size), 0, Claim(env)
+        self._episode_statistics = EpisodeStatistics(batch.size)
+        self._counted_steps = 0
+        self._claim = Claim(env)
         self._following: Observations = {}  # where the episodes stand; empty if new ones must open
         self._raw_following: Observations = {}
         self._raw_finals: dict[tuple[int, int], Observations] = {}
@@ -59,16 +65,19 @@ class Collector:
         self._starts = np.ones(batch.size, bool)
         self._states_at_cutoffs: dict[tuple[int, int], Any] = {}  # by step and environment, before the reset
         self._sizes: Any = None
-        self._whole: WholeRollout | None = None
+        self._whole: CompiledRollout | None = None
         self.segment: Segment
         self.rows: ObservationRows
 
     @property
-    def tally(self) -> Tally:
-        if self._tallied < self.steps_taken:
-            self._tally.add(self._earned[self._tallied : self.steps_taken])
-            self._tallied = self.steps_taken
-        return self._tally
+    def episode_statistics(self) -> EpisodeStatistics:
+        self._count_steps()
+        return self._episode_statistics
+
+    def _count_steps(self) -> None:
+        if self._counted_steps < self.steps_taken:
+            self._episode_statistics.add(self._earned[self._counted_steps : self.steps_taken])
+            self._counted_steps = self.steps_taken
 
     def first_observations(self) -> Observations:
         """[N, ...], as the environments give them: those with which the next rollout opens new episodes."""
@@ -88,17 +97,18 @@ class Collector:
     def can_run_whole(self) -> bool:
         """Whether the environments are compiled, and tell nothing that needs Python before the next step."""
         record = getattr(self.batch, "record", None)
-        is_plain = record is not None and record.legal is None and not self.plan.streams.named
+        is_plain = record is not None and record.legal is None and not self.rollout_config.streams.named
         is_raw = self.source.transform is not None and self.source.transform.changes_nothing
         return is_plain and is_raw and isinstance(self.source, CompiledSource)
 
     def collect_whole(self, noise: Callable[[tuple[int, int]], np.ndarray] | None) -> Segment:
         """What `collect` gives, in one call of compiled code."""
         self._begin(noise)
-        segment, source = self.segment, cast(CompiledSource, self.source)
+        segment = self.segment
+        source = cast(CompiledSource, self.source)
         if self._whole is None or self._whole.play is not source.player(segment, self.noise):
-            self._whole = WholeRollout(
-                self.batch, source, segment, self.rows.shown, self.noise, self.plan.sequence_length
+            self._whole = CompiledRollout(
+                self.batch, source, segment, self.rows.shown, self.noise, self.rollout_config.sequence_length
             )
         if segment.states is not None:
             segment.states[0] = source.state
@@ -107,17 +117,19 @@ class Collector:
             self._read_record(self._whole)
             return self._finish()
 
-    def _read_record(self, whole: WholeRollout) -> None:
-        segment, record = self.segment, whole.record
-        self._paid[:], self.steps_taken, self._tallied = record.rewards[..., 0], *[self.plan.horizon] * 2
-        segment.truncated[:] = record.truncated & self.plan.bootstrap_time_limits
+    def _read_record(self, whole: CompiledRollout) -> None:
+        segment = self.segment
+        record = whole.record
+        self._paid[:] = record.rewards[..., 0]
+        self.steps_taken = self._counted_steps = self.rollout_config.horizon
+        segment.truncated[:] = record.truncated & self.rollout_config.bootstrap_time_limits
         segment.terminated[:] = record.ended ^ segment.truncated
         if (mask := record.info.get("loss_mask")) is not None:
             if mask.size != segment.valid.size or not np.isin(mask, (0, 1)).all():
                 raise ValueError(f'info["loss_mask"] holds {np.unique(mask)}; expected one boolean at each step')
             segment.valid[:] = mask.reshape(segment.valid.shape)
         ends = np.argwhere(record.ended).tolist()
-        segment.episodes.extend(self._tally.add_whole(self._paid, ends, record.info))
+        segment.episodes.extend(self._episode_statistics.add_whole(self._paid, ends, record.info))
         finals = {**{name: array[1:] for name, array in self.rows.shown.items()}, **record.finals}
         for t, index in ends:
             segment.finals[t, index] = {name: array[t, index : index + 1] for name, array in finals.items()}
@@ -125,11 +137,22 @@ class Collector:
             self._states_at_cutoffs[t, index] = whole.memory_at_cutoff(t, index)
 
     def _take_steps(self, on_step: OnStep) -> None:
-        segment, batch, source, rows = self.segment, self.batch, self.source, self.rows
+        segment = self.segment
+        batch = self.batch
+        source = self.source
+        rows = self.rows
         # Looked up once, since a step of a small task takes only microseconds.
-        actions, states, length = segment.actions, segment.states, self.plan.sequence_length
-        paid, store, claim, named = self._paid, rows.store, self._claim, self.plan.streams.named
-        to_space, space, masks_of, step = self.distribution.to_space, batch.action_space, batch.action_masks, batch.step
+        actions = segment.actions
+        states = segment.states
+        length = self.rollout_config.sequence_length
+        paid = self._paid
+        store = rows.store
+        claim = self._claim
+        named = self.rollout_config.streams.named
+        to_space = self.distribution.to_space
+        space = batch.action_space
+        masks_of = batch.action_masks
+        step = batch.step
         continuous = isinstance(space, spaces.Box)
         scales_rewards = self._earned is not paid
         feeds_rewards = PREVIOUS_REWARD in rows.shown
@@ -139,7 +162,7 @@ class Collector:
             ended = transition.terminated | transition.truncated
             return ended if transition.idle is None else ended | transition.idle
 
-        for t in range(self.plan.horizon if rows.fault is None else 0):
+        for t in range(self.rollout_config.horizon if rows.fault is None else 0):
             if (masks := masks_of()) is not None or play is None:
                 self._set_legal(t, masks or ())
                 play = source.player(self.segment, self.noise)
@@ -180,11 +203,13 @@ class Collector:
 
     def reevaluate(self, bound: BoundNetwork) -> Segment:
         """The latest segment with the distributions, values and memory that `bound` gives it now."""
-        old, length = self.segment, self.plan.sequence_length
+        old = self.segment
+        length = self.rollout_config.sequence_length
         segment = replace(old, heads=np.empty((*old.valid.shape, self.distribution.head_size), np.float32))
         first = bound.initial_state(self.batch.size) if old.states is None else old.states[0]
         for t, decision in enumerate(bound.retrace(old.observations, old.starts[:-1], old.actions, old.legal, first)):
-            segment.heads[t], segment.values[t] = decision.head, decision.values
+            segment.heads[t] = decision.head
+            segment.values[t] = decision.values
             for index in np.flatnonzero(old.truncated[t]).tolist() if segment.states is not None else ():
                 if (t, index) in self._states_at_cutoffs:
                     self._states_at_cutoffs[t, index] = decision.state[[index]]
@@ -216,7 +241,7 @@ class Collector:
             "raw_observations": self._raw_following if under_way else None,
             "starts": self._starts,
             "state": None if self.source.state is None else self.source.state.copy(),
-            "tally": self.tally.state_dict(),
+            "tally": self.episode_statistics.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any] | None) -> bool:
@@ -226,11 +251,13 @@ class Collector:
         if state is None or not restored or state["observations"] is None:
             self.abandon_episodes()
             return False
-        self._following, self._starts, self._claim.disturbed = state["observations"], state["starts"], False
+        self._following = state["observations"]
+        self._starts = state["starts"]
+        self._claim.disturbed = False
         self._raw_following = state.get("raw_observations") or {}
         if self.source.state is not None:
             self.source.state[...] = state["state"]
-        self.tally.load_state_dict(state["tally"])
+        self.episode_statistics.load_state_dict(state["tally"])
         return True
 
     def __getstate__(self) -> dict[str, Any]:
@@ -238,19 +265,25 @@ class Collector:
         return {**vars(self), "_sizes": None, "_whole": None}
 
     def _begin(self, noise: Callable[[tuple[int, int]], np.ndarray] | None) -> None:
-        steps, size, state = self.plan.horizon, self.batch.size, self.source.state
+        steps = self.rollout_config.horizon
+        size = self.batch.size
+        state = self.source.state
         inputs = None if self.source.transform is None else self.source.transform.outline()
-        sizes = (steps, self.plan.sequence_length, len(self.plan.streams), np.shape(state), inputs)  # type: ignore[arg-type]
+        sizes = (steps, self.rollout_config.sequence_length, len(self.rollout_config.streams), np.shape(state), inputs)  # type: ignore[arg-type]
         if sizes != self._sizes:
             self._sizes = sizes
             self._allocate()
-        self.fault, self.steps_taken, self._tallied, self._states_at_cutoffs = None, 0, 0, {}
+        self.fault = None
+        self.steps_taken = 0
+        self._counted_steps = 0
+        self._states_at_cutoffs = {}
         # As `replace`, which would take a twentieth of a short rollout's time.
         fresh: dict[str, Any] = {"episodes": [], "finals": {}, "following": {}, "final_legal": {}}
         self.segment = segment = Segment(**vars(self.segment) | fresh)
         self.rows.fault = None
         self._raw_finals = {}
-        self._flags[:], segment.valid[:] = False, True
+        self._flags[:] = False
+        segment.valid[:] = True
         if segment.legal is not None:
             segment.legal[:] = True
         if noise is not None:
@@ -266,8 +299,12 @@ class Collector:
             array[0] = raw[name]
 
     def _allocate(self) -> None:
-        steps, size, state, streams = self.plan.horizon, self.batch.size, self.source.state, len(self.plan.streams)
-        transform, normalizers = self.source.transform, self.batch.normalizers
+        steps = self.rollout_config.horizon
+        size = self.batch.size
+        state = self.source.state
+        streams = len(self.rollout_config.streams)
+        transform = self.source.transform
+        normalizers = self.batch.normalizers
         self.rows = rows_for(self.leaves, (steps + 1, size), self.source.takes_previous_reward, transform, normalizers)
         self.noise = aligned((steps, size, self.distribution.noise_size))
         # What the learner is paid, and what the environments paid. They differ only if rewards are scaled.
@@ -289,7 +326,7 @@ class Collector:
             valid=np.ones((steps, size), bool),
             idle=idle[:-1],
             legal=None,
-            states=None if state is None else aligned((-(-steps // self.plan.sequence_length), *state.shape)),
+            states=None if state is None else aligned((-(-steps // self.rollout_config.sequence_length), *state.shape)),
             episodes=[],
         )
 
@@ -299,8 +336,9 @@ class Collector:
         self.rows.store(t, opening, lambda: True)
         if self.source.state is not None:  # a start clears it by a product, which a NaN would survive
             np.nan_to_num(self.source.state, copy=False)
-        self.segment.starts[t], self._claim.disturbed = True, False
-        self.tally.restart(range(self.batch.size))
+        self.segment.starts[t] = True
+        self._claim.disturbed = False
+        self.episode_statistics.restart(range(self.batch.size))
 
     def _set_legal(self, t: int, masks: Any) -> None:
         if masks and self.segment.legal is None:
@@ -314,7 +352,8 @@ class Collector:
                     raise ValueError(f"{self.describe_step(t, index)}, {error}") from None
 
     def _read_infos(self, t: int, sent: np.ndarray, transition: Transition) -> None:
-        segment, streams = self.segment, self.plan.streams
+        segment = self.segment
+        streams = self.rollout_config.streams
         for index, info in enumerate(transition.infos):
             if transition.idle is not None and transition.idle[index]:
                 continue
@@ -329,7 +368,9 @@ class Collector:
                 segment.rewards[t, index] = streams.rewards(self._paid[t, index], step, info)
 
     def _step_of(self, t: int, index: int, sent: np.ndarray, transition: Transition) -> tuple[Any, Any, Any]:
-        final, space, later = transition.finals.get(index), self.space, index not in transition.finals
+        final = transition.finals.get(index)
+        space = self.space
+        later = index not in transition.finals
         before, after = ({name: x[at, index].copy() for name, x in self.rows.given.items()} for at in (t, t + later))
         if final is not None:
             shown, raw = self.rows.final(t, index, final)
@@ -339,22 +380,26 @@ class Collector:
         return unflatten(space, before), sent[index], unflatten(space, after)
 
     def _close_episodes(self, t: int, transition: Transition) -> None:
-        segment, tally = self.segment, self.tally
+        segment = self.segment
+        episode_statistics = self.episode_statistics
         for index, final in transition.finals.items():
             segment.starts[t + 1, index] = True
-            if episode := tally.close(index, transition.infos[index], transition.terminated[index]):
+            if episode := episode_statistics.close(index, transition.infos[index], transition.terminated[index]):
                 segment.episodes.append(episode)
-            is_cut_short = transition.truncated[index] and self.plan.bootstrap_time_limits
+            is_cut_short = transition.truncated[index] and self.rollout_config.bootstrap_time_limits
             (segment.truncated if is_cut_short else segment.terminated)[t, index] = True
             if final is not None:
                 self._note_final(t, index, *self.rows.final(t, index, final), is_cut_short)
-            if is_cut_short and not self.plan.needs_values:
+            if is_cut_short and not self.rollout_config.needs_values:
                 self._note_final_mask(t, index, transition.infos[index].get(TERMINAL_MASK))
         if (idle := transition.idle) is not None:
-            segment.idle[t], segment.valid[t, idle], segment.rewards[t, idle], self._paid[t, idle] = idle, False, 0, 0
+            segment.idle[t] = idle
+            segment.valid[t, idle] = False
+            segment.rewards[t, idle] = 0
+            self._paid[t, idle] = 0
             self._earned[t, idle] = 0
             segment.starts[t + 1] |= idle
-            tally.restart(np.flatnonzero(idle))
+            episode_statistics.restart(np.flatnonzero(idle))
 
     def _note_final_mask(self, t: int, index: int, mask: Any) -> None:
         """One that leaves no action says only that the episode is over."""
@@ -380,24 +425,27 @@ class Collector:
 
     def rewards_so_far(self) -> np.ndarray:
         """[T, N, K]."""
-        if not self.plan.streams.named:
+        if not self.rollout_config.streams.named:
             with np.errstate(over="ignore"):  # which is then found as an infinity
                 self.segment.rewards[: self.steps_taken, :, 0] = self._paid[: self.steps_taken]
         return self.segment.rewards
 
     def _finish(self) -> Segment:
-        segment, taken = self.segment, self.steps_taken
+        segment = self.segment
+        taken = self.steps_taken
         self._following = {name: array[taken].copy() for name, array in self.rows.shown.items()}
-        self._starts, _, _ = segment.starts[taken].copy(), self.tally, self.rewards_so_far()
+        self._starts = segment.starts[taken].copy()
+        self._count_steps()
+        self.rewards_so_far()
         segment.following.update(self._following)
         self.fault = self.rows.fault or self.fault
         self.fault = self._first_fault()
-        if self.fault is None and taken == self.plan.horizon:
+        if self.fault is None and taken == self.rollout_config.horizon:
             for leaf in self.leaves:
                 check_range(leaf, segment.observations[leaf.name])
             if self.source.transform is not None:
                 self.source.transform.network.check_ids(segment.observations)
-            if self.plan.needs_values:
+            if self.rollout_config.needs_values:
                 self._bootstrap(self.source.values)
                 self.fault = first_fault("value", segment.values)
             elif (masks := self.batch.action_masks()) is not None:
@@ -420,11 +468,10 @@ class Collector:
 
     def _first_fault(self) -> Fault | None:
         """The earliest, since each bad number breeds others. In a step, the network comes before the environment."""
-        segment, taken = self.segment, self.steps_taken
-        played, floats = (
-            taken + (self.fault is not None),
-            [(x.name, self.rows.shown[x.name]) for x in self.leaves if x.dtype.kind == "f"],
-        )
+        segment = self.segment
+        taken = self.steps_taken
+        played = taken + (self.fault is not None)
+        floats = [(x.name, self.rows.shown[x.name]) for x in self.leaves if x.dtype.kind == "f"]
         found = [first_fault(name, array[0], 0) for name, array in floats]
         found += [first_fault("policy output", segment.heads[:played]), first_fault("value", segment.values[:played])]
         found += [self.fault, *(first_fault(name, array[1 : taken + 1]) for name, array in floats)]
@@ -435,8 +482,12 @@ class Collector:
         return min(filter(None, found), key=lambda fault: fault.step or 0, default=None)
 
     def _bootstrap(self, values_of: Callable[[Observations, np.ndarray, Any], np.ndarray]) -> None:
-        segment, cutoffs, state, size = self.segment, self._states_at_cutoffs, self.source.state, self.batch.size
-        observations, starts = self._following, self._starts
+        segment = self.segment
+        cutoffs = self._states_at_cutoffs
+        state = self.source.state
+        size = self.batch.size
+        observations = self._following
+        starts = self._starts
         if cutoffs:
             finals = [segment.finals[place] for place in cutoffs]
             observations = {

@@ -14,11 +14,11 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from ..network.action_masks import has_mask, masks_in
 from ..network.leaves import ACTION_MASK, flatten, leaves_of, stack, unflatten, usable
-from .driver import Driver, as_number
+from .env_adapter import EnvAdapter, as_number
 from .final_observations import Audit
+from .functional_envs import is_functional, rules_of
 from .gym_compat import calm_old_checker, convert_space, layers, make_env, split_reset
 from .normalizers import Normalizers
-from .rules import is_functional, rules_of
 from .transition import TERMINAL_MASK, Rows, Transition, mentions, split_info
 
 _transition = partial(tuple.__new__, Transition)  # a third of the constructor's time
@@ -48,7 +48,7 @@ def as_environments(env: Any) -> Environments:
         return _GymnasiumVector(env)
     if is_vec_env(env):
         # A subclass of CompiledVecEnv may have a `step_wait` of its own.
-        return env._world if "_of_world" in vars(type(env)) else _UpstreamVector(env)
+        return env._compiled_envs if "_of_world" in vars(type(env)) else _UpstreamVector(env)
     members = [instantiate(one) for one in (env if isinstance(env, list | tuple) else [env])]
     return _compiled(members) if is_functional(members) else _Singles(members)
 
@@ -63,12 +63,12 @@ def _refuse_lookalikes(env: Any) -> None:
 
 
 def _compiled(members: list[Any]) -> Environments:
-    from .world import World
+    from .compiled_envs import CompiledEnvs
 
     members = [tuple(members)] if len(members) == 2 and not is_functional(members[1]) else members
     if any(one is not members[0] and cloudpickle.dumps(one) != cloudpickle.dumps(members[0]) for one in members):
         raise ValueError("the compiled environments in the list differ; expected N of one kind, with equal parameters")
-    return World(rules_of(members[0], None), len(members))
+    return CompiledEnvs(rules_of(members[0], None), len(members))
 
 
 def is_gym_vector(env: Any) -> bool:
@@ -105,15 +105,15 @@ class _Singles:
             raise ValueError("got an empty list of environments; expected at least one")
         if len({id(env) for env in envs}) < len(envs):
             raise ValueError("the same environment object is in the list twice; make a new one for each place")
-        self._drivers = [Driver(env, index) for index, env in enumerate(envs)]
+        self._adapters = [EnvAdapter(env, index) for index, env in enumerate(envs)]
         self.size = len(envs)
-        self.whole_space = self._drivers[0].observation_space
+        self.whole_space = self._adapters[0].observation_space
         self.observation_space = usable(self.whole_space)
-        self.action_space = self._drivers[0].action_space
-        for index, driver in enumerate(self._drivers):
-            if (usable(driver.observation_space), driver.action_space) != (self.observation_space, self.action_space):
+        self.action_space = self._adapters[0].action_space
+        for index, adapter in enumerate(self._adapters):
+            if (usable(adapter.observation_space), adapter.action_space) != (self.observation_space, self.action_space):
                 raise ValueError(
-                    f"environment {index} has the spaces {driver.observation_space} and {driver.action_space}; "
+                    f"environment {index} has the spaces {adapter.observation_space} and {adapter.action_space}; "
                     f"expected those of environment 0, {self.observation_space} and {self.action_space}"
                 )
         nested = isinstance(self.observation_space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple)
@@ -121,40 +121,45 @@ class _Singles:
         self._none = np.broadcast_to(False, self.size)
 
     def seed(self, seeds: Sequence[int]) -> None:
-        for driver, seed in zip(self._drivers, seeds, strict=True):
-            driver.seed(seed)
+        for adapter, seed in zip(self._adapters, seeds, strict=True):
+            adapter.seed(seed)
 
     def reset(self) -> Any:
-        return self._stack([driver.reset()[0] for driver in self._drivers])
+        return self._stack([adapter.reset()[0] for adapter in self._adapters])
 
     def step(self, actions: np.ndarray) -> Transition:
-        observations, rewards, infos, finals = [], [], [], {}
+        observations = []
+        rewards = []
+        infos = []
+        finals = {}
         terminated = truncated = self._none
-        for driver in self._drivers:
-            observation, reward, ended, cut_short, info = driver.step(actions[index := driver.index])
+        for adapter in self._adapters:
+            observation, reward, ended, cut_short, info = adapter.step(actions[index := adapter.index])
             if ended or cut_short:
-                terminated, truncated = terminated.copy(), truncated.copy()
-                terminated[index], truncated[index] = ended, cut_short and not ended
+                terminated = terminated.copy()
+                truncated = truncated.copy()
+                terminated[index] = ended
+                truncated[index] = cut_short and not ended
                 finals[index] = self._stack([observation])
-                observation, info = driver.reset_after(info)
+                observation, info = adapter.reset_after(info)
             observations.append(observation)
             rewards.append(reward if type(reward) is float else as_number(reward))
             infos.append(info)
         return _transition((self._stack(observations), rewards, terminated, truncated, infos, None, finals))
 
     def action_masks(self) -> list[Any] | None:
-        for driver in self._drivers:
-            if driver.may_mask:
-                return _if_any([driver.action_masks() for driver in self._drivers])
+        for adapter in self._adapters:
+            if adapter.may_mask:
+                return _if_any([adapter.action_masks() for adapter in self._adapters])
         return None
 
     def state_dict(self) -> Any:
-        return {"environments": [driver.state_dict() for driver in self._drivers]}
+        return {"environments": [adapter.state_dict() for adapter in self._adapters]}
 
     def load_state_dict(self, state: Any) -> bool:
         states = (state or {}).get("environments", [])
         states = states if len(states) == self.size else [None] * self.size
-        restored = [driver.load_state_dict(own) for driver, own in zip(self._drivers, states, strict=True)]
+        restored = [adapter.load_state_dict(own) for adapter, own in zip(self._adapters, states, strict=True)]
         return all(restored)
 
 
@@ -219,7 +224,8 @@ class _UpstreamVector:
         if self.normalizers is not None:
             self.normalizers.open_step()
         observations, rewards, dones, infos = self._audit.step(actions)
-        rewards, dones = np.asarray(rewards, np.float64).reshape(self.size), np.asarray(dones, bool)
+        rewards = np.asarray(rewards, np.float64).reshape(self.size)
+        dones = np.asarray(dones, bool)
         self._observations = observations
         if self.normalizers is not None:
             self.normalizers.note_observations(observations)
@@ -228,7 +234,8 @@ class _UpstreamVector:
         idle = idle if (idle := self._innermost.get("_idle_players")) is not None and idle.any() else None
         if not ended:
             return Transition(observations, rewards, self._none, self._none, infos, idle, {})
-        truncated, finals = np.zeros(self.size, bool), {}
+        truncated = np.zeros(self.size, bool)
+        finals = {}
         for index in ended:
             truncated[index] = infos[index].get("TimeLimit.truncated", False)
             final = infos[index].get("terminal_observation")
@@ -258,7 +265,8 @@ class _GymnasiumVector:
     normalizers = None
 
     def __init__(self, env: Any) -> None:
-        self._env, self._is_old = env, not isinstance(env, VectorEnv)
+        self._env = env
+        self._is_old = not isinstance(env, VectorEnv)
         self.size = env.num_envs
         self.whole_space = convert_space(env.single_observation_space)
         self.observation_space = usable(self.whole_space)
@@ -293,7 +301,9 @@ class _GymnasiumVector:
     def reset(self) -> Any:
         result = self._env.reset() if self._seed is None else self._env.reset(seed=self._seed)
         observations, info = split_reset(result, self.observation_space)
-        self._seed, self._ended, self._latest = None, np.zeros(self.size, bool), split_info(info, self.size)
+        self._seed = None
+        self._ended = np.zeros(self.size, bool)
+        self._latest = split_info(info, self.size)
         self._observations = observations
         return observations
 
@@ -304,14 +314,18 @@ class _GymnasiumVector:
         self._latest = infos
         self._observations = observations
         truncated = cut_short[0] > ended if cut_short else ended & [x.get("TimeLimit.truncated", False) for x in infos]
-        ended, idle = ended | truncated, None
+        ended = ended | truncated
+        idle = None
         if self._mode is AutoresetMode.SAME_STEP:
-            finals, infos, key = {}, list(infos) if ended.any() else infos, self._final_key
+            finals = {}
+            infos = list(infos) if ended.any() else infos
+            key = self._final_key
             for i in ended.nonzero()[0].tolist():
                 finals[i] = _trusted(self.observation_space, infos[i].get(key), self._audit, truncated[i], key)
                 # Vector wrappers put their keys beside the step's own, among those of the reset.
                 beside = {name: one for name, one in infos[i].items() if name not in (key, "final_info")}
-                own, final = infos[i].get("final_info", {}), infos[i].get(key)
+                own = infos[i].get("final_info", {})
+                final = infos[i].get(key)
                 infos[i] = beside | own
                 if truncated[i] and ACTION_MASK in own:
                     infos[i][TERMINAL_MASK] = own[ACTION_MASK]
@@ -319,7 +333,8 @@ class _GymnasiumVector:
                     infos[i][TERMINAL_MASK] = masks_in(final, 1, self.action_space)[0]
         else:
             finals = {index: self._row(observations, index) for index in ended.nonzero()[0].tolist()}
-            idle, self._ended = self._ended if np.count_nonzero(self._ended) else None, ended
+            idle = self._ended if np.count_nonzero(self._ended) else None
+            self._ended = ended
             if finals and truncated.any() and (masks := self._masks()) is not None:
                 infos = [x | {TERMINAL_MASK: masks[i]} if truncated[i] else x for i, x in enumerate(infos)]
         return _transition(

@@ -24,7 +24,7 @@ def _is_one_number(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.ndim == 0 and value.dtype.kind in "biuf"
 
 
-class Tally:
+class EpisodeStatistics:
     """In lists, since a step of a few environments costs NumPy more than it costs Python."""
 
     def __init__(self, size: int) -> None:
@@ -45,14 +45,18 @@ class Tally:
 
     def add_whole(self, rewards: np.ndarray, ends: list[list[int]], columns: dict[str, Any]) -> list[Episode]:
         """[T, N], in which episodes end at these steps and environments. `columns` are the infos, as [T, N]."""
-        opening, sums, episodes = self.steps, np.cumsum(rewards, axis=0), []
+        opening = self.steps
+        sums = np.cumsum(rewards, axis=0)
+        episodes = []
         offsets = np.array(self.returns)  # which turn `sums` into the present episodes' returns
         columns = {key: column for key, column in columns.items() if np.ndim(column) == 2}
         for t, index in ends:
-            self.steps, self.returns[index] = opening + t + 1, float(offsets[index] + sums[t, index])
+            self.steps = opening + t + 1
+            self.returns[index] = float(offsets[index] + sums[t, index])
             episodes.append(self.close(index, {key: column[t, index] for key, column in columns.items()}, False))
             offsets[index] = -sums[t, index]
-        self.steps, self.returns = opening + len(rewards), (offsets + sums[-1]).tolist()
+        self.steps = opening + len(rewards)
+        self.returns = (offsets + sums[-1]).tolist()
         return list(filter(None, episodes))
 
     def so_far(self, index: int) -> Episode:
@@ -71,11 +75,13 @@ class Tally:
 
     def restart(self, indices: Iterable[int]) -> None:
         for index in indices:
-            self.returns[index], self._began[index] = 0.0, self.steps
+            self.returns[index] = 0.0
+            self._began[index] = self.steps
 
     def state_dict(self) -> dict[str, Any]:
         return {"returns": np.array(self.returns), "lengths": self.lengths, "monitored": self._monitored}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.returns, self._began = state["returns"].tolist(), (self.steps - state["lengths"]).tolist()
+        self.returns = state["returns"].tolist()
+        self._began = (self.steps - state["lengths"]).tolist()
         self._monitored = state["monitored"]

@@ -12,7 +12,8 @@ class Explorer:
     after_step: OnStep | None = None
 
     def __init__(self, collector: Collector, rng: np.random.Generator) -> None:
-        self.collector, self.rng = collector, rng
+        self.collector = collector
+        self.rng = rng
 
     def noise(self, rows: tuple[int, int]) -> np.ndarray:
         return self.collector.distribution.noise(self.rng, rows)

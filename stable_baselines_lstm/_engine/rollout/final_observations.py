@@ -29,7 +29,9 @@ class Audit:
     """
 
     def __init__(self, env: Any, method: str, finals_in: Callable[[Any], dict[int, Any]]) -> None:
-        self._env, self._method, self._finals_in = env, method, finals_in
+        self._env = env
+        self._method = method
+        self._finals_in = finals_in
         stack = list(layers(env))
         is_foreign = any(not type(layer).__module__.startswith(_TRUSTED) for layer in stack[:-1])
         self._inner = stack[1:] if is_foreign else []

@@ -1,4 +1,4 @@
-"""A model's `predict` on a `Stage`, shown what it was shown in training whatever the environment's wrappers are."""
+"""A model's `predict` on a `PlayEnvs`, shown what it was shown in training whatever the environment's wrappers are."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -10,7 +10,7 @@ from ..network.leaves import flatten, unflatten
 from ..network.normalization import Normalization
 from ..network.transform import FrameAges, InputTransform
 from ..trees import rows_of
-from .playing import Stage
+from .playing import PlayEnvs
 
 
 class Player:
@@ -19,7 +19,7 @@ class Player:
     `model` is one of ours, or anything else with a `predict`, which gets the environment's output as it is.
     """
 
-    def __init__(self, model: Any, stage: Stage, **options: Any) -> None:
+    def __init__(self, model: Any, stage: PlayEnvs, **options: Any) -> None:
         if not hasattr(model, "predict"):
             raise TypeError(f"expected a model, or anything with a predict method, got {model!r}")
         self._model = model
@@ -65,11 +65,13 @@ class Player:
         return transform.normalization.normalize_rewards(self._stage.rewards)
 
     def _shown(self, observations: Any, starts: np.ndarray) -> Any:
-        transform, normalizers = self._transform, self._stage.environments.normalizers
+        transform = self._transform
+        normalizers = self._stage.environments.normalizers
         is_wrapped = normalizers is not None and normalizers.normalize_observations
         if transform is None or (is_wrapped and not transform.is_known):
             return observations
-        normalization, raw = transform.normalization, self._stage.raw(observations)
+        normalization = transform.normalization
+        raw = self._stage.raw(observations)
         if is_wrapped and (raw is None or normalization.is_opaque):
             if normalizers.fit(normalization):
                 return observations

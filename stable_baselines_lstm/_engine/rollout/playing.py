@@ -10,10 +10,10 @@ import numpy as np
 from ..network.leaves import stack, usable
 from ..trees import rows_of
 from .borrowing import note_use
-from .driver import Driver
+from .env_adapter import EnvAdapter
 from .environments import as_environments, instantiate, is_vector
-from .episodes import Tally
-from .rules import is_functional
+from .episodes import EpisodeStatistics
+from .functional_envs import is_functional
 from .segment import Episode
 from .transition import Transition
 
@@ -22,19 +22,19 @@ Act = Callable[[Any, np.ndarray, Any], Any]
 
 
 @dataclass(frozen=True)
-class Played:
+class PlayedStep:
     """One environment's step."""
 
     index: int
     observation: Any  # as it would be with no VecNormalize, where that can be had
     reward: float  # the environment's own
-    opens: bool
+    is_start: bool
     actions: np.ndarray  # of all environments
     transition: Transition  # likewise
     so_far: Episode  # with this step
 
 
-class Stage:
+class PlayEnvs:
     """Any kind of environment, to play on. A lone one is not reset after its last episode, so it can be looked at."""
 
     def __init__(self, env: Any) -> None:
@@ -53,11 +53,14 @@ class Stage:
             return observations
         return normalizers.raw and normalizers.raw.observations
 
-    def play(self, act: Act, shares: list[int]) -> Iterator[list[Played]]:
+    def play(self, act: Act, shares: list[int]) -> Iterator[list[PlayedStep]]:
         """The steps that count, until each environment has finished its share of episodes."""
-        environments, remaining, tally = self.environments, np.array(shares), Tally(len(shares))
+        environments = self.environments
+        remaining = np.array(shares)
+        episode_statistics = EpisodeStatistics(len(shares))
         note_use(self.env)
-        observations, starts = environments.reset(), np.ones(len(shares), bool)
+        observations = environments.reset()
+        starts = np.ones(len(shares), bool)
         self.rewards = self.shown_rewards = np.zeros(len(shares))
         while remaining.any():
             raw = self.raw(observations)
@@ -65,24 +68,26 @@ class Stage:
             seen = copy.deepcopy(observations if raw is None else raw)
             actions = np.array(act(observations, starts, environments.action_masks()))
             step = environments.step(actions)
-            idle, dones = (
-                np.zeros(len(shares), bool) if step.idle is None else step.idle,
-                step.terminated | step.truncated,
-            )
+            idle = np.zeros(len(shares), bool) if step.idle is None else step.idle
+            dones = step.terminated | step.truncated
             self.shown_rewards = np.asarray(step.rewards)
             self.rewards = self.shown_rewards if environments.normalizers is None else environments.normalizers.rewards
-            tally.add(self.rewards[None])
-            tally.restart(np.flatnonzero(idle))
+            episode_statistics.add(self.rewards[None])
+            episode_statistics.restart(np.flatnonzero(idle))
             counted = np.flatnonzero((remaining > 0) & ~idle).tolist()
             yield [
-                Played(i, rows_of(seen, i), self.rewards[i], bool(starts[i]), actions, step, tally.so_far(i))
+                PlayedStep(
+                    i, rows_of(seen, i), self.rewards[i], bool(starts[i]), actions, step, episode_statistics.so_far(i)
+                )
                 for i in counted
             ]
-            observations, starts, infos = step.observations, dones | idle, step.infos
+            observations = step.observations
+            starts = dones | idle
+            infos = step.infos
             if self.is_single and dones[0] and (remaining[0] > 1 or environments.may_go_on(infos[0])):
                 observations, infos = environments.reset_after(infos[0])
             for index in counted:
-                if dones[index] and (episode := tally.close(index, infos[index], step.terminated[index])):
+                if dones[index] and (episode := episode_statistics.close(index, infos[index], step.terminated[index])):
                     self.episodes.append(episode)
                     remaining[index] -= 1
 
@@ -94,25 +99,26 @@ class _Lone:
     normalizers = None
 
     def __init__(self, env: Any) -> None:
-        self._driver = driver = Driver(env)
-        self.whole_space, self.action_space = driver.observation_space, driver.action_space
+        self._adapter = adapter = EnvAdapter(env)
+        self.whole_space = adapter.observation_space
+        self.action_space = adapter.action_space
         self.observation_space = usable(self.whole_space)
 
     def seed(self, seeds: list[int]) -> None:
-        self._driver.seed(seeds[0])
+        self._adapter.seed(seeds[0])
 
     def reset(self) -> Any:
-        return stack(self.observation_space, [self._driver.reset()[0]])
+        return stack(self.observation_space, [self._adapter.reset()[0]])
 
     def may_go_on(self, info: dict[str, Any]) -> bool:
-        return self._driver.is_monitored and "episode" not in info
+        return self._adapter.is_monitored and "episode" not in info
 
     def reset_after(self, info: dict[str, Any]) -> tuple[Any, list[dict[str, Any]]]:
-        observation, info = self._driver.reset_after(info)
+        observation, info = self._adapter.reset_after(info)
         return stack(self.observation_space, [observation]), [info]
 
     def step(self, actions: np.ndarray) -> Transition:
-        observation, reward, *ends, info = self._driver.step(actions[0])
+        observation, reward, *ends, info = self._adapter.step(actions[0])
         terminated, truncated = np.array(ends, bool)[:, None]
         rewards = np.array(reward, np.float64).reshape(1)
         return Transition(
@@ -120,4 +126,4 @@ class _Lone:
         )
 
     def action_masks(self) -> list[Any] | None:
-        return None if (masks := self._driver.action_masks()) is None else [masks]
+        return None if (masks := self._adapter.action_masks()) is None else [masks]

@@ -26,7 +26,8 @@ class UpdateFault(Exception):
     """Raised on all ranks together."""
 
     def __init__(self, fault: Fault, rank: int) -> None:
-        self.fault, self.rank = fault, rank
+        self.fault = fault
+        self.rank = rank
 
 
 @dataclass(frozen=True)

@@ -37,25 +37,29 @@ class Sequences(NamedTuple):
 
 def fold(array: np.ndarray, length: int, into: np.ndarray | None = None) -> np.ndarray:
     """[T, N, ...] to [L, B, ...], padded with zeros. Floats become float32. It overwrites `into` if that fits."""
-    (steps, environments), rest = array.shape[:2], array.shape[2:]
-    pieces, dtype = -(-steps // length), _FLOAT if array.dtype.kind == "f" else array.dtype
+    (steps, environments) = array.shape[:2]
+    rest = array.shape[2:]
+    pieces = -(-steps // length)
+    dtype = _FLOAT if array.dtype.kind == "f" else array.dtype
     shape = (length, pieces * environments, *rest)
     if into is None or into.shape != shape or into.dtype != dtype:
         into = aligned(shape, dtype)
     if length in (1, steps):  # nothing changes its place
         into[...] = array.reshape(shape)
         return into
-    folded, (whole, tail) = into.reshape(length, pieces, environments, *rest), divmod(steps, length)
+    folded = into.reshape(length, pieces, environments, *rest)
+    (whole, tail) = divmod(steps, length)
     folded[:, :whole] = array[: whole * length].reshape(whole, length, environments, *rest).swapaxes(0, 1)
     if tail:
-        folded[:tail, whole], folded[tail:, whole] = array[whole * length :], 0
+        folded[:tail, whole] = array[whole * length :]
+        folded[tail:, whole] = 0
     return into
 
 
 def cut(segment: Segment, length: int, into: Sequences | None = None, **more: Any) -> Sequences:
     """`more` are further fields, as [T, N, ...]. If they fit `into`, it is refilled, so compiled calls stay bound."""
     fields = {name: getattr(segment, name) for name in ("observations", "actions", "valid", "legal", "heads")}
-    fields |= {"starts": segment.starts[:-1], "present": segment.valid | True, **more}
+    fields |= {"starts": segment.starts[:-1], "present": np.ones_like(segment.valid), **more}
 
     def folded(new: Any, old: Any) -> Any:
         if type(new) is not dict:
@@ -78,7 +82,8 @@ def select(ops: Any, data: Sequences, rows: Any) -> Sequences:
     Zero times NaN is NaN, in gradients too, so whatever must not count is overwritten before the network sees it.
     """
     window = None if data.window is None else select(ops, data.window, rows)
-    real, rows = rows >= 0, ops.maximum(rows, 0)
+    real = rows >= 0
+    rows = ops.maximum(rows, 0)
 
     def take(x: Any) -> Any:
         return ops.reshape(ops.take(x, rows, axis=1), (x.shape[0] * rows.shape[0], *x.shape[2:]))

@@ -47,7 +47,8 @@ class Streams:
 
     def rewards(self, own: float, step: tuple[Any, Any, Any], info: dict[str, Any]) -> list[float]:
         """Each stream's reward for one step, `(observation, action, next_observation)`, of one environment."""
-        reported, rewards = info.get("rewards", {}), []
+        reported = info.get("rewards", {})
+        rewards = []
         if not isinstance(reported, Mapping):
             raise ValueError(f'info["rewards"] is {reported!r}; expected a mapping from stream names to numbers')
         for name, stream in self.by_name.items():

@@ -16,7 +16,7 @@ from ..network.architecture import is_image
 from ..network.distributions import clipped, distribution_for
 from ..network.leaves import leaves_of
 from ..parallel.launcher import launcher_rank
-from .playing import Stage
+from .playing import PlayEnvs
 
 _EPISODES = 12
 _MOST_STEPS = 4096  # of all environments
@@ -45,11 +45,12 @@ class _Step(NamedTuple):
 
 def survey(env: Any) -> Survey:
     """The play is seeded, so that a script that is run again builds the model that its checkpoint holds."""
-    stage = Stage(env)
+    stage = PlayEnvs(env)
     batch = stage.environments
     largest = {leaf.name: 0.0 for leaf in leaves_of(batch.observation_space) if is_image(leaf)}
     steps = list(_play(stage, 0.0, largest))
-    lengths, rewarded = tuple(int(x.length) for x in stage.episodes), float(np.mean([x.rewards != 0 for x in steps]))
+    lengths = tuple(int(x.length) for x in stage.episodes)
+    rewarded = float(np.mean([x.rewards != 0 for x in steps]))
     actions_last = _actions_last(steps, _play(stage, 0.5, largest))
     # Or else every run, and every rank, would train on the same episodes.
     batch.seed((np.random.randint(2**30) + batch.size * launcher_rank() + np.arange(batch.size)).tolist())
@@ -67,7 +68,8 @@ def survey(env: Any) -> Survey:
 
 
 def _smoothness(steps: list[_Step]) -> float:
-    numbers, goes_on = np.array([x.numbers for x in steps]), ~np.array([x.starts for x in steps])[1:]
+    numbers = np.array([x.numbers for x in steps])
+    goes_on = ~np.array([x.starts for x in steps])[1:]
     with np.errstate(all="ignore"):
         share = np.square(np.diff(numbers, axis=0)[goes_on]).sum(0) / (2 * goes_on.sum() * numbers.var((0, 1)))
     return float(1 - share[np.isfinite(share)].min(initial=1))
@@ -86,19 +88,20 @@ def _actions_last(first: list[_Step], second: Iterator[_Step]) -> bool:
     return not answered
 
 
-def _play(stage: Stage, changed: float, largest: dict[str, float]) -> Iterator[_Step]:
+def _play(stage: PlayEnvs, changed: float, largest: dict[str, float]) -> Iterator[_Step]:
     """Always the same random actions, but for the share `changed` of the steps, which get others."""
-    batch, rng, digest = stage.environments, np.random.default_rng(0), 0
-    distribution, leaves = distribution_for(batch.action_space), leaves_of(batch.observation_space)
+    batch = stage.environments
+    rng = np.random.default_rng(0)
+    digest = 0
+    distribution = distribution_for(batch.action_space)
+    leaves = leaves_of(batch.observation_space)
     shown: Any = ()
     even = np.zeros((batch.size, distribution.head_size), np.float32)
 
     def act(observations: Any, starts: np.ndarray, masks: Any) -> Any:
         nonlocal digest, shown
-        legal, seen = (
-            legal_rows(distribution, masks, batch.size),
-            {x.name: np.asarray(x.pick(observations)) for x in leaves},
-        )
+        legal = legal_rows(distribution, masks, batch.size)
+        seen = {x.name: np.asarray(x.pick(observations)) for x in leaves}
         digest = zlib.crc32(b"".join(x.tobytes() for x in (starts, np.asarray(legal, bool), *seen.values())))
         measured = [
             seen[x.name].reshape(batch.size, -1) for x in leaves if isinstance(x.space, Box) and not is_image(x)

@@ -30,7 +30,8 @@ class Rows(Sequence[dict[str, Any]]):
     """A vector environment's `info`, which is split up only if someone looks."""
 
     def __init__(self, columns: dict[str, Any], size: int) -> None:
-        self.columns, self._size = columns, size
+        self.columns = columns
+        self._size = size
 
     def __len__(self) -> int:
         return self._size

@@ -136,7 +136,8 @@ class _Machine:
         return [self.stack.pop() for _ in range(count)][::-1]
 
     def _pop_marked(self) -> list[Any]:
-        marked, self.stack = self.stack, self.outer_stacks.pop()
+        marked = self.stack
+        self.stack = self.outer_stacks.pop()
         return marked
 
     def _add(self, items: list[Any]) -> None:

@@ -34,8 +34,8 @@ _BITS = np.arange(32, dtype=np.int64)
 def synchronize(job: Job, group: Group, **also: Any) -> None:
     """Collective. Check that the ranks agree, and give them all rank 0's state."""
     if group.size > 1:
-        insist_on(group, job.identity() | also)
-        insist_on(group, hyperparameters(job))
+        check_equal_across_ranks(group, job.identity() | also)
+        check_equal_across_ranks(group, hyperparameters(job))
         job.take_inputs(group.broadcast(inputs_of(job.workspace.bound)))
         first = group.broadcast(job.workspace.snapshot() if group.rank == 0 else None)
         job.workspace.restore(replace(first, own=job.workspace.state.own))  # type: ignore[type-var, arg-type]
@@ -55,7 +55,7 @@ def network_in_words(shape: Architecture) -> dict[str, str]:
 
 
 def hyperparameters(job: Job) -> dict[str, str]:
-    settings = {**job.settings(), "reward_streams": job.plan().streams.by_name}
+    settings = {**job.settings(), "reward_streams": job.rollout_config().streams.by_name}
     return {name: in_words(value) for name, value in settings.items() if name not in _MAY_DIFFER}
 
 
@@ -63,7 +63,7 @@ def first_difference(one: Mapping[str, Any], other: Mapping[str, Any]) -> str | 
     return next((name for name in one if name in other and one[name] != other[name]), None)
 
 
-def insist_on(group: Group, description: Mapping[str, Any]) -> None:
+def check_equal_across_ranks(group: Group, description: Mapping[str, Any]) -> None:
     """Collective."""
     if group.size == 1 or _is_unanimous(group, repr(description).encode()):
         return
@@ -79,7 +79,7 @@ def insist_on(group: Group, description: Mapping[str, Any]) -> None:
             )
 
 
-def insist_on_weights(group: Group, bound: BoundNetwork) -> None:
+def check_weights_equal_across_ranks(group: Group, bound: BoundNetwork) -> None:
     """Collective."""
     if group.size == 1 or _is_unanimous(group, bound.flat.data):
         return

@@ -20,19 +20,19 @@ from ..backends.compiled import check_backend
 from ..learning import statistics
 from ..learning.algorithm import Algorithm
 from ..learning.traced import with_fields
+from ..memory_limits import check_fits_in_memory
 from ..network.architecture import NetworkOptions
 from ..network.bound import BoundNetwork
 from ..network.leaves import leaves_under
 from ..network.transform import OFFSETS, UNKNOWN_DISTANCE
 from ..parallel.launcher import ranks_on_this_host
 from ..parameters import Role
-from ..rollout.collector import Plan
+from ..rollout.collector import RolloutConfig
 from ..rollout.episodes import logged_keys
 from ..rollout.streams import Streams
-from ..room import insist_on_room
 from ..unsupported import POLICY_ADVICE
 from . import model_files, saved_code, transfer
-from .job import Conventions, Recipe, Workspace
+from .job import LoopConventions, Recipe, Workspace
 from .placement import check_device
 from .randomness import Purpose, stream
 
@@ -78,7 +78,7 @@ class BuiltModel(ActorCriticRLModel):
 
     _name: ClassVar[str]
     _horizon_name: ClassVar[str] = "n_steps"
-    _conventions: ClassVar[Conventions] = Conventions()
+    _conventions: ClassVar[LoopConventions] = LoopConventions()
     _recurrent_defaults: ClassVar[dict[str, bool]] = {}  # where upstream never ran, the defaults are ours
 
     policy_kwargs: Any
@@ -126,7 +126,7 @@ class BuiltModel(ActorCriticRLModel):
     def episode_reward(self) -> np.ndarray:
         """What each of this rank's environments has earned so far in its present episode of training."""
         collector = self._workspace.collector
-        return np.zeros(self.n_envs) if collector is None else np.array(collector.tally.returns)
+        return np.zeros(self.n_envs) if collector is None else np.array(collector.episode_statistics.returns)
 
     def setup_model(self) -> None:
         """Build the network, with new weights."""
@@ -138,8 +138,8 @@ class BuiltModel(ActorCriticRLModel):
             leaves_under(self._batch.whole_space, self.policy_pi.ignored_keys, "ignore_keys")
         self._meet_wrappers()
         self._check_size(self.n_envs)
-        self._bound.initialize(stream(self._workspace.entropy(), Purpose.WEIGHTS))
-        self.policy_pi.draw_from(partial(stream, self._workspace.entropy(), Purpose.PREDICTIONS, self.rank))
+        self._bound.initialize(stream(self._workspace.seed(), Purpose.WEIGHTS))
+        self.policy_pi.draw_from(partial(stream, self._workspace.seed(), Purpose.PREDICTIONS, self.rank))
 
     def set_env(self, env: Any) -> None:
         super().set_env(env)
@@ -159,8 +159,9 @@ class BuiltModel(ActorCriticRLModel):
         """Seed the model, its environments and the global generators. Each rank gets streams of its own."""
         if seed is None:
             return
-        self.seed = self._workspace.state.entropy = checks.count("seed", seed, least=0)
-        self._workspace.collector, self._workspace.seeds_pending = None, True
+        self.seed = self._workspace.state.seed = checks.count("seed", seed, least=0)
+        self._workspace.collector = None
+        self._workspace.seeds_pending = True
         own = (self.seed + _GLOBAL_SEED_STRIDE * self.rank) % 2**32
         set_global_seeds(own)
         if self.action_space is not None:
@@ -234,7 +235,7 @@ class BuiltModel(ActorCriticRLModel):
 
     def _minibatch(self) -> tuple[int, str]:
         """The most steps that one gradient takes in, and the setting that does most to decide it."""
-        return self._plan().sequence_length, "sequence_length"
+        return self._rollout_config().sequence_length, "sequence_length"
 
     def _default_sequence_length(self) -> int:
         return 16
@@ -289,7 +290,10 @@ class BuiltModel(ActorCriticRLModel):
         for name, least in (("sequence_length", 1), ("n_cpu_tf_sess", 1), ("seed", 0)):
             if getattr(self, name) is not None:
                 self._count(name, least)
-        self._plan(), self._algorithm(1.0), BuiltModel._terms(self, 1.0)
+        # Each of these checks the settings that it reads.
+        self._rollout_config()
+        self._algorithm(1.0)
+        BuiltModel._terms(self, 1.0)
         if not isinstance(self.optimizer, saved_code.Missing):
             self._optimizer()
 
@@ -304,9 +308,9 @@ class BuiltModel(ActorCriticRLModel):
     def _sequence_length(self) -> int:
         return min(int(self.sequence_length or self._default_sequence_length()), self._horizon)
 
-    def _plan(self) -> Plan:
+    def _rollout_config(self) -> RolloutConfig:
         streams = _one_stream(self.gamma) if self.reward_streams is None else Streams(self.reward_streams, self.gamma)
-        return Plan(
+        return RolloutConfig(
             self._horizon, self._sequence_length() if self.policy.recurrent else 1, streams, self.bootstrap_time_limits
         )
 
@@ -331,7 +335,7 @@ class BuiltModel(ActorCriticRLModel):
                 else policy.asks_for_separate_critic,
                 bool(self.normalize_observations),
                 bool(self.normalize_values),
-                tuple(self._plan().streams.weights.tolist()),
+                tuple(self._rollout_config().streams.weights.tolist()),
                 self._extra_heads() or transfer.extra_heads(saved_parameters),
                 format_2_inputs=format_2_inputs,
             )
@@ -340,14 +344,16 @@ class BuiltModel(ActorCriticRLModel):
     def _adopt(self, policy: Any, options: NetworkOptions) -> None:
         bound = BoundNetwork(policy.network_for(options))
         if policy is vars(self).get("policy_pi"):  # the same model, with other options
-            bound.transform, bound.compiler = self._bound.transform, self._bound.compiler
+            bound.transform = self._bound.transform
+            bound.compiler = self._bound.compiler
             bound.transform.network = bound.network
         policy.bound_network = bound
         self._options = options
         self.observation_space = bound.network.architecture.observation_space
         self.policy_pi = self._workspace.policy = policy
         self._workspace.collector = None
-        self._workspace.state.parameters, self._workspace.state.buffers = policy.bound_network.flat, {}
+        self._workspace.state.parameters = policy.bound_network.flat
+        self._workspace.state.buffers = {}
 
     def _extra_heads(self) -> tuple[tuple[str, int], ...]:
         heads = (term.heads(self.observation_space, self.action_space) for term in BuiltModel._terms(self, 1.0))
@@ -357,8 +363,11 @@ class BuiltModel(ActorCriticRLModel):
 
     def _take_parameters(self, given: Any, exact_match: bool, is_whole: bool, options: NetworkOptions) -> None:
         """Options that were left to us follow whole sets of parameters, and any while the statistics are unseeded."""
-        policy, earlier = self._policy, self._bound.weights
-        free = {*self._defaulted, *["separate_critic"] * (policy.asks_for_separate_critic is None)}
+        policy = self._policy
+        earlier = self._bound.weights
+        free = set(self._defaulted)
+        if policy.asks_for_separate_critic is None:
+            free.add("separate_critic")
         free = free if is_whole or statistics.are_unseeded(self._bound) else set()
 
         def network_for(options: NetworkOptions) -> Any:
@@ -387,19 +396,23 @@ class BuiltModel(ActorCriticRLModel):
                     "set it back, or call setup_model() for a new network"
                 )
         compiler = self._bound.compiler
-        compiler.backend, compiler.report = self.backend, logger.info if self.verbose >= 2 and self.rank == 0 else str
+        compiler.backend = self.backend
+        compiler.report = logger.info if self.verbose >= 2 and self.rank == 0 else str
 
     def _check_size(self, environments: int) -> None:
-        network, plan = self._bound.network, self._plan()
-        numbers = network.distribution.head_size + network.state_size / plan.sequence_length + 12
+        network = self._bound.network
+        rollout_config = self._rollout_config()
+        numbers = network.distribution.head_size + network.state_size / rollout_config.sequence_length + 12
         step = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in network.leaves) + int(4 * numbers)
-        what = f"a rollout of {plan.horizon:,} steps of {environments:,} environment(s)"
+        what = f"a rollout of {rollout_config.horizon:,} steps of {environments:,} environment(s)"
         # As it is collected, and as it is cut into sequences.
-        insist_on_room(2 * step * plan.horizon * environments, what, f"lower {self._horizon_name}, or their number")
+        check_fits_in_memory(
+            2 * step * rollout_config.horizon * environments, what, f"lower {self._horizon_name}, or their number"
+        )
         steps, setting = self._minibatch()
         # A gradient keeps the output of every layer, and at least as much again for its way back.
         widths = sum(
             entry.shape[-1] for entry in network.layout.entries if len(entry.shape) > 1 and entry.role < Role.STATISTIC
         )
         needed = ranks_on_this_host() * steps * (2 * step + 2 * 4 * widths)
-        insist_on_room(needed, f"a gradient over {steps:,} steps", f"lower {setting}")
+        check_fits_in_memory(needed, f"a gradient over {steps:,} steps", f"lower {setting}")

@@ -26,7 +26,8 @@ class CheckpointFolder:
     """As the `call`th call of `learn` sees it."""
 
     def __init__(self, path: Path, call: int) -> None:
-        self._path, self._call = path, call
+        self._path = path
+        self._call = call
         self._lock: int | None = None
 
     def claim(self) -> None:
@@ -51,8 +52,10 @@ class CheckpointFolder:
 
     def read_newest(self, read: Callable[[Entry], dict[str, Any]]) -> tuple[Entry, dict[str, Any]] | None:
         """This call's newest sound checkpoint. Failing that a later call's, which shows that this one has finished."""
-        entries, found = self._entries(), None
-        own, later = [e for e in entries if e.call == self._call], [e for e in entries if e.call > self._call]
+        entries = self._entries()
+        found = None
+        own = [e for e in entries if e.call == self._call]
+        later = [e for e in entries if e.call > self._call]
         damaged: dict[Path, Exception] = {}
         for entry in [*reversed(own), *later]:
             try:

@@ -59,7 +59,9 @@ class Checkpoints:
         self, job: Job, folder: str | os.PathLike[str] | None, interval: float, group: Group, progress: Progress
     ) -> None:
         self._progress = progress
-        self._job, self._interval, self._group = job, interval, group
+        self._job = job
+        self._interval = interval
+        self._group = group
         path = None if folder is None else Path(os.path.realpath(folder))
         self._path, self._call = group.broadcast(
             (path, 0 if path is None else job.workspace.finished_calls.get(path, 0))
@@ -97,27 +99,31 @@ class Checkpoints:
         self._job.take_inputs(found.inputs)
         workspace.steered |= found.steered
         packed, orphans = self._group.scatter(self._parts)
-        own, self._parts = _unpacked(packed), None
+        own = _unpacked(packed)
+        self._parts = None
         flat = np.concatenate([found.parameters[x.name].ravel() for x in workspace.bound.network.layout.stored])
         state = replace(found.state, parameters=flat)
-        if (ring := workspace.ring) is not None:
-            self._replay_files.read(ring, own.get("replay"), orphans)
-            self._replay_files.keep(ring, self._folder.label(state.iterations), KEPT)
-            upgrade(ring, workspace.environments)
-            workspace.lacks_finished_buffer = found.has_later_call and (ring.is_incomplete or not found.is_own)
+        if (replay := workspace.replay) is not None:
+            self._replay_files.read(replay, own.get("replay"), orphans)
+            self._replay_files.keep(replay, self._folder.label(state.iterations), KEPT)
+            upgrade(replay, workspace.environments)
+            workspace.lacks_finished_buffer = found.has_later_call and (replay.is_incomplete or not found.is_own)
         return Snapshot(state, found.progress, own, found.pool)
 
     def write(self, snapshot: Snapshot, must_succeed: bool = False) -> None:
         """Collective. Unless it `must_succeed`, a failure only warns: stopping would lose more than it does."""
         if not self.enabled:
             return
-        ring, label = self._job.workspace.ring, self._folder.label(snapshot.state.iterations)
+        replay = self._job.workspace.replay
+        label = self._folder.label(snapshot.state.iterations)
         try:
-            replay = {} if ring is None else {"replay": self._replay_files.write(ring, label)}
-            ranks = self._group.gather_on_first(self._packed_to_fit(snapshot.own | replay))
+            own = dict(snapshot.own)
+            if replay is not None:
+                own["replay"] = self._replay_files.write(replay, label)
+            ranks = self._group.gather_on_first(self._packed_to_fit(own))
             self._on_first_rank(lambda: self._write(snapshot, ranks), "cannot write a checkpoint in")
-            if ring is not None:
-                self._replay_files.keep(ring, label, KEPT)
+            if replay is not None:
+                self._replay_files.keep(replay, label, KEPT)
         except CheckpointError as error:
             if must_succeed:
                 raise
@@ -141,14 +147,16 @@ class Checkpoints:
             except CheckpointError as error:
                 outcome = error
             except Exception as error:
-                outcome, cause = CheckpointError(f"{failure} {self._path}: {error}"), error
+                outcome = CheckpointError(f"{failure} {self._path}: {error}")
+                cause = error
         if isinstance(outcome := self._group.broadcast(outcome), CheckpointError):
             raise outcome from cause
         return outcome
 
     def _packed_to_fit(self, own: dict[str, Any]) -> bytes:
         """Collective. The environments' state is left out sooner than the weights go unsaved."""
-        packed, problem = b"", None
+        packed = b""
+        problem = None
         try:
             packed = _packed(own)
         except (TypeError, UnreadableFileError) as error:
@@ -171,7 +179,7 @@ class Checkpoints:
             "is_finished": self._progress.would_be_complete(snapshot.progress["steps"], self._batch_steps()),
             "total_timesteps": self._progress.total,
             "progress": snapshot.progress,
-            "entropy": snapshot.state.entropy,
+            "entropy": snapshot.state.seed,
             "vec_normalize": snapshot.state.vec_normalize,
             "pool": snapshot.pool,
             "ranks": ranks,
@@ -188,7 +196,9 @@ class Checkpoints:
         if (found := self._folder.read_newest(self._read_checked)) is None:
             return None
         entry, tree = found
-        run, size, self.latest = tree["run"], self._group.size, entry.path
+        run = tree["run"]
+        size = self._group.size
+        self.latest = entry.path
         has_later_call = self._folder.has_later_call()
         if entry.call == self._call:
             self._compare_settings(run, has_later_call)
@@ -202,7 +212,7 @@ class Checkpoints:
             for rank, packed in enumerate([*run["ranks"][:size], *newcomers])
         ]
         return _Found(
-            state=TrainState(**tree["training"], entropy=run["entropy"], vec_normalize=run["vec_normalize"]),
+            state=TrainState(**tree["training"], seed=run["entropy"], vec_normalize=run["vec_normalize"]),
             parameters=tree["parameters"],
             inputs=tree["inputs"],
             progress=run["progress"],
@@ -244,12 +254,15 @@ class Checkpoints:
 
     def _compare_settings(self, run: dict[str, Any], has_later_call: bool) -> None:
         """A call that will take no step must be the one that was asked for. Any other says what has changed."""
-        steps, batch_steps = run["progress"]["steps"], self._batch_steps()
+        steps = run["progress"]["steps"]
+        batch_steps = self._batch_steps()
         changes = rerun.changes(self._job, run, self._settings_at_start)
         is_complete = self._progress.would_be_complete(steps, batch_steps)
         if has_later_call or (is_complete and run.get("is_finished", True)):
             last_rollout = (
-                batch_steps // self._job.plan().horizon if self._job.conventions.shortens_last_rollout else batch_steps
+                batch_steps // self._job.rollout_config().horizon
+                if self._job.conventions.shortens_last_rollout
+                else batch_steps
             )
             ends_elsewhere = not is_complete or self._progress.has_overshot(steps, last_rollout)
             if ends_elsewhere and run.get("total_timesteps") != self._progress.total:
@@ -263,7 +276,7 @@ class Checkpoints:
             self._warn(f"resuming from {self.latest} with changed settings: {_listed(changes)}")
 
     def _batch_steps(self) -> int:
-        return self._job.plan().horizon * self._job.model.n_envs * self._group.size
+        return self._job.rollout_config().horizon * self._job.model.n_envs * self._group.size
 
     def _warn(self, message: str) -> None:
         if self._group.rank == 0:

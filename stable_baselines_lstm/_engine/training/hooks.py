@@ -14,7 +14,9 @@ from .reporting import Progress
 
 class Hooks:
     def __init__(self, job: Job, given: Any, progress: Progress) -> None:
-        self._model, self._conventions, self._progress = job.model, job.conventions, progress
+        self._model = job.model
+        self._conventions = job.conventions
+        self._progress = progress
         self._workspace = job.workspace
         self.callback = callbacks._as_callback(given)
         self.is_given = given is not None
@@ -22,14 +24,15 @@ class Hooks:
         self._episode_rewards = array("d", [0])  # upstream's off-policy loops end it with the one under way
 
     def start(self, variables: dict[str, Any]) -> None:
-        model, progress = self._model, self._progress
+        model = self._model
+        progress = self._progress
         variables = {
             **variables,
             **dict.fromkeys(("len_buffer", "lenbuffer"), progress.lengths),
             **dict.fromkeys(("reward_buffer", "rewbuffer"), progress.returns),
             **self._counters(),
             **{name: getattr(model, name) for name in self._conventions.settings_in_locals},
-            **({"episode_rewards": self._episode_rewards} if self._workspace.ring is not None else {}),
+            **({"episode_rewards": self._episode_rewards} if self._workspace.replay is not None else {}),
             "self": model,
             "callback": self.callback,
         }
@@ -58,7 +61,7 @@ class Hooks:
     def end_iteration(self) -> None:
         self._model.ep_info_buf.extend({"r": one.reward, "l": one.length} for one in self._progress.latest_episodes)
         if self.is_given:
-            if self._workspace.ring is not None:
+            if self._workspace.replay is not None:
                 self._episode_rewards[-1:-1] = array("d", [one.reward for one in self._progress.latest_episodes])
             self._locals.update(self._counters())
 

@@ -19,9 +19,9 @@ from ..learning.algorithm import Algorithm
 from ..learning.state import TrainState
 from ..network.bound import BoundNetwork
 from ..replay.action_noises import ActionNoises
-from ..replay.ring import Ring
+from ..replay.buffer import ReplayStorage
 from ..rollout.action_sources import ActionSource, CompiledSource, StepMethodSource
-from ..rollout.collector import Collector, Plan
+from ..rollout.collector import Collector, RolloutConfig
 from ..rollout.environments import Environments
 from ..rollout.exploring import Explorer
 from .reporting import Progress
@@ -36,16 +36,15 @@ class Workspace:
     env: Any = None
     environments: Environments | None = None  # `env`, adapted
     collector: Collector | None = None  # None opens new episodes
-    ring: Ring | None = None  # the replay buffer, if the algorithm has one
+    replay: ReplayStorage | None = None  # the replay buffer, if the algorithm has one
     goal_functions: tuple[Any, Any] = (None, None)  # the environment's, for hindsight
     action_noises: ActionNoises | None = None
     seeds_pending: bool = True
     finished_calls: dict[Path, int] = field(default_factory=dict)  # of `learn`, by checkpoint folder
     finished_pieces: dict[Path, set[str]] = field(default_factory=dict)  # of the buffers that those calls ended with
     steered: set[str] = field(default_factory=set)  # the settings that changed during those calls, as by a callback
-    lacks_finished_buffer: bool = (
-        False  # the latest call had finished in an earlier run, and its buffer is not all there
-    )
+    # The latest call had finished in an earlier run, and its buffer is not all there.
+    lacks_finished_buffer: bool = False
 
     @property
     def bound(self) -> BoundNetwork:
@@ -60,16 +59,15 @@ class Workspace:
     def self_play(self) -> SelfPlay | None:
         return innermost if isinstance(innermost := getattr(self.env, "unwrapped", None), SelfPlay) else None
 
-    def entropy(self) -> int:
-        if (
-            self.state.entropy is None
-        ):  # from the global generator, so that `set_global_seeds` makes a script repeatable
-            self.state.entropy = int(np.random.randint(2**31))
-        return self.state.entropy
+    def seed(self) -> int:
+        if self.state.seed is None:  # from the global generator, so that `set_global_seeds` makes a script repeatable
+            self.state.seed = int(np.random.randint(2**31))
+        return self.state.seed
 
     def snapshot(self) -> TrainState:
-        self.entropy()
-        copy, normalizer = self.state.copy(), self.normalizer
+        self.seed()
+        copy = self.state.copy()
+        normalizer = self.normalizer
         copy.vec_normalize = None if normalizer is None else normalizer.statistics_state()
         return copy
 
@@ -91,8 +89,9 @@ class Workspace:
         finally:
             self.bound.transform.keep(self.bound.transform.normalization)
 
-    def current_collector(self, plan: Plan) -> Collector:
-        policy, environments = self.policy, self.environments
+    def current_collector(self, rollout_config: RolloutConfig) -> Collector:
+        policy = self.policy
+        environments = self.environments
         assert policy is not None and environments is not None
         if self.collector is None:
             self.follow_wrappers()
@@ -100,19 +99,17 @@ class Workspace:
             if getattr(policy.step, "__func__", None) is not ActorCriticPolicy.step:
                 state = policy.initial_state_for(environments.size)
                 source = StepMethodSource(policy, state, source.observation_space, environments.action_space)
-            self.collector, self.state.own = (
-                Collector(self.env, environments, source, plan),
-                {},
-            )
-        self.collector.plan = plan
+            self.collector = Collector(self.env, environments, source, rollout_config)
+            self.state.own = {}
+        self.collector.rollout_config = rollout_config
         return self.collector
 
     def without_environment(self) -> "Workspace":
-        return replace(self, env=None, environments=None, collector=None, ring=None, goal_functions=(None, None))
+        return replace(self, env=None, environments=None, collector=None, replay=None, goal_functions=(None, None))
 
 
 @dataclass(frozen=True)
-class Conventions:
+class LoopConventions:
     """The small ways in which upstream's loops differ."""
 
     log_row: Callable[[Progress, dict[str, float]], dict[str, float]] = Progress.mpi_row
@@ -127,7 +124,7 @@ class Conventions:
     settings_in_locals: tuple[str, ...] = ()
 
 
-RUNNER_CONVENTIONS = Conventions(
+RUNNER_CONVENTIONS = LoopConventions(
     Progress.runner_row,
     log_interval=1,
     log_unit="iterations",
@@ -169,8 +166,8 @@ class Job:
 
     model: Any  # for callbacks, and for its public attributes
     workspace: Workspace
-    conventions: Conventions
-    plan: Callable[[], Plan]
+    conventions: LoopConventions
+    rollout_config: Callable[[], RolloutConfig]
     recipe: Callable[[float], Recipe]  # of the share of training that remains
     identity: Callable[..., dict[str, str]]  # what makes the model this one and not another, in words
     data: Callable[[], dict[str, str]]  # checksums of what this rank learns from, beside its environments

@@ -20,7 +20,7 @@ from ..parallel.guard import collectively
 from ..rollout.collector import Collector
 from ..rollout.episodes import logged_keys
 from ..rollout.segment import Episode, Fault, Segment, UpdateFault
-from .agreement import compared, in_words, insist_on, insist_on_weights, synchronize
+from .agreement import check_equal_across_ranks, check_weights_equal_across_ranks, compared, in_words, synchronize
 from .checkpoints import Checkpoints
 from .hooks import Hooks
 from .job import Job, Request
@@ -62,10 +62,16 @@ def train(job: Job, request: Request) -> None:
 
 class _Run:
     def __init__(self, job: Job, request: Request, group: Group) -> None:
-        self._job, self._request, self._group = job, request, group
-        self._model, self._workspace, self._state = job.model, job.workspace, job.workspace.state
-        self._signals, self._checkpoint_due = Signals(), False
-        window, rounds_down = job.conventions.episode_window, job.conventions.rounds_down
+        self._job = job
+        self._request = request
+        self._group = group
+        self._model = job.model
+        self._workspace = job.workspace
+        self._state = job.workspace.state
+        self._signals = Signals()
+        self._checkpoint_due = False
+        window = job.conventions.episode_window
+        rounds_down = job.conventions.rounds_down
         self._progress = Progress(request.total_timesteps, window, rounds_down, logged_keys(job.model.info_keys))
         self._checkpoints = Checkpoints(job, request.checkpoint_dir, request.checkpoint_interval, group, self._progress)
         self._hooks = Hooks(job, request.callback, self._progress)
@@ -74,7 +80,7 @@ class _Run:
         self._learner = Learner(self._workspace.bound, self._state, group)
         if not job.conventions.continues_episodes:
             self._workspace.collector = None
-        self._collector: Collector = self._workspace.current_collector(job.plan())
+        self._collector: Collector = self._workspace.current_collector(job.rollout_config())
 
     def run(self) -> None:
         with closing(self._reporter):
@@ -95,7 +101,8 @@ class _Run:
             self._hooks.callback.on_training_end()
 
     def _open(self) -> None:
-        model, request = self._model, self._request
+        model = self._model
+        request = self._request
         self._hooks.callback.init_callback(model)
         new_run = not self._recovery.resume() and self._state.num_timesteps == 0
         self._reporter.open(model.tensorboard_log, request.tb_log_name, new_run, request.progress_bar)
@@ -106,7 +113,7 @@ class _Run:
         self._recovery.resume_global_random()
 
     def _is_over(self) -> bool:
-        self._collector = self._workspace.current_collector(self._job.plan())
+        self._collector = self._workspace.current_collector(self._job.rollout_config())
         return self._checkpoints.call_has_finished or self._progress.is_complete(self._batch_steps)
 
     def _iterate(self) -> bool:
@@ -139,7 +146,8 @@ class _Run:
 
     def _choose_offsets(self) -> None:
         """A new model centres readings that are too large for float32 on rank 0's first."""
-        transform, first = self._workspace.bound.transform, None
+        transform = self._workspace.bound.transform
+        first = None
         if not transform.awaits_offsets:
             return
         with self._signals.excusing_errors():
@@ -148,17 +156,23 @@ class _Run:
             transform.choose_offsets(first)
 
     def _roll_out(self) -> tuple[Segment | None, _Status]:
-        state, hooks, signals, collector = self._state, self._hooks, self._signals, self._collector
-        stride, alone, after_step = self._stride, self._group.size == 1, None
+        state = self._state
+        hooks = self._hooks
+        signals = self._signals
+        collector = self._collector
+        stride = self._stride
+        alone = self._group.size == 1
+        after_step = None
         game = self._workspace.self_play
         left = self._progress.total - self._progress.steps
         if self._job.conventions.shortens_last_rollout and left < self._batch_steps:
-            collector.plan = replace(collector.plan, horizon=math.ceil(left / stride))
+            collector.rollout_config = replace(collector.rollout_config, horizon=math.ceil(left / stride))
         collector.describe_step = lambda t, index: self._describe(self._group.rank, t, index)
-        collector.fault, collector.steps_taken = None, 0
+        collector.fault = None
+        collector.steps_taken = 0
         # A policy whose `step` is overridden, or that a callback asks, draws what ours draws from the first.
         self._model.policy_pi.draw_from(
-            partial(stream, self._workspace.entropy(), Purpose.ACTIONS, self._group.rank, state.iterations)
+            partial(stream, self._workspace.seed(), Purpose.ACTIONS, self._group.rank, state.iterations)
         )
 
         def on_step(t: int, sent: np.ndarray, transition: Any) -> bool:
@@ -184,7 +198,7 @@ class _Run:
             else:
                 segment = explorer.finish(collector.collect(explorer.noise, on_step))
         # Other ranks' callbacks may be waiting for ours in a collective of their own.
-        for _ in range(0 if alone else collector.plan.horizon - collector.steps_taken):
+        for _ in range(0 if alone else collector.rollout_config.horizon - collector.steps_taken):
             state.num_timesteps += stride
             with signals.excusing_errors():
                 hooks.idle_step()
@@ -220,30 +234,39 @@ class _Run:
         return not stopping
 
     def _learn_from(self, segment: Segment, statuses: list[_Status]) -> dict[str, float]:
-        group, collector, bound = self._group, self._collector, self._workspace.bound
+        group = self._group
+        collector = self._collector
+        bound = self._workspace.bound
         recipe = self._job.recipe(self._progress.remaining(self._batch_steps))
         if group.size > 1:  # a callback may have changed a hyperparameter on one rank alone
-            plan, model = self._job.plan(), self._model
+            rollout_config = self._job.rollout_config()
+            model = self._model
             sizes = {
                 "steps collected": segment.valid.size,
-                "steps in a rollout": plan.horizon,
+                "steps in a rollout": rollout_config.horizon,
                 "environments": model.n_envs,
             }
-            settings = {"gamma": model.gamma, "sequence_length": plan.sequence_length, **compared(recipe.algorithm)}
-            insist_on(
+            settings = {
+                "gamma": model.gamma,
+                "sequence_length": rollout_config.sequence_length,
+                **compared(recipe.algorithm),
+            }
+            check_equal_across_ranks(
                 group, sizes | settings | {"optimizer": in_words(recipe.optimizer), "losses": in_words(recipe.terms)}
             )
         learner = self._learner = self._learner if self._learner.bound is bound else Learner(bound, self._state, group)
-        learner.plan, learner.environments = collector.plan, collector.batch.size
-        learner.make_rng, _ = partial(self._stream, Purpose.MINIBATCHES), vars(learner).pop("rng", None)
-        learner.optimizer, learner.extra_terms, learner.log = recipe.optimizer, recipe.terms, {}
-        learner.is_listened_to, learner.reevaluate = (
-            any(x.is_listened_to for x in statuses),
-            partial(collector.reevaluate, bound),
-        )
+        learner.rollout_config = collector.rollout_config
+        learner.environments = collector.batch.size
+        learner.make_rng = partial(self._stream, Purpose.MINIBATCHES)
+        vars(learner).pop("rng", None)
+        learner.optimizer = recipe.optimizer
+        learner.extra_terms = recipe.terms
+        learner.log = {}
+        learner.is_listened_to = any(x.is_listened_to for x in statuses)
+        learner.reevaluate = partial(collector.reevaluate, bound)
         learner.say = logger.warn if self._model.verbose >= 1 and group.rank == 0 else lambda _: None
-        if (ring := self._workspace.ring) is not None:
-            ring.mark()
+        if (replay := self._workspace.replay) is not None:
+            replay.mark()
         try:
             if not segment.heads.size:  # an overridden `step` tells nothing of the distributions
                 segment = learner.reevaluate()
@@ -255,14 +278,14 @@ class _Run:
             refuse_bad_weights(self._state.parameters)
         except UpdateFault as error:
             fault, rank, cause = blamed(error, segment, group)
-            self._fail(fault, rank, cause + purge(ring, group))
+            self._fail(fault, rank, cause + purge(replay, group))
         except BaseException:
-            if ring is not None:
-                ring.undo()
+            if replay is not None:
+                replay.undo()
             self._recovery.roll_back()  # Ctrl-C must not leave half a line search behind
             raise
-        if ring is not None:
-            ring.commit()
+        if replay is not None:
+            replay.commit()
         bound.transform.needs_masks |= any(status.is_limited_by_masks for status in statuses)
         bound.transform.distance_learned += learner.moved
         return row | learner.log
@@ -271,12 +294,14 @@ class _Run:
         progress = self._progress
         self._state.iterations += 1
         progress.advance(self._batch_steps, list(chain.from_iterable(status.episodes for status in statuses)))
-        progress.num_timesteps, progress.serial_steps = self._state.num_timesteps, progress.steps // self._stride
+        progress.num_timesteps = self._state.num_timesteps
+        progress.serial_steps = progress.steps // self._stride
 
     def _report(self, row: dict[str, float]) -> None:
-        progress, conventions = self._progress, self._job.conventions
+        progress = self._progress
+        conventions = self._job.conventions
         if progress.iterations % _ITERATIONS_BETWEEN_DRIFT_CHECKS == 0:
-            insist_on_weights(self._group, self._workspace.bound)
+            check_weights_equal_across_ranks(self._group, self._workspace.bound)
         if self._learner.is_listened_to:
             is_due = progress.is_due(conventions.log_unit, self._request.log_interval)
             self._reporter.record(conventions.log_row(progress, row), is_due)
@@ -284,7 +309,7 @@ class _Run:
         self._hooks.end_iteration()
 
     def _close(self, stopped: bool) -> None:
-        insist_on_weights(self._group, self._workspace.bound)
+        check_weights_equal_across_ranks(self._group, self._workspace.bound)
         if not stopped:
             self._recovery.finish()
             self._reporter.warn_of_absent_keys()
@@ -306,7 +331,7 @@ class _Run:
 
     @property
     def _batch_steps(self) -> int:
-        return self._stride * self._collector.plan.horizon
+        return self._stride * self._collector.rollout_config.horizon
 
     def _stream(self, purpose: Purpose) -> np.random.Generator:
-        return stream(self._workspace.entropy(), purpose, self._group.rank, self._state.iterations)
+        return stream(self._workspace.seed(), purpose, self._group.rank, self._state.iterations)

@@ -17,11 +17,11 @@ from ..rollout.environments import as_environments, instantiate
 from ..rollout.exploring import Explorer
 from ..rollout.survey import survey
 from . import agreement, saved_code
-from .advice import Advice, advise
 from .built_model import Arguments, Folder
 from .job import Job, Request
 from .loop import train
 from .pretraining import clone_behaviour
+from .recommendation import Recommendation, advise
 from .stored_model import StoredModel
 
 Self = TypeVar("Self", bound="BaseModel")
@@ -38,7 +38,8 @@ class BaseModel(StoredModel, Arguments):
             learn = FunctionType(
                 shared.__code__, globals(), "learn", (None, cls._conventions.log_interval, cls._name, True)
             )
-            learn.__kwdefaults__, learn.__annotations__ = shared.__kwdefaults__, shared.__annotations__
+            learn.__kwdefaults__ = shared.__kwdefaults__
+            learn.__annotations__ = shared.__annotations__
             cls.learn = learn  # type: ignore[method-assign]
 
     @classmethod
@@ -58,30 +59,36 @@ class BaseModel(StoredModel, Arguments):
             collectively(overrides.get("comm")) as group,
             closing(made) if is_recipe and hasattr(made, "close") else nullcontext(),
         ):
-            advice = group.broadcast(advise(survey(made)))
-        count = checks.count("n_envs", cls._advised_environments(advice) if n_envs is None else n_envs)
-        arguments = cls._advised_arguments(advice, count if is_recipe else as_environments(made).size, overrides)
+            recommendation = group.broadcast(advise(survey(made)))
+        count = checks.count("n_envs", cls._advised_environments(recommendation) if n_envs is None else n_envs)
+        arguments = cls._advised_arguments(
+            recommendation, count if is_recipe else as_environments(made).size, overrides
+        )
         return cls(env=[env] * count if is_recipe else made, **arguments)
 
     @classmethod
-    def _advised_environments(cls, advice: Advice) -> int:
-        return advice.environments
+    def _advised_environments(cls, recommendation: Recommendation) -> int:
+        return recommendation.environments
 
     @classmethod
-    def _advised_arguments(cls, advice: Advice, environments: int, overrides: dict[str, Any]) -> dict[str, Any]:
-        horizon = checks.count(cls._horizon_name, overrides.get(cls._horizon_name, advice.horizon(environments)))
+    def _advised_arguments(
+        cls, recommendation: Recommendation, environments: int, overrides: dict[str, Any]
+    ) -> dict[str, Any]:
+        horizon = checks.count(
+            cls._horizon_name, overrides.get(cls._horizon_name, recommendation.horizon(environments))
+        )
         shared = {
             "policy": "LstmPolicy",
             "normalize_observations": True,
             "normalize_values": True,
             cls._horizon_name: horizon,
         }
-        shared |= {"gamma": advice.gamma, "sequence_length": advice.sequence_length}
-        network = {"policy_kwargs": advice.policy_kwargs | dict(overrides.get("policy_kwargs") or {})}
-        return shared | cls._translated(advice, horizon * environments) | overrides | network
+        shared |= {"gamma": recommendation.gamma, "sequence_length": recommendation.sequence_length}
+        network = {"policy_kwargs": recommendation.policy_kwargs | dict(overrides.get("policy_kwargs") or {})}
+        return shared | cls._translated(recommendation, horizon * environments) | overrides | network
 
     @classmethod
-    def _translated(cls, advice: Advice, rollout_steps: int) -> dict[str, Any]:
+    def _translated(cls, recommendation: Recommendation, rollout_steps: int) -> dict[str, Any]:
         """The algorithm's own arguments for `recommended`."""
         return {}
 
@@ -180,7 +187,7 @@ class BaseModel(StoredModel, Arguments):
             model=self,
             workspace=self._workspace,
             conventions=self._conventions,
-            plan=self._plan,
+            rollout_config=self._rollout_config,
             recipe=self._recipe,
             identity=self._identity,
             data=self._data,
@@ -198,7 +205,7 @@ class BaseModel(StoredModel, Arguments):
         return {
             "algorithm": self._name,
             **agreement.network_in_words(network.architecture),
-            "reward_streams": ", ".join(self._plan().streams.by_name),
+            "reward_streams": ", ".join(self._rollout_config().streams.by_name),
             "number of parameters": f"{network.layout.size:,}",
             "use of VecNormalize": str(self.get_vec_normalize_env() is not None),
         }

@@ -119,7 +119,8 @@ def _with_buffers(tree: dict[str, Any]) -> dict[str, Any]:
     """Format 1 has Adam's state where later ones have named buffers."""
     with suppress(AttributeError, LookupError, TypeError, ValueError):
         counters = dict(tree["training"])
-        adam, buffers = counters.pop("adam"), {}
+        adam = counters.pop("adam")
+        buffers = {}
         if adam is not None:
             prefix = "value/adam/" if tree["algorithm"] == "TRPO" else "policy+value/adam/"
             buffers = {prefix + "mean": adam["mean"], prefix + "square": adam["square"]}

@@ -20,33 +20,33 @@ from ...common.vec_env import VecFrameStack
 from .. import checks
 from ..learning.off_policy import ParameterNoise
 from ..learning.state import TrainState
-from ..learning.tracking import Tracking
+from ..learning.target_step import StepSettings
+from ..memory_limits import check_fits_in_memory
 from ..network.architecture import NetworkOptions
 from ..network.leaves import GOAL_KEYS, is_goal_space, split_goals
 from ..network.transform import OFFSETS
 from ..parallel.launcher import ranks_on_this_host
 from ..parameters import Role
 from ..replay.action_noises import ActionNoises
+from ..replay.buffer import BOOKKEEPING_BYTES, ReplayStorage
 from ..replay.exploring import ReplayExplorer
 from ..replay.fitting import UnfitError, check_columns, check_spaces, slot_shapes, spaces_of
 from ..replay.goal_functions import GoalFunction
 from ..replay.hindsight import STRATEGIES, Hindsight
-from ..replay.ring import BOOKKEEPING_BYTES, Ring
-from ..replay.windows import Windows
-from ..rollout.collector import Collector, Plan
+from ..replay.sampler import SequenceSampler
+from ..rollout.collector import Collector, RolloutConfig
 from ..rollout.gym_compat import layers
-from ..room import insist_on_room
 from . import replay_files, upstream_towers
-from .advice import Advice
-from .job import Conventions, Request
+from .job import LoopConventions, Request
 from .model import BaseModel
+from .recommendation import Recommendation
 from .reporting import Progress
 
 
-def replay_conventions(log_interval: int, unit: str = "episodes", **renamed: str) -> Conventions:
+def replay_conventions(log_interval: int, unit: str = "episodes", **renamed: str) -> LoopConventions:
     """`renamed` are keys of SAC's log, with underscores for spaces."""
     row = partial(Progress.replay_row, renamed=renamed | {key.replace("_", " "): x for key, x in renamed.items()})
-    return Conventions(row, log_interval, unit, shortens_last_rollout=True, step_variables=REPLAY_VARIABLES)
+    return LoopConventions(row, log_interval, unit, shortens_last_rollout=True, step_variables=REPLAY_VARIABLES)
 
 
 @dataclass(eq=False, repr=False)
@@ -68,7 +68,9 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
     _recurrent_defaults: ClassVar = {"normalize_observations": True}
     _targets: ClassVar[str] = "target/"  # the targets that are used, and that upstream has, begin so
     _has_popart: ClassVar[bool] = False
-    _total_timesteps, _ranks = 0.0, 1  # of the latest call of `learn`
+    # Of the latest call of `learn`:
+    _total_timesteps = 0.0
+    _ranks = 1
 
     _: KW_ONLY
     burn_in: int | None = None
@@ -87,45 +89,48 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
     def replay_buffer(self, buffer: ReplayBuffer) -> None:
         if not isinstance(buffer, ReplayBuffer):
             raise TypeError(f"replay_buffer is {buffer!r}; expected a common.buffers.ReplayBuffer")
-        network, ring = self._bound.network, buffer._ring
+        network = self._bound.network
+        replay = buffer._replay
         if buffer._network is None:  # made on its own, so it holds transitions as they were given
-            ring = Ring(max(ring.capacity, self._least_capacity()), self._types())
-            converted = ReplayBuffer._of(ring, network)
+            replay = ReplayStorage(max(replay.capacity, self._least_capacity()), self._types())
+            converted = ReplayBuffer._of(replay, network)
             for transition in buffer.storage:
                 converted.add(*transition)
-            ring.prioritize(buffer._ring.priorities is not None)
-            vars(buffer).update(_ring=ring, _network=network)
+            replay.prioritize(buffer._replay.priorities is not None)
+            vars(buffer).update(_replay=replay, _network=network)
         else:
             try:
                 check_spaces(spaces_of(buffer._network), network)
-                for piece in ring.pieces():
+                for piece in replay.pieces():
                     check_columns(piece["columns"], network)
             except UnfitError as error:
                 raise ValueError(f"cannot use that replay buffer: {error}") from None
-        ring.files = []  # they lie in another model's folder
-        self.buffer_size = ring.capacity
-        self._workspace.ring = ring
+        replay.files = []  # they lie in another model's folder
+        self.buffer_size = replay.capacity
+        self._workspace.replay = replay
 
     def save_replay_buffer(self, path: str | os.PathLike[str]) -> None:
         """Write this rank's buffer, atomically. Ranks from 1 on put their number before the suffix."""
-        ring, own = self._ring(), self._own_file(path)
+        replay = self._replay()
+        own = self._own_file(path)
         if self._workspace.lacks_finished_buffer and own.exists():
             warnings.warn(
                 f"{own} is kept, since the checkpoints no longer hold all of that call's buffer", stacklevel=2
             )
             return
-        replay_files.save_ring(ring, own, self._bound.network)
+        replay_files.save_buffer(replay, own, self._bound.network)
 
     def load_replay_buffer(self, path: str | os.PathLike[str]) -> None:
         """Replace this rank's buffer. A rank without a file takes rank 0's; a smaller buffer takes the newest steps."""
-        ring, own = Ring(self._capacity(), self._types()), self._own_file(path)
-        replay_files.load_ring(ring, own if own.exists() else path, self._bound.network)
-        replay_files.upgrade(ring, self._batch)
-        self._workspace.ring = ring
+        replay = ReplayStorage(self._capacity(), self._types())
+        own = self._own_file(path)
+        replay_files.load_buffer(replay, own if own.exists() else path, self._bound.network)
+        replay_files.upgrade(replay, self._batch)
+        self._workspace.replay = replay
 
     def setup_model(self) -> None:
         super().setup_model()
-        self._workspace.ring = None
+        self._workspace.replay = None
 
     def predict(
         self, observation: Any, state: Any = None, mask: Any = None, deterministic: bool = True, **options: Any
@@ -142,7 +147,7 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
         )
 
     def _face_of_buffer(self) -> ReplayBuffer:
-        return ReplayBuffer._of(self._ring(), self._bound.network)
+        return ReplayBuffer._of(self._replay(), self._bound.network)
 
     # What an algorithm supplies
 
@@ -162,7 +167,7 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
     def _is_used(self, name: str) -> bool:
         return name.startswith(("model/", self._targets))
 
-    def _shared(self, tracking: Tracking, gradient_steps: int, reward_scale: float = 1.0) -> dict[str, Any]:
+    def _shared(self, step_settings: StepSettings, gradient_steps: int, reward_scale: float = 1.0) -> dict[str, Any]:
         """The arguments of `OffPolicy`."""
         length = int(self.sequence_length or self._default_sequence_length()) if self.policy.recurrent else 1
         burn_in = length // 4 if self.burn_in is None else self._count("burn_in", least=0)
@@ -172,9 +177,13 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
         self._count("buffer_size")
         return {
             "n_steps": self._horizon,
-            "ring": self._workspace.ring,
-            "windows": Windows(length, burn_in, self._count("n_step"), self.gamma, reward_scale, self._hindsight()),
-            "tracking": tracking._replace(memory_share=checks.number("memory_stepsize", self.memory_stepsize)),
+            "replay": self._workspace.replay,
+            "sampler": SequenceSampler(
+                length, burn_in, self._count("n_step"), self.gamma, reward_scale, self._hindsight()
+            ),
+            "step_settings": step_settings._replace(
+                memory_learning_rate_scale=checks.number("memory_stepsize", self.memory_stepsize)
+            ),
             "batch_size": self._count("batch_size"),
             "learning_starts": self._count("learning_starts", least=0),
             "period": self._count(self._horizon_name),
@@ -185,14 +194,22 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
     # Settings
 
     @classmethod
-    def _advised_environments(cls, advice: Advice) -> int:
+    def _advised_environments(cls, recommendation: Recommendation) -> int:
         return 1
 
     @classmethod
-    def _advised_arguments(cls, advice: Advice, environments: int, overrides: dict[str, Any]) -> dict[str, Any]:
-        network = {key: x for key, x in advice.policy_kwargs.items() if key not in ("net_arch", "separate_critic")}
-        length = min(advice.sequence_length, 256)
-        shared = {"policy": "LstmPolicy", "gamma": advice.gamma and max(advice.gamma, 0.98), "buffer_size": 300_000}
+    def _advised_arguments(
+        cls, recommendation: Recommendation, environments: int, overrides: dict[str, Any]
+    ) -> dict[str, Any]:
+        network = {
+            key: x for key, x in recommendation.policy_kwargs.items() if key not in ("net_arch", "separate_critic")
+        }
+        length = min(recommendation.sequence_length, 256)
+        shared = {
+            "policy": "LstmPolicy",
+            "gamma": recommendation.gamma and max(recommendation.gamma, 0.98),
+            "buffer_size": 300_000,
+        }
         shared |= {
             "sequence_length": length,
             "burn_in": min(4, length // 4),
@@ -200,7 +217,7 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
             "n_step": 3,
         }
         network = {"policy_kwargs": network | dict(overrides.get("policy_kwargs") or {})}
-        return shared | cls._translated(advice, environments) | overrides | network
+        return shared | cls._translated(recommendation, environments) | overrides | network
 
     def _check_settings(self) -> None:
         if self.reward_streams is not None or (self.normalize_values and not self._has_popart):
@@ -209,16 +226,17 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
         if isinstance(self.goal_selection_strategy, Enum):
             self.goal_selection_strategy = self.goal_selection_strategy.name.lower()
         super()._check_settings()
-        self._chances(np.zeros(1)), self._action_noise()
+        self._chances(np.zeros(1))
+        self._action_noise()
 
     @property
     def _horizon(self) -> int:
         period = self._count(self._horizon_name)
         return period * -(-self._count("rollout_steps") // period)
 
-    def _plan(self) -> Plan:
+    def _rollout_config(self) -> RolloutConfig:
         """The memory is kept at every step."""
-        return replace(super()._plan(), sequence_length=1, needs_values=False)
+        return replace(super()._rollout_config(), sequence_length=1, needs_values=False)
 
     def _hindsight(self) -> Hindsight | None:
         if (strategy := self.goal_selection_strategy) is None:
@@ -236,7 +254,7 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
 
     def _before_learning(self, request: Request) -> None:
         self._total_timesteps = min(request.total_timesteps, 1e18)
-        self._ring()
+        self._replay()
         if self.goal_selection_strategy is not None:
             self._workspace.goal_functions = self._goal_functions()
         super()._before_learning(request)
@@ -261,21 +279,23 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
         return reward, GoalFunction.of(self.env, "compute_terminated")
 
     def _explorer(self, collector: Collector, rng: np.random.Generator, stride: int) -> ReplayExplorer:
-        state, noise = self._workspace.state, self._parameter_noise()
-        self._ring()
+        state = self._workspace.state
+        noise = self._parameter_noise()
+        self._replay()
         self._ranks = stride // self.n_envs
         return ReplayExplorer(
             collector,
             rng,
             state.own,
-            chances=self._chances(state.num_timesteps + stride * np.arange(collector.plan.horizon)),
+            chances=self._chances(state.num_timesteps + stride * np.arange(collector.rollout_config.horizon)),
             action_noises=self._action_noises(),
             perturbed=None if noise is None else partial(noise.perturbed, self._bound, state),
             keeps_infos=self.goal_selection_strategy is not None,
         )
 
     def _action_noises(self) -> ActionNoises | None:
-        noise, noises = self._action_noise(), self._workspace.action_noises
+        noise = self._action_noise()
+        noises = self._workspace.action_noises
         if noise is None:
             return None
         if noises is None or noises.noise is not noise or len(noises) != self.n_envs:
@@ -284,13 +304,16 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
 
     # The buffer
 
-    def _ring(self) -> Ring:
-        workspace, capacity = self._workspace, self._capacity()
-        if workspace.ring is None or workspace.ring.capacity != capacity:
-            workspace.ring = (
-                Ring(capacity, self._types()) if workspace.ring is None else workspace.ring.resized(capacity)
+    def _replay(self) -> ReplayStorage:
+        workspace = self._workspace
+        capacity = self._capacity()
+        if workspace.replay is None or workspace.replay.capacity != capacity:
+            workspace.replay = (
+                ReplayStorage(capacity, self._types())
+                if workspace.replay is None
+                else workspace.replay.resized(capacity)
             )
-        return workspace.ring
+        return workspace.replay
 
     def _capacity(self) -> int:
         return max(self._count("buffer_size"), self._least_capacity())
@@ -309,19 +332,20 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
         sizes = {name: dtype.itemsize for name, dtype in self._types().items()} | {"states": 2}
         network = self._bound.network
         slot = BOOKKEEPING_BYTES + sum(math.prod(x) * sizes.get(name, 4) for name, x in slot_shapes(network).items())
-        what, ranks = f"a replay buffer of {self._capacity():,} steps of {slot:,} bytes", ranks_on_this_host()
-        insist_on_room(
-            ranks * slot * self._capacity(), what + f", on each of {ranks} ranks," * (ranks > 1), "lower buffer_size"
-        )
+        ranks = ranks_on_this_host()
+        what = f"a replay buffer of {self._capacity():,} steps of {slot:,} bytes"
+        if ranks > 1:
+            what += f", on each of {ranks} ranks,"
+        check_fits_in_memory(ranks * slot * self._capacity(), what, "lower buffer_size")
 
     def _minibatch(self) -> tuple[int, str]:
-        windows = self._algorithm(1.0).windows  # type: ignore[attr-defined]
+        sampler = self._algorithm(1.0).sampler  # type: ignore[attr-defined]
         sizes = {
             "batch_size": self._count("batch_size"),
-            "sequence_length": windows.length,
-            "n_step": windows.lookahead,
+            "sequence_length": sampler.length,
+            "n_step": sampler.n_step,
         }
-        steps = sizes["batch_size"] * (2 * windows.length + windows.lookahead)
+        steps = sizes["batch_size"] * (2 * sampler.length + sampler.n_step)
         return steps, max(sizes, key=sizes.__getitem__)
 
     def _own_file(self, path: str | os.PathLike[str]) -> Path:

@@ -36,10 +36,13 @@ def clone_behaviour(
 ) -> None:
     if not hasattr(dataset, "_split"):
         raise TypeError(f"got the dataset {dataset!r}; expected a gail.ExpertDataset")
-    epochs, stepsize = checks.count("n_epochs", epochs), checks.number("learning_rate", stepsize)
+    epochs = checks.count("n_epochs", epochs)
+    stepsize = checks.number("learning_rate", stepsize)
     optimizer = Adam(epsilon=checks.number("adam_epsilon", epsilon, above=True))
     interval = max(1, epochs // 10) if val_interval is None else checks.count("val_interval", val_interval)
-    model, workspace, bound = job.model, job.workspace, job.workspace.bound
+    model = job.model
+    workspace = job.workspace
+    bound = job.workspace.bound
     parts = dataset._split(by_episode=bound.network.state_size > 0)
     demonstrations = [checked_steps(bound.network, steps, dataset._source) for steps in parts]
     if bound.network.architecture.previous_reward and "rewards" not in parts[0]:
@@ -53,13 +56,15 @@ def clone_behaviour(
         stack.enter_context(placed(model, bound, group))
         opening = workspace.snapshot()
         _fit_transform(job, demonstrations[0], group)
-        train, validation = (Recording(bound, steps, job.plan().sequence_length) for steps in demonstrations)
+        train, validation = (Recording(bound, steps, job.rollout_config().sequence_length) for steps in demonstrations)
         statistics.add_observations(bound, train.sequences.observations, train.sequences.valid, group)
         # With moments of its own, which `learn` has no use for.
         learner, judge = (Learner(bound, TrainState(bound.flat), ranks) for ranks in (group, Group()))
-        learner.optimizer, data = optimizer, train.sequences
-        rng = stream(workspace.entropy(), Purpose.PRETRAINING, group.rank, opening.iterations)
-        count, width = data.valid.shape[1], width_for(dataset.batch_size, data)
+        learner.optimizer = optimizer
+        data = train.sequences
+        rng = stream(workspace.seed(), Purpose.PRETRAINING, group.rank, opening.iterations)
+        count = data.valid.shape[1]
+        width = width_for(dataset.batch_size, data)
         # Ranks may hold unequal amounts of data, and must still take equally many steps.
         starts = range(0, max(group.gather(-(-count // width))) * width, width)
         distance = 0.0
@@ -99,7 +104,9 @@ class Demonstrations(NamedTuple):
 
 def checked_steps(network: Network, steps: dict[str, np.ndarray], source: str) -> Demonstrations:
     """`source` is what the user calls the data."""
-    shape, given, spaces = network.leaves[0].shape, steps["observations"], network.architecture
+    shape = network.leaves[0].shape
+    given = steps["observations"]
+    spaces = network.architecture
     try:
         if network.leaves[0].path:
             raise ValueError(
@@ -130,7 +137,8 @@ def shown_to(bound: BoundNetwork, observations: Rows) -> Rows:
 
 def _fit_transform(job: Job, steps: Demonstrations, group: Group) -> None:
     """Collective. A VecNormalize counts the expert's steps in and then stays as it is, or it would undo the clone."""
-    transform, environments = job.workspace.bound.transform, job.workspace.environments
+    transform = job.workspace.bound.transform
+    environments = job.workspace.environments
     if environments is not None and environments.normalizers is not None:
         environments.normalizers.hold_statistics(steps.observations, group)
     if transform.awaits_offsets:
@@ -151,7 +159,9 @@ class Recording:
 
     def refreshed(self) -> Sequences:
         """With the memory before each sequence under the present weights. Each may need the one before it."""
-        bound, data, states = self._bound, self.sequences, self.sequences.state
+        bound = self._bound
+        data = self.sequences
+        states = self.sequences.state
         self_contained = data.starts.any(0)
         rows = np.flatnonzero(self_contained[:-1] & bool(states.size))
         while len(rows):

@@ -13,7 +13,7 @@ from ... import logger
 from ...common.callbacks import BaseCallback
 from ..parallel.errors import NonFiniteError
 from ..parallel.group import Group
-from ..replay.ring import Ring
+from ..replay.buffer import ReplayStorage
 from ..rollout.segment import Fault, Segment, UpdateFault
 from . import randomness
 from .checkpoints import Checkpoints, Snapshot
@@ -28,8 +28,12 @@ class Recovery:
     def __init__(
         self, job: Job, progress: Progress, callback: BaseCallback, checkpoints: Checkpoints, signals: Signals
     ):
-        self._job, self._workspace, self._progress, self._callback = job, job.workspace, progress, callback
-        self._checkpoints, self._signals = checkpoints, signals
+        self._job = job
+        self._workspace = job.workspace
+        self._progress = progress
+        self._callback = callback
+        self._checkpoints = checkpoints
+        self._signals = signals
         self.opening: Snapshot
         self._resumed: Snapshot | None = None
         self._saved_iteration: int | None = None  # that of the newest checkpoint
@@ -39,7 +43,9 @@ class Recovery:
         self._resumed = saved = self._checkpoints.open()
         if saved is None:
             return False
-        workspace, own, collector = self._workspace, saved.own, self._workspace.current_collector(self._job.plan())
+        workspace = self._workspace
+        own = saved.own
+        collector = self._workspace.current_collector(self._job.rollout_config())
         self._progress.load_state_dict(saved.progress)
         logger.continue_logs()
         episodes = own.get("collector") if own.get("n_envs") == collector.batch.size else None
@@ -109,7 +115,8 @@ class Recovery:
     def _snapshot(self) -> Snapshot:
         if not self._checkpoints.enabled:
             return Snapshot(self._workspace.snapshot())
-        collector, state = self._workspace.current_collector(self._job.plan()), self._workspace.snapshot()
+        collector = self._workspace.current_collector(self._job.rollout_config())
+        state = self._workspace.snapshot()
         own: dict[str, Any] = {
             "collector": None,
             "carried": state.own,
@@ -147,14 +154,14 @@ def blamed(error: UpdateFault, segment: Segment, group: Group) -> tuple[Fault, i
     return error.fault._replace(environment=environment), rank, f", whose {name} reached a size of {size:.3g}"
 
 
-def purge(ring: Ring | None, group: Group) -> str:
+def purge(replay: ReplayStorage | None, group: Group) -> str:
     """Collective, after a failed update. Takes the rollout out of the buffer again, and any steps that would make
     every later attempt fail too. Returns words on those.
     """
-    if ring is None:
+    if replay is None:
         return ""
-    ring.undo()
-    dropped = sum(group.gather(ring.drop_absurd(_HUGE)))
+    replay.undo()
+    dropped = sum(group.gather(replay.drop_absurd(_HUGE)))
     return f"; {dropped:,} stored step(s) with numbers beyond {_HUGE:.0e} left the replay buffer" if dropped else ""
 
 

@@ -27,7 +27,8 @@ class Progress:
     """One call of `learn`, over all ranks."""
 
     def __init__(self, total: float, window: int, rounds_down: bool, info_keys: Sequence[str]) -> None:
-        self.total, self._rounds_down = total, rounds_down
+        self.total = total
+        self._rounds_down = rounds_down
         self.steps = self.iterations = self.episodes = self.latest_steps = self.num_timesteps = self.serial_steps = 0
         self.latest_episodes: Sequence[Episode] = ()
         self.returns: deque[float] = deque(maxlen=window)
@@ -56,7 +57,9 @@ class Progress:
 
     def advance(self, steps: int, episodes: Sequence[Episode]) -> None:
         now = time.monotonic()
-        self.latest_steps, self.latest_episodes, self.latest_seconds = steps, episodes, now - self._ticked
+        self.latest_steps = steps
+        self.latest_episodes = episodes
+        self.latest_seconds = now - self._ticked
         self._ticked = now
         self.steps += steps
         self.iterations += 1
@@ -115,7 +118,9 @@ class Progress:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.steps, self.iterations, self.episodes = state["steps"], state["iterations"], state["episodes"]
+        self.steps = state["steps"]
+        self.iterations = state["iterations"]
+        self.episodes = state["episodes"]
         self._began = time.monotonic() - state["seconds"]
         self.returns.extend(state["returns"])
         self.lengths.extend(state["lengths"])
@@ -131,7 +136,9 @@ class Reporter:
     """Rank 0 prints and writes events. The others write only to log files that were configured for them."""
 
     def __init__(self, progress: Progress, verbose: int, is_first: bool) -> None:
-        self._progress, self._is_first, self._prints = progress, is_first, verbose >= 1 and is_first
+        self._progress = progress
+        self._is_first = is_first
+        self._prints = verbose >= 1 and is_first
         self.writer: EventWriter | None = None
         self._bar: Any = None
         self._is_warm = False
@@ -165,7 +172,8 @@ class Reporter:
             logger.dumpkvs() if self._prints else logger.dump_to_files()
 
     def tick(self) -> None:
-        bar, progress = self._bar, self._progress
+        bar = self._bar
+        progress = self._progress
         if bar is None:
             return
         if progress.returns:

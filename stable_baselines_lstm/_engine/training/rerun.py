@@ -58,7 +58,8 @@ def changes(job: Job, run: Mapping[str, Any], now: dict[str, str]) -> dict[str, 
     at_start = run.get("settings_at_start", at_end)
     if "settings" in run:  # an argument that is not given has its default
         absent = {name: "its default" for name in (*now, *at_start) if name.startswith(_OF_THE_ENVIRONMENT)}
-        now, at_start = absent | now, absent | at_start
+        now = absent | now
+        at_start = absent | at_start
     found = {
         name: f"from {at_start[name]} to {words}"
         for name, words in now.items()

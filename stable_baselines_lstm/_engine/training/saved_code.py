@@ -37,10 +37,10 @@ class Missing:
     key: str = ""  # in `custom_objects`
 
     def __call__(self, *_args: Any) -> NoReturn:
-        raise ValueError(self.advice)
+        raise ValueError(self.recommendation)
 
     @property
-    def advice(self) -> str:
+    def recommendation(self) -> str:
         how = "policy=TheClass" if self.key == "policy" else f"custom_objects={{{self.key!r}: ...}}"
         trust = ", or allow_pickle=True if you trust the file" if self.pickled else ""
         return f"the saved {self.key} is code of your own ({self.name}), which load does not run; pass it {how}{trust}"
@@ -50,7 +50,8 @@ class Sampled:
     """A user's schedule, as the straight lines between its saved values. Saving it again loses nothing."""
 
     def __init__(self, node: dict[str, Any]) -> None:
-        self.node, self.__name__ = node, node["name"].rpartition(".")[2]
+        self.node = node
+        self.__name__ = node["name"].rpartition(".")[2]
         self._places, self._values = np.asarray(node["samples"], np.float64)
 
     def __call__(self, remaining: float) -> float:
@@ -117,7 +118,7 @@ def decode(node: Any, key: str, replacements: Mapping[str, Any], allow_pickle: b
     try:
         return pickle.loads(missing.pickled)
     except Exception as error:
-        raise ValueError(f"unpickling failed ({error!r}): {Missing(missing.name, None, key).advice}") from error
+        raise ValueError(f"unpickling failed ({error!r}): {Missing(missing.name, None, key).recommendation}") from error
 
 
 def registered_policy(node: Mapping[str, Any]) -> type | None:
@@ -179,7 +180,8 @@ def _registered_name(policy: Any) -> str | None:
 
 def _with_samples(schedule: Callable[[float], float]) -> dict[str, Any]:
     """At 1,025 even places, and at more wherever straight lines between those would miss a bend or a jump."""
-    node, values = _pickled(schedule), {}
+    node = _pickled(schedule)
+    values = {}
 
     def is_known(place: float) -> bool:
         with suppress(ArithmeticError, ValueError):  # as 1 / remaining at 0, which training never reaches

@@ -98,7 +98,8 @@ def _exiting_on_repeat(numbers: list[int]) -> Iterator[None]:
                 with suppress(OSError):
                     os.write(previous, heard)
 
-    listener, process = threading.Thread(target=listen, daemon=True), os.getpid()
+    listener = threading.Thread(target=listen, daemon=True)
+    process = os.getpid()
     listener.start()
     with ours, theirs, _killed_if_deaf(ours):
         try:

@@ -99,7 +99,7 @@ class StoredModel(BuiltModel):
         model = cls._rebuilt(saved, given, code, allow_pickle)
         model._compare_with(saved, given)
         for missing in saved_code.missing_in(model._saved_settings()):
-            warnings.warn(f"{missing.advice}. Until then the model can act, but not learn", stacklevel=2)
+            warnings.warn(f"{missing.recommendation}. Until then the model can act, but not learn", stacklevel=2)
         if "peers" in known and "peers" not in given and saved.tree.get("peers"):
             # What was given stands in for a peer's code, but leaves its other settings alone.
             peers = [model_files.from_tree(tree, f"a peer in {saved.name}") for tree in saved.tree["peers"]]
@@ -129,8 +129,13 @@ class StoredModel(BuiltModel):
         """
         from ..export import export
 
-        wishes = {"action_masks": action_masks, "probabilities": probabilities, "value": value, "normalize": normalize}
-        return export(self._bound, path, format=format, **wishes)
+        export_options = {
+            "action_masks": action_masks,
+            "probabilities": probabilities,
+            "value": value,
+            "normalize": normalize,
+        }
+        return export(self._bound, path, format=format, **export_options)
 
     def __reduce__(self) -> Any:
         """Through cloudpickle, for the sake of lambdas. An environment that cannot be pickled is left out."""
@@ -217,7 +222,7 @@ class StoredModel(BuiltModel):
         model.policy_pi.draw_from(
             partial(stream, int(seed), Purpose.PREDICTIONS, model.rank, 0 if "seed" in given else next(_loads))
         )
-        model._workspace.state.entropy = None if model.seed is None else int(model.seed)
+        model._workspace.state.seed = None if model.seed is None else int(model.seed)
         with blaming(saved.name):
             model._bound.transform.load_state_dict(saved.inputs)
             if saved.tree:
@@ -225,7 +230,8 @@ class StoredModel(BuiltModel):
         return model
 
     def _restore_training(self, saved: Saved) -> None:
-        training, state = saved.tree["training"], self._workspace.state
+        training = saved.tree["training"]
+        state = self._workspace.state
         buffers = training["buffers"] if saved.algorithm == self._name else {}
         state.assign(
             replace(state, num_timesteps=training["num_timesteps"], iterations=training["iterations"], buffers=buffers)

@@ -29,7 +29,8 @@ def has_separate_critic(parameters: Mapping[str, Any] | list[Any]) -> bool:
 
 
 def extra_heads(parameters: Mapping[str, Any] | list[Any]) -> tuple[tuple[str, int], ...]:
-    prefix, given = f"model/{EXTRA_HEADS}", parameters if isinstance(parameters, Mapping) else {}
+    prefix = f"model/{EXTRA_HEADS}"
+    given = parameters if isinstance(parameters, Mapping) else {}
     biases = [name for name in given if name.startswith(prefix) and name.endswith("/b:0")]
     return tuple((name.removeprefix(prefix).removesuffix("/b:0"), len(given[name])) for name in biases)
 
@@ -51,7 +52,8 @@ def fitted(
     if any(network.architecture.channels_first) and not _acts_alike(network, given):
         with suppress(ValueError):  # upstream, and format 1, took such an image as it came
             if _acts_alike(unturned := network_for(replace(options, turn_images=False)), given):
-                options, network = replace(options, turn_images=False), unturned
+                options = replace(options, turn_images=False)
+                network = unturned
     if given.keys() >= set(network.layout.names(Role.POLICY)):
         wanted = {option: any(name.startswith(prefix) for name in given) for option, prefix in NORMALIZERS.items()}
         wanted["separate_critic"] = options.separate_critic or has_separate_critic(given)
@@ -73,14 +75,17 @@ def _acts_alike(network: Network, given: Mapping[str, Any]) -> bool:
 def checked(
     shapes: Mapping[str, tuple[int, ...]], given: Mapping[str, Any], exact_match: bool
 ) -> dict[str, np.ndarray]:
-    unknown, absent = [name for name in given if name not in shapes], [name for name in shapes if name not in given]
+    unknown = [name for name in given if name not in shapes]
+    absent = [name for name in shapes if name not in given]
     if unknown:
         raise _Mismatch(f"got parameters that this model lacks: {_listed(unknown)}; its own are {_listed(shapes)}")
     if absent and exact_match:
         options = [option for option, prefix in NORMALIZERS.items() if any(n.startswith(prefix) for n in absent)]
-        advice = " and ".join(f"{option}=False" for option in options) or "the architecture that they were trained in"
+        recommendation = (
+            " and ".join(f"{option}=False" for option in options) or "the architecture that they were trained in"
+        )
         raise _Mismatch(
-            f"the parameters lack {_listed(absent)}; make the model with {advice}, "
+            f"the parameters lack {_listed(absent)}; make the model with {recommendation}, "
             "or keep its own with load_parameters(..., exact_match=False)"
         )
     arrays = {}

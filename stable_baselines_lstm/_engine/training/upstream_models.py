@@ -55,9 +55,11 @@ def translate(upstream: UpstreamModel, name: str) -> tuple[str | None, dict[str,
         raise UnreadableFileError(f"cannot load {name}: it lacks a policy, or spaces that this library has")
     algorithm = next((algorithm for key, algorithm in _TELLTALES.items() if key in data), None)
     if any(key in data for key in _POLICY_ONLY_TELLTALES):
-        algorithm, data = None, {key: data[key] for key in _POLICY_SETTINGS if key in data}
+        algorithm = None
+        data = {key: data[key] for key in _POLICY_SETTINGS if key in data}
     if data.get("using_gail") is True:
-        algorithm, data = "GAIL", data | {"expert_dataset": _recording(data.get("expert_dataset"))}
+        algorithm = "GAIL"
+        data = data | {"expert_dataset": _recording(data.get("expert_dataset"))}
     settings = {key: _encoded(value, key) for key, value in data.items()}
     return algorithm, settings | {
         _SETS_ACTIVATION: isinstance(data["policy"], StandIn) and data["policy"].sets_activation
@@ -121,7 +123,8 @@ def _dense_options(shapes: dict[str, tuple[int, ...]]) -> dict[str, Any]:
         if match := _DENSE.fullmatch(name):
             widths[match[1]][int(match[2])] = shape[1]
     towers = {tower: [width for _, width in sorted(widths[tower].items())] for tower in ("pi", "vf")}
-    shared, names = widths["shared"], list(shapes)
+    shared = widths["shared"]
+    names = list(shapes)
     if "model/lstm1/wh:0" not in shapes:
         return {"net_arch": [*(shared[index] for index in sorted(shared)), towers]}
     options = {"n_lstm": shapes["model/lstm1/wh:0"][0], "layer_norm": "model/lstm1/gx:0" in shapes}

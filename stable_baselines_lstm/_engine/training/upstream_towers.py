@@ -20,9 +20,12 @@ _NATURE_ARRAYS = 8
 def as_ours(given: Any, names: list[str], network: Network, normalize_returns: bool) -> dict[str, Any]:
     """`names` are the model's public ones, in order. Without Pop-Art, the returns' statistics are saved but idle."""
     shape = network.architecture
-    kinds = ["obs_rms"] * bool(network.standardized_leaves) + ["ret_rms"] * shape.normalize_values
+    kinds = ["obs_rms"] if network.standardized_leaves else []
+    if shape.normalize_values:
+        kinds.append("ret_rms")
     if isinstance(given, list):
-        given = _by_name(given, names, list(dict.fromkeys(kinds + ["ret_rms"] * normalize_returns)))
+        has_idle_returns = normalize_returns and not shape.normalize_values
+        given = _by_name(given, names, [*kinds, "ret_rms"] if has_idle_returns else kinds)
     if "input/obs_rms/count:0" in given and "obs_rms" not in kinds:
         raise ValueError(
             "the parameters have statistics of observations; make the model with normalize_observations=True"

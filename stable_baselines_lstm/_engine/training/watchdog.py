@@ -13,20 +13,23 @@ from types import FrameType
 from typing import Any
 
 from ..parallel.errors import StallError
-from ..rollout import driver, environments
+from ..rollout import env_adapter, environments
 from .signals import Signals
 
 REPORT_SECONDS = 300.0
 GRACE_SECONDS = 10.0  # that a signal leaves a step before it is interrupted, and then before the process ends
 _LOOK_SECONDS = 0.25
-_ADAPTERS = (driver.__file__, environments.__file__)
+_ADAPTERS = (env_adapter.__file__, environments.__file__)
 _INTERRUPT = getattr(signal, "SIGURG", None)  # which hardly any program uses
 
 
 class Watchdog:
     def __init__(self, timeout: float | None, rank: int, signals: Signals) -> None:
-        self._timeout, self._rank, self._signals = timeout, rank, signals
-        self._learner, self._over = threading.get_ident(), threading.Event()
+        self._timeout = timeout
+        self._rank = rank
+        self._signals = signals
+        self._learner = threading.get_ident()
+        self._over = threading.Event()
         self._verdict: str | None = None
 
     @contextmanager
@@ -47,11 +50,17 @@ class Watchdog:
                 signal.signal(signal.SIGURG, signal.SIG_DFL if previous is None else previous)
 
     def _watch(self) -> None:
-        call, since, signalled, has_reported = None, 0.0, None, False
+        call = None
+        since = 0.0
+        signalled = None
+        has_reported = False
         while not self._over.wait(_LOOK_SECONDS):
-            stack, now = self._stack(), time.monotonic()
+            stack = self._stack()
+            now = time.monotonic()
             if (latest := _call_in(stack)) is not call:
-                call, since, has_reported = latest, now, False
+                call = latest
+                since = now
+                has_reported = False
             signalled = signalled or (now if self._signals.received else None)
             self._wind_up()
             if signalled and now - signalled > GRACE_SECONDS and self._signals.is_excusing:
@@ -73,7 +82,8 @@ class Watchdog:
     def _interrupt(self, words: str, status: int) -> None:
         """Raise inside the stuck call, so that a checkpoint is written. If the call goes on, end the process."""
         _say(words)
-        self._verdict, stuck = words.partition("\n")[0].removesuffix(":"), _call_in(self._stack())
+        self._verdict = words.partition("\n")[0].removesuffix(":")
+        stuck = _call_in(self._stack())
         if self._can_interrupt:
             signal.pthread_kill(self._learner, signal.SIGURG)
         if not self._over.wait(GRACE_SECONDS):
@@ -83,7 +93,8 @@ class Watchdog:
                 os._exit(status)
 
     def _raise(self, _number: int, _frame: Any) -> None:
-        verdict, self._verdict = self._verdict, None
+        verdict = self._verdict
+        self._verdict = None
         if verdict is not None:
             raise StallError(verdict)
 
@@ -95,7 +106,7 @@ class Watchdog:
         who = "a callback" if _call_in(stack) is None else "an environment"
         for frame in stack[stack.index(call) :] if (call := _call_in(stack)) else ():
             owner: Any = frame.f_locals.get("self")
-            if isinstance(owner, driver.Driver) or hasattr(type(owner), "show_stack"):
+            if isinstance(owner, env_adapter.EnvAdapter) or hasattr(type(owner), "show_stack"):
                 who = f"environment {owner.index}"
             elif frame.f_globals["__name__"].endswith(".sync_vector_env") and "i" in frame.f_locals:
                 who = f"environment {frame.f_locals['i']}"

@@ -1,4 +1,4 @@
-"""What the VecEnvs that are not made of `Member`s have in common."""
+"""What the VecEnvs that are not made of `AutoResetEnv`s have in common."""
 
 from typing import Any
 
@@ -23,7 +23,8 @@ class LocalVecEnv(VecEnv):
         return [method(*method_args, **method_kwargs) for method in self.get_attr(method_name, indices)]
 
     def _take_actions(self) -> np.ndarray:
-        actions, self._actions = self._actions, None
+        actions = self._actions
+        self._actions = None
         if actions is None:
             raise NotSteppingError
         return actions

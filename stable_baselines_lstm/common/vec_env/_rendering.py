@@ -26,12 +26,14 @@ def render(env: Any, mode: str) -> Any:
     drawers = [layer for layer in chain if _parameters(layer) != {"args", "kwargs"} or not hasattr(layer, "env")]
     if not drawers:
         raise NotImplementedError(f"{env} has no render method")
-    drawing, core = chain[0], drawers[-1]
+    drawing = chain[0]
+    core = drawers[-1]
     if "mode" in _parameters(drawers[0]):
         return drawing.render(mode=mode)
     if "mode" in _parameters(core):  # gymnasium's wrappers cannot pass it on
         return core.render(mode=mode)
-    chosen, offered = getattr(core, "render_mode", None), render_modes(core)
+    chosen = getattr(core, "render_mode", None)
+    offered = render_modes(core)
     if mode == "human" and chosen in (None, "rgb_array") and "rgb_array" in offered:
         return show(render(env, "rgb_array"))
     if chosen is not None or mode not in offered:

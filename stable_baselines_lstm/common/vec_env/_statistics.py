@@ -80,4 +80,6 @@ def restore(named: dict[str, RunningMeanStd], tree: dict[str, Any]) -> None:
         )
     for name, leaf in named.items():
         saved = tree[name]
-        leaf.mean, leaf.var, leaf.count = np.array(saved["mean"]), np.array(saved["var"]), saved["count"]
+        leaf.mean = np.array(saved["mean"])
+        leaf.var = np.array(saved["var"])
+        leaf.count = saved["count"]

@@ -20,7 +20,7 @@ from typing import Any
 import cloudpickle
 
 from ..._engine.alias import WorkerName
-from ._member import Member
+from ._auto_reset import AutoResetEnv
 
 _POLL_SECONDS = 0.5
 _GRACE_SECONDS = 3.0
@@ -109,7 +109,8 @@ class Worker:
                 if not worker._alive():
                     raise worker._death()
         message = self._transfer(self._connection.recv_bytes)
-        self._owes_reply, self._has_replied = False, True
+        self._owes_reply = False
+        self._has_replied = True
         return message
 
     def _transfer(self, operation: Callable[..., Any], *arguments: bytes) -> Any:
@@ -137,8 +138,10 @@ class Worker:
         self.process.join(_POLL_SECONDS)
         code = self.process.exitcode
         cause = f"signal {-code}, {signal.strsignal(-code)}" if code and code < 0 else f"exit status {code}"
-        advice = "" if self._has_replied else '; does the script keep its work under `if __name__ == "__main__":`?'
-        return RuntimeError(f"the worker of environment {self.index} died ({cause}){advice}")
+        recommendation = (
+            "" if self._has_replied else '; does the script keep its work under `if __name__ == "__main__":`?'
+        )
+        return RuntimeError(f"the worker of environment {self.index} died ({cause}){recommendation}")
 
     def show_stack(self) -> None:
         """Have the worker print where it is."""
@@ -178,11 +181,11 @@ def stop(workers: Sequence[Worker]) -> None:
 
 
 class _Server:
-    """The child's end. It answers requests by the methods of `Member`."""
+    """The child's end. It answers requests by the methods of `AutoResetEnv`."""
 
     def __init__(self, factory: _Factory) -> None:
         self._factory = factory
-        self._member: Member | None = None
+        self._member: AutoResetEnv | None = None
 
     def answer(self, request: bytes) -> bytes:
         try:
@@ -199,9 +202,10 @@ class _Server:
 
     def _run(self, request: Any) -> Any:
         if self._member is None:
-            self._member = Member((self._factory.make_env or request)())
+            self._member = AutoResetEnv((self._factory.make_env or request)())
             return None
-        member, (method, arguments) = self._member, request
+        member = self._member
+        (method, arguments) = request
         if method == "close":
             self._member = None
         result = getattr(member, method)(*arguments)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..._engine import checks
-from ..._engine.rollout.rules import rules_of
+from ..._engine.rollout.functional_envs import rules_of
 from ..._engine.trees import rows_of
 from ._local_vec_env import LocalVecEnv
 from .base_vec_env import Indices, State, StepResult
@@ -25,26 +25,26 @@ class CompiledVecEnv(LocalVecEnv):
     """
 
     def __init__(self, env: Any, n_envs: int = 1, *, params: Any = None, max_episode_steps: int | None = None) -> None:
-        from ..._engine.rollout.world import World
+        from ..._engine.rollout.compiled_envs import CompiledEnvs
 
         limit = None if max_episode_steps is None else checks.count("max_episode_steps", max_episode_steps)
-        self._adopt(World(rules_of(env, params), checks.count("n_envs", n_envs), limit))
+        self._adopt(CompiledEnvs(rules_of(env, params), checks.count("n_envs", n_envs), limit))
 
     @classmethod
-    def _of_world(cls, world: Any) -> "CompiledVecEnv":
-        (env := cls.__new__(cls))._adopt(world)
+    def _of_world(cls, compiled_envs: Any) -> "CompiledVecEnv":
+        (env := cls.__new__(cls))._adopt(compiled_envs)
         return env
 
-    def _adopt(self, world: Any) -> None:
-        super().__init__(world.size, world.observation_space, world.action_space)
-        self._world = world
+    def _adopt(self, compiled_envs: Any) -> None:
+        super().__init__(compiled_envs.size, compiled_envs.observation_space, compiled_envs.action_space)
+        self._compiled_envs = compiled_envs
 
     def reset(self) -> Any:
         self._actions = None
-        return self._world.reset()
+        return self._compiled_envs.reset()
 
     def step_wait(self) -> StepResult:
-        step = self._world.step(self._take_actions())
+        step = self._compiled_envs.step(self._take_actions())
         infos = list(step.infos)
         for index, final in step.finals.items():
             infos[index] |= {
@@ -58,20 +58,20 @@ class CompiledVecEnv(LocalVecEnv):
 
     def seed(self, seed: int | None = None) -> list[int | None]:
         first = int(np.random.default_rng().integers(2**31)) if seed is None else seed
-        self._world.seed(seeds := range(first, first + self.num_envs))
+        self._compiled_envs.seed(seeds := range(first, first + self.num_envs))
         return list(seeds)
 
     def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
-        return [getattr(self._world.rules.env, attr_name) for _ in self._get_indices(indices)]
+        return [getattr(self._compiled_envs.rules.env, attr_name) for _ in self._get_indices(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
         raise NotImplementedError(f"{attr_name} is compiled in; make a new CompiledVecEnv, and pass it to set_env")
 
     def action_masks(self) -> list[np.ndarray | None]:
-        return self._world.action_masks() or super().action_masks()
+        return self._compiled_envs.action_masks() or super().action_masks()
 
     def state_dict(self) -> State:
-        return self._world.state_dict()
+        return self._compiled_envs.state_dict()
 
     def load_state_dict(self, state: State | None) -> bool:
-        return self._world.load_state_dict(state)
+        return self._compiled_envs.load_state_dict(state)

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ._member import Member
-from ._member_vec_env import Calls, EnvFactory, MemberVecEnv, checked_factories
+from ._auto_reset import AutoResetEnv
+from ._auto_reset_vec_env import AutoResetVecEnv, Calls, EnvFactory, checked_factories
 from .base_vec_env import NotSteppingError, StepResult
 
 __all__ = ["DummyVecEnv"]
 
 
-class DummyVecEnv(MemberVecEnv):
+class DummyVecEnv(AutoResetVecEnv):
     """Steps the environments that `env_fns` make one after another. The fastest choice when a step is cheap.
 
     `envs` lists the environments. `buf_rews`, `buf_dones` and `buf_infos` hold the latest step's results.
@@ -26,7 +26,7 @@ class DummyVecEnv(MemberVecEnv):
                 "make a new environment inside each function"
             )
         self._driven = list(self.envs)
-        self._members = [Member(env, index) for index, env in enumerate(self.envs)]
+        self._members = [AutoResetEnv(env, index) for index, env in enumerate(self.envs)]
         super().__init__(len(self.envs))
         self.actions: Any = None
         self.buf_rews: np.ndarray = np.zeros(self.num_envs, np.float32)
@@ -41,12 +41,12 @@ class DummyVecEnv(MemberVecEnv):
         actions = self.actions
         if actions is None:
             raise NotSteppingError
-        result = self._batch(list(map(Member.step, self._current_members(), actions)))
+        result = self._batch(list(map(AutoResetEnv.step, self._current_members(), actions)))
         _, self.buf_rews, self.buf_dones, self.buf_infos = result
         return result
 
     def action_masks(self) -> list[np.ndarray | None]:
-        return [member.action_masks() if member.driver.may_mask else None for member in self._current_members()]
+        return [member.action_masks() if member.adapter.may_mask else None for member in self._current_members()]
 
     def close(self) -> None:
         self._call_each("close")
@@ -55,10 +55,11 @@ class DummyVecEnv(MemberVecEnv):
         members = self._current_members()
         return [getattr(members[index], method)(*arguments) for index, arguments in calls]
 
-    def _current_members(self) -> list[Member]:
+    def _current_members(self) -> list[AutoResetEnv]:
         """The members, after any assignment to `envs[i]`."""
         if self.envs != self._driven:
             for index, env in enumerate(self.envs):
                 if env is not self._driven[index]:
-                    self._driven[index], self._members[index] = env, Member(env, index)
+                    self._driven[index] = env
+                    self._members[index] = AutoResetEnv(env, index)
         return self._members

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from ..._engine.parallel.launcher import outside_launcher
-from ._member_vec_env import Calls, EnvFactory, MemberVecEnv, checked_factories
+from ._auto_reset_vec_env import AutoResetVecEnv, Calls, EnvFactory, checked_factories
 from ._worker import Worker, stop
 from .base_vec_env import AlreadySteppingError, NotSteppingError, StepResult
 
 __all__ = ["SubprocVecEnv"]
 
 
-class SubprocVecEnv(MemberVecEnv):
+class SubprocVecEnv(AutoResetVecEnv):
     """Runs each environment that `env_fns` make in a worker process. It pays when a step is slow.
 
     `start_method` is one of multiprocessing's; the default is the variable DEFAULT_START_METHOD, or else "spawn".

@@ -153,7 +153,8 @@ class VecNormalize(VecEnvWrapper, Normalizer):
         """Wrap `venv` as in a file that `save` wrote, here or in Stable Baselines. No code in the file runs."""
         if is_archive(load_path):
             saved = read_archive(load_path, "vec_normalize")
-            settings, statistics = saved.get("settings"), _checked(saved.get("statistics"), load_path)
+            settings = saved.get("settings")
+            statistics = _checked(saved.get("statistics"), load_path)
             if not isinstance(settings, dict) or set(settings) != set(_SETTINGS):
                 raise UnreadableFileError(f"cannot read {name_of(load_path)}: it lacks the settings {_SETTINGS}")
         else:
@@ -191,7 +192,8 @@ class VecNormalize(VecEnvWrapper, Normalizer):
         """Give an unpickled VecNormalize the environments to wrap."""
         if self.venv is not None:
             raise ValueError("this VecNormalize already wraps a VecEnv; set_venv is for one that was just unpickled")
-        before, statistics = dict(vars(self)), self.statistics_state()
+        before = dict(vars(self))
+        statistics = self.statistics_state()
         try:
             self._wrap(venv)
             self.load_statistics_state(statistics)
@@ -388,7 +390,8 @@ def unwrap_vec_normalize(env: Any) -> VecNormalize | None:
 
 def sync_envs_normalization(env: Any, eval_env: Any) -> None:
     """Copy the statistics of each VecNormalize around `env` to its counterpart around `eval_env`."""
-    sources, targets = list(_normalizers(env)), list(_normalizers(eval_env))
+    sources = list(_normalizers(env))
+    targets = list(_normalizers(eval_env))
     if len(targets) < len(sources):
         raise ValueError("env is wrapped in a VecNormalize that eval_env lacks, so there is nowhere to copy to")
     for source, target in zip(sources, targets, strict=False):

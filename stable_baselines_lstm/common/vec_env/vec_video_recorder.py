@@ -82,7 +82,8 @@ class VecVideoRecorder(VecEnvWrapper):
 
     def close_video_recorder(self) -> None:
         """Finish the video under way, if there is one."""
-        video, self.video_recorder = self.video_recorder, None
+        video = self.video_recorder
+        self.video_recorder = None
         if video is not None:
             video.close()
             logger.info(f"wrote the video {video.path}")

@@ -32,13 +32,13 @@ class ImageFolder:
     def add(self, image: np.ndarray) -> str:
         """Write a [height, width, channels] image, and return its path."""
         if image.shape[-1] == 4:
-            suffix, pixels, options = ".png", image[..., _FOUR_CHANNEL_ORDER], {}
+            suffix = ".png"
+            pixels = image[..., _FOUR_CHANNEL_ORDER]
+            options = {}
         else:
-            suffix, pixels, options = (
-                ".jpg",
-                image if image.shape[-1] == 3 else image[..., 0],
-                {"quality": _JPEG_QUALITY},
-            )
+            suffix = ".jpg"
+            pixels = image if image.shape[-1] == 3 else image[..., 0]
+            options = {"quality": _JPEG_QUALITY}
         content = self._imageio.imwrite("<bytes>", pixels, plugin="pillow", extension=suffix, is_batch=False, **options)
         path = os.path.join(self._folder, f"{self._next}{suffix}")
         with atomic_write(path) as file:

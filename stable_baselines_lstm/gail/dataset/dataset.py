@@ -67,8 +67,10 @@ class ExpertDataset:
         self.randomize = randomize
         self.verbose = verbose
         self.sequential_preprocessing = sequential_preprocessing
-        self._starts, self._rewards = data["episode_starts"], data.get("rewards")
-        self._observation_shape, self._action_shape = data["obs"].shape[1:], data["actions"].shape[1:]
+        self._starts = data["episode_starts"]
+        self._rewards = data.get("rewards")
+        self._observation_shape = data["obs"].shape[1:]
+        self._action_shape = data["actions"].shape[1:]
         self._train_fraction = train_fraction
 
         if not 0 < train_fraction < 1 or train_fraction * self.num_transition < 1:

@@ -12,7 +12,7 @@ from gymnasium import Space
 
 from ..._engine.parallel.launcher import launcher_rank
 from ..._engine.rollout.player import Player
-from ..._engine.rollout.playing import Stage
+from ..._engine.rollout.playing import PlayEnvs
 from ..._engine.storage.atomic import atomic_write
 from ._images import ImageFolder, fits_image_file
 
@@ -45,9 +45,10 @@ def generate_expert_traj(
         env = model.get_env()
     if env is None:
         raise ValueError("the expert has no environment to play in; pass env=")
-    stage = Stage(env[0] if isinstance(env, list | tuple) and len(env) == 1 else env)
-    batch = stage.environments
-    observation_shape, action_shape = _row_shape(batch.observation_space), _row_shape(batch.action_space)
+    envs = PlayEnvs(env[0] if isinstance(env, list | tuple) and len(env) == 1 else env)
+    batch = envs.environments
+    observation_shape = _row_shape(batch.observation_space)
+    action_shape = _row_shape(batch.action_space)
     if batch.size > 1:
         warnings.warn(f"got {batch.size} environments; only the first one's episodes are recorded", stacklevel=2)
 
@@ -58,14 +59,16 @@ def generate_expert_traj(
     if n_timesteps > 0 and hasattr(model, "learn"):
         model.learn(n_timesteps)
 
-    steps, episodes = [], 0
-    player = Player(model, stage) if hasattr(model, "policy_pi") else _ForeignPlayer(model, stage)
+    steps = []
+    episodes = 0
+    player = Player(model, envs) if hasattr(model, "policy_pi") else _ForeignPlayer(model, envs)
     with player.playing():
-        for step in chain.from_iterable(stage.play(player.act, [n_episodes] + [0] * (batch.size - 1))):
-            seen, transition = np.asarray(step.observation), step.transition
+        for step in chain.from_iterable(envs.play(player.act, [n_episodes] + [0] * (batch.size - 1))):
+            seen = np.asarray(step.observation)
+            transition = step.transition
             seen = seen if batch.normalizers is not None else seen.astype(batch.observation_space.dtype)
             observation = images.add(seen) if images else seen.reshape(observation_shape)
-            steps.append((observation, step.actions[0].reshape(action_shape), step.reward, step.opens))
+            steps.append((observation, step.actions[0].reshape(action_shape), step.reward, step.is_start))
             if (episodes := episodes + (transition.terminated[0] | transition.truncated[0])) == n_episodes:
                 break  # which a Monitor's episodes, of several lives each, would not be yet
     observations, actions, rewards, starts = (np.array(column) for column in zip(*steps, strict=True))
@@ -79,7 +82,7 @@ def generate_expert_traj(
     if path is not None:
         with atomic_write(path.removesuffix(".npz") + ".npz") as file:
             np.savez(file, **recording)
-    for member in stage.env if stage.is_list else [stage.env]:
+    for member in envs.env if envs.is_list else [envs.env]:
         if hasattr(member, "close"):
             member.close()
     return recording
@@ -88,28 +91,28 @@ def generate_expert_traj(
 class _ForeignPlayer:
     """An expert that is not one of our models. It sees a batch only if the user gave one."""
 
-    def __init__(self, expert: Any, stage: Stage) -> None:
+    def __init__(self, expert: Any, envs: PlayEnvs) -> None:
         self._expert = expert
-        self._stage = stage
+        self._envs = envs
         self._state = None
 
     def act(self, observations: Any, starts: np.ndarray, action_masks: list[Any] | None) -> Any:
-        seen = observations[0] if self._stage.is_single else observations
+        seen = observations[0] if self._envs.is_single else observations
         if hasattr(self._expert, "predict"):
             chosen, self._state = self._expert.predict(seen, self._state, starts, **self._options(action_masks))
         else:
             chosen = self._expert(seen)
-        return [chosen] if self._stage.is_single else chosen
+        return [chosen] if self._envs.is_single else chosen
 
     def playing(self) -> AbstractContextManager[None]:
         return nullcontext()
 
     def _options(self, action_masks: list[Any] | None) -> dict[str, Any]:
         options: dict[str, Any] = (
-            {"previous_reward": self._stage.rewards} if getattr(self._expert, "takes_previous_reward", False) else {}
+            {"previous_reward": self._envs.rewards} if getattr(self._expert, "takes_previous_reward", False) else {}
         )
         if action_masks is not None and "action_masks" in inspect.signature(self._expert.predict).parameters:
-            options["action_masks"] = action_masks[0] if self._stage.is_single else action_masks
+            options["action_masks"] = action_masks[0] if self._envs.is_single else action_masks
         return options
 
 

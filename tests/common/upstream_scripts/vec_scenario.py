@@ -120,9 +120,12 @@ def wrappers():
 
 
 def helpers():
-    schedules, maths = load("schedules"), load("math_util")
+    schedules = load("schedules")
+    maths = load("math_util")
     random = np.random.RandomState(0)
-    left, right, starts = random.randn(20), random.randn(20), random.rand(20) < 0.3
+    left = random.randn(20)
+    right = random.randn(20)
+    starts = random.rand(20) < 0.3
     box = gym.spaces.Box(-2, 6, (20,))
     numbers = {
         "discount": maths.discount(left.reshape(10, 2), 0.9),

@@ -24,7 +24,8 @@ class Reporting(Nested):
 
 
 def pooling(venv, group):
-    seen, pooled = [], []
+    seen = []
+    pooled = []
     venv.reset()
     for _ in range(3):
         for _ in range(3 + 2 * group.rank):
@@ -38,7 +39,8 @@ def pooling(venv, group):
 
 def adam(rank):
     weights = np.full(2, rank, np.float32)
-    optimizer, refusal = MpiAdam([weights]), None
+    optimizer = MpiAdam([weights])
+    refusal = None
     try:
         optimizer.update([0, 0], 0.1)
     except RuntimeError as error:
@@ -49,7 +51,8 @@ def adam(rank):
 
 
 if __name__ == "__main__":
-    rank, folder = MPI.COMM_WORLD.Get_rank(), Path(sys.argv[1])
+    rank = MPI.COMM_WORLD.Get_rank()
+    folder = Path(sys.argv[1])
     workers = make_vec_env(Reporting, 2, seed=7, monitor_dir=folder / "logs", vec_env_cls=SubprocVecEnv)
     venv = VecNormalize(VecVideoRecorder(workers, folder / "videos", lambda step: False, 2, f"rank{rank}"))
     findings = {**pooling(venv, join()), **adam(rank), "workers": venv.env_method("report")}

@@ -50,7 +50,11 @@ class Staircase(gym.Env):
 class Recorder(BaseCallback):
     def __init__(self, stop_at):
         super().__init__()
-        self.stop_at, self.calls, self.keys, self.shapes, self.values = stop_at, [], {}, {}, []
+        self.stop_at = stop_at
+        self.calls = []
+        self.keys = {}
+        self.shapes = {}
+        self.values = []
 
     def note(self, event):
         self.calls.append(event)
@@ -100,7 +104,8 @@ def signatures():
 def train(algorithm, folder, **sizes):
     logger.configure(folder, ["json"])
     model = algorithm("MlpPolicy", Monitor(Staircase(), None), verbose=1, policy_kwargs={"layers": [4]}, **sizes)
-    whole, stopped = Recorder(stop_at=None), Recorder(stop_at=11)
+    whole = Recorder(stop_at=None)
+    stopped = Recorder(stop_at=11)
     steps = model.learn(20, whole).num_timesteps
     with open(os.path.join(folder, "progress.json")) as file:
         rows = [json.loads(line) for line in file]

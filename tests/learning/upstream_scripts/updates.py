@@ -10,7 +10,8 @@ from stable_baselines import A2C, ACER, ACKTR, GAIL
 from stable_baselines.common.vec_env import DummyVecEnv
 from stable_baselines.gail import ExpertDataset
 
-folder, rng = sys.argv[1], np.random.RandomState(0)
+folder = sys.argv[1]
+rng = np.random.RandomState(0)
 probe = rng.normal(size=(2, 3))
 SMALL_LSTM = {"n_lstm": 4, "layers": [5]}
 
@@ -37,7 +38,8 @@ for name, policy, options in (("a2c-mlp", "MlpPolicy", {"layers": [5]}), ("a2c-l
     record(name, model.learn(3 * model.n_batch), venv.envs)
 
 for name in ("gail-discrete", "gail-box"):
-    venv, data = films(1, name == "gail-box"), expert(name == "gail-box")
+    venv = films(1, name == "gail-box")
+    data = expert(name == "gail-box")
     settings = {"timesteps_per_batch": STEPS, "cg_iters": 3, "cg_damping": 0.1, "policy_kwargs": {"layers": [5]}}
     dataset = ExpertDataset(traj_data=data, sequential_preprocessing=True, verbose=0)
     model = saved(name, GAIL("MlpPolicy", venv, dataset, 6, 0.1, 1, 1, 0.01, vf_stepsize=0.01, seed=0, **settings))

@@ -10,10 +10,12 @@ from mpi4py import MPI
 
 from tests.training.tiny import BATCH, At, fingerprint, send, tiny
 
-world, total = MPI.COMM_WORLD, 20 * BATCH
+world = MPI.COMM_WORLD
+total = 20 * BATCH
 with suppress(SystemExit):
     tiny().learn(total, At(total // 2, send(signal.SIGTERM)) if world.rank else None, checkpoint_dir=sys.argv[1])
-resumed, unbroken = tiny().learn(total, checkpoint_dir=sys.argv[1]), tiny().learn(total)
+resumed = tiny().learn(total, checkpoint_dir=sys.argv[1])
+unbroken = tiny().learn(total)
 buffers = resumed._workspace.state.buffers
 seen = {
     "network": os.readlink("/proc/self/ns/net"),

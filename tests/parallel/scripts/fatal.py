@@ -19,7 +19,9 @@ IN_A_STEP = {
 
 def main(fault, folder=None):
     do_without_tensorflow()
-    is_faulty, env, options = launcher_rank() == 1, None, {}
+    is_faulty = launcher_rank() == 1
+    env = None
+    options = {}
     if fault == "exit before its part":
         from mpi4py import MPI
 

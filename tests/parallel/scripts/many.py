@@ -12,7 +12,8 @@ from mpi4py import MPI
 
 from tests.training.tiny import BATCH, At, fingerprint, send, tiny
 
-world, env = MPI.COMM_WORLD, None
+world = MPI.COMM_WORLD
+env = None
 if "compiled" in sys.argv:
     from tests.compiled.toys import walks
 

@@ -31,9 +31,12 @@ from tests.training.tiny import (
     walks,
 )
 
-FOLDER, WORLD = Path(sys.argv[1]), MPI.COMM_WORLD
-RANK, SIZE = WORLD.rank, WORLD.size
-IS_LAST, STEPS = RANK == SIZE - 1, BATCH * SIZE
+FOLDER = Path(sys.argv[1])
+WORLD = MPI.COMM_WORLD
+RANK = WORLD.rank
+SIZE = WORLD.size
+IS_LAST = RANK == SIZE - 1
+STEPS = BATCH * SIZE
 SCENARIOS = {}
 
 
@@ -102,7 +105,9 @@ def unequal_counts(algorithm):
     seen = {}
 
     def both_ways(update, learner, data):
-        opening, parts, alone = model._workspace.snapshot(), WORLD.allgather(data), engine.learner_of(model)
+        opening = model._workspace.snapshot()
+        parts = WORLD.allgather(data)
+        alone = engine.learner_of(model)
         for name, (sequences, own) in {"alone": (merged(parts), alone), "together": (data, learner)}.items():
             model._workspace.restore(opening)
             own.rng = np.random.default_rng(0)
@@ -134,7 +139,8 @@ def unequal_counts(algorithm):
 
 @scenario(*ALGORITHMS)
 def normalized(algorithm):
-    env, seen = VecNormalize(walks()), []
+    env = VecNormalize(walks())
+    seen = []
     tiny(algorithm, env).learn(2 * STEPS, lambda *_: seen.append(env.get_original_obs()))
     return {"seen": np.concatenate(seen), "statistics": env.statistics_state()}
 
@@ -190,7 +196,9 @@ def buffers_on_fewer_ranks():
 @scenario()
 def changed_ranks():
     """All ranks, then all but the last, then all again."""
-    fewer, total, folder = WORLD.Split(IS_LAST), 12 * BATCH, FOLDER / "changed"
+    fewer = WORLD.Split(IS_LAST)
+    total = 12 * BATCH
+    folder = FOLDER / "changed"
     first = outcome(tiny(), total, At(STEPS + 1, send(signal.SIGTERM)), checkpoint_dir=folder)
     second = None
     if not IS_LAST:
@@ -210,7 +218,8 @@ def parts():
 
 @scenario()
 def first_rank_alone():
-    model, folder = tiny(verbose=RANK == 0), FOLDER / "first"
+    model = tiny(verbose=RANK == 0)
+    folder = FOLDER / "first"
     evaluation = EvalCallback(Walk(), n_eval_episodes=1, eval_freq=HORIZON, best_model_save_path=folder, verbose=0)
     seen = outcome(model, 3 * STEPS, [evaluation, CheckpointCallback(HORIZON, folder)] if RANK == 0 else None)
     if RANK == 0:

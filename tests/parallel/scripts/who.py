@@ -5,5 +5,6 @@ import os
 from stable_baselines_lstm._engine.parallel.group import join
 from stable_baselines_lstm.common.misc_util import mpi_rank_or_zero
 
-before, group = mpi_rank_or_zero(), join()
+before = mpi_rank_or_zero()
+group = join()
 os.write(1, f"{before} {group.rank} {group.size}\n".encode())

@@ -15,7 +15,8 @@ class OwnGraph(RecurrentActorCriticPolicy):
             inputs = tf.unstack(tf.reshape(self.processed_obs, [n_env, n_steps, -1]), axis=1)
             masks = tf.unstack(tf.reshape(self.dones_ph, [n_env, n_steps, 1]), axis=1)
             cell = tf.layers.Dense(self.WIDTH, tf.tanh, name="cell")
-            state, outputs = self.states_ph, []
+            state = self.states_ph
+            outputs = []
             for observation, mask in zip(inputs, masks):
                 state = cell(tf.concat([observation, state * (1 - mask)], axis=1))
                 outputs.append(state)

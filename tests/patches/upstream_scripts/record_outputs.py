@@ -15,7 +15,8 @@ from gym import spaces
 from stable_baselines import PPO1, TRPO
 from tasks import Noise
 
-STEPS, ROWS = 12, 3
+STEPS = 12
+ROWS = 3
 
 
 def sample(space):
@@ -25,7 +26,8 @@ def sample(space):
 
 def play(model, obs, starts, taken):
     """One row's results by step. The graph acts on one environment at a time."""
-    state, steps = model.initial_state, []
+    state = model.initial_state
+    steps = []
     for t in range(STEPS):
         inputs = obs[t : t + 1], state, starts[t : t + 1]
         logp = model.action_probability(*inputs, actions=taken[t : t + 1], logp=True)
@@ -37,7 +39,8 @@ def play(model, obs, starts, taken):
 
 def record(model, path):
     model.learn(512).save(f"{path}.zip")
-    obs, taken = sample(model.observation_space), sample(model.action_space)
+    obs = sample(model.observation_space)
+    taken = sample(model.action_space)
     obs[5, 1, :2] = 100, -100  # far enough out for the standardised input to be clipped
     starts = np.random.RandomState(0).rand(STEPS, ROWS) < 0.2
     starts[0] = True

@@ -69,7 +69,8 @@ def reload(model, **options):
 def play(model):
     """Values and states over a few fixed observations."""
     model.observation_space.seed(0)
-    state, outputs = model.initial_state, []
+    state = model.initial_state
+    outputs = []
     for _ in range(3):
         _, value, state, _ = model.step([model.observation_space.sample()], state, [False])
         outputs.append(np.append(value, state))
@@ -118,7 +119,8 @@ def scale_image(low, high, pixels, dtype="float32"):
 def two_segments():
     """What a rollout gives to a policy and gets from it, beside what it records."""
     policy, _ = build_policy(policies.MlpLstmPolicy, Cue.observation_space)
-    real_step, calls = policy.step, []
+    real_step = policy.step
+    calls = []
 
     def step(obs, state=None, mask=None):
         result = real_step(obs, state, mask)
@@ -166,9 +168,11 @@ def learn_cue(algorithm, policy, **options):
     if policy == "MlpLstmPolicy":
         options["policy_kwargs"] = {"n_lstm": 32}
     model = make_model(algorithm, policy, Cue(), horizon=128, **options).learn(2560)
-    env, forgetful = Cue(), {}
+    env = Cue()
+    forgetful = {}
     while len(forgetful) < 2:
-        observation, done = env.reset(), False
+        observation = env.reset()
+        done = False
         while not done:
             observation, reward, done, _ = env.step(model.predict(observation, deterministic=True)[0])
         forgetful[env.cue] = reward
@@ -201,8 +205,10 @@ def replay(horizon, batch_size, length):
     generator = rollouts(model, horizon)
     next(generator)
     model.load_parameters({name: value * 1.2 for name, value in model.get_parameters().items()})
-    seg, graph = next(generator), model._train_graph
-    steps, values = [], []
+    seg = next(generator)
+    graph = model._train_graph
+    steps = []
+    values = []
     for sequences, indices in graph.minibatches(seg, np.arange(horizon)):
         steps.extend(indices[sequences.valid])
         values.extend(model.sess.run(graph.policy.value_flat, graph.make_feed_dict(sequences))[sequences.valid])
@@ -212,7 +218,8 @@ def replay(horizon, batch_size, length):
 def with_other_padding(algorithm):
     """Every loss and gradient of a padded batch, before and after its padding is overwritten."""
     model = make_model(algorithm, horizon=9)
-    seg, graph = next(rollouts(model, 9)), model._train_graph
+    seg = next(rollouts(model, 9))
+    graph = model._train_graph
     sequences, actions, advantages, returns = graph.whole(seg, seg["actions"], seg["rewards"] - 1, seg["rewards"])
 
     def compute():
@@ -224,8 +231,12 @@ def with_other_padding(algorithm):
         fit = model.compute_vflossandgrad(sequences, sequences, returns, sess=model.sess)
         return np.hstack([gradient, losses, product, fit])
 
-    first, padding = compute(), ~sequences.valid
-    sequences.observations[padding], actions[padding], advantages[padding], returns[padding] = -7, 1, 1e6, 1e6
+    first = compute()
+    padding = ~sequences.valid
+    sequences.observations[padding] = -7
+    actions[padding] = 1
+    advantages[padding] = 1e6
+    returns[padding] = 1e6
     second = compute()
     advantages[0] += 1
     return {"padded_steps": padding.sum(), "first": first, "second": second, "real_step_changed": compute()}
@@ -290,7 +301,8 @@ def first_values(reward_scale):
 def time_limit(wrappers, bootstrap=True):
     """An episode that a time limit cuts off: its last value target, and the values that it could come from."""
     env = gym.wrappers.TimeLimit(Clock(), 3)
-    final, plain = np.array([3.0]), env
+    final = np.array([3.0])
+    plain = env
     if wrappers:
         env = DummyVecEnv([lambda: plain])
     if "VecNormalize" in wrappers:

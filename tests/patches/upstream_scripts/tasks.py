@@ -37,7 +37,8 @@ class Cue(gym.Env):
         self.rng = np.random.RandomState(seed)
 
     def reset(self):
-        self.cue, self.time = self.rng.randint(2), 0
+        self.cue = self.rng.randint(2)
+        self.time = 0
         return np.array([2 * self.cue - 1, 0], np.float32)
 
     def step(self, action):

@@ -10,9 +10,12 @@ from stable_baselines.common.bit_flipping_env import BitFlippingEnv
 from stable_baselines.common.noise import AdaptiveParamNoiseSpec, OrnsteinUhlenbeckActionNoise
 from stable_baselines.sac import policies
 
-folder, rng, BATCH = sys.argv[1], np.random.RandomState(0), 8
+folder = sys.argv[1]
+rng = np.random.RandomState(0)
+BATCH = 8
 NOISE = rng.normal(size=(BATCH, 2)).astype(np.float32)
-random_normal, tf.random_normal = tf.random_normal, lambda shape, stddev=1.0: stddev * tf.constant(NOISE)
+random_normal = tf.random_normal
+tf.random_normal = lambda shape, stddev=1.0: stddev * tf.constant(NOISE)
 # On several threads, one network's step races with another's loss, which reads its weights.
 SMALL = {"seed": 0, "n_cpu_tf_sess": 1, "batch_size": BATCH, "policy_kwargs": {"layers": [5, 4]}}
 
@@ -63,7 +66,10 @@ def sac_step(model, _):
 
 def td3_step(model, _):
     """Apart, since in one call it is left open whether the actor and the targets see the old weights or the new."""
-    critics, targets, model.step_ops, model.target_ops = model.step_ops, model.target_ops, [], []
+    critics = model.step_ops
+    targets = model.target_ops
+    model.step_ops = []
+    model.target_ops = []
     model._train_step(0, None, 0.01, True)
     model.step_ops = critics
     model._train_step(0, None, 0.01, False)
@@ -103,8 +109,10 @@ class Narrow(policies.FeedForwardPolicy):
 
 
 tf.random_normal = random_normal
-camera, images = gym.spaces.Box(0, 255, (36, 36, 1), np.uint8), rng.randint(256, size=(BATCH, 36, 36, 1))
-bits, vectors = rng.randint(2, size=(BATCH, 12)), rng.normal(size=(BATCH, 3))
+camera = gym.spaces.Box(0, 255, (36, 36, 1), np.uint8)
+images = rng.randint(256, size=(BATCH, 36, 36, 1))
+bits = rng.randint(2, size=(BATCH, 12))
+vectors = rng.normal(size=(BATCH, 3))
 noises = {"param_noise": AdaptiveParamNoiseSpec(0.2), "action_noise": OrnsteinUhlenbeckActionNoise(np.zeros(2), 0.3)}
 for name, model, observations in (
     ("dqn-cnn", DQN("CnnPolicy", Spaces(gym.spaces.Discrete(9), camera)), images),

@@ -17,7 +17,8 @@ def announce_and_wait(_):
 
 def get_stuck(_):
     """In native code, where no handler of Python's runs."""
-    library, mutex = ctypes.CDLL(None), ctypes.create_string_buffer(64)
+    library = ctypes.CDLL(None)
+    mutex = ctypes.create_string_buffer(64)
     library.pthread_mutex_lock(mutex)
     print("ready", flush=True)
     library.pthread_mutex_lock(mutex)

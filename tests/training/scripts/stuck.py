@@ -21,7 +21,8 @@ def wait_for_the_simulator(how, _):
 
 
 def main(how, folder, timeout=None):
-    watchdog.GRACE_SECONDS, signals.DEAF_SECONDS = 2, 4
+    watchdog.GRACE_SECONDS = 2
+    signals.DEAF_SECONDS = 4
     group = join()
     mishaps = {2 * HORIZON + 3: partial(wait_for_the_simulator, how)} if group.rank == group.size - 1 else {}
     env = SubprocVecEnv([Walk, partial(Walk, mishaps)]) if how == "in a worker" else walks(mishaps)

@@ -40,7 +40,9 @@ class Access:
             return self.writer.literal(leaf, type_of(leaf.dtype), lanes)
 
         def of_formula(formula: Formula, operands: list[Any]) -> Value:
-            return ELEMENTWISE[formula.op](*operands, *[type_of(formula.dtype)] * formula.op.endswith("convert"))
+            if formula.op.endswith("convert"):
+                return ELEMENTWISE[formula.op](*operands, type_of(formula.dtype))
+            return ELEMENTWISE[formula.op](*operands)
 
         return fold(term, of_leaf, of_formula)
 

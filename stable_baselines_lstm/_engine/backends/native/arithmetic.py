@@ -9,7 +9,8 @@ import numpy as np
 
 from .writer import BOOL, BYTE, FLOAT, INDEX, INT, Value, vector
 
-_MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
+_MANTISSA_BITS = 23
+_EXPONENT_BIAS = 127
 # Adding this leaves a small number's nearest integer in the mantissa's last bits.
 _ROUNDER = 1.5 * 2**_MANTISSA_BITS
 _LN2_HEAD = round(math.log(2) * 2**12) / 2**12  # short, so that its product with an exponent is exact
@@ -32,7 +33,8 @@ def _extreme(direction: str, a: Value, b: Any) -> Value:
     return compare("NE", b, b).select(b, result) if a.element == FLOAT else result
 
 
-maximum, minimum = partial(_extreme, "GT"), partial(_extreme, "LT")
+maximum = partial(_extreme, "GT")
+minimum = partial(_extreme, "LT")
 
 
 def convert(x: Value, element: str) -> Value:
@@ -42,7 +44,8 @@ def convert(x: Value, element: str) -> Value:
     if element == FLOAT:
         return x.cast("uitofp" if is_unsigned else "sitofp", FLOAT)
     if x.element == FLOAT:  # as in XLA, what is out of range becomes the nearest that is not
-        name, result = "fptoui" if element == BYTE else "fptosi", vector(element, x.lanes)
+        name = "fptoui" if element == BYTE else "fptosi"
+        result = vector(element, x.lanes)
         return x.writer.compute(f"call {result} @llvm.{name}.sat({x})", element, x.lanes, x)
     return x.cast("trunc" if _BITS[element] < _BITS[x.element] else "zext" if is_unsigned else "sext", element)
 
@@ -108,7 +111,8 @@ def _log1p(x: Value) -> Value:
 def _sine(x: Value, quarter_turns: int = 0) -> Value:
     """sin(x + quarter_turns·π/2) = ±sin(r), where r is within ±π/2. It is right to 1e-6 for |x| up to 10,000."""
     rounded = x.intrinsic("fmuladd", 1 / math.pi, quarter_turns / 2) + _ROUNDER
-    half_turns, r = rounded - _ROUNDER - quarter_turns / 2, x
+    half_turns = rounded - _ROUNDER - quarter_turns / 2
+    r = x
     for part in _PI_PARTS:
         r = half_turns.intrinsic("fmuladd", -part, r)
     sine = r * _polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)])
@@ -130,7 +134,8 @@ def _divided(instruction: str, x: Value, y: Value) -> Value:
     """A CPU traps on some divisions of whole numbers, to which XLA gives a value."""
     if x.element == FLOAT:
         return x.binary(f"f{instruction}", y)
-    is_zero, is_minus_one = compare("EQ", y, 0), compare("EQ", y, 0 if x.element == BYTE else -1)
+    is_zero = compare("EQ", y, 0)
+    is_minus_one = compare("EQ", y, 0 if x.element == BYTE else -1)
     result = x.binary("su"[x.element == BYTE] + instruction, is_zero.binary("or", is_minus_one).select(y.like(1), y))
     if instruction == "rem":
         return is_zero.select(x, result)

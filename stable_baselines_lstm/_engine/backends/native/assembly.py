@@ -29,7 +29,8 @@ _RESTORE_DENORMALS = "call void @llvm.x86.sse.ldmxcsr(ptr %saved)"
 
 class Assembly:
     def __init__(self, steps: list[Step], lanes: int, is_x86: bool) -> None:
-        self._lanes, self._main = lanes, Writer(1)
+        self._lanes = lanes
+        self._main = Writer(1)
         self._offsets, self.scratch_bytes = place(steps)
         self._kernels: dict[str, str] = {}  # by their text, since many are alike
         self._constants: dict[bytes, str] = {}
@@ -59,7 +60,8 @@ class Assembly:
         self._main.do(f"call void {name}({', '.join(str(self._start_of(view)) for view in views)})")
 
     def _start_of(self, view: View) -> Value:
-        main, buffer = self._main, view.buffer
+        main = self._main
+        buffer = view.buffer
         reach = sum((size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True))
         if view.offset + reach + sum(one.last * one.stride for one in view.lookups) >= buffer.size:
             raise AssertionError(f"a view of shape {view.shape} leaves its buffer of {buffer.size} elements")
@@ -80,12 +82,14 @@ def place(steps: list[Step]) -> tuple[dict[Buffer, int], int]:
     for buffer, (born, dies) in _lifetimes(steps).items():
         taken = sorted(block for block in taken if block[2] >= born)
         # The spare line keeps buffers from lying exactly a page apart, which a CPU mistakes for the same address.
-        start, length = 0, (-(-buffer.size * buffer.dtype.itemsize // ALIGNMENT) + 1) * ALIGNMENT
+        start = 0
+        length = (-(-buffer.size * buffer.dtype.itemsize // ALIGNMENT) + 1) * ALIGNMENT
         for other_start, other_end, _ in taken:
             if start + length <= other_start:
                 break
             start = other_end
-        offsets[buffer], size = start, max(size, start + length)
+        offsets[buffer] = start
+        size = max(size, start + length)
         taken.append((start, start + length, dies))
     return offsets, size
 
@@ -97,7 +101,8 @@ def _lifetimes(steps: list[Step]) -> dict[Buffer, tuple[int, int]]:
     time = 0
     for outer in steps:
         body = outer.body if isinstance(outer, Repeat) else [outer]
-        opening, closing = time, time + len(body) - 1
+        opening = time
+        closing = time + len(body) - 1
         for step in body:
             for view in views_in(*terms_of(step)):
                 if view.buffer.position is None and view.buffer.content is None:

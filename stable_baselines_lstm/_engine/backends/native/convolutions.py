@@ -33,7 +33,8 @@ def convolution(seen: View, kernel: View, packed: Packer, lanes: int) -> tuple[V
 
     A kernel's gradient is one too, whose channels are the batch. So all loops follow the order of the image in memory.
     """
-    shape, order = (*seen.shape[:3], kernel.shape[3]), [*sorted(range(3), key=lambda i: -seen.strides[i]), 3]
+    shape = (*seen.shape[:3], kernel.shape[3])
+    order = [*sorted(range(3), key=lambda i: -seen.strides[i]), 3]
     in_order = View.whole(Buffer(int(np.prod(shape)), seen.dtype), tuple(shape[axis] for axis in order))
     target = in_order.transposed(np.argsort(order).tolist())
     kernel = kernel if kernel.strides[3] <= 1 else packed(1, kernel)
@@ -43,7 +44,8 @@ def convolution(seen: View, kernel: View, packed: Packer, lanes: int) -> tuple[V
     blocks = [axis for axis in sums[:-1] if axis.left > max(one.left for one in (*rows, row))]
     steps: list[Step] = [Assign(in_order, np.float32(0))] if blocks else []
     for run in in_vectors(shape[3], widest_tile(row.size, lanes)):
-        outer, column = [*blocks, _Axis(len(run), 0, run.step, run.step), *rows], _Axis(run.step, 0, 1, 1)
+        outer = [*blocks, _Axis(len(run), 0, run.step, run.step), *rows]
+        column = _Axis(run.step, 0, 1, 1)
         inner = sums[len(blocks) :]
         steps.append(
             Multiply(
@@ -60,7 +62,8 @@ def transposed_convolution(
     target: View, images: View, kernel: View, strides: Shape, packed: Packer, lanes: int
 ) -> Iterator[Step]:
     """Each pixel of `images` [B, H, W, F], times `kernel` [h, w, C, F], is added to its window of `target`."""
-    (batch, height, width, filters), (tall, wide, channels, _) = images.shape, kernel.shape
+    (batch, height, width, filters) = images.shape
+    (tall, wide, channels, _) = kernel.shape
     lines = windows(target, (height, width), (tall, wide), strides).reshaped((*images.shape[:3], tall, wide * channels))
     kernel = packed(1, kernel).reshaped((tall, wide * channels, filters)).transposed((0, 2, 1))
     yield Assign(target, np.float32(0))

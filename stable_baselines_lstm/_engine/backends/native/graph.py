@@ -135,7 +135,8 @@ class Graph:
         """Each after its operands. A loop carries only what something needs."""
         loops = [node for node in self._nodes.values() if node.op == "loop"]
         feeds = {one: (loop, *more) for loop in loops for one, *more in zip(*loop.detail[2:], strict=True)}
-        needed, waiting = set(), list(results)
+        needed = set()
+        waiting = list(results)
         while waiting:
             if (node := waiting.pop()) not in needed:
                 needed.add(node)

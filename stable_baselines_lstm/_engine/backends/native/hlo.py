@@ -43,7 +43,8 @@ _LONGEST_LOOP = 2**20
 
 def read(module: Any) -> tuple[Graph, list[Node]]:
     """The graph of an HloModuleProto, and its results. Raises Unsupported."""
-    graph, computations = Graph(), {one.id: one for one in module.computations}
+    graph = Graph()
+    computations = {one.id: one for one in module.computations}
     parameters = computations[module.entry_computation_id].program_shape.parameters
     arguments = [graph.argument(shape.dimensions, _type_of(shape)[0]) for shape in parameters]
     return graph, arrays_in(_Reader(graph, computations).call(module.entry_computation_id, arguments))
@@ -51,7 +52,8 @@ def read(module: Any) -> tuple[Graph, list[Node]]:
 
 class _Reader:
     def __init__(self, graph: Graph, computations: dict[int, Any]) -> None:
-        self._graph, self._computations = graph, computations
+        self._graph = graph
+        self._computations = computations
         self._in_loop = False
 
     def call(self, identifier: int, arguments: list[Tree]) -> Tree:
@@ -68,7 +70,8 @@ class _Reader:
 
     def _on_unsigned(self, instruction: Any, operands: list[Node]) -> Node:
         """In 64 bits, where they are all positive."""
-        graph, (dtype, _) = self._graph, _type_of(instruction.shape)
+        graph = self._graph
+        (dtype, _) = _type_of(instruction.shape)
         if instruction.opcode == "reduce" or any(one.dtype != np.int32 for one in operands):
             raise Unsupported(f"{instruction.opcode} of unsigned numbers")
         mask = graph.constant(np.array(2**32 - 1, np.int64))
@@ -100,8 +103,11 @@ class _Reader:
         return self._array(instruction, operands)
 
     def _array(self, instruction: Any, operands: list[Node]) -> Node:
-        graph, op, axes = self._graph, instruction.opcode, tuple(instruction.dimensions)
-        shape, (dtype, field) = tuple(instruction.shape.dimensions), _type_of(instruction.shape)
+        graph = self._graph
+        op = instruction.opcode
+        axes = tuple(instruction.dimensions)
+        shape = tuple(instruction.shape.dimensions)
+        (dtype, field) = _type_of(instruction.shape)
         match op:
             case "constant":
                 return graph.constant(_literal(instruction.literal, field, dtype))
@@ -155,23 +161,30 @@ class _Reader:
 
     def _product(self, left: Node, right: Node, axes: Any) -> Node:
         """Of two matrices, or of two stacks of them."""
-        graph, factors = self._graph, list[Any]()
+        graph = self._graph
+        factors = list[Any]()
         for x, batch, summed in (
             (left, list(axes.lhs_batch_dimensions), list(axes.lhs_contracting_dimensions)),
             (right, list(axes.rhs_batch_dimensions), list(axes.rhs_contracting_dimensions)),
         ):
             free = [axis for axis in range(len(x.shape)) if axis not in batch + summed]
-            groups = [batch] * bool(batch) + ([summed, free] if factors else [free, summed])
+            groups = [summed, free] if factors else [free, summed]
+            if batch:
+                groups.insert(0, batch)
             turned = graph.transpose(x, [axis for group in groups for axis in group])
             factors.append(graph.reshape(turned, tuple(math.prod(x.shape[axis] for axis in group) for group in groups)))
         return graph.node("dot", (*factors[0].shape[:-1], factors[1].shape[-1]), left.dtype, factors)
 
     def _convolution(self, instruction: Any, images: Node, kernel: Node) -> Node:
-        graph, axes, window = self._graph, instruction.convolution_dimension_numbers, instruction.window.dimensions
+        graph = self._graph
+        axes = instruction.convolution_dimension_numbers
+        window = instruction.window.dimensions
         given = [axes.input_batch_dimension, *axes.input_spatial_dimensions, axes.input_feature_dimension]
         made = [axes.output_batch_dimension, *axes.output_spatial_dimensions, axes.output_feature_dimension]
-        sides, channels = list(axes.kernel_spatial_dimensions), axes.kernel_input_feature_dimension
-        filters, shape = axes.kernel_output_feature_dimension, [instruction.shape.dimensions[axis] for axis in made]
+        sides = list(axes.kernel_spatial_dimensions)
+        channels = axes.kernel_input_feature_dimension
+        filters = axes.kernel_output_feature_dimension
+        shape = [instruction.shape.dimensions[axis] for axis in made]
         strides, dilations, spread, low = zip(
             *((x.stride, x.window_dilation, x.base_dilation, x.padding_low) for x in window), strict=True
         )
@@ -180,7 +193,8 @@ class _Reader:
         # An image's gradient comes as a convolution over gaps with the kernel reversed, most of whose work is on zeros.
         starts = [0, *(x.size - 1 - x.padding_low for x in window), 0]
         if kernel.detail == ("reverse", tuple(sides)) and strides == dilations == (1, 1) and min(starts) >= 0:
-            images, kernel = graph.transpose(images, given), kernel.operands[0]
+            images = graph.transpose(images, given)
+            kernel = kernel.operands[0]
             covered = [(images.shape[1 + i] - 1) * spread[i] + window[i].size for i in range(2)]
             whole = np.maximum(np.add(starts, shape), [0, *covered, 0]).tolist()
             factors = [images, graph.transpose(kernel, [*sides, filters, channels])]
@@ -189,7 +203,8 @@ class _Reader:
             )
         elif spread == (1, 1):
             before, after = np.zeros((2, 4), int)
-            before[given[1:3]], after[given[1:3]] = low, [max(x.padding_high, 0) for x in window]
+            before[given[1:3]] = low
+            after[given[1:3]] = [max(x.padding_high, 0) for x in window]
             zeros = graph.broadcast(
                 graph.constant(np.zeros((), np.float32)), tuple((before + images.shape + after).tolist())
             )
@@ -212,7 +227,9 @@ class _Reader:
     def _loop(self, body: int, condition: int, state: Tree) -> Tree:
         if self._in_loop:
             raise Unsupported("a loop inside a loop")
-        self._in_loop, scope, initial = True, object(), arrays_in(state)
+        self._in_loop = True
+        scope = object()
+        initial = arrays_in(state)
         # A first pass finds what the body hands on unchanged, so that work on that alone stays outside the loop.
         trial = [self._graph.carried(one, scope) for one in initial]
         handed_on = arrays_in(self.call(body, [rebuilt(state, trial)]))
@@ -220,7 +237,8 @@ class _Reader:
             first if last in (one, first) else one for one, first, last in zip(trial, initial, handed_on, strict=True)
         ]
         tree = rebuilt(state, inside)
-        goes_on, updated = arrays_in(self.call(condition, [tree]))[0], arrays_in(self.call(body, [tree]))
+        goes_on = arrays_in(self.call(condition, [tree]))[0]
+        updated = arrays_in(self.call(body, [tree]))
         changing = [index for index, one in enumerate(inside) if one is trial[index]]
         carried, firsts, lasts = (tuple(nodes[index] for index in changing) for nodes in (inside, initial, updated))
         rounds = _rounds(goes_on, carried, firsts, lasts)
@@ -287,7 +305,8 @@ def _literal(literal: Any, field: str, dtype: Any) -> np.ndarray:
 
 def _gathered_axis(instruction: Any, x: Node, indices: Node) -> int:
     """Only the gather that `np.take` does is known."""
-    numbers, rank = instruction.gather_dimension_numbers, len(indices.shape)
+    numbers = instruction.gather_dimension_numbers
+    rank = len(indices.shape)
     axis = next(iter(numbers.start_index_map), 0)
     found = [list(one) for one in (numbers.start_index_map, numbers.collapsed_slice_dims, numbers.offset_dims)]
     found += [list(instruction.gather_slice_sizes), [numbers.index_vector_dim]]

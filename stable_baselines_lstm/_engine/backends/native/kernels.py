@@ -24,7 +24,8 @@ def with_fewest_axes(step: Assign) -> Assign:
     for axis in reversed(range(len(target.shape) - 1)):
         shape = (*target.shape[:axis], math.prod(target.shape[axis : axis + 2]), *target.shape[axis + 2 :])
         with suppress(NeedsCopy):
-            target, term = target.reshaped(shape), rearranged(term, lambda view: view.reshaped(shape))  # noqa: B023
+            target = target.reshaped(shape)
+            term = rearranged(term, lambda view: view.reshaped(shape))  # noqa: B023
     return Assign(target, term)
 
 
@@ -50,7 +51,8 @@ def together(access: Access, step: Together, lanes: int) -> None:
 
 def _turned_axes(step: Assign, lanes: int) -> list[int] | None:
     """Those along which a copy reads, and writes, elements that lie side by side; if they differ."""
-    source, target = step.term, step.target
+    source = step.term
+    target = step.target
     if not isinstance(source, View) or source.lookups or target.lookups or target.dtype != np.float32:
         return None
     fitting = [axis for axis, size in enumerate(target.shape) if size % lanes == 0]
@@ -76,7 +78,8 @@ def _transpose(access: Access, step: Assign, read: int, written: int, lanes: int
 
 def reduce(access: Access, step: Reduce, lanes: int) -> None:
     target, term, op, reduced = step
-    combine, kept = ELEMENTWISE[op], len(target.shape)
+    combine = ELEMENTWISE[op]
+    kept = len(target.shape)
     widths = [*_widths(target.shape, [term], lanes), *(math.gcd(size, lanes) for size in reduced)]
     axis = _cheapest_axis([term], widths, lanes)
 

@@ -22,20 +22,23 @@ def multiplications(
     target: View, factors: Sequence[View], is_reused: Sequence[bool], packed: Packer, lanes: int
 ) -> Iterator[Step]:
     """`is_reused` says which factors stay the same throughout a loop."""
-    (left, right), which = factors, 1
+    (left, right) = factors
+    which = 1
     if len(target.shape) == 3:  # a stack of products, which take the place of the panels
         for run in in_vectors(target.shape[2], 2 * lanes):
             for start in run:
                 into, panels = (view.part(2, start, run.step) for view in (target, right))
                 yield Multiply(into, left, packed(which, panels) if panels.strides[2] > 1 else panels)
         return
-    (rows, columns), inner = target.shape, left.shape[1]
+    (rows, columns) = target.shape
+    inner = left.shape[1]
     has_few_columns = columns < min(rows, 2 * lanes) and (left.strides[0] == 1 or is_reused[0])
     # Turning the left factor and the result round may move fewer numbers, one by one, than turning the right one.
     is_dear_to_turn = right.strides[1] > 1 and rows >= lanes and 2 * rows * (inner + columns) < inner * columns
     if has_few_columns or (is_dear_to_turn and not is_reused[1]):
         target, left, right = (view.transposed((1, 0)) for view in (target, right, left))
-        rows, columns, which = columns, rows, 0
+        rows, columns = columns, rows
+        which = 0
     is_huge = inner * columns > _BEYOND_THE_CACHE and inner % _BLOCK == 0 and not is_reused[which]
     if in_blocks := is_huge and right.strides[1] == target.strides[1] == 1 and rows * columns < _BEYOND_THE_CACHE:
         yield Assign(target, np.float32(0))

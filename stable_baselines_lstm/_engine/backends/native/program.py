@@ -45,8 +45,10 @@ def code_for(graph: Graph, results: list[Node], lanes: int | None = None, in_pla
     features = host.features.split(",")
     lanes = lanes or (16 if "+avx512f" in features else 8 if "+avx" in features else 4)
     assembly = Assembly(schedule(graph, results, lanes, dict(in_place)), lanes, host.triple.startswith("x86_64"))
-    module, target = llvm.parse_assembly(assembly.text()), host.target()
-    module.triple, module.data_layout = host.triple, str(target.target_data)
+    module = llvm.parse_assembly(assembly.text())
+    target = host.target()
+    module.triple = host.triple
+    module.data_layout = str(target.target_data)
     module.verify()
     specs = ([(node.shape, node.dtype) for node in nodes] for nodes in (graph.arguments, results))
     return Code(target.emit_object(module), assembly.scratch_bytes, *specs)
@@ -56,7 +58,8 @@ class Call:
     """`call(t)` runs machine code on the addresses in row `t` of a table."""
 
     def __init__(self, main: Any, table: np.ndarray, keeps_alive: Any) -> None:
-        self.main, self._keeps_alive = main, (table, keeps_alive)
+        self.main = main
+        self._keeps_alive = (table, keeps_alive)
         self.rows = range(address_of(table), address_of(table) + table.nbytes, table.strides[0])
 
     def __call__(self, t: int = 0) -> None:
@@ -67,7 +70,8 @@ class Call:
         """As `compiled.in_turn`."""
         columns = [(ctypes.cast(x.main, ctypes.c_void_p).value, np.resize(x.rows, steps)) for x in calls]
         table = np.column_stack([column for main, rows in columns for column in (np.full(steps, main), rows)])
-        (_, run), width = _driver(), len(calls)
+        (_, run) = _adapter()
+        width = len(calls)
 
         def rounds(first: int, end: int) -> int:
             done = run(address_of(table[first:]), width * len(table[first:end]), address_of(flag))
@@ -132,7 +136,7 @@ end:
 
 
 @cache
-def _driver() -> tuple[Any, Any]:
+def _adapter() -> tuple[Any, Any]:
     target = machine().target()
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(_IN_TURN), target)
     engine.finalize_object()

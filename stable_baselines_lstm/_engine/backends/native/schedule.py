@@ -26,7 +26,8 @@ def schedule(graph: Graph, results: list[Node], lanes: int, in_place: Mapping[in
 
     `in_place` gives, for some results, the argument whose memory they will share.
     """
-    nodes, first = _numbers_first(graph.needed_for(results)), len(graph.arguments)
+    nodes = _numbers_first(graph.needed_for(results))
+    first = len(graph.arguments)
     if any(node.size == 0 for node in nodes):
         raise Unsupported("an empty array")
     targets = [_fresh(node.shape, node.dtype, position=first + index) for index, node in enumerate(results)]
@@ -125,7 +126,8 @@ def _homes(nodes: list[Node], homes: dict[Node, View]) -> dict[Node, View]:
 
 
 def _places(concatenation: Node, target: View) -> Iterator[tuple[Node, View]]:
-    axis, start = concatenation.detail, 0
+    axis = concatenation.detail
+    start = 0
     for part in concatenation.operands:
         yield part, target.part(axis, start, part.shape[axis])
         start += part.shape[axis]
@@ -133,7 +135,9 @@ def _places(concatenation: Node, target: View) -> Iterator[tuple[Node, View]]:
 
 class _Scheduler:
     def __init__(self, readers: dict[Node, set[Any]], homes: dict[Node, View], lanes: int) -> None:
-        self._readers, self._homes, self._lanes = readers, homes, lanes
+        self._readers = readers
+        self._homes = homes
+        self._lanes = lanes
         self._terms: dict[Node, Any] = {}
         self._copies: dict[tuple[object, View], View] = {}
         self.steps: dict[object, list[Step]] = defaultdict(list)  # by scope
@@ -167,7 +171,9 @@ class _Scheduler:
         return self._homes.get(node) or _fresh(node.shape, node.dtype)
 
     def _rearranged(self, node: Node) -> Term:
-        source, shape, detail = node.operands[0], node.shape, node.detail
+        source = node.operands[0]
+        shape = node.shape
+        detail = node.detail
         indices: Any = self._stored(node.operands[1]) if node.op == "gather" else None
         change = {
             "reshape": lambda view: view.reshaped(shape),
@@ -199,14 +205,17 @@ class _Scheduler:
         return self._homes[node]
 
     def _reduce(self, node: Node) -> View:
-        (source,), (op, axes), target = node.operands, node.detail, self._home(node)
+        (source,) = node.operands
+        (op, axes) = node.detail
+        target = self._home(node)
         order = sorted(range(len(source.shape)), key=axes.__contains__)
         term = rearranged(self._terms[source], lambda view: view.transposed(order))
         self.steps[node.scope].append(Reduce(target, term, op, tuple(source.shape[axis] for axis in sorted(axes))))
         return target
 
     def _dot(self, node: Node) -> View:
-        target, factors = self._home(node), [self._stored(one) for one in node.operands]
+        target = self._home(node)
+        factors = [self._stored(one) for one in node.operands]
         is_reused = [one.scope is not node.scope for one in node.operands]
         products = list(multiplications(target, factors, is_reused, partial(self._packed, node), self._lanes))
         self.steps[node.scope] += products
@@ -220,7 +229,8 @@ class _Scheduler:
         return target
 
     def _transposed_convolution(self, node: Node) -> View:
-        target, factors = _fresh(node.shape, node.dtype), map(self._stored, node.operands)
+        target = _fresh(node.shape, node.dtype)
+        factors = map(self._stored, node.operands)
         arguments = (target, *factors, node.detail, partial(self._packed, node), self._lanes)
         steps = list(convolutions.transposed_convolution(*arguments))  # type: ignore[arg-type]
         self.steps[node.scope] += steps

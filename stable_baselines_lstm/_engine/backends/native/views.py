@@ -88,7 +88,9 @@ class View:
         """Raises NeedsCopy."""
         old = [(size, stride) for size, stride in zip(self.shape, self.strides, strict=True) if size > 1]
         strides: list[int] = []
-        run, step = 1, 0  # the evenly spaced elements that are yet to be shared out among the new axes
+        # The evenly spaced elements that are yet to be shared out among the new axes:
+        run = 1
+        step = 0
         for size in reversed(shape):
             while run % size:
                 more, stride = old.pop()
@@ -96,7 +98,8 @@ class View:
                     raise NeedsCopy
                 run, step = run * more, step if run > 1 else stride
             strides.insert(0, step if size > 1 else 0)
-            run, step = run // size, step * size
+            run = run // size
+            step = step * size
         return self._as(shape, tuple(strides), lambda indices: indices.reshaped(shape))
 
     def _as(self, shape: Shape, strides: Shape, change: Callable[["View"], "View"]) -> "View":

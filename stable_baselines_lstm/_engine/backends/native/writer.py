@@ -7,7 +7,12 @@ from typing import Any
 
 import numpy as np
 
-FLOAT, INT, INDEX, BOOL, BYTE, POINTER = "float", "i32", "i64", "i1", "i8", "ptr"
+FLOAT = "float"
+INT = "i32"
+INDEX = "i64"
+BOOL = "i1"
+BYTE = "i8"
+POINTER = "ptr"
 _TYPES = {"float32": FLOAT, "int32": INT, "int64": INDEX, "bool": BOOL, "uint8": BYTE}
 
 
@@ -62,7 +67,8 @@ class Value:
         """The given lanes of this vector, after which come the `other`'s."""
         if len(lanes) == 1:
             return self.lane(lanes[0])
-        mask, other = ", ".join(f"i32 {lane}" for lane in lanes), other or self
+        mask = ", ".join(f"i32 {lane}" for lane in lanes)
+        other = other or self
         text = f"shufflevector {self}, {other}, <{len(lanes)} x i32> <{mask}>"
         return self.writer.compute(text, self.element, len(lanes), self, other)
 
@@ -144,13 +150,15 @@ class Writer:
         before, head, latch, after = (self._name() for _ in range(4))
         self._levels.append([])
         self._known.append({})
-        initial, depth = [self.literal(steps.start, INDEX), *state], len(self._levels) - 1
+        initial = [self.literal(steps.start, INDEX), *state]
+        depth = len(self._levels) - 1
         current = [Value(self, self._name(), one.element, one.lanes, depth) for one in initial]
         state = body(*current) or ()
         following = [current[0] + steps.step, *state]
         goes_on = following[0].binary("icmp slt", steps.stop, BOOL)
         self._known.pop()
-        inner, lines = self._levels.pop(), self._levels[-1]
+        inner = self._levels.pop()
+        lines = self._levels[-1]
         lines += [f"br label {before}", f"{before[1:]}:", f"br label {head}", f"{head[1:]}:"]
         for now, first, then in zip(current, initial, following, strict=True):
             sources = f"[{first.text}, {before}], [{then.text}, {latch}]"

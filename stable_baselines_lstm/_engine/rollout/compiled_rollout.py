@@ -24,7 +24,7 @@ def keep_memory(ops: Ops, state: Array, truncated: Array, at_cutoffs: Array) -> 
     return state, ops.where(truncated[:, None], state, at_cutoffs)
 
 
-class WholeRollout:
+class CompiledRollout:
     """Bound to one segment's arrays. `seen` are its observations, with the row after the last.
 
     Attributes:
@@ -32,27 +32,37 @@ class WholeRollout:
     """
 
     def __init__(
-        self, world: Any, source: CompiledSource, segment: Segment, seen: Observations, noise: np.ndarray, length: int
+        self,
+        compiled_envs: Any,
+        source: CompiledSource,
+        segment: Segment,
+        seen: Observations,
+        noise: np.ndarray,
+        length: int,
     ) -> None:
-        self._world, self._source, self._segment, self._steps = world, source, segment, len(segment.valid)
+        self._compiled_envs = compiled_envs
+        self._source = source
+        self._segment = segment
+        self._steps = len(segment.valid)
         own = mapped(
             lambda x: None if x is None else aligned((self._steps, *x.shape), x.dtype),
-            world.record._replace(observations=None),
+            compiled_envs.record._replace(observations=None),
         )
         self.record = own._replace(
-            observations={name: seen[name][1:] for name in world.record.observations},
+            observations={name: seen[name][1:] for name in compiled_envs.record.observations},
             rewards=seen[PREVIOUS_REWARD][1:] if PREVIOUS_REWARD in seen else own.rewards,
             ended=segment.starts[1:],
         )
         # A row is written at each step of its period, and what stays is the last, or the one cutoff that fits in it.
         self._ends, self._cutoffs = (
             EachStep(aligned((-(-self._steps // period), *np.shape(source.state))), period)
-            for period in (length, min(world.cutoff_spacing, self._steps))
+            for period in (length, min(compiled_envs.cutoff_spacing, self._steps))
         )
         if not run_together(calls := self._calls(noise)):  # XLA has taken one of them
             source.compile_with(replace(source.compiler, backend="pjrt"))
             calls = self._calls(noise)
-        self.play, self._rounds = calls[0], in_turn(calls, self._steps, aligned((1,), np.int32))
+        self.play = calls[0]
+        self._rounds = in_turn(calls, self._steps, aligned((1,), np.int32))
 
     def run(self) -> None:
         self._rounds(0, self._steps)
@@ -63,16 +73,19 @@ class WholeRollout:
         return None if self._source.state is None else self._cutoffs.rows[t // self._cutoffs.period, [index]]
 
     def _calls(self, noise: np.ndarray) -> list[Any]:
-        world, source, bind = self._world, self._source, self._source.compiler.bind
-        calls, actions = [source.player(self._segment, noise)], EachStep(self._segment.actions)
-        if isinstance(world.action_space, spaces.Box):
+        compiled_envs = self._compiled_envs
+        source = self._source
+        bind = self._source.compiler.bind
+        calls = [source.player(self._segment, noise)]
+        actions = EachStep(self._segment.actions)
+        if isinstance(compiled_envs.action_space, spaces.Box):
             translate, (actions,) = bind(meant, (source.network,), actions)
             calls.append(translate)
         into = [
-            *(x for x in arrays_in(world.state) if x.size),
+            *(x for x in arrays_in(compiled_envs.state) if x.size),
             *(EachStep(x) for x in arrays_in(self.record) if x.size),
         ]
-        calls.append(bind(world.advance, (), world.state, actions, into=into).run)
+        calls.append(bind(compiled_envs.advance, (), compiled_envs.state, actions, into=into).run)
         if source.state is not None:
             arrays = (source.state, EachStep(self.record.truncated), self._cutoffs)
             calls.append(bind(keep_memory, (), *arrays, into=[self._ends, self._cutoffs]).run)

@@ -13,7 +13,7 @@ from ..rollout.segment import Fault, UpdateFault
 from ..rollout.sequences import Sequences
 
 
-class Summation:
+class GradientAccumulator:
     """`function(ops, network, *settings, flat, data, rows, extra)`, which returns `packed` sums."""
 
     def __init__(
@@ -27,8 +27,10 @@ class Summation:
         group: Group,
     ) -> None:
         """`run(t)` works on the sequences in row `t` of `rows`, which has that `shape`. A -1 is padding."""
-        self.data, self.extra = data, aligned((extra,))
-        self.rows, self._group = aligned(shape, np.int32), group
+        self.data = data
+        self.extra = aligned((extra,))
+        self.rows = aligned(shape, np.int32)
+        self._group = group
         arrays = (bound.flat, data, EachStep(self.rows), self.extra)
         self.run, (self.sums,) = bound.compiler.bind(function, (bound.network, *settings), *arrays)
 
@@ -36,9 +38,10 @@ class Summation:
         """The sums over the sequences `rows` of all ranks. Every call overwrites, and returns, `sums`."""
         return self._group.sum(self._local(rows))
 
-    def insist_on_finite(self, size: int, rows: np.ndarray, environments: int) -> None:
+    def check_finite(self, size: int, rows: np.ndarray, environments: int) -> None:
         """Raises UpdateFault, which names the environment. The first `size` sums are the gradient."""
-        overall, own = _fault_in(self.sums, size), None
+        overall = _fault_in(self.sums, size)
+        own = None
         if overall is None:
             return
         for row in rows.tolist():
@@ -53,7 +56,8 @@ class Summation:
         if len(rows) > width:
             self.sums[:] = sum(self._local(rows[start : start + width]) for start in range(0, len(rows), width))
             return self.sums
-        self.rows[0, : len(rows)], self.rows[0, len(rows) :] = rows, -1
+        self.rows[0, : len(rows)] = rows
+        self.rows[0, len(rows) :] = -1
         self.run(0)
         return self.sums
 

@@ -15,7 +15,7 @@ from ..network.action_masks import has_mask
 from ..network.distributions import distribution_for
 from ..network.leaves import ACTION_MASK, leaves_of, unflatten
 from ..trees import arrays_in, mapped
-from .rules import Functional, Gymnax
+from .functional_envs import Functional, Gymnax
 from .transition import TERMINAL_MASK, Rows, Transition
 
 jnp = jax.numpy
@@ -43,15 +43,18 @@ class Record(NamedTuple):
     info: dict[str, Any]
 
 
-class World:
+class CompiledEnvs:
     """It is an `Environments`. A rollout that nobody watches does without its `step`, and binds `advance` itself."""
 
     normalizers = None
 
     def __init__(self, rules: Gymnax | Functional, size: int, limit: int | None = None) -> None:
-        self.rules, self.size, self.limit = rules, size, min(limit or _NO_LIMIT, rules.limit or _NO_LIMIT)
+        self.rules = rules
+        self.size = size
+        self.limit = min(limit or _NO_LIMIT, rules.limit or _NO_LIMIT)
         self.whole_space = self.observation_space = rules.observation_space
-        self.action_space, self._leaves = rules.action_space, leaves_of(rules.observation_space)
+        self.action_space = rules.action_space
+        self._leaves = leaves_of(rules.observation_space)
         self._distribution = distribution_for(self.action_space)
         self._actions = aligned((size, self._distribution.action_size), self._distribution.action_dtype)
         self._reset = jax.jit(jax.vmap(naming_the_operation(self._opened)))
@@ -63,7 +66,7 @@ class World:
 
     def __reduce__(self) -> Any:
         """Compiled code holds addresses, so a copy needs arrays and calls of its own."""
-        return World, (self.rules, self.size, self.limit), self.state_dict()
+        return CompiledEnvs, (self.rules, self.size, self.limit), self.state_dict()
 
     def __setstate__(self, state: Any) -> None:
         self.load_state_dict(state)
@@ -86,12 +89,11 @@ class World:
     def step(self, actions: np.ndarray) -> Transition:
         self._actions[:] = self._distribution.from_space(actions)
         self._call()
-        record, truncated = self.record, self.record.truncated.copy()
+        record = self.record
+        truncated = self.record.truncated.copy()
         finals = {i: self._observed(record.finals, slice(i, i + 1)) for i in record.ended.nonzero()[0].tolist()}
-        observations, rewards = (
-            self._observed(record.observations, slice(None)),
-            record.rewards[:, 0].astype(np.float64),
-        )
+        observations = self._observed(record.observations, slice(None))
+        rewards = record.rewards[:, 0].astype(np.float64)
         infos = Rows(mapped(np.array, record.info), self.size)
         return Transition(observations, rewards, record.ended ^ truncated, truncated, infos, None, finals)
 
@@ -102,7 +104,8 @@ class World:
         return {"arrays": [array.copy() for array in arrays_in((self.state, self.record.legal))]}
 
     def load_state_dict(self, state: Any) -> bool:
-        own, saved = arrays_in((self.state, self.record.legal)), (state or {}).get("arrays", [])
+        own = arrays_in((self.state, self.record.legal))
+        saved = (state or {}).get("arrays", [])
         if [(x.shape, x.dtype) for x in own] != [(x.shape, x.dtype) for x in saved]:
             return False
         for array, values in zip(own, saved, strict=True):
@@ -135,11 +138,13 @@ class World:
         key, *keys = _split(state.key, 1 + 2 * _KEYS)
         likes, nesting = jax.tree.flatten(self._like)
         before = nesting.unflatten(map(_typed, state.own, likes))
-        step, time = self.rules.step(keys[:_KEYS], before, self._sent(action)), state.time + 1
+        step = self.rules.step(keys[:_KEYS], before, self._sent(action))
+        time = state.time + 1
         if jnp.size(step.reward) != 1:
             raise ValueError(f"got a reward of shape {jnp.shape(step.reward)}; expected one number")
         terminated = jnp.reshape(jnp.asarray(step.terminated, bool), ())
-        ended, final = terminated | step.truncated | (time >= self.limit), self._fitted(step.observation)
+        ended = terminated | step.truncated | (time >= self.limit)
+        final = self._fitted(step.observation)
         opening, fresh = self.rules.reset(keys[_KEYS:])
         time, own, observations = mapped(
             lambda new, old: jnp.where(ended, new, old),
@@ -147,7 +152,8 @@ class World:
             (time, self._packed(step.state), final),
         )
         legal = self._legal(nesting.unflatten(map(_typed, own, likes)), observations)
-        reward, info = jnp.reshape(jnp.asarray(step.reward, jnp.float32), 1), _numbers_in(step.info)
+        reward = jnp.reshape(jnp.asarray(step.reward, jnp.float32), 1)
+        info = _numbers_in(step.info)
         if legal is not None:
             info[TERMINAL_MASK] = self._legal(step.state, final)
         return State(_plain(key), time, own), Record(

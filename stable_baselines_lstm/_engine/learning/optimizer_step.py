@@ -10,20 +10,20 @@ from ...optimizers import Optimizer
 from ..addresses import aligned
 from ..backends.compiled import in_turn
 from ..network.bound import BoundNetwork
-from .summation import Summation
+from .accumulator import GradientAccumulator
 from .traced import judge, optimizer_step
 
 NO_LIMIT = 1e30
 
 
-class Descent:
+class OptimizerStep:
     """For each minibatch: the gradient's sums, pooling them, judging them, and the optimiser's step."""
 
     COUNT_SHAPE: ClassVar[tuple[int, ...]] = ()
 
     def __init__(
         self,
-        summation: Summation,
+        accumulator: GradientAccumulator,
         bound: BoundNetwork,
         optimizer: Optimizer,
         weights: np.ndarray,
@@ -31,18 +31,22 @@ class Descent:
         count: np.ndarray,
         watched: int,
     ) -> None:
-        self.summation, self.optimizer, self.count, self._size = summation, optimizer, count, len(weights)
-        sums, self.limits = summation.sums, aligned((3,))
+        self.accumulator = accumulator
+        self.optimizer = optimizer
+        self.count = count
+        self._size = len(weights)
+        sums = accumulator.sums
+        self.limits = aligned((3,))
         self.totals = aligned((len(sums) - self._size,))
         self._judge, (_, numbers, self._flag) = bound.compiler.bind(
             judge, (self._size, watched), self.totals, sums, self.limits, into=[self.totals]
         )
         self._step = self._bind_step(bound, weights, moments, sums[: self._size], numbers)
-        self._keeping = partial(bound.compiler.keeping, bound.flat, moments, count, summation.data)
+        self._keeping = partial(bound.compiler.keeping, bound.flat, moments, count, accumulator.data)
         self.link()
 
     def link(self) -> None:
-        self._rounds = in_turn([self.summation.run, self._judge, self._step], len(self.summation.rows), self._flag)
+        self._rounds = in_turn([self.accumulator.run, self._judge, self._step], len(self.accumulator.rows), self._flag)
 
     def _bind_step(self, bound: BoundNetwork, weights: np.ndarray, moments: dict[str, np.ndarray], *given: Any) -> Any:
         into = [weights, *moments.values(), self.count]
@@ -54,20 +58,23 @@ class Descent:
         self, minibatches: Sequence[np.ndarray], environments: int, pooled: Callable[[np.ndarray], object] | None
     ) -> bool:
         """True if the limit on a term has ended it. `pooled(rows)` works out the sums where that takes Python."""
-        self.totals[:], table, t = 0, self.summation.rows, 0
-        for row, rows in zip(table, minibatches if pooled is None else (), strict=False):
-            row[: len(rows)], row[len(rows) :] = rows, -1
+        self.totals[:] = 0
+        t = 0
+        for row, rows in zip(self.accumulator.rows, minibatches if pooled is None else (), strict=False):
+            row[: len(rows)] = rows
+            row[len(rows) :] = -1
         with self._keeping():
             while t < len(minibatches):
                 self._flag[0] = 0
                 if pooled is None:
                     t = self._rounds(t, len(minibatches))
                 else:
-                    pooled(minibatches[t]), self._judge()
+                    pooled(minibatches[t])
+                    self._judge()
                     if not self._flag[0]:
                         self._step()
-                if self._flag[0] and self.summation.sums[-1] != 0:
-                    self.summation.insist_on_finite(self._size, minibatches[t], environments)
+                if self._flag[0] and self.accumulator.sums[-1] != 0:
+                    self.accumulator.check_finite(self._size, minibatches[t], environments)
                     return True
                 t += 1
         return False

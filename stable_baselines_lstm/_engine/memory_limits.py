@@ -8,7 +8,7 @@ from pathlib import Path
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def insist_on_room(needed: int, what: str, remedy: str) -> None:
+def check_fits_in_memory(needed: int, what: str, remedy: str) -> None:
     if needed > available():
         raise ValueError(
             f"{what} needs at least {needed:,} bytes, and this machine's memory has {available():,}; {remedy}"

@@ -46,7 +46,8 @@ def _inherits_limit(params: Any) -> bool:
 
 class Gymnax:
     def __init__(self, env: Any, params: Any) -> None:
-        self.env, self.params = env, params
+        self.env = env
+        self.params = params
         self.observation_space = convert_space(env.observation_space(params))
         self.action_space = convert_space(env.action_space(params))
         limit = getattr(params, _LIMIT, None)
@@ -89,14 +90,14 @@ class Gymnax:
 
 
 class Functional:
-    limit, cuts_short = None, False
+    limit = None
+    cuts_short = False
 
     def __init__(self, env: Any, params: Any) -> None:
-        self.env, self.params = env, params
-        self.observation_space, self.action_space = (
-            convert_space(env.observation_space),
-            convert_space(env.action_space),
-        )
+        self.env = env
+        self.params = params
+        self.observation_space = convert_space(env.observation_space)
+        self.action_space = convert_space(env.action_space)
         self._more = () if params is None else (params,)
 
     def reset(self, keys: Any) -> tuple[Any, Any]:
@@ -104,9 +105,11 @@ class Functional:
         return self.env.observation(state, keys[1], *self._more), state
 
     def step(self, keys: Any, state: Any, action: Any) -> Outcome:
-        env, more = self.env, self._more
+        env = self.env
+        more = self._more
         after = env.transition(state, action, keys[0], *more)
-        observation, reward = env.observation(after, keys[1], *more), env.reward(state, action, after, keys[2], *more)
+        observation = env.observation(after, keys[1], *more)
+        reward = env.reward(state, action, after, keys[2], *more)
         info = env.transition_info(state, action, after, *more)
         return Outcome(observation, after, reward, env.terminal(after, keys[3], *more), False, info)
 

@@ -22,7 +22,7 @@ _FEWEST_IN_A_MINIBATCH = 400  # with a hundred, a solved task is lost again
 
 
 @dataclass(frozen=True)
-class Advice:
+class Recommendation:
     """In terms that each algorithm translates into its own arguments. Sizes are those of one rank."""
 
     environments: int
@@ -42,14 +42,15 @@ class Advice:
         return self.sequence_length * max(1, round(self.rollout_steps / environments / self.sequence_length))
 
 
-def advise(task: Survey) -> Advice:
+def advise(task: Survey) -> Recommendation:
     network = {"previous_action": True, "act_fun": "relu", **_encoders(task)}
     if task.actions_last and task.smoothness > 0.8 and task.rewarded_share >= 0.5:
         return _for_control(task, network)
     network |= {"memory": ["lru", "gated"], "n_lstm": 64, "net_arch": [64, "lstm"]}
-    length, entropy = _whole_episode(task.lengths), 0.0 if isinstance(task.action_space, spaces.Box) else 0.01
+    length = _whole_episode(task.lengths)
+    entropy = 0.0 if isinstance(task.action_space, spaces.Box) else 0.01
     minibatch = length * max(2, -(-_FEWEST_IN_A_MINIBATCH // length))
-    recall = Advice(16, 8 * minibatch, length, minibatch, 2, 2e-3, PolynomialDecay(entropy), 0.99, 0.8, network)
+    recall = Recommendation(16, 8 * minibatch, length, minibatch, 2, 2e-3, PolynomialDecay(entropy), 0.99, 0.8, network)
     # A rare reward gives a noisy gradient, and plateaus to leave.
     patient = replace(recall, epochs=4, stepsize=1e-3, adaptive=False)
     if not task.actions_last and task.rewarded_share <= 0.25:
@@ -62,14 +63,14 @@ def advise(task: Survey) -> Advice:
     return recall
 
 
-def _for_control(task: Survey, network: dict[str, Any]) -> Advice:
+def _for_control(task: Survey, network: dict[str, Any]) -> Recommendation:
     """Smooth measurements of what the actions steer, and a reward on most steps: the recent past is what counts."""
     network |= {"memory": ["change", "lstm"], "n_lstm": 32, "net_arch": ["lstm", 64, 64], "separate_critic": True}
     choices = distribution_for(task.action_space).mask_size
     entropy = PolynomialDecay(0.05 if choices > _FEW_ACTIONS else 0.0)
     if _are_fixed(task.lengths):
-        return Advice(16, 1024, 16, 128, 5, 2e-3, entropy, 0.96, 0.85, network)
-    return Advice(8, 1024, 16, 256, 10, 1e-3, entropy, 0.99, 0.95, network)  # an end must be foreseen from afar
+        return Recommendation(16, 1024, 16, 128, 5, 2e-3, entropy, 0.96, 0.85, network)
+    return Recommendation(8, 1024, 16, 256, 10, 1e-3, entropy, 0.99, 0.95, network)  # an end must be foreseen from afar
 
 
 def _are_fixed(lengths: tuple[int, ...]) -> bool:

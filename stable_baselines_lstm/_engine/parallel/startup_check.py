@@ -51,7 +51,9 @@ def answer_as_leaving() -> None:
         return
     if not mpi.Is_initialized() or mpi.Is_finalized():
         return
-    rank, has_left_note, some_are_learning = mpi.COMM_WORLD.Get_rank(), False, True
+    rank = mpi.COMM_WORLD.Get_rank()
+    has_left_note = False
+    some_are_learning = True
     while some_are_learning:
         answers = np.array([rank, 0])  # the highest rank that is leaving, and whether any is learning
         request = mpi.COMM_WORLD.Iallreduce(mpi.IN_PLACE, answers, op=mpi.MAX)
@@ -77,7 +79,8 @@ def completes(request: Any, seconds: float) -> bool:
 def _insist_on_neighbour(comm: Any) -> None:
     """Each rank looks for the next one's note, so the launcher gets one question a rank."""
     mpi = import_mpi()
-    ours, everyone = comm.Get_group(), mpi.COMM_WORLD.Get_group()
+    ours = comm.Get_group()
+    everyone = mpi.COMM_WORLD.Get_group()
     (neighbour,) = ours.Translate_ranks([(comm.Get_rank() + 1) % comm.Get_size()], everyone)
     ours.Free()
     everyone.Free()

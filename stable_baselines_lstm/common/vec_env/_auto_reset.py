@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine.rollout.driver import Driver, as_number
+from ..._engine.rollout.env_adapter import EnvAdapter, as_number
 from ..._engine.rollout.gym_compat import layers
 from ..._engine.trees import detached, rows_of
 from ._nest import stack
@@ -13,45 +13,45 @@ from ._rendering import metadata_of, render
 Transition = tuple[Any, float, bool, dict[str, Any]]
 
 
-class Member:
-    """Adds the automatic reset to a `Driver`, and reaches attributes through the environment's wrappers."""
+class AutoResetEnv:
+    """Adds the automatic reset to a `EnvAdapter`, and reaches attributes through the environment's wrappers."""
 
     def __init__(self, env: Any, index: int = 0) -> None:
         if hasattr(env, "num_envs") and hasattr(env, "step_wait"):
             raise TypeError(f"expected a single environment, but got a {type(env).__name__}; use that VecEnv as it is")
         self._env = env
-        self.driver = Driver(env, index)
+        self.adapter = EnvAdapter(env, index)
 
     def describe(self) -> tuple[Any, Any, dict[str, Any]]:
-        return self.driver.observation_space, self.driver.action_space, metadata_of(self._env)
+        return self.adapter.observation_space, self.adapter.action_space, metadata_of(self._env)
 
     def seed(self, seed: int) -> None:
-        self.driver.seed(seed)
+        self.adapter.seed(seed)
 
     def reset(self) -> Any:
-        return self.driver.reset()[0]
+        return self.adapter.reset()[0]
 
     def step(self, action: Any) -> Transition:
-        observation, reward, terminated, truncated, info = self.driver.step(action)
+        observation, reward, terminated, truncated, info = self.adapter.step(action)
         if type(reward) is not float:
             reward = as_number(reward)
         info = detached(info) if info else {}
         if not (terminated or truncated):
             return observation, reward, False, info
-        info["terminal_observation"] = rows_of(stack(self.driver.observation_space, [observation]), 0)
+        info["terminal_observation"] = rows_of(stack(self.adapter.observation_space, [observation]), 0)
         info["TimeLimit.truncated"] = not terminated
-        observation, info = self.driver.reset_after(info)
+        observation, info = self.adapter.reset_after(info)
         return observation, reward, True, info
 
     def action_masks(self) -> np.ndarray | None:
-        mask = self.driver.action_masks()
+        mask = self.adapter.action_masks()
         return None if mask is None else detached(mask)
 
     def state_dict(self) -> Any:
-        return self.driver.state_dict()
+        return self.adapter.state_dict()
 
     def load_state_dict(self, state: Any) -> bool:
-        return self.driver.load_state_dict(state)
+        return self.adapter.load_state_dict(state)
 
     def render(self, mode: str) -> Any:
         return render(self._env, mode)

@@ -39,11 +39,12 @@ class _Journal:
     priorities: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
 
 
-class Ring:
+class ReplayStorage:
     """A slot's serial number never changes. Its place in the columns is that modulo `capacity`."""
 
     def __init__(self, capacity: int, types: Mapping[str, Any] | None = None) -> None:
-        self.capacity, self._types = capacity, _TYPES | dict(types or {})
+        self.capacity = capacity
+        self._types = _TYPES | dict(types or {})
         self.clear()
 
     def clear(self) -> None:
@@ -65,24 +66,24 @@ class Ring:
     def __len__(self) -> int:
         return self.count - self.oldest
 
-    def after(self, places: np.ndarray) -> np.ndarray:
+    def after(self, indices: np.ndarray) -> np.ndarray:
         """The next slots. One that has none is its own."""
-        return (places + self.columns["onward"][places]) % self.capacity
+        return (indices + self.columns["onward"][indices]) % self.capacity
 
-    def places(self) -> np.ndarray:
+    def indices(self) -> np.ndarray:
         return np.arange(self.oldest, self.count) % self.capacity
 
-    def serials(self, places: np.ndarray) -> np.ndarray:
-        return self.oldest + (places - self.oldest) % self.capacity
+    def serials(self, indices: np.ndarray) -> np.ndarray:
+        return self.oldest + (indices - self.oldest) % self.capacity
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Places of steps, evenly. Any that is still no step after many tries counts for nothing."""
-        places = rng.integers(self.oldest, self.count, count) % self.capacity
+        indices = rng.integers(self.oldest, self.count, count) % self.capacity
         for _ in range(_MOST_REDRAWS):
-            if not len(again := np.flatnonzero(~self.columns["is_step"][places])):
+            if not len(again := np.flatnonzero(~self.columns["is_step"][indices])):
                 break
-            places[again] = rng.integers(self.oldest, self.count, len(again)) % self.capacity
-        return places
+            indices[again] = rng.integers(self.oldest, self.count, len(again)) % self.capacity
+        return indices
 
     def episode_ends(self, openings: np.ndarray) -> np.ndarray:
         """The serial number of the newest slot of each episode, from that of its first."""
@@ -97,16 +98,20 @@ class Ring:
 
     def add(self, segment: Segment) -> None:
         """It needs room for four times the segment's observations."""
-        ends, (steps, environments) = segment.terminated | segment.truncated, segment.valid.shape
+        ends = segment.terminated | segment.truncated
+        (steps, environments) = segment.valid.shape
         is_new = np.ones((steps + 1, environments), bool)
         waiting = opened = np.zeros(environments, np.int64)
         if len(self.open) == environments and self.open.min() >= max(self.oldest, self.count - self.capacity // 2):
-            waiting, places = self.open, self.open % self.capacity
-            is_new[0], opened = segment.starts[0] & ~self.columns["starts"][places], self.columns["opened"][places]
+            waiting = self.open
+            indices = self.open % self.capacity
+            is_new[0] = segment.starts[0] & ~self.columns["starts"][indices]
+            opened = self.columns["opened"][indices]
         sizes = is_new.astype(np.int64)
         sizes[:-1] += ends
         firsts = self.count + np.cumsum(sizes).reshape(sizes.shape) - sizes
-        serials, lasts = np.where(is_new, firsts, waiting), (firsts + is_new)[:-1]
+        serials = np.where(is_new, firsts, waiting)
+        lasts = (firsts + is_new)[:-1]
         openings = np.maximum.accumulate(np.where(segment.starts, serials, serials[0] - opened * ~is_new[0]))
         played = {name: getattr(segment, name) for name in ("actions", "valid", "terminated")} | segment.observations
         played |= {"rewards": segment.rewards[..., 0], "starts": segment.starts[:-1], "is_step": ~segment.idle}
@@ -138,25 +143,26 @@ class Ring:
 
     def write(self, serials: np.ndarray, values: Mapping[str, Any]) -> None:
         """Columns that are not given get zeros."""
-        places = serials % self.capacity
+        indices = serials % self.capacity
         for name, given in values.items():
             if name not in self.columns or name.startswith("observation"):
                 self._make_room(name, np.asarray(given), serials.ndim)
-        self._note(places.ravel())
-        self.steps -= int(np.count_nonzero(self.columns["is_step"][places]))
+        self._note(indices.ravel())
+        self.steps -= int(np.count_nonzero(self.columns["is_step"][indices]))
         for name, column in self.columns.items():
-            column[places] = values.get(name, 0)
-        self.steps += int(np.count_nonzero(self.columns["is_step"][places]))
-        self.count, self.unsaved = max(self.count, int(serials.max()) + 1), min(self.unsaved, int(serials.min()))
+            column[indices] = values.get(name, 0)
+        self.steps += int(np.count_nonzero(self.columns["is_step"][indices]))
+        self.count = max(self.count, int(serials.max()) + 1)
+        self.unsaved = min(self.unsaved, int(serials.min()))
         self.oldest = max(self.oldest, self.count - self.capacity)
         if self.priorities is not None:
-            self.set_priorities(places.ravel(), self.priorities.highest * self.columns["is_step"][places.ravel()])
+            self.set_priorities(indices.ravel(), self.priorities.highest * self.columns["is_step"][indices.ravel()])
 
-    def set_priorities(self, places: np.ndarray, values: np.ndarray) -> None:
+    def set_priorities(self, indices: np.ndarray, values: np.ndarray) -> None:
         assert self.priorities is not None
         if self._journal is not None:
-            self._journal.priorities.append((places, self.priorities.at(places)))
-        self.priorities.set(places, values)
+            self._journal.priorities.append((indices, self.priorities.at(indices)))
+        self.priorities.set(indices, values)
 
     def _make_room(self, name: str, given: np.ndarray, leading_axes: int) -> None:
         """Observations are kept as float32, but for readings so large that it would lose their variation."""
@@ -182,26 +188,28 @@ class Ring:
         self._journal = None
 
     def undo(self) -> None:
-        journal, self._journal = self._journal, None
+        journal = self._journal
+        self._journal = None
         if journal is None:
             return
-        for places, columns in reversed(journal.slots):
+        for indices, columns in reversed(journal.slots):
             for name, column in self.columns.items():
-                column[places] = columns.get(name, 0)
+                column[indices] = columns.get(name, 0)
         vars(self).update(journal.attributes)
         self.unsaved = min(self.unsaved, self.count)
-        self._episode_ends, self._indexed = {}, 0
+        self._episode_ends = {}
+        self._indexed = 0
         if self.priorities is not None:
-            for places, values in reversed(journal.priorities):
-                self.priorities.set(places, values)
-            unused = np.concatenate([places for places, _ in journal.slots] or [np.zeros(0, int)])
+            for indices, values in reversed(journal.priorities):
+                self.priorities.set(indices, values)
+            unused = np.concatenate([indices for indices, _ in journal.slots] or [np.zeros(0, int)])
             unused = unused[~self.columns["is_step"][unused]] if len(unused) else unused
             self.priorities.set(unused, np.zeros(len(unused)))
             self.priorities.highest = journal.highest_priority
 
-    def _note(self, places: np.ndarray) -> None:
+    def _note(self, indices: np.ndarray) -> None:
         if self._journal is not None:
-            self._journal.slots.append((places, {name: x.take(places, axis=0) for name, x in self.columns.items()}))
+            self._journal.slots.append((indices, {name: x.take(indices, axis=0) for name, x in self.columns.items()}))
 
     # Losing steps
 
@@ -210,13 +218,14 @@ class Ring:
 
         Where such numbers are common they are the task's own, and stay.
         """
-        places, before = self.places(), self.steps
+        indices = self.indices()
+        before = self.steps
         for name, column in list(self.columns.items()):
-            if column.dtype != np.float32 or not len(places):
+            if column.dtype != np.float32 or not len(indices):
                 continue
             rows = column.reshape(self.capacity, -1)
-            absurd = places[(np.maximum(rows.max(1), -rows.min(1)) >= limit)[places]]
-            if not 0 < len(absurd) <= max(_RARE * len(places), 2):
+            absurd = indices[(np.maximum(rows.max(1), -rows.min(1)) >= limit)[indices]]
+            if not 0 < len(absurd) <= max(_RARE * len(indices), 2):
                 continue
             if name in _OF_A_STEP:
                 self._forget_steps(absurd)
@@ -225,24 +234,25 @@ class Ring:
                 self._disconnect_lost()
         return before - self.steps
 
-    def _forget_steps(self, places: np.ndarray) -> None:
+    def _forget_steps(self, indices: np.ndarray) -> None:
         """Their observations stay, since they end the steps before."""
-        kept = {name: column[places] for name, column in self.columns.items() if name not in _OF_A_STEP}
-        self.write(self.serials(places), kept)
+        kept = {name: column[indices] for name, column in self.columns.items() if name not in _OF_A_STEP}
+        self.write(self.serials(indices), kept)
 
     def _lose(self, serials: np.ndarray) -> None:
         self.write(serials, {"opened": np.full(len(serials), _LOST, np.int32)})
 
     def _disconnect_lost(self) -> None:
         """A step whose next observation is lost is no step."""
-        places = self.places()
+        indices = self.indices()
         is_lost = self.columns["opened"] == _LOST
-        cut = places[is_lost[self.after(places)] & ~is_lost[places]]
+        cut = indices[is_lost[self.after(indices)] & ~is_lost[indices]]
         if len(cut):
             self._forget_steps(cut)
         if len(self.open) and is_lost[self.open % self.capacity].any():
             self.open = self.open[:0]
-        self._episode_ends, self._indexed = {}, 0
+        self._episode_ends = {}
+        self._indexed = 0
 
     def prioritize(self, is_wanted: bool) -> None:
         if not is_wanted:
@@ -250,7 +260,7 @@ class Ring:
         elif self.priorities is None:
             self.priorities = Priorities(self.capacity)
             if len(self):
-                self.priorities.renew(self.places(), self.columns["is_step"][self.places()])
+                self.priorities.renew(self.indices(), self.columns["is_step"][self.indices()])
 
     # Saving
 
@@ -260,8 +270,8 @@ class Ring:
         return [(start, min(start + size, self.count)) for start in range(max(first, self.oldest), self.count, size)]
 
     def piece(self, first: int, end: int) -> dict[str, Any]:
-        places = np.arange(first, end) % self.capacity
-        columns = {name: column[places] for name, column in self.columns.items()}
+        indices = np.arange(first, end) % self.capacity
+        columns = {name: column[indices] for name, column in self.columns.items()}
         infos = {INFOS: pack_infos(columns.pop(INFOS))} if INFOS in columns else {}
         return {"first": first, "columns": columns, **infos}
 
@@ -274,11 +284,12 @@ class Ring:
         serials = piece["first"] + np.arange(len(columns["onward"]))
         self._lose_up_to(int(serials[0]))
         self.write(serials[-self.capacity :], {name: x[-self.capacity :] for name, x in columns.items()})
-        self._episode_ends, self._indexed = {}, 0
+        self._episode_ends = {}
+        self._indexed = 0
 
     def summary(self) -> dict[str, Any]:
         """All but the pieces."""
-        priorities = None if self.priorities is None else self.priorities.state_dict(self.places())
+        priorities = None if self.priorities is None else self.priorities.state_dict(self.indices())
         counters = {name: getattr(self, name) for name in ("oldest", "count", "collected", "open")}
         return {**counters, "priorities": priorities}
 
@@ -290,34 +301,35 @@ class Ring:
         self.columns["is_step"][gone] = False
         self.oldest = max(self.oldest, summary["oldest"])
         self.open = summary["open"]
-        if len(self) and (self.columns["opened"][self.places()] == _LOST).any():
+        if len(self) and (self.columns["opened"][self.indices()] == _LOST).any():
             self._disconnect_lost()
         self.steps = int(np.count_nonzero(self.columns["is_step"]))
         self.is_of_format_2 = "collected" not in summary
         self.collected = self.steps if self.is_incomplete else summary.get("collected", self.steps + self.oldest)
         if summary["priorities"] is not None:
             self.priorities = Priorities(self.capacity)
-            self.priorities.load_state_dict(summary["priorities"], self.places())
-            unused = self.places()[~self.columns["is_step"][self.places()]]
+            self.priorities.load_state_dict(summary["priorities"], self.indices())
+            unused = self.indices()[~self.columns["is_step"][self.indices()]]
             self.priorities.set(unused, np.zeros(len(unused)))
 
-    def absorb(self, other: "Ring") -> None:
+    def absorb(self, other: "ReplayStorage") -> None:
         """Add another ring's newest slots, as many as there is room for."""
         first = max(other.oldest, other.count - (self.capacity - len(self)))
-        shift, before = self.count - first, self.steps
+        shift = self.count - first
+        before = self.steps
         for start, end in other.spans(first):
-            places = np.arange(start, end) % other.capacity
-            columns = {name: column[places] for name, column in other.columns.items()}
+            indices = np.arange(start, end) % other.capacity
+            columns = {name: column[indices] for name, column in other.columns.items()}
             # An episode whose beginning stays behind must not seem to open among our own slots.
             columns["opened"][columns["opened"] > np.arange(start, end) - first] += _FAR_BACK
             self.write(np.arange(start, end) + shift, columns)
         self.collected += self.steps - before
 
-    def resized(self, capacity: int) -> "Ring":
-        other = Ring(capacity, self._types)
+    def resized(self, capacity: int) -> "ReplayStorage":
+        other = ReplayStorage(capacity, self._types)
         for first, end in self.spans():
-            places = np.arange(first, end) % self.capacity
-            other.take({"first": first, "columns": {name: column[places] for name, column in self.columns.items()}})
+            indices = np.arange(first, end) % self.capacity
+            other.take({"first": first, "columns": {name: column[indices] for name, column in self.columns.items()}})
         other.take_summary(self.summary())
         return other
 

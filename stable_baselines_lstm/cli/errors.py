@@ -30,7 +30,7 @@ class Failure(Exception):
     status = 1
 
 
-class Mistake(Failure):
+class UsageError(Failure):
     """The command, or a file that it names, is wrong."""
 
     status = 2
@@ -41,11 +41,11 @@ def checking(subject: object = None) -> Iterator[None]:
     """Here an error means that the library refuses what it was given, unless it comes out of the user's own code."""
     try:
         yield
-    except (Mistake, *_REFUSALS) as error:
-        if not isinstance(error, Mistake) and _involves_users_code(error):
+    except (UsageError, *_REFUSALS) as error:
+        if not isinstance(error, UsageError) and _involves_users_code(error):
             raise
         message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
-        raise Mistake(message if subject is None or str(subject) in message else f"{subject}: {message}") from error
+        raise UsageError(message if subject is None or str(subject) in message else f"{subject}: {message}") from error
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ._member import Transition
+from ._auto_reset import Transition
 from ._nest import stack
 from .base_vec_env import Indices, State, StepResult, VecEnv
 
@@ -26,8 +26,8 @@ def checked_factories(env_fns: Iterable[EnvFactory]) -> list[EnvFactory]:
     return factories
 
 
-class MemberVecEnv(VecEnv):
-    """A VecEnv of `Member`s, which a subclass reaches through `_call`."""
+class AutoResetVecEnv(VecEnv):
+    """A VecEnv of `AutoResetEnv`s, which a subclass reaches through `_call`."""
 
     def __init__(self, num_envs: int) -> None:
         [(observation_space, action_space, metadata)] = self._call("describe", [(0, ())])
@@ -36,7 +36,7 @@ class MemberVecEnv(VecEnv):
 
     @abstractmethod
     def _call(self, method: str, calls: Calls) -> list[Any]:
-        """The results of a method of `Member`, for each `(index, arguments)`."""
+        """The results of a method of `AutoResetEnv`, for each `(index, arguments)`."""
 
     def _call_each(self, method: str, *arguments: Any, indices: Indices = None) -> list[Any]:
         chosen = list(self._get_indices(indices))

@@ -24,7 +24,7 @@ _LONGEST_REPLAY = 50_000
 _OF_A_STEP = ("actions", "checksums", "rewards")  # in a checkpoint
 
 
-class Driver:
+class EnvAdapter:
     """Speaks gymnasium's `reset` and `step` for whatever it is given.
 
     Environments cannot be saved in general. So a checkpoint holds the random state from which the current episode
@@ -41,7 +41,8 @@ class Driver:
         missing = [name for name in ("observation_space", "action_space", "reset", "step") if not hasattr(env, name)]
         if missing:
             raise TypeError(f"got {env!r}, which has no {', '.join(missing)}; expected an environment or its id")
-        self.env, self.index = env, index
+        self.env = env
+        self.index = index
         self.observation_space = convert_space(env.observation_space)
         self.action_space = convert_space(env.action_space)
         self._layers = list(layers(env))
@@ -74,7 +75,8 @@ class Driver:
             self._base.np_random = np.random.default_rng(seed)
 
     def reset(self) -> tuple[Any, dict[str, Any]]:
-        seed, self._next_seed = self._next_seed, None
+        seed = self._next_seed
+        self._next_seed = None
         self._opening = {"seed": seed, "random": self._random_state()}
         self._history = []
         result = self.env.reset() if seed is None else self.env.reset(seed=seed)
@@ -92,7 +94,8 @@ class Driver:
             info = {**info, TERMINAL_MASK: copy.deepcopy(self.action_masks())}
         if self._monitor is None or "episode" in info:
             return self.reset()[0], info
-        token, info = _episode_token(self._monitor), dict(info)
+        token = _episode_token(self._monitor)
+        info = dict(info)
         return self.reset()[0], info | {EPISODE_GOES_ON: _episode_token(self._monitor) is token}
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
