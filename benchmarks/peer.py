@@ -22,7 +22,7 @@ env = gymnasium.make(task)
 total = 0.0
 env.reset(seed=evaluation_seed)
 for _ in range(episodes):
-    (observation, _) = env.reset()
+    observation, _ = env.reset()
     ends = ()
     while not any(ends):
         observation, reward, *ends, _ = env.step(model.predict(observation, deterministic=True)[0])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from ._engine import checks
-from ._engine.numpy_ops import Array, Ops
+from ._engine.ops import Array, Ops
 
 __all__ = ["Adam", "AdamW", "Optimizer", "RMSProp"]
 

@@ -194,9 +194,16 @@ def test_a_resumed_run_appends_and_drops_a_half_written_row(tmp_path, torn):
 
 
 def test_a_resumed_run_appends_to_a_file_that_a_spreadsheet_saved(tmp_path):
-    (tmp_path / "progress.csv").write_text("a;b\n1;0,5\n", encoding="utf-8-sig")
+    (tmp_path / "progress.csv").write_text('"a","b",\r\n1,0.5,\r\n', encoding="utf-8-sig")
     run(tmp_path, ["csv"], {"a": 2, "b": 1.5}, resumed=True)
     assert pd.read_csv(tmp_path / "progress.csv").to_dict("list") == {"a": [1, 2], "b": [0.5, 1.5]}
+
+
+def test_a_resumed_run_leaves_a_file_that_it_cannot_read_as_it_is(tmp_path):
+    (tmp_path / "progress.csv").write_text("a;b\n1;0,5\n")
+    with pytest.raises(ValueError, match="separated by ';'"):
+        run(tmp_path, ["csv"], {"a": 2, "b": 1.5}, resumed=True)
+    assert (tmp_path / "progress.csv").read_text() == "a;b\n1;0,5\n"
 
 
 RESAVED = {
@@ -204,9 +211,6 @@ RESAVED = {
     "windows line ends": lambda text: text.replace("\n", "\r\n"),
     "old mac line ends": lambda text: text.replace("\n", "\r"),
     "byte-order mark": lambda text: "\ufeff" + text,
-    "tabs": lambda text: text.replace(",", "\t"),
-    "semicolons and decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
-    "separator note": lambda text: "sep=;\n" + text.replace(",", ";"),
     "empty rows": lambda text: ",,,\n" + text.replace("\n", "\n\n,,,\n"),
     "empty columns": lambda text: text.replace("\n", ",,\n"),
     "all quoted": lambda text: "".join('"' + line.replace(",", '","') + '"\n' for line in text.splitlines()),
@@ -231,7 +235,11 @@ def test_text_that_upstream_wrote_unmarked_stays_text(tmp_path):
     [
         ("a,b\n1,2\n".encode("utf-16"), "not UTF-8"),
         (b'a,b\n1,2\n"1,024",2\n', "line 3: cannot tell which number '1,024' is"),
-        (b"a;b\n1.024;0,5\n", "line 2: cannot tell which number '0,5' is"),
+        (b'a,b\n1,"0,5"\n', "line 2: cannot tell which number '0,5' is"),
+        (b"a;b\n1;0,5\n", "line 1: the columns are separated by ';'"),
+        (b'"a";"b"\n1;0,5\n', "line 1: the columns are separated by ';'"),
+        (b"sep=;\na;b\n1;2\n", "line 1: the columns are separated by ';'"),
+        (b"a\tb\n1\t2\n", r"line 1: the columns are separated by '\\t'"),
         (b"a,b\n1,(0.5)\n", "line 2: cannot tell which number"),
         (b"My run\na,b\n1,2\n", "line 2 has a value with no column name"),
         (b"1,2\n3,4\n", "line 1: expected distinct column names"),

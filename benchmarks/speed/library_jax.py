@@ -110,7 +110,7 @@ def iterate(workload, weights, moments, actor, key):
         return decide(weights, actor.seen, lambda x: memory.step(OPS, weights["memory"], x, actor.memory * actor.keep))
 
     def act(actor, key):
-        (logs, values, after) = ask(actor)
+        logs, values, after = ask(actor)
         keys = jax.random.split(key, 1 + workload.envs)
         actions = jax.random.categorical(keys[0], logs)
         seen, world, paid, ended, _ = jax.vmap(partial(CARTPOLE.step, params=PARAMETERS))(

@@ -1,13 +1,11 @@
-"""The array operations that the network is written in, on NumPy. `tensorflow_ops` has the same names."""
+"""`Ops` on NumPy."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-Array = Any  # a NumPy array or a tensor
-Ops = Any  # this module or `tensorflow_ops`
+from .ops import Array
 
 exp = np.exp
 log = np.log
@@ -55,8 +53,8 @@ def spread(constant: Array, like: Array) -> Array:
     return np.broadcast_to(constant, (like.shape[0], *constant.shape[1:]))
 
 
-def total(x: Array, keepdims: Any = False) -> Array:
-    return np.add.reduce(x, axis=-1, keepdims=keepdims)
+def total(x: Array, keepdims: bool = False) -> Array:
+    return np.add.reduce(x, axis=-1, keepdims=keepdims)  # type: ignore[call-overload, unused-ignore]
 
 
 def log_softmax(x: Array) -> Array:

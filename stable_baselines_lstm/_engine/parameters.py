@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from .ops import Array, Ops
+
 Initializer = Callable[[np.random.Generator, tuple[int, ...]], Any]
 
 
@@ -63,7 +65,7 @@ class Layout:
         self.size = sum(entry.size for entry in self.entries)
         self._starts = [sum(entry.size for entry in self.entries if entry.role < role) for role in range(len(Role) + 1)]
 
-    def unpack(self, ops: Any, flat: Any, *roles: Role) -> dict[str, Any]:
+    def unpack(self, ops: Ops, flat: Array, *roles: Role) -> dict[str, Array]:
         """Views by name, of a vector that holds all parameters, or just those of `roles`."""
         entries = [entry for entry in self.stored if not roles or entry.role in roles]
         parts = ops.split(flat, [entry.size for entry in entries])

@@ -10,7 +10,7 @@ from .. import optimizers
 from .._engine import checks
 from .._engine.learning.algorithm import OnPolicy, reward_unit
 from .._engine.learning.learner import Learner
-from .._engine.numpy_ops import Array, Ops
+from .._engine.ops import Array, Ops
 from .._engine.training.built_model import Folder
 from .._engine.training.job import RUNNER_CONVENTIONS
 from .._engine.training.model import BaseModel
@@ -110,7 +110,7 @@ class A2C(BaseModel):
         return self
 
     @classmethod
-    def _translated(cls, recommendation: Recommendation, rollout_steps: int) -> dict[str, Any]:
+    def _recommended_settings(cls, recommendation: Recommendation, rollout_steps: int) -> dict[str, Any]:
         return {
             "ent_coef": recommendation.entropy,
             "learning_rate": recommendation.stepsize,

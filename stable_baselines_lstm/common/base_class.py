@@ -16,7 +16,6 @@ from .._engine.network.action_masks import ALL_LEGAL, masks_in
 from .._engine.network.bound import BoundNetwork, inputs_of
 from .._engine.network.distributions import clipped, distribution_for
 from .._engine.network.leaves import ACTION_MASK, ignoring, ignoring_any, leaves_of, unflatten
-from .._engine.network.transform import OFFSETS
 from .._engine.parallel.launcher import launcher_rank
 from .._engine.rollout.environments import Environments, as_environments, instantiate, is_vector
 from .._engine.rollout.functional_envs import is_functional
@@ -363,7 +362,7 @@ class ActorCriticRLModel(BaseRLModel):
         parameters = Parameters(
             (entry.name, bound.weights[entry.name].copy()) for entry in bound.network.layout.entries
         )
-        parameters.update({f"{OFFSETS}{name}:0": x.copy() for name, x in (bound.transform.offsets or {}).items()})
+        parameters.update(bound.transform.offsets_as_parameters())
         parameters.inputs = inputs_of(bound)
         return parameters
 

@@ -1,4 +1,4 @@
-"""Deep deterministic policy gradient (Lillicrap et al. 2016): TD3 with one critic, no delay and no blur."""
+"""Deep deterministic policy gradient (Lillicrap et al. 2016): TD3 with one critic, no delay and no target noise."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,8 @@ from .._engine import checks
 from .._engine.learning.off_policy import ParameterNoise
 from .._engine.learning.target_step import StepSettings
 from .._engine.network.architecture import NetworkOptions
-from .._engine.numpy_ops import Array, Ops
+from .._engine.network.towers import TowerOutputs
+from .._engine.ops import Array, Ops
 from .._engine.parameters import Role
 from .._engine.training.built_model import Folder
 from .._engine.training.off_policy_model import replay_conventions
@@ -21,7 +22,7 @@ from ..common.noise import ActionNoise, AdaptiveParamNoiseSpec
 from ..common.schedules import Schedulable
 from ..losses import Batch, Loss
 from ..losses.terms import NO_CLIP
-from ..td3.td3 import _Actor, _Critic, _Deterministic, _Td3
+from ..td3.td3 import _ActorLoss, _CriticLoss, _Deterministic, _Td3
 from ._watching import Watching
 from .policies import DDPGPolicy
 
@@ -30,12 +31,12 @@ __getattr__ = missing_names(__name__)
 
 
 @dataclass(frozen=True)
-class _Decay(Loss):
+class _WeightDecay(Loss[TowerOutputs]):
     """½·Σw² over the critic's kernels and gains, but for its last layer."""
 
     name: ClassVar = "critic_l2"
 
-    def per_step(self, ops: Ops, batch: Batch, outputs: Any) -> Array:
+    def per_step(self, ops: Ops, batch: Batch, outputs: TowerOutputs) -> Array:
         names = [name for name in outputs.network.layout.names(Role.VALUE) if "qf_output" not in name]
         kernels = [
             ops.reshape(outputs.weight(x), (-1,)) for x in names if x.endswith(("/kernel:0", "/w:0", "/gamma:0"))
@@ -76,7 +77,7 @@ class DDPG(_Deterministic, _Leading):
         observation_range: Observations are clipped to it, whether or not they are normalised. Upstream's default is ±5.
         critic_l2_reg: The weight of a penalty on the critic's hidden layers.
         return_range: Values are clipped to it, in the critic's units.
-        clip_norm: Scale each array's gradient down to this norm.
+        clip_norm: Clip each array's gradient to this norm.
         reward_scale: Multiplies the rewards.
         render: Rank 0 draws each step; `render_eval`, each of `eval_env`.
     """
@@ -126,9 +127,17 @@ class DDPG(_Deterministic, _Leading):
     learning_starts: int = 0
 
     @classmethod
-    def _translated(cls, recommendation: Recommendation, environments: int) -> dict[str, Any]:
-        pace = {"actor_lr": 5e-4, "critic_lr": 1e-3, "tau": 0.01, "nb_rollout_steps": 2, "nb_train_steps": environments}
-        return pace | {"learning_starts": 1000, "action_noise": 0.15, "normalize_observations": True}
+    def _recommended_settings(cls, recommendation: Recommendation, environments: int) -> dict[str, Any]:
+        return {
+            "actor_lr": 5e-4,
+            "critic_lr": 1e-3,
+            "tau": 0.01,
+            "nb_rollout_steps": 2,
+            "nb_train_steps": environments,
+            "learning_starts": 1000,
+            "action_noise": 0.15,
+            "normalize_observations": True,
+        }
 
     def _check_settings(self) -> None:
         if self.memory_limit is not None:
@@ -142,15 +151,21 @@ class DDPG(_Deterministic, _Leading):
         super()._check_settings()
 
     def _algorithm(self, remaining: float) -> _Td3:
-        actor, critic = (self._scheduled(name, remaining) for name in ("actor_lr", "critic_lr"))
-        longest = self._positive_or_none("clip_norm") or 0.0
-        step_settings = StepSettings(actor, critic, checks.number("tau", self.tau, 0, 1), max_grad_norm=longest)
-        lowest, highest = self._range("return_range")
-        decay = [_Decay(self.critic_l2_reg)] if checks.number("critic_l2_reg", self.critic_l2_reg) else []
-        scale = checks.number("reward_scale", self.reward_scale, -math.inf)
+        step_settings = StepSettings(
+            policy_learning_rate=self._scheduled("actor_lr", remaining),
+            value_learning_rate=self._scheduled("critic_lr", remaining),
+            tau=checks.number("tau", self.tau, 0, 1),
+            max_grad_norm=self._positive_or_none("clip_norm") or 0.0,
+        )
+        min_value, max_value = self._range("return_range")
+        other_losses: list[Loss] = [_ActorLoss(min_value=min_value, max_value=max_value)]
+        if checks.number("critic_l2_reg", self.critic_l2_reg):
+            other_losses.append(_WeightDecay(self.critic_l2_reg))
+        reward_scale = checks.number("reward_scale", self.reward_scale, -math.inf)
         return _Td3(
-            **self._shared(step_settings, self._count("nb_train_steps", least=0), scale),
-            losses=(_Critic(lowest=lowest, highest=highest), _Actor(1.0, lowest, highest), *decay),
+            **self._off_policy_arguments(step_settings, self._count("nb_train_steps", least=0), reward_scale),
+            critic_losses=(_CriticLoss(head="qf1", min_value=min_value, max_value=max_value),),
+            other_losses=tuple(other_losses),
         )
 
     def _range(self, name: str) -> tuple[float, float]:

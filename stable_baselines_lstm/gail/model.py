@@ -11,7 +11,7 @@ import numpy as np
 from .._engine import checks
 from .._engine.learning.learner import Learner
 from .._engine.network.architecture import NetworkOptions
-from .._engine.numpy_ops import Array, Ops
+from .._engine.ops import Array, Ops
 from .._engine.parameters import Role
 from .._engine.rollout.env_adapter import checksum
 from .._engine.rollout.segment import Segment
@@ -221,9 +221,9 @@ class GAIL(TRPO, _Leading):
         self._adversary_weights()
 
     @classmethod
-    def _translated(cls, recommendation: Recommendation, rollout_steps: int) -> dict[str, Any]:
+    def _recommended_settings(cls, recommendation: Recommendation, rollout_steps: int) -> dict[str, Any]:
         """What a survey says of the environment's reward says nothing of the discriminator's."""
-        return super()._translated(recommendation, rollout_steps) | {
+        return super()._recommended_settings(recommendation, rollout_steps) | {
             "gamma": 0.99,
             "entcoeff": 0.0,
             "g_step": 1,

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
+from gymnasium import Space
 
 from .._engine.network.definition import Outputs
-from .._engine.numpy_ops import Array, Ops
+from .._engine.ops import Array, Ops
 from .._engine.rollout.segment import Segment
 from .._engine.rollout.sequences import Sequences as Batch
 
+SomeOutputs = TypeVar("SomeOutputs", bound=Outputs)  # off-policy networks have further ones
+
 
 @dataclass(frozen=True)
-class Loss:
+class Loss(Generic[SomeOutputs]):
     """A subclass sets `name` and writes `per_step`. Learning lowers `weight` times its mean over the steps that count.
 
     That mean, over all ranks, is logged under `name`. In `losses=`, the weight may be a schedule.
@@ -28,11 +31,11 @@ class Loss:
 
     weight: float | Callable[[float], float] = 1.0
 
-    def per_step(self, ops: Ops, batch: Batch, outputs: Outputs) -> Array:
+    def per_step(self, ops: Ops, batch: Batch, outputs: SomeOutputs) -> Array:
         """[R]: one number for each row of the batch. Masking and averaging are done for it."""
         raise NotImplementedError(f"{type(self).__name__} must define per_step(ops, batch, outputs)")
 
-    def heads(self, observation_space: Any, action_space: Any) -> dict[str, int]:
+    def heads(self, observation_space: Space, action_space: Space) -> dict[str, int]:
         """The sizes, by name, of the linear heads that it wants on the memory's output."""
         return {}
 

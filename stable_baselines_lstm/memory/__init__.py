@@ -1,7 +1,7 @@
 """Kinds of memory, for `policy_kwargs={"memory": ...}`, and what one of your own is made of."""
 
 from .attention import Attention
-from .base import Array, Memory, Ops, Parameter, Weights, dense, filled, normalized, ones
+from .base import Array, Memory, Ops, Parameter, TrainingOps, Weights, dense, filled, normalized, ones
 from .change import Change
 from .gru import Gru
 from .linear import Gated, Lru
@@ -19,6 +19,7 @@ __all__ = [
     "Memory",
     "Ops",
     "Parameter",
+    "TrainingOps",
     "Weights",
     "dense",
     "filled",

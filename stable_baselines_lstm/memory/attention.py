@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._engine import checks
-from .base import Array, Ops, Parameter, Weights, dense, filled, ones
+from .base import Array, Ops, Parameter, TrainingOps, Weights, dense, filled, ones
 from .block import Block
 
 _HIDDEN = 1e9  # taken from a score, it leaves a weight of exactly 0
@@ -51,7 +51,7 @@ class Attention(Block):
         state = ops.concat([seen[0][:, self.size :], seen[1][:, self.size :], seen[2][:, 1:]])
         return ops.reshape(mixed, (-1, self.size)) @ weights["read"], state
 
-    def _mix_sequences(self, ops: Ops, weights: Weights, x: Array, keep: Array, state: Array) -> Array:
+    def _mix_sequences(self, ops: TrainingOps, weights: Weights, x: Array, keep: Array, state: Array) -> Array:
         """In chunks of queries, each with the keys that it can reach, so that the work is linear in the length."""
         rows = state.shape[0]
         width = self.size // self.heads
@@ -79,8 +79,8 @@ class Attention(Block):
 
         # Steps carry the number of their episode: 1 for the one under way, which the state's filled places share.
         episodes = ops.scan(lambda _, keep, number: (number + 1 - keep,) * 2, None, keep, ones(ops, state))
-        (query, key, value) = self._projected(ops, weights, x)
-        (keys, values, is_filled) = self._parts(ops, state)
+        query, key, value = self._projected(ops, weights, x)
+        keys, values, is_filled = self._parts(ops, state)
         apart = abs(in_chunks(episodes) - ops.transpose(in_chunks(episodes, is_filled), (0, 1, 3, 2)))
         scores = by_head(in_chunks(query)) @ ops.transpose(by_head(in_chunks(key, keys)), (0, 1, 2, 4, 3))
         scores += self._band(ops, weights, chunk, past) - ops.minimum(apart, 1.0)[:, :, None] * _HIDDEN

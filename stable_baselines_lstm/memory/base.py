@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from .._engine.numpy_ops import Array, Ops
+from .._engine.ops import Array, Ops, TrainingOps
 from .._engine.parameters import Initializer, constant, orthogonal
 
 Weights = Mapping[str, Array]
@@ -62,7 +62,7 @@ class Memory:
         """The output and the next state. All arrays have one row for each environment, and rows must not mix."""
         raise NotImplementedError(f"{type(self).__name__} must define step(ops, weights, x, state)")
 
-    def unroll(self, ops: Ops, weights: Weights, x: Array, keep: Array, state: Array) -> Array:
+    def unroll(self, ops: TrainingOps, weights: Weights, x: Array, keep: Array, state: Array) -> Array:
         """The outputs of L steps of B sequences, for learning. Override it only to go faster than autodiff of `step`.
 
         `x` is [L·B, inputs], time first. `keep` [L·B, 1] is 0 where an episode opens, and `state` is [B, state_size].

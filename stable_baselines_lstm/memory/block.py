@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .base import Array, Memory, Ops, Parameter, Weights, dense, filled, normalized
+from .base import Array, Memory, Ops, Parameter, TrainingOps, Weights, dense, filled, normalized
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Block(Memory):
         mixed, state = self._mix(ops, weights, normalized(ops, x), state)
         return self._leave(ops, weights, x + mixed), state
 
-    def unroll(self, ops: Ops, weights: Weights, x: Array, keep: Array, state: Array) -> Array:
+    def unroll(self, ops: TrainingOps, weights: Weights, x: Array, keep: Array, state: Array) -> Array:
         x = ops.matmul(x, weights["entry"]) if "entry" in weights else x
         return self._leave(ops, weights, x + self._mix_sequences(ops, weights, normalized(ops, x), keep, state))
 
@@ -41,7 +41,7 @@ class Block(Memory):
     def _mix(self, ops: Ops, weights: Weights, x: Array, state: Array) -> tuple[Array, Array]:
         raise NotImplementedError
 
-    def _mix_sequences(self, ops: Ops, weights: Weights, x: Array, keep: Array, state: Array) -> Array:
+    def _mix_sequences(self, ops: TrainingOps, weights: Weights, x: Array, keep: Array, state: Array) -> Array:
         raise NotImplementedError
 
 

@@ -34,5 +34,5 @@ class Change(Memory):
 
     def _compared(self, ops: Ops, after: Array, before: Array) -> Array:
         y = after[:, : self.size]
-        (last, is_known) = ops.split(before, [self.size, 1])
+        last, is_known = ops.split(before, [self.size, 1])
         return ops.concat([y, self.gain * is_known * (y - last)])

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from .base import Array, Memory, Ops, Parameter, Weights, dense, filled
+from .base import Array, Memory, Ops, Parameter, TrainingOps, Weights, dense, filled
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Gru(Memory):
     def step(self, ops: Ops, weights: Weights, x: Array, state: Array) -> tuple[Array, Array]:
         return self._advance(ops, weights["wh"], x @ weights["wx"] + weights["b"], state)
 
-    def unroll(self, ops: Ops, weights: Weights, x: Array, keep: Array, state: Array) -> Array:
+    def unroll(self, ops: TrainingOps, weights: Weights, x: Array, keep: Array, state: Array) -> Array:
         def forth(kernel: Array, now: Any, state: Array) -> Any:
             return self._advance(ops, kernel, now[0], state * now[1])
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._engine import checks
-from .base import Array, Ops, Parameter, Weights, dense, filled
+from .base import Array, Ops, Parameter, TrainingOps, Weights, dense, filled
 from .block import Block, log_spans
 
 
@@ -28,7 +28,7 @@ class _Linear(Block):
         state = self._advance(ops, *self._terms(ops, weights, x), state)
         return state @ weights["read"], state
 
-    def _mix_sequences(self, ops: Ops, weights: Weights, x: Array, keep: Array, state: Array) -> Array:
+    def _mix_sequences(self, ops: TrainingOps, weights: Weights, x: Array, keep: Array, state: Array) -> Array:
         def forth(constants: Any, now: Any, state: Array) -> Any:
             return (self._advance(ops, constants, now[0], state * now[1]),) * 2
 
@@ -72,8 +72,8 @@ class Lru(_Linear):
         return (ops.exp(-rate) * ops.cos(phase), ops.exp(-rate) * ops.sin(phase)), written
 
     def _advance(self, ops: Ops, constants: Any, inputs: Any, state: Array) -> Array:
-        (cosine, sine) = constants
-        (real, imaginary) = ops.split(state, [self.size] * 2)
+        cosine, sine = constants
+        real, imaginary = ops.split(state, [self.size] * 2)
         return ops.concat([real * cosine - imaginary * sine, real * sine + imaginary * cosine]) + inputs
 
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .base import Array, Memory, Ops, Parameter, Weights, dense, filled, normalized
+from .base import Array, Memory, Ops, Parameter, TrainingOps, Weights, dense, filled, normalized
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Lstm(Memory):
         )
         return hidden, ops.concat([cell, hidden])
 
-    def unroll(self, ops: Ops, weights: Weights, x: Array, keep: Array, state: Array) -> Array:
+    def unroll(self, ops: TrainingOps, weights: Weights, x: Array, keep: Array, state: Array) -> Array:
         """With its gradient by hand: the loop back in time works nothing out again, and carries only two gradients."""
         first_cell, first_hidden = first = tuple(ops.split(state, [self.size] * 2))
 
@@ -49,7 +49,7 @@ class Lstm(Memory):
         @ops.custom_gradient
         def run(projected: Array, kernel: Array) -> Any:
             cells, gates = ops.scan(forth, kernel, (projected, keep), first)
-            (i, f, o, g) = ops.split(gates, [self.size] * 4)
+            i, f, o, g = ops.split(gates, [self.size] * 4)
             squashed = ops.tanh(cells)
             hiddens = o * squashed
 
@@ -90,7 +90,7 @@ class LayerNormLstm(Lstm):
         norms = {kind + part: filled(width, kind == "g") for part, width in widths.items() for kind in "gb"}
         return super().parameters(inputs) | norms
 
-    def unroll(self, ops: Ops, weights: Weights, x: Array, keep: Array, state: Array) -> Array:
+    def unroll(self, ops: TrainingOps, weights: Weights, x: Array, keep: Array, state: Array) -> Array:
         def forth(weights: Weights, now: Any, state: Any) -> Any:
             cell, hidden, _ = self._advance(ops, weights, now[0], state[0] * now[1], state[1] * now[1])
             return hidden, (cell, hidden)

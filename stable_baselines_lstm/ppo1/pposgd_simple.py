@@ -9,7 +9,7 @@ from .. import optimizers
 from .._engine import checks
 from .._engine.learning.algorithm import OnPolicy, earned_share
 from .._engine.learning.learner import Learner, Means
-from .._engine.numpy_ops import Array, Ops
+from .._engine.ops import Array, Ops
 from .._engine.training.built_model import Folder
 from .._engine.training.model import BaseModel
 from .._engine.training.recommendation import Recommendation
@@ -176,7 +176,7 @@ class PPO1(BaseModel):
             self._checked_peers()
 
     @classmethod
-    def _translated(cls, recommendation: Recommendation, rollout_steps: int) -> dict[str, Any]:
+    def _recommended_settings(cls, recommendation: Recommendation, rollout_steps: int) -> dict[str, Any]:
         return {
             "lam": recommendation.lam,
             "clip_param": PolynomialDecay(0.2, 0.2),

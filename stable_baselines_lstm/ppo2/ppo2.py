@@ -97,7 +97,7 @@ class PPO2(BaseModel):
         return self
 
     @classmethod
-    def _translated(cls, recommendation: Recommendation, rollout_steps: int) -> dict[str, Any]:
+    def _recommended_settings(cls, recommendation: Recommendation, rollout_steps: int) -> dict[str, Any]:
         return {
             "lam": recommendation.lam,
             "ent_coef": recommendation.entropy,

@@ -9,11 +9,12 @@ import numpy as np
 
 from .._engine import checks
 from .._engine.learning import bellman, statistics
-from .._engine.learning.bellman import Bellman
+from .._engine.learning.bellman import BellmanLoss
 from .._engine.learning.learner import Learner
 from .._engine.learning.off_policy import OffPolicy, with_noise
 from .._engine.learning.target_step import StepSettings
-from .._engine.numpy_ops import Array, Ops
+from .._engine.network.towers import TowerOutputs
+from .._engine.ops import Array, Ops
 from .._engine.training.built_model import Folder
 from .._engine.training.off_policy_model import ActorModel, replay_conventions
 from .._engine.training.recommendation import Recommendation
@@ -26,73 +27,70 @@ from .policies import TD3Policy
 __all__ = ["TD3"]
 
 
-def _critics(outputs: Any) -> list[str]:
-    return [name for name in outputs.network.heads if name.startswith("qf")]
+@dataclass(frozen=True, kw_only=True)
+class _CriticLoss(BellmanLoss):
+    """(Q(s, a) − y)², where y = r + γ·minᵢ Q̄ᵢ(s', π̄(s') + ε) and ε = clip(N(0, σ), −c, c) (Algorithm 1).
 
+    A bar marks a target network. With Pop-Art the critics give normalised values, and the error is in those units.
+    """
 
-@dataclass(frozen=True)
-class _Critic(Bellman):
-    """(Q(s, a) - target)², in the critics' units. The target is the lowest slow critic's, of a blurred slow action."""
-
-    hyperparameters: ClassVar = ("weight", "blur", "target_noise_clip", "lowest", "highest")
-    head: str = "qf1"
-    target_noise: float = 0.0
-    target_noise_clip: float = 0.0
-    lowest: float = -NO_CLIP
-    highest: float = NO_CLIP
+    hyperparameters: ClassVar = ("weight", "target_noise", "target_noise_clip", "min_value", "max_value")
+    head: str
+    target_noise: float = 0.0  # σ
+    target_noise_clip: float = 0.0  # c
+    min_value: float = -NO_CLIP
+    max_value: float = NO_CLIP
 
     @property
     def name(self) -> str:  # type: ignore[override]
         return f"{self.head}_loss"
 
-    def bootstrap_value(self, ops: Ops, window: Batch, outputs: Any) -> Array:
+    def bootstrap_value(self, ops: Ops, window: Batch, outputs: TowerOutputs) -> Array:
         target_network = outputs.on(window, targets=True)
-        (mean, deviation) = outputs.value_units()
-        target_noise = clip(
-            ops, self.target_noise * window.columns["noise"], -self.target_noise_clip, self.target_noise_clip
-        )
-        actions = clip(ops, ops.tanh(target_network.policy) + target_noise, -1.0, 1.0)
-        return mean + deviation * reduce(
-            ops.minimum, [target_network.q_value(name, actions) for name in _critics(outputs)]
-        )
+        mean, std = outputs.value_units()
+        noise = clip(ops, self.target_noise * window.columns["noise"], -self.target_noise_clip, self.target_noise_clip)
+        actions = clip(ops, ops.tanh(target_network.policy) + noise, -1.0, 1.0)
+        critics = [name for name in outputs.network.heads if name.startswith("qf")]
+        q_values = [target_network.q_value(name, actions) for name in critics]
+        return mean + std * reduce(ops.minimum, q_values)
 
-    def per_step(self, ops: Ops, batch: Batch, outputs: Any) -> Array:
-        mean, deviation = outputs.value_units()
-        target = clip(ops, (self.target(ops, batch, outputs) - mean) / deviation, self.lowest, self.highest)
+    def per_step(self, ops: Ops, batch: Batch, outputs: TowerOutputs) -> Array:
+        mean, std = outputs.value_units()
+        target = clip(ops, (self.target(ops, batch, outputs) - mean) / std, self.min_value, self.max_value)
         error = outputs.head(self.head)[:, 0] - target
         return error * error
 
 
-@dataclass(frozen=True)
-class _Actor(Loss):
-    """-Q₁(s, π(s))."""
+@dataclass(frozen=True, kw_only=True)
+class _ActorLoss(Loss[TowerOutputs]):
+    """−Q₁(s, π(s))."""
 
     name: ClassVar = "policy_loss"
-    hyperparameters: ClassVar = ("weight", "lowest", "highest")
-    lowest: float = -NO_CLIP
-    highest: float = NO_CLIP
+    hyperparameters: ClassVar = ("weight", "min_value", "max_value")
+    min_value: float = -NO_CLIP
+    max_value: float = NO_CLIP
 
-    def per_step(self, ops: Ops, batch: Batch, outputs: Any) -> Array:
-        mean, deviation = outputs.value_units()
-        return -(
-            mean + deviation * clip(ops, outputs.q_value("qf1", ops.tanh(outputs.policy)), self.lowest, self.highest)
-        )
+    def per_step(self, ops: Ops, batch: Batch, outputs: TowerOutputs) -> Array:
+        mean, std = outputs.value_units()
+        q_value = outputs.q_value("qf1", ops.tanh(outputs.policy))
+        return -(mean + std * clip(ops, q_value, self.min_value, self.max_value))
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Td3(OffPolicy):
-    losses: tuple[Any, ...]  # a critic's comes first
+    critic_losses: tuple[_CriticLoss, ...]
+    other_losses: tuple[Loss, ...]
 
     def terms(self) -> Sequence[Loss]:
-        return self.losses
+        return [*self.critic_losses, *self.other_losses]
 
-    def draw(self, learner: Learner, count: int) -> tuple[np.ndarray, Batch]:
-        indices, data = super().draw(learner, count)
+    def sample(self, learner: Learner, count: int) -> tuple[np.ndarray, Batch]:
+        indices, data = super().sample(learner, count)
         return indices, data._replace(window=with_noise(learner, data.window))
 
-    def learn(self, learner: Learner, indices: np.ndarray, data: Batch, minibatches: Any) -> dict[str, float]:
+    def learn(self, learner: Learner, indices: np.ndarray, data: Batch, minibatches: np.ndarray) -> dict[str, float]:
         if learner.bound.network.architecture.normalize_values:
-            targets = learner.each_step(bellman.targets, self.losses[0], data)
+            targets = learner.each_step(bellman.targets, self.critic_losses[0], data)
             statistics.rescale_critics(learner.bound, targets[..., None], data.valid, learner.group)
         return super().learn(learner, indices, data, minibatches)
 
@@ -120,10 +118,10 @@ class TD3(_Deterministic):
 
     Args:
         policy: A class of `td3.policies`, or its name.
-        policy_delay: The actor and the targets move on one gradient step in this many.
-        target_policy_noise: The deviation of the blur on a target's action.
-        target_noise_clip: Its bound.
-        normalize_values: Learn values in units of the targets' running deviation, by Pop-Art.
+        policy_delay: The number of gradient steps between two updates of the actor and the target networks.
+        target_policy_noise: The standard deviation of the noise that smooths the target policy.
+        target_noise_clip: The limit of that noise.
+        normalize_values: Normalise the critics' targets by their running statistics, with Pop-Art.
     """
 
     _name: ClassVar = "TD3"
@@ -152,7 +150,7 @@ class TD3(_Deterministic):
     n_cpu_tf_sess: int | None = None
 
     @classmethod
-    def _translated(cls, recommendation: Recommendation, environments: int) -> dict[str, Any]:
+    def _recommended_settings(cls, recommendation: Recommendation, environments: int) -> dict[str, Any]:
         return {
             "learning_rate": 1e-3,
             "learning_starts": 1000,
@@ -163,11 +161,22 @@ class TD3(_Deterministic):
         }
 
     def _algorithm(self, remaining: float) -> _Td3:
-        stepsize = self._scheduled("learning_rate", remaining)
-        delay = self._count("policy_delay")
-        step_settings = StepSettings(stepsize, stepsize, checks.number("tau", self.tau, 0, 1), delay, delay)
-        target_noise = [
-            checks.number(name, getattr(self, name)) for name in ("target_policy_noise", "target_noise_clip")
-        ]
-        losses = (_Critic(1.0, "qf1", *target_noise), _Critic(1.0, "qf2", *target_noise), _Actor())
-        return _Td3(**self._shared(step_settings, self._count("gradient_steps", least=0)), losses=losses)
+        learning_rate = self._scheduled("learning_rate", remaining)
+        policy_delay = self._count("policy_delay")
+        step_settings = StepSettings(
+            policy_learning_rate=learning_rate,
+            value_learning_rate=learning_rate,
+            tau=checks.number("tau", self.tau, 0, 1),
+            target_period=policy_delay,
+            policy_period=policy_delay,
+        )
+        noise = checks.number("target_policy_noise", self.target_policy_noise)
+        noise_clip = checks.number("target_noise_clip", self.target_noise_clip)
+        return _Td3(
+            **self._off_policy_arguments(step_settings, self._count("gradient_steps", least=0)),
+            critic_losses=(
+                _CriticLoss(head="qf1", target_noise=noise, target_noise_clip=noise_clip),
+                _CriticLoss(head="qf2", target_noise=noise, target_noise_clip=noise_clip),
+            ),
+            other_losses=(_ActorLoss(),),
+        )

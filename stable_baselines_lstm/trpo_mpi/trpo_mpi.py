@@ -13,7 +13,7 @@ from .._engine.learning.algorithm import OnPolicy, earned_share
 from .._engine.learning.learner import Learner, Means
 from .._engine.learning.traced import differentiated, packed, run
 from .._engine.network.definition import Network
-from .._engine.numpy_ops import Array, Ops
+from .._engine.ops import Array, Ops, TrainingOps
 from .._engine.parameters import Role
 from .._engine.rollout.segment import Segment
 from .._engine.rollout.sequences import select
@@ -45,7 +45,7 @@ class _Surrogate(Loss):
         return ops.exp(log_ratio(ops, batch, outputs)) * batch.advantages
 
 
-def _fisher_product(ops: Ops, network: Network, flat: Array, data: Batch, rows: Array, vector: Array) -> Array:
+def _fisher_product(ops: TrainingOps, network: Network, flat: Array, data: Batch, rows: Array, vector: Array) -> Array:
     """Jᵀ·M·J·v, where J is the policy head's Jacobian and M the distribution's own Fisher matrix."""
     batch = select(ops, data, rows)
     head, pull_back = differentiated(ops, network, flat, [Role.POLICY], lambda w: run(ops, network, w, batch).policy)
@@ -54,7 +54,7 @@ def _fisher_product(ops: Ops, network: Network, flat: Array, data: Batch, rows: 
     return packed(ops, pull_back(weighted), batch.valid)
 
 
-def _kl_since(ops: Ops, network: Network, flat: Array, data: Batch, rows: Array, earlier: Array) -> Array:
+def _kl_since(ops: TrainingOps, network: Network, flat: Array, data: Batch, rows: Array, earlier: Array) -> Array:
     batch = select(ops, data, rows)
     before, now = (run(ops, network, network.layout.unpack(ops, one), batch) for one in (earlier, flat))
     return packed(ops, {}, batch.valid, [now.kl(before.policy, now.policy)])
@@ -214,7 +214,7 @@ class TRPO(BaseModel):
     adaptive_kl: bool | None = None
 
     @classmethod
-    def _translated(cls, recommendation: Recommendation, rollout_steps: int) -> dict[str, Any]:
+    def _recommended_settings(cls, recommendation: Recommendation, rollout_steps: int) -> dict[str, Any]:
         critic = {"vf_stepsize": recommendation.stepsize, "vf_iters": max(2, recommendation.epochs // 2)}
         policy = {"max_kl": PolynomialDecay(0.02), "cg_damping": 0.1, "adaptive_kl": recommendation.adaptive}
         return {"lam": recommendation.lam, "entcoeff": recommendation.entropy, **policy, **critic}

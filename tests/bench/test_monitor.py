@@ -236,13 +236,10 @@ def test_the_shortcut_for_plain_files_reads_what_the_full_reader_does(tmp_path, 
     assert frames[0].r.tolist()[:2] == [0.1, -np.inf]
 
 
-@pytest.mark.parametrize("separator", ",;\t")
-def test_upstreams_file_reads_the_same_after_a_spreadsheet_has_split_its_header(tmp_path, separator):
+def test_upstreams_file_reads_the_same_after_a_spreadsheet_has_split_its_header(tmp_path):
     saved = io.StringIO()
     for row in csv.reader(REFERENCE.read_text().splitlines()):
-        if separator == ";" and not row[0].startswith("#"):
-            row = [cell.replace(".", ",") for cell in row]
-        csv.writer(saved, delimiter=separator).writerows([row + [""] * (3 - len(row)), [""] * 3])
+        csv.writer(saved).writerows([row + [""] * (3 - len(row)), [""] * 3])
     (tmp_path / "monitor.csv").write_bytes(saved.getvalue().encode("utf-8-sig"))
     expected = pd.read_csv(REFERENCE, skiprows=1).reset_index()
     pd.testing.assert_frame_equal(load_results(tmp_path), expected)
@@ -255,6 +252,7 @@ def test_upstreams_file_reads_the_same_after_a_spreadsheet_has_split_its_header(
     [
         (None, "found no"),
         ("r,l,t\n1,1,1\n", "lacks the line"),
+        ('#{"t_start": 1};;\nr;l;t\n0,5;1;1\n', "line 2: the columns are separated by ';'"),
         ('#{"t_start": 1}\nreturn,l,t\n', "needs r, l and t"),
         ('#{"t_start": 1}\nr,l,t\n1,1,1\nTotal,1,1\n', "line 4: expected a number in the column r, found 'Total'"),
     ],

@@ -17,7 +17,7 @@ def runs(logged_run):
 
 def test_the_figures_are_a_worked_examples_and_the_intervals_scipys(runs, command):
     result = json.loads(command("compare runs --json").out)
-    (first, second) = result["experiments"]
+    first, second = result["experiments"]
     (pair,) = result["pairs"]
     assert (first["name"], first["scores"], pair["first"]) == ("PPO1, lam=0.9", SCORES[0.9], "PPO1, lam=0.9")
     assert first["iqm"]["value"] == (5 + 6 + 7 + 8) / 4 and second["iqm"]["value"] == pytest.approx((1 + 2 + 5) / 3)

@@ -75,14 +75,14 @@ def _check_training(case, model, env):
     """Returns the statistics that the wrappers end with."""
     rollouts = _Rollouts()
     batches = []
-    draw = OffPolicy.draw
+    sample = OffPolicy.sample
 
-    def noted_draw(algorithm, learner, count):
-        drawn = draw(algorithm, learner, count)
+    def noted_sample(algorithm, learner, count):
+        drawn = sample(algorithm, learner, count)
         batches.append((len(rollouts.segments), copy.deepcopy(drawn[1])))
         return drawn
 
-    with mock.patch.object(OffPolicy, "draw", noted_draw):
+    with mock.patch.object(OffPolicy, "sample", noted_sample):
         logs = _logs_of(env, lambda: model.learn(ROLLOUTS * HORIZON * case.n_envs, rollouts))
     shown, history = account.during_training(case.wrappers, logs, [task.observation for task in tasks_in(env)])
 
@@ -106,10 +106,8 @@ def _check_rollouts(case, segments, index, log, shown):
     counts = column(lambda segment: segment["valid"])  # all but the dummy steps of a vector environment
     for key in shown[0].observation:
         given = column(lambda segment, key=key: segment["observations"][key] if key else segment["observations"])
-        # A stack's padding of zeros leaves nothing to centre the older frames on.
-        rtol = 1e-7 if "stack" in case.wrappers else 0
         expected = [step.observation[key] for step in shown]
-        assert_allclose(given[counts], expected, rtol, 1e-3, err_msg="the rollout's observations")
+        assert_allclose(given[counts], expected, 0, 1e-3, err_msg="the rollout's observations")
     expected = {
         "rewards": [step.reward for step in shown],
         "episode_starts": [step.is_first for step in log],
@@ -168,10 +166,14 @@ def _transitions(case, logs, shown, statistics):
     scaling = [name for name in wrappers if name in ("normalize", "normalize rewards")]
     is_scaled_last = bool(scaling) and "bonus" not in wrappers[wrappers.index(scaling[0]) :]
     first = account.observations_of(logs[0][:1], wrappers, statistics)[0]
-    offsets = {key: np.where(abs(x) > 1e9, x, 0) for key, x in first.items()}
+    # A timestamp counts from the first in every frame, and a stack's padding stays zero.
+    stamps = {key: x[abs(x) > 1e9] for key, x in first.items()}
+
+    def centred(key, x):
+        return np.where(x == 0, 0, x - np.resize(stamps[key], x.shape)) if stamps[key].size else x
 
     def as_input(observation, reward):
-        named = {f"observation/{key}".rstrip("/"): x - offsets[key] for key, x in observation.items()}
+        named = {f"observation/{key}".rstrip("/"): centred(key, x) for key, x in observation.items()}
         fed = statistics.scaled(reward) if scaling else reward
         return named | ({"previous_reward": fed} if case.previous_reward else {})
 

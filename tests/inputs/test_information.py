@@ -7,6 +7,7 @@ from gymnasium import spaces
 from stable_baselines_lstm import DDPG, PPO1, SAC
 from stable_baselines_lstm._engine.backends.tensorflow_runtime import tf
 from stable_baselines_lstm.common.policies import LstmPolicy
+from stable_baselines_lstm.common.vec_env import DummyVecEnv, VecFrameStack
 from stable_baselines_lstm.gail import ExpertDataset
 from tests.export import models
 from tests.export.runtimes import exported
@@ -38,6 +39,26 @@ def test_so_they_do_in_a_clone_and_in_the_buffer(centre, dtype):
     assert choices(clone.actor(), centre, dtype) == RIGHT
     model = dqn(env := Gauge(centre, dtype)).learn(64)
     assert [step[0].item() for step in model.replay_buffer.storage[:10]] == env.readings[:10]
+
+
+@pytest.mark.parametrize(("centre", "dtype"), LARGE)
+def test_so_they_do_in_every_frame_of_a_stack_whose_padding_stays_small(centre, dtype, tmp_path):
+    def make():
+        return ppo(VecFrameStack(DummyVecEnv([lambda: Gauge(centre, dtype)]), 2))
+
+    trained = make().learn(64)
+    trained.save(tmp_path / "model")
+    other = make()
+    other.load_parameters(dict(trained.get_parameters()))
+    (first,) = set(trained.get_parameters()["model/offsets/observation:0"].tolist())
+    stacks = np.array([[0, first], [first, first], [first + 1, first], [first - 2, first + 1]], dtype)
+    plain = ppo(noise(spaces.Box(-9, 9, (2,))))
+    plain.load_parameters({name: trained.get_parameters()[name] for name in plain.get_parameters()})
+    expected = plain.action_probability(np.float32([[0, 0], [0, 0], [1, 0], [-2, 1]]))
+    for model in (trained, PPO1.load(tmp_path / "model"), other):
+        np.testing.assert_array_equal(model.action_probability(stacks), expected)
+    step = exported(trained, "onnx", tmp_path, probabilities=True)
+    np.testing.assert_allclose(step(observation=stacks)["probabilities"], expected, atol=1e-6)
 
 
 def test_an_id_beyond_the_table_is_refused_and_a_space_with_real_bounds_gets_a_table_for_all():

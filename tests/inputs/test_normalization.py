@@ -252,7 +252,7 @@ def test_every_export_pads_a_stack_of_raw_images_as_the_wrappers_did(format, tmp
         found = step(observation=np.float32(raw), episode_step=np.int32([age]))["action"]
         np.testing.assert_allclose([found, actor(raw, age == 0)], [expected] * 2, atol=1e-5)
         shown = env.step(expected)[0]
-        (raw, _, done, _) = bare.step(expected)
+        raw, _, done, _ = bare.step(expected)
         age = 0 if done[0] else age + 1
 
 

@@ -45,7 +45,7 @@ class Oracle:
 
     def _ppo_loss(self, row):
         model = self.model
-        (head, values) = self.outputs()
+        head, values = self.outputs()
         advantages, returns, old_values = map(self.counted, ("advantages", "returns", "values"))
         advantages = (advantages - advantages.mean()) / advantages.std()
         ratio = self.ratio(head)

@@ -127,8 +127,8 @@ def spoiled(data, junk):
 @pytest.mark.parametrize("junk", [np.nan, 1e30])
 @pytest.mark.parametrize("case", RECURRENT)
 def test_padding_changes_no_loss_gradient_or_fisher_product(case, junk):
-    (model, data) = off_policy(case)
-    (twin, _) = off_policy(case)
+    model, data = off_policy(case)
+    twin, _ = off_policy(case)
     dirty = spoiled(data, junk)
     tangent = direction(model)
     trpo = engine.surrogate_gradient if case == "masks" else partial(engine.fisher_product, tangent=tangent)

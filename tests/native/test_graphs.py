@@ -242,7 +242,7 @@ def test_a_transposition_in_tiles_is_numpys(order, lanes):
 
 def test_long_vectors_that_are_updated_in_one_pass_see_what_they_would_in_several():
     graph = Graph()
-    (x, y) = np.random.default_rng(0).standard_normal((2, 10_001), np.float32)
+    x, y = np.random.default_rng(0).standard_normal((2, 10_001), np.float32)
     first, second = (graph.argument(x.shape, x.dtype) for _ in "xy")
     product = graph.apply("multiply", total := graph.apply("add", first, second), second)
     shifted = graph.apply("subtract", product, graph.reshape(graph.slice(total, [10_000], (1,)), ()))

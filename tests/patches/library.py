@@ -20,8 +20,9 @@ def copy_library(python, folder):
 
 
 def _environment(library):
-    # One BLAS thread, so that a seed gives the same weights whatever the number of cores.
-    return {**os.environ, "PYTHONPATH": str(library), "OPENBLAS_NUM_THREADS": "1"}
+    # One thread, so that a seed gives the same weights. A process's first session sizes TensorFlow's pool.
+    threads = dict.fromkeys(("OPENBLAS_NUM_THREADS", "RCALL_NUM_CPU", "TF_NUM_INTRAOP_THREADS"), "1")
+    return {**os.environ, "PYTHONPATH": str(library), **threads}
 
 
 def run_python(python, library, *args, ranks=None, timeout=500):

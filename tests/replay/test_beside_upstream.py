@@ -68,7 +68,7 @@ def test_one_update_equals_upstreams(folder, name):
     replay = model._workspace.replay
     learner.rng = mock.Mock(standard_normal=lambda shape, _: recorded["noise"][None])
     with mock.patch.object(replay, "draw", lambda _, count: 2 * np.arange(count)):
-        replace(model._algorithm(1.0), n_steps=1, period=1, gradient_steps=1).update(learner, 1)
+        replace(model._algorithm(1.0), n_steps=1, train_freq=1, gradient_steps=1).update(learner, 1)
     after = model.get_parameters()
     names = [name for name in before if "_rms/" not in name]
     assert set(names) == {

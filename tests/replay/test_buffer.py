@@ -75,7 +75,7 @@ def test_under_vec_normalize_the_buffer_is_raw_and_what_is_drawn_has_todays_stat
     np.testing.assert_allclose(later - seen, np.broadcast_to([0, 0, 1], seen.shape), atol=1e-3)
     np.testing.assert_allclose(rewards, later[:, 2], atol=1e-3)
     data = everything(model)
-    (raw, _, paid, _, _) = zip(*model.replay_buffer.storage, strict=True)
+    raw, _, paid, _, _ = zip(*model.replay_buffer.storage, strict=True)
     np.testing.assert_allclose(data.observations["observation"][0], env.normalize_obs(np.array(raw)), atol=1e-4)
     np.testing.assert_allclose(data.returns.ravel(), env.normalize_reward(np.array(paid)), rtol=1e-5)
 

@@ -23,8 +23,8 @@ def test_the_update_sees_the_same_numbers_whatever_the_rewards_unit():
         model = make("lstm", reward_streams={"scaled": stream})
         return engine.rollouts(model, 2), model.value(np.ones((1, 3)))
 
-    (small, small_value) = rollouts(1.0)
-    (large, large_value) = rollouts(1000.0)
+    small, small_value = rollouts(1.0)
+    large, large_value = rollouts(1000.0)
     for one, other in zip(small, large, strict=True):
         assert other.returns == pytest.approx(one.returns, abs=1e-4)
         assert other.values == pytest.approx(one.values, abs=1e-4)

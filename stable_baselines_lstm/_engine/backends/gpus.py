@@ -9,11 +9,11 @@ from importlib.util import find_spec
 def count() -> int:
     """Of those that CUDA_VISIBLE_DEVICES leaves."""
     try:
-        adapter = ctypes.CDLL("libcuda.so.1")
+        driver = ctypes.CDLL("libcuda.so.1")
         found = ctypes.c_int()
     except OSError:
         return 0
-    return 0 if adapter.cuInit(0) or adapter.cuDeviceGetCount(ctypes.byref(found)) else found.value
+    return 0 if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(found)) else found.value
 
 
 def lack() -> str | None:

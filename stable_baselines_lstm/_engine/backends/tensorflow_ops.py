@@ -1,4 +1,4 @@
-"""The array operations that the network is written in, on TensorFlow. `numpy_ops` has the same names."""
+"""`Ops` on TensorFlow."""
 
 from .tensorflow_runtime import Tensor, tf
 

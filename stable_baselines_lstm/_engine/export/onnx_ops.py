@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from .. import numpy_ops
-from ..numpy_ops import Array
+from ..ops import Array
 
 _PADDING = {"VALID": "VALID", "SAME": "SAME_UPPER"}
 _CHANNELS_FIRST = (0, 3, 1, 2)

@@ -17,7 +17,7 @@ from ..network.leaves import ACTION_MASK, PLAIN_SPACES, PREVIOUS_REWARD, Leaf
 from ..network.normalization import Normalization
 from ..network.tower_actions import Bounded, Greedy
 from ..network.transform import LARGE_READING
-from ..numpy_ops import Array, Ops
+from ..ops import Array, ExportOps
 
 _COARSEST = 2.0**16  # a mean of so many deviations leaves float32 some 200 steps in one
 _AGE = "episode_step"
@@ -41,7 +41,7 @@ class ExportOptions(NamedTuple):
 
 
 class Step:
-    """`Network.step` between named inputs and outputs. Besides the network's operations it needs `cast` and `rint`."""
+    """`Network.step` between named inputs and outputs."""
 
     def __init__(self, bound: BoundNetwork, export_options: ExportOptions) -> None:
         self.network = bound.network
@@ -51,6 +51,7 @@ class Step:
         shape = bound.network.architecture
         self._normalization = transform.repeatable_normalization() if export_options.normalize else Normalization()
         self._offsets = dict(transform.offsets or {})
+        self._padded = {name: transform.padded_elements(name) for name in self._offsets}
         self._offsets |= {} if shape.format_2_inputs else self._large_means()
         if export_options.value and isinstance(self.network.distribution, Bounded):
             raise ValueError("got value=True, but this model's critics rate actions, and play no part in acting")
@@ -76,7 +77,7 @@ class Step:
                 raise ValueError(f"got action_masks=True for {distribution.space}; masks need a discrete action space")
             self.inputs["action_masks"] = InputSpec((distribution.mask_size,), np.bool_)
 
-    def run(self, ops: Ops, given: Mapping[str, Array]) -> dict[str, Array]:
+    def run(self, ops: ExportOps, given: Mapping[str, Array]) -> dict[str, Array]:
         observations = {
             leaf.name: self._normalized(ops, leaf, given[name], given.get(_AGE)) for name, leaf in self._leaves.items()
         }
@@ -106,18 +107,18 @@ class Step:
             "observation_inputs": {name: list(leaf.path) for name, leaf in self._leaves.items()},
         }
 
-    def _value(self, ops: Ops, decision: Decision) -> Array:
+    def _value(self, ops: ExportOps, decision: Decision) -> Array:
         if isinstance(distribution := self.network.distribution, Greedy):
             return ops.total(decision.head * distribution.encode(ops, decision.actions))
         return ops.total(decision.values * np.array(self.network.architecture.value_weights, np.float32))
 
-    def _legal(self, ops: Ops, given: Mapping[str, Array]) -> Array:
+    def _legal(self, ops: ExportOps, given: Mapping[str, Array]) -> Array:
         if not self._mask_inputs:
             return given.get("action_masks")
         parts = [ops.reshape(given[name], (-1, math.prod(self.inputs[name].shape))) for name in self._mask_inputs]
         return ops.concat([ops.to_float(part) for part in parts])[:, -self.network.distribution.mask_size :] > 0.5
 
-    def _scaled(self, ops: Ops, rewards: Array) -> Array:
+    def _scaled(self, ops: ExportOps, rewards: Array) -> Array:
         if (returns := self._normalization.rewards) is None:
             return rewards
         return ops.minimum(ops.maximum(rewards / float(returns.std), -float(returns.clip)), float(returns.clip))
@@ -137,10 +138,12 @@ class Step:
                     means[leaf.name] = np.asarray(mean, np.float64)
         return means
 
-    def _normalized(self, ops: Ops, leaf: Leaf, raw: Array, ages: Array | None) -> Array:
+    def _normalized(self, ops: ExportOps, leaf: Leaf, raw: Array, ages: Array | None) -> Array:
         """`InputTransform`, in the operations that every runtime has."""
         offset = self._offsets.get(leaf.name)
         x = raw if offset is None else ops.to_float(raw - offset)
+        if (padded := self._padded.get(leaf.name)) is not None:
+            x = ops.where(abs(ops.to_float(raw)) + np.float32(~padded) > 0.0, x, 0.0)
         if (standardizer := self._normalization.observations.get(leaf.name)) is None:
             return x
         mean, deviation = standardizer.tiled(self._normalization.frames)
@@ -158,7 +161,7 @@ class Step:
         return ops.where(_is_real_frame(ops, ops.to_float(raw), leaf.shape, self._normalization.frames, ages), x, 0.0)
 
 
-def _is_real_frame(ops: Ops, stacks: Array, shape: tuple[int, ...], frames: int, ages: Array | None) -> Array:
+def _is_real_frame(ops: ExportOps, stacks: Array, shape: tuple[int, ...], frames: int, ages: Array | None) -> Array:
     """False in the frames of zeros that come before any other, and before the episode."""
     sizes = abs(stacks)
     if len(shape) > 1:
@@ -203,7 +206,7 @@ def _compact(values: Any) -> Any:
     return np.ma.masked_invalid(distinct).tolist()[0] if len(distinct) == 1 else np.ma.masked_invalid(values).tolist()
 
 
-def _in_space(ops: Ops, distribution: Any, rows: Array) -> Array:
+def _in_space(ops: ExportOps, distribution: Any, rows: Array) -> Array:
     """The network's actions in the bounds, the shape and the type of their space."""
     if isinstance(space := distribution.space, spaces.Box):
         rows = ops.minimum(

@@ -1,50 +1,63 @@
-"""The target of every off-policy critic: some rewards, and the discounted value of the step that follows them."""
+"""The n-step Bellman target that every off-policy critic learns from."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ...losses.base import Batch, Loss
 from ..network.definition import Network
 from ..network.towers import TowerOutputs
-from ..numpy_ops import Array, Ops
+from ..ops import Array, Ops, TrainingOps
 from ..rollout.sequences import select
 from .traced import run, with_fields
 
 
 @dataclass(frozen=True)
-class Bellman(Loss):
-    """A subclass says what a step is worth, and how the critic's error is weighed. Arrays are [R]."""
+class BellmanLoss(Loss[TowerOutputs]):
+    """A critic's loss. A subclass defines `bootstrap_value` and `per_step`. All arrays have one row per step."""
 
     def bootstrap_value(self, ops: Ops, window: Batch, outputs: TowerOutputs) -> Array:
-        """Of each step of `window`, which `outputs.on` evaluates."""
+        """The value of each of the later steps in `window`. `outputs.on(window, ...)` runs the network on them."""
         raise NotImplementedError
 
-    def error(self, ops: Ops, batch: Batch, outputs: Any) -> Array:
+    def error(self, ops: Ops, batch: Batch, outputs: TowerOutputs) -> Array:
+        """The TD error. Only prioritised replay needs it."""
         raise NotImplementedError
 
-    def target(self, ops: Ops, batch: Batch, outputs: Any) -> Array:
-        bootstrap_value = self.bootstrap_value(ops, batch.window, outputs)
+    def target(self, ops: Ops, batch: Batch, outputs: TowerOutputs) -> Array:
+        """Σₖ γᵏ·rₜ₊ₖ + γⁿ·V(sₜ₊ₙ), without a gradient. Near an episode's end, n is smaller."""
+        values = self.bootstrap_value(ops, batch.window, outputs)
         steps = batch.valid.shape[0]
-        width = batch.state.shape[0]
-        if n_step := (bootstrap_value.shape[0] - steps) // width:
-            later = {k: bootstrap_value[k * width : k * width + steps] for k in range(1, n_step + 1)}
-            bootstrap_value = sum(ops.where(batch.columns["bootstrap_offset"] == k, x, 0.0) for k, x in later.items())
-        return ops.stop_gradient(batch.returns[:, 0] + batch.columns["discounts"] * bootstrap_value)
+        sequences = batch.state.shape[0]
+        # With memory, the window is the whole sequence and `n_step` more steps, so each step picks its own value.
+        if n_step := (values.shape[0] - steps) // sequences:
+            offsets = batch.columns["bootstrap_offset"]
+            later = {k: values[k * sequences : k * sequences + steps] for k in range(1, n_step + 1)}
+            values = sum(ops.where(offsets == k, value, 0.0) for k, value in later.items())
+        return ops.stop_gradient(batch.returns[:, 0] + batch.columns["discounts"] * values)
 
 
-def targets(ops: Ops, network: Network, term: Bellman, flat: Array, data: Batch, hyperparameters: Array) -> Array:
-    return _asked(ops, network, term, flat, data, hyperparameters, "target")
-
-
-def errors(ops: Ops, network: Network, term: Bellman, flat: Array, data: Batch, hyperparameters: Array) -> Array:
-    return _asked(ops, network, term, flat, data, hyperparameters, "error")
-
-
-def _asked(
-    ops: Ops, network: Network, term: Bellman, flat: Array, data: Batch, hyperparameters: Array, what: str
+def targets(
+    ops: TrainingOps, network: Network, loss: BellmanLoss, flat: Array, data: Batch, hyperparameters: Array
 ) -> Array:
+    """The Bellman target of each step, for `Learner.each_step`."""
+    loss, batch, outputs = _forward(ops, network, loss, flat, data, hyperparameters)
+    return loss.target(ops, batch, outputs)
+
+
+def errors(
+    ops: TrainingOps, network: Network, loss: BellmanLoss, flat: Array, data: Batch, hyperparameters: Array
+) -> Array:
+    """The TD error of each step, for `Learner.each_step`."""
+    loss, batch, outputs = _forward(ops, network, loss, flat, data, hyperparameters)
+    return loss.error(ops, batch, outputs)
+
+
+def _forward(
+    ops: TrainingOps, network: Network, loss: BellmanLoss, flat: Array, data: Batch, hyperparameters: Array
+) -> tuple[BellmanLoss, Batch, TowerOutputs]:
     batch = select(ops, data, np.arange(data.valid.shape[1], dtype=np.int32))
-    tuned = with_fields(term, {name: hyperparameters[i] for i, name in enumerate(term.hyperparameters)})
-    return getattr(tuned, what)(ops, batch, run(ops, network, network.layout.unpack(ops, flat), batch))
+    loss = with_fields(loss, {name: hyperparameters[i] for i, name in enumerate(loss.hyperparameters)})
+    outputs = run(ops, network, network.layout.unpack(ops, flat), batch)
+    assert isinstance(outputs, TowerOutputs)
+    return loss, batch, outputs

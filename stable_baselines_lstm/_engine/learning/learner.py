@@ -114,7 +114,7 @@ class Learner:
     def held(self, data: Sequences) -> Sequences:
         """A copy, in float32, in arrays that compiled calls stay bound to. The next call overwrites it."""
         arrays = arrays_in(data)
-        (kept, places) = self._kept.get("held", (None, []))
+        kept, places = self._kept.get("held", (None, []))
         if [x.shape for x in places] != [x.shape for x in arrays]:
             places = [aligned(x.shape, np.float32 if x.dtype.kind == "f" else x.dtype) for x in arrays]
             kept, _ = self._kept["held"] = rebuilt(data, places), places
@@ -189,9 +189,9 @@ class Learner:
 
         Args:
             roles: The parameters to move.
-            max_grad_norm: Scale longer gradients down to this norm.
-            limit: A term's name and a bound. The first minibatch whose mean is above it ends the descent.
-            tracking: For a network with targets, which then follow each step.
+            max_grad_norm: Clip the gradient to this norm.
+            limit: A term's name and a bound. The first minibatch whose mean is above it ends the call.
+            tracking: For a network with a target network, which is then updated too.
         """
         terms = [*terms, *self.extra_terms]
         batches = [np.arange(data.valid.shape[1])] if minibatches is None else minibatches
@@ -203,7 +203,7 @@ class Learner:
             OptimizerStep if step_settings is None else TargetOptimizerStep, accumulator, roles, watched
         )
         if step_settings is not None:
-            step.follow(step_settings)
+            step.configure(step_settings)
         step.limits[:] = stepsize, min(max_grad_norm or NO_LIMIT, NO_LIMIT), math.inf if limit is None else limit[1]
         pooled: Any = accumulator if self.group.size > 1 or widest > width else None
         if any(term.cap is not None for term in terms):

@@ -1,7 +1,7 @@
-"""A descent in which the actor and the critics have their own pace, and the target weights follow them."""
+"""The optimiser step of off-policy methods: separate learning rates, delayed policy updates and Polyak averaging."""
 
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,102 +9,125 @@ from ...optimizers import Optimizer
 from ..addresses import aligned
 from ..network.bound import BoundNetwork
 from ..network.definition import Network
-from ..numpy_ops import Array, Ops
+from ..ops import Array, Ops
 from ..parameters import Role
 from .optimizer_step import OptimizerStep
 
+_ROLES = (Role.POLICY, Role.VALUE)
+
 
 class StepSettings(NamedTuple):
+    """The settings of one gradient step. They reach compiled code as an array, so a change compiles nothing."""
+
     policy_learning_rate: float
     value_learning_rate: float
-    tau: float  # the share of the way that the targets go
-    target_period: int = 1  # in gradient steps
-    policy_period: int = 1
-    max_grad_norm: float = 0.0  # each array's gradient is scaled down to this norm; 0 for no limit
-    memory_learning_rate_scale: float = 1.0  # of the step size (Luo et al. 2024)
+    tau: float  # target ← (1 − τ)·target + τ·weights
+    target_period: int = 1  # gradient steps between two updates of the target network
+    policy_period: int = 1  # gradient steps between two updates of the policy
+    max_grad_norm: float = 0.0  # for each array separately; 0 for no limit
+    memory_learning_rate_scale: float = 1.0  # Luo et al. 2024
 
 
 class TargetOptimizerStep(OptimizerStep):
-    COUNT_SHAPE = (4,)  # the policy's steps and the critics', and those since the policy and the targets last moved
+    """An `OptimizerStep` that also updates the target network. Call `configure` before each `run`."""
+
+    # The policy's steps, the critics' steps, and the steps since the policy and the targets were last updated.
+    COUNT_SHAPE = (4,)
     _options: tuple[bool, bool] | None = None
 
-    def follow(self, step_settings: StepSettings) -> None:
-        self._rates[:] = step_settings
-        if (
-            options := (step_settings.max_grad_norm > 0, step_settings.memory_learning_rate_scale != 1)
-        ) != self._options:
+    def configure(self, settings: StepSettings) -> None:
+        self._settings[:] = settings
+        options = (settings.max_grad_norm > 0, settings.memory_learning_rate_scale != 1)
+        if options != self._options:
+            self._step = self._compile(options)
             self._options = options
-            self._step = self._bind(options)
             self.link()
 
-    def _bind_step(self, bound: BoundNetwork, weights: np.ndarray, moments: dict[str, np.ndarray], *given: Any) -> Any:
-        """The step is compiled when `follow` has said what it needs."""
-        self._rates = aligned((len(StepSettings._fields),))
-        arrays = (weights, bound.flat[bound.network.layout.part(Role.TARGET)], moments, self.count)
+    def _bind_step(
+        self, bound: BoundNetwork, weights: np.ndarray, moments: dict[str, np.ndarray], *given: np.ndarray
+    ) -> None:
+        """Compiling waits until `configure` has said which parts of the step are needed."""
+        self._settings = aligned((len(StepSettings._fields),))
+        targets = bound.flat[bound.network.layout.part(Role.TARGET)]
+        arrays = (weights, targets, moments, self.count, *given, self._settings)
+        results = [weights, targets, *moments.values(), self.count]
 
-        def bind(options: tuple[bool, bool]) -> Any:
-            settings = (bound.network, self.optimizer, *options)
-            into = [*arrays[:2], *moments.values(), self.count]
-            return bound.compiler.bind(_tracking_step, settings, *arrays, *given, self._rates, into=into).run
+        def compile_step(options: tuple[bool, bool]) -> Callable[..., object]:
+            constants = (bound.network, self.optimizer, *options)
+            return bound.compiler.bind(_step_with_targets, constants, *arrays, into=results).run
 
-        self._bind: Any = bind
+        self._compile = compile_step
 
 
-def _tracking_step(
+def _step_with_targets(
     ops: Ops,
     network: Network,
     optimizer: Optimizer,
-    clips: bool,
-    slows_memory: bool,
+    clips_gradient: bool,
+    scales_memory: bool,
     weights: Array,
     targets: Array,
     moments: dict[str, Array],
     count: Array,
     gradient: Array,
     numbers: Array,
-    rates: Array,
-) -> Any:
-    step_settings = StepSettings(*(rates[i] for i in range(rates.shape[0])))
-    layout = network.layout
-    roles = (Role.POLICY, Role.VALUE)
-    by_name = partial(layout.unpack, ops)
+    packed_settings: Array,
+) -> tuple[Array, Array, dict[str, Array], Array]:
+    """Returns the new weights, targets, moments and counts."""
+    settings = StepSettings(*(packed_settings[i] for i in range(packed_settings.shape[0])))
     gradient = gradient * numbers[1]
+    if clips_gradient:
+        gradient = _clip_each_array(ops, network, gradient, settings.max_grad_norm)
 
-    def joined(parts: Any) -> Array:
-        return ops.concat([ops.reshape(part, (-1,)) for part in parts])
-
-    if clips:
-        parts = [ops.reshape(part, (-1,)) for part in by_name(gradient, *roles).values()]
-        limit = step_settings.max_grad_norm
-        gradient = joined(x * (limit / ops.maximum(ops.sqrt(ops.total(x * x)), limit)) for x in parts)
     policy_wait = count[2] + 1
     target_wait = count[3] + 1
-    moves = policy_wait >= step_settings.policy_period
-    follows = target_wait >= step_settings.target_period
-    stepped = []
-    kept: dict[str, list[Array]] = {name: [] for name in moments}
-    for role, stepsize, is_due in zip(roles, step_settings[:2], (moves, None), strict=True):
-        if (part := layout.part(role)).stop > part.start:
-            before = {name: x[part] for name, x in moments.items()}
-            new, after = optimizer.step(ops, weights[part], gradient[part], before, stepsize, count[role] + 1)
-            stepped.append(new if is_due is None else ops.where(is_due, new, weights[part]))
-            for name, parts in kept.items():
-                parts.append(after[name] if is_due is None else ops.where(is_due, after[name], before[name]))
-    new = ops.concat(stepped)
-    if slows_memory:
-        old = by_name(weights, *roles)
-        folders = [f"/{x.name}{i}/" for i, x in enumerate(network.architecture.memory, 1)]
-        new = joined(
-            old[name] + step_settings.memory_learning_rate_scale * (x - old[name])
-            if any(folder in name for folder in folders)
-            else x
-            for name, x in by_name(new, *roles).items()
-        )
-    share = ops.where(follows, step_settings.tau, 0.0)
-    counts = [
-        count[0] + ops.to_float(moves),
+    updates_policy = policy_wait >= settings.policy_period
+    updates_targets = target_wait >= settings.target_period
+
+    weight_parts = []
+    moment_parts: dict[str, list[Array]] = {name: [] for name in moments}
+    for role, learning_rate, is_due in (
+        (Role.POLICY, settings.policy_learning_rate, updates_policy),
+        (Role.VALUE, settings.value_learning_rate, None),
+    ):
+        part = network.layout.part(role)
+        if part.stop == part.start:
+            continue
+        before = {name: moment[part] for name, moment in moments.items()}
+        stepped, after = optimizer.step(ops, weights[part], gradient[part], before, learning_rate, count[role] + 1)
+        weight_parts.append(stepped if is_due is None else ops.where(is_due, stepped, weights[part]))
+        for name, parts in moment_parts.items():
+            parts.append(after[name] if is_due is None else ops.where(is_due, after[name], before[name]))
+    new_weights = ops.concat(weight_parts)
+    if scales_memory:
+        new_weights = _scale_memory_step(ops, network, weights, new_weights, settings.memory_learning_rate_scale)
+
+    tau = ops.where(updates_targets, settings.tau, 0.0)
+    new_targets = (1 - tau) * targets + tau * new_weights
+    new_moments = {name: ops.concat(parts) for name, parts in moment_parts.items()}
+    new_counts = [
+        count[0] + ops.to_float(updates_policy),
         count[1] + 1,
-        ops.where(moves, 0.0, policy_wait),
-        ops.where(follows, 0.0, target_wait),
+        ops.where(updates_policy, 0.0, policy_wait),
+        ops.where(updates_targets, 0.0, target_wait),
     ]
-    return new, (1 - share) * targets + share * new, {name: ops.concat(x) for name, x in kept.items()}, joined(counts)
+    return new_weights, new_targets, new_moments, _flat(ops, new_counts)
+
+
+def _clip_each_array(ops: Ops, network: Network, gradient: Array, max_norm: Array) -> Array:
+    parts = [ops.reshape(part, (-1,)) for part in network.layout.unpack(ops, gradient, *_ROLES).values()]
+    return _flat(ops, (part * (max_norm / ops.maximum(ops.sqrt(ops.total(part * part)), max_norm)) for part in parts))
+
+
+def _scale_memory_step(ops: Ops, network: Network, before: Array, after: Array, scale: Array) -> Array:
+    old = network.layout.unpack(ops, before, *_ROLES)
+    new = network.layout.unpack(ops, after, *_ROLES)
+    scopes = [f"/{memory.name}{number}/" for number, memory in enumerate(network.architecture.memory, 1)]
+    for name in new:
+        if any(scope in name for scope in scopes):
+            new[name] = old[name] + scale * (new[name] - old[name])
+    return _flat(ops, new.values())
+
+
+def _flat(ops: Ops, parts: Iterable[Array]) -> Array:
+    return ops.concat([ops.reshape(part, (-1,)) for part in parts])

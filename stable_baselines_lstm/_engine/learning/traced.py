@@ -3,29 +3,33 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from ...losses.base import Loss
 from ...optimizers import Optimizer
 from ..network.definition import Inputs, Network, Outputs
-from ..numpy_ops import Array, Ops
+from ..ops import Array, TrainingOps
 from ..parameters import Role
 from ..rollout.sequences import Sequences, select
 
+SomeLoss = TypeVar("SomeLoss", bound=Loss)
 
-def run(ops: Ops, network: Network, weights: dict[str, Array], batch: Sequences) -> Outputs:
+
+def run(ops: TrainingOps, network: Network, weights: dict[str, Array], batch: Sequences) -> Outputs:
     """The network on each step of a selected batch. Episodes reset inside the unroll."""
     keep = ops.to_float(~batch.starts)[:, None]
     return network.run(ops, weights, Inputs(batch.observations, keep, batch.state, batch.legal, batch.actions))
 
 
-def differentiated(ops: Ops, network: Network, flat: Array, roles: Sequence[Role], function: Callable[..., Any]) -> Any:
+def differentiated(
+    ops: TrainingOps, network: Network, flat: Array, roles: Sequence[Role], function: Callable[..., Any]
+) -> Any:
     """`function(weights)`, and the map from its cotangent to the gradients of `roles`, in the flat vector's order."""
     weights = network.layout.unpack(ops, flat)
     return ops.vjp(lambda own: function(weights | own), {name: weights[name] for name in network.layout.names(*roles)})
 
 
-def packed(ops: Ops, gradient: dict[str, Array], valid: Array, terms: Sequence[Array] = ()) -> Array:
+def packed(ops: TrainingOps, gradient: dict[str, Array], valid: Array, terms: Sequence[Array] = ()) -> Array:
     """[gradient, the masked sum of each term, count]: one vector, so that one Allreduce carries it all."""
     table = ops.reshape(ops.concat([*terms, ops.to_float(valid)]), (len(terms) + 1, -1))
     return ops.concat(
@@ -34,7 +38,7 @@ def packed(ops: Ops, gradient: dict[str, Array], valid: Array, terms: Sequence[A
 
 
 def loss_gradient(
-    ops: Ops,
+    ops: TrainingOps,
     network: Network,
     terms: Sequence[Loss],
     roles: Sequence[Role],
@@ -66,7 +70,7 @@ def loss_gradient(
     return packed(ops, pull_back((ops.to_float(batch.valid), *[None] * len(terms))), batch.valid, sums)
 
 
-def judge(ops: Ops, size: int, watched: int, totals: Array, sums: Array, limits: Array) -> Any:
+def judge(ops: TrainingOps, size: int, watched: int, totals: Array, sums: Array, limits: Array) -> Any:
     """Between a gradient and its step: the `totals` of the other sums, the optimiser's numbers, and a flag.
 
     `limits` are the step size, the longest gradient, and the largest mean of the sum `watched`. The flag asks for the
@@ -90,7 +94,7 @@ def judge(ops: Ops, size: int, watched: int, totals: Array, sums: Array, limits:
 
 
 def optimizer_step(
-    ops: Ops,
+    ops: TrainingOps,
     optimizer: Optimizer,
     weights: Array,
     moments: dict[str, Array],
@@ -103,7 +107,8 @@ def optimizer_step(
     return weights, {name: moved[name] for name in moments}, count + 1
 
 
-def with_fields(term: Loss, values: dict[str, Any]) -> Loss:
+def with_fields(term: SomeLoss, values: dict[str, Any]) -> SomeLoss:
     """Unlike `dataclasses.replace`, this runs no constructor."""
-    vars(changed := copy.copy(term)).update(values)
+    changed = copy.copy(term)
+    vars(changed).update(values)
     return changed

@@ -136,7 +136,7 @@ def _verbatim(table: Table) -> list[dict[str, Any]]:
 
 def _line(values: Iterable[Any]) -> str:
     cells = [value if isinstance(value, _Cell) else to_cell(value) for value in values]
-    # Unquoted, these would pass for the separator of a file that was saved again.
+    # Unquoted, a spreadsheet may take these for separators, and what follows one for a formula.
     has_marks = any(mark in cell for cell in cells for mark in ";\t|")
     line = io.StringIO()
     csv.writer(line, quoting=csv.QUOTE_ALL if has_marks else csv.QUOTE_MINIMAL).writerow(cells)

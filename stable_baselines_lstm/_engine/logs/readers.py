@@ -12,7 +12,11 @@ from .tensorboard import read_scalars
 
 
 def read_csv(fname: str | os.PathLike[str]) -> Any:
-    """A CSV log as a data frame, also after a spreadsheet has saved it again."""
+    """Read a CSV log as a pandas data frame.
+
+    Raises:
+        ValueError: If the file is not comma-separated UTF-8 text with one row of column names.
+    """
     return read_table(Path(fname)).to_frame()
 
 

@@ -1,8 +1,9 @@
-"""Reading a CSV log, also after an editor or a spreadsheet has saved it again."""
+"""Reading a CSV log: comment lines, a row of column names, and rows of cells."""
 
 import csv
 import io
 import re
+import string
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,18 +15,15 @@ import numpy as np
 from ..extras import require
 from .cells import NUMBER, STYLED_NUMBER, to_text, to_value
 
-_SEPARATORS = ",;\t|"
 _LONGEST_CELL = 2**31 - 1
 _COMMENT = re.compile(r'\s*"?#')
-_DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+(e[+-]?[0-9]+)?", re.IGNORECASE)
-_THOUSANDS_COMMA = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
 @dataclass(frozen=True)
 class Table:
     comments: list[str]  # the lines above the column names that start with #
     columns: list[str]
-    rows: dict[int, list[str]]  # line number -> one cell per column; numbers have a decimal point
+    rows: dict[int, list[str]]  # line number -> one cell per column
 
     def records(self) -> Iterator[dict[str, Any]]:
         for row in self.rows.values():
@@ -39,9 +37,10 @@ class Table:
 
 def _values(cells: Sequence[str]) -> Any:
     """An array if they are plain numbers. Callbacks reload logs all through a run, so that case has to be fast."""
-    for kind in () if re.search(r"[^0-9.e+-]", "".join(cells)) else (int, float):
-        with suppress(ValueError, OverflowError):
-            return np.fromiter(map(kind, cells), kind)
+    if not re.search(r"[^0-9.e+-]", "".join(cells)):
+        for kind in (int, float):
+            with suppress(ValueError, OverflowError):
+                return np.fromiter(map(kind, cells), kind)
     return list(map(to_value, cells))
 
 
@@ -68,10 +67,8 @@ def parse_table(content: bytes, path: Path) -> Table:
     if start == len(lines):
         return Table(comments, [], {})
 
-    separator = ","
-    with suppress(csv.Error):  # a single column
-        separator = csv.Sniffer().sniff(lines[start], _SEPARATORS).delimiter
-    rows = _split(lines, start, separator, path)
+    _check_separator(lines[start], start + 1, path)
+    rows = _read_rows(lines, start, path)
     names = rows.pop(min(rows))
     last = rows.get(len(lines))
     if last is not None and len(last) < len(names) and not lines[-1].endswith(("\n", "\r")):
@@ -94,22 +91,22 @@ def parse_table(content: bytes, path: Path) -> Table:
                 f"every column and holds {lines[start].strip()!r}. Remove any title, or add the missing name"
             )
     if not all(type(_values(cells)) is np.ndarray for cells in zip(*rows.values(), strict=True)):
-        _restore_numbers(rows, separator, path)
+        _check_numbers(rows, path)
     return Table(comments, columns, rows)
 
 
 def _is_preamble(line: str) -> bool:
-    """An empty row, a comment, or Excel's note of the separator."""
-    return not line.strip(_SEPARATORS + '" \r\n') or bool(_COMMENT.match(line) or re.fullmatch(r"sep=.\s*", line))
+    """An empty row or a comment."""
+    return not line.strip(',"' + string.whitespace) or bool(_COMMENT.match(line))
 
 
 def _filled(row: list[str]) -> int:
     return sum(1 for cell in row if cell.strip())
 
 
-def _split(lines: list[str], start: int, separator: str, path: Path) -> dict[int, list[str]]:
+def _read_rows(lines: list[str], start: int, path: Path) -> dict[int, list[str]]:
     """The rows that hold something, by the number of their last line."""
-    reader = csv.reader(lines[start:], delimiter=separator, strict=True)
+    reader = csv.reader(lines[start:], strict=True)
     rows = {}
     limit = csv.field_size_limit(_LONGEST_CELL)
     try:
@@ -124,23 +121,22 @@ def _split(lines: list[str], start: int, separator: str, path: Path) -> dict[int
     return rows
 
 
-def _restore_numbers(rows: dict[int, list[str]], separator: str, path: Path) -> None:
-    """Turn decimal commas into points, and refuse a number whose reading would be a guess."""
-    styled = []
-    has_points = False
+def _check_separator(heading: str, number: int, path: Path) -> None:
+    """A file with another separator would otherwise read as one column of text."""
+    unquoted = re.sub(r'"[^"]*"', "", heading)
+    if "," not in unquoted and (separator := re.search(r"[;\t|]", unquoted)):
+        raise ValueError(
+            f"{path}, line {number}: the columns are separated by {separator[0]!r}; save the file with commas between "
+            "the columns, and with decimal points"
+        )
+
+
+def _check_numbers(rows: dict[int, list[str]], path: Path) -> None:
+    """A number in a spreadsheet's display format would otherwise read as text."""
     for number, row in rows.items():
-        for index, cell in enumerate(map(str.strip, row)):
-            if NUMBER.fullmatch(cell):
-                has_points = has_points or "." in cell
-            elif STYLED_NUMBER.fullmatch(cell):
-                styled.append((number, index, cell))
-    commas_are_decimal = not has_points and (
-        separator == ";" or not all(_THOUSANDS_COMMA.fullmatch(cell) for _, _, cell in styled)
-    )
-    for number, index, cell in styled:
-        if not (commas_are_decimal and _DECIMAL_COMMA.fullmatch(cell)):
-            raise ValueError(
-                f"{path}, line {number}: cannot tell which number {cell!r} is. Save numbers plainly, with one kind of "
-                "decimal mark and no thousands separator or percent sign; if it is text, put an apostrophe before it"
-            )
-        rows[number][index] = cell.replace(",", ".")
+        for cell in map(str.strip, row):
+            if STYLED_NUMBER.fullmatch(cell) and not NUMBER.fullmatch(cell):
+                raise ValueError(
+                    f"{path}, line {number}: cannot tell which number {cell!r} is. Save numbers plainly, with a "
+                    "decimal point and no thousands separator or percent sign; if it is text, put an apostrophe first"
+                )

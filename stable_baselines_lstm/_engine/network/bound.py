@@ -9,7 +9,7 @@ import numpy as np
 from .. import numpy_ops
 from ..addresses import aligned
 from ..backends.compiled import Compiler
-from ..numpy_ops import Array, Ops
+from ..ops import Array, Ops
 from ..parameters import Role
 from ..trees import arrays_in, mapped, rebuilt
 from .call_tape import CallTape

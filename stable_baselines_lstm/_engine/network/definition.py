@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -12,7 +12,7 @@ from ...memory.base import Memory, Parameter
 from .. import numpy_ops
 from ..backends.code_key import digest_of
 from ..memory_limits import check_fits_in_memory
-from ..numpy_ops import Array, Ops
+from ..ops import Array, Ops, TrainingOps
 from ..parameters import Entry, Initializer, Layout, Role
 from . import encoders
 from .architecture import EXTRA_HEADS, FLAT, Architecture, Dense, is_image
@@ -139,7 +139,7 @@ class Outputs:
         keep = self._inputs.keep
         if self._inputs.actions is not None:
             self._next[trunk].append(None)
-            return memory.unroll(scope.ops, weights, x, keep, state)
+            return memory.unroll(cast(TrainingOps, scope.ops), weights, x, keep, state)
         x, after = memory.step(scope.ops, weights, x, state if keep is None else state * keep)
         if tuple(after.shape[1:]) != (memory.state_size,) or len(x.shape) != 2:
             raise ValueError(
@@ -167,7 +167,7 @@ class Outputs:
     @cached_property
     def _previous_action(self) -> Array:
         ops = self._scope.ops
-        (_, keep, state, _, actions) = self._inputs
+        _, keep, state, _, actions = self._inputs
         last = self._state_parts[-1]
         if not self.network.architecture.previous_action:
             return last

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from .. import checks, numpy_ops
-from ..numpy_ops import Array, Ops
+from ..ops import Array, Ops
 from ..parameters import constant
 from .scope import Scope
 
@@ -172,8 +172,8 @@ class Gaussian:
 
     def kl(self, ops: Ops, head: Array, other: Array) -> Array:
         """KL(head ‖ other)."""
-        (mean, log_std) = self._parts(ops, head)
-        (other_mean, other_log_std) = self._parts(ops, other)
+        mean, log_std = self._parts(ops, head)
+        other_mean, other_log_std = self._parts(ops, other)
         gap = log_std - other_log_std
         score = (mean - other_mean) * ops.exp(-other_log_std)
         return ops.total(0.5 * (ops.exp(2 * gap) + score * score - 1) - gap)

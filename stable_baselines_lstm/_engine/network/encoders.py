@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from ..numpy_ops import Array
+from ..ops import Array, Ops
 from ..parameters import Role
 from .leaves import Leaf
 from .scope import ONE, Scope
@@ -97,7 +97,7 @@ IMAGE_ENCODERS = {
 }
 
 
-def as_numbers(ops: Any, leaf: Leaf, x: Array) -> Array:
+def as_numbers(ops: Ops, leaf: Leaf, x: Array) -> Array:
     """Floats, with categories one-hot."""
     space = leaf.space
     if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):

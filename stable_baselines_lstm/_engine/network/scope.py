@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
-from ..numpy_ops import Array, Ops
+from ..ops import Array, Ops
 from ..parameters import Initializer, Role, constant, orthogonal
 
 HIDDEN_GAIN = math.sqrt(2)

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from .. import numpy_ops
-from ..numpy_ops import Array, Ops
+from ..ops import Array, Ops
 from .distributions import IMPOSSIBLE, Categorical, Exploration, Gaussian, centre_and_radius
 
 _OUTWEIGHS_ANY_VALUE = 1e12  # and still not a mask

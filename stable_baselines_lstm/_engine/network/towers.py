@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...memory.base import normalized
-from ..numpy_ops import Array, Ops
+from ..ops import Array, Ops
 from ..parameters import Entry, Layout, Role, glorot
 from . import encoders
 from .architecture import Architecture, Dense, Head

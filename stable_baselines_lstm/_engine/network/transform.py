@@ -22,6 +22,7 @@ AGE = "age"  # the steps since the episode opened, which tell a stack's padding 
 AS_SHOWN = "as_shown"  # True where the raw observation could not be had, and the normalised one stands in
 
 OFFSETS = "model/offsets/"  # among the names that `get_parameters` gives
+_OFFSET_FRAMES = f"{OFFSETS}frames:0"
 
 UNKNOWN_DISTANCE = 1.0  # as `distance_learned` of weights that do not say: about their own size
 
@@ -43,6 +44,7 @@ class InputTransform:
 
     Attributes:
         offsets: What is subtracted from leaves whose readings are too large for float32. None until it is decided.
+        offset_frames: How many frames a VecFrameStack has joined in those leaves.
         needs_masks: Action masks have limited the training, so nothing has taught the policy to avoid illegal actions.
         distance_learned: The sum, over all updates, of the most that a weight of the policy moved.
     """
@@ -50,6 +52,7 @@ class InputTransform:
     def __init__(self, network: Network) -> None:
         self.network = network
         self.offsets: Rows | None = None
+        self.offset_frames = 1
         self.needs_masks = False
         self.distance_learned = 0.0
         self._kept: Normalization | None = None  # None for new weights and for upstream's, which do not say
@@ -87,7 +90,7 @@ class InputTransform:
         """Those that the network takes, in its types. Large readings are centred before they are rounded."""
         offsets = self.offsets or {}
         return {
-            name: (_minus(observations[name], offsets[name]) if name in offsets else observations[name]).astype(
+            name: (self._centred(name, observations[name]) if name in offsets else observations[name]).astype(
                 dtype, copy=False
             )
             for name, dtype in self.network.input_types.items()
@@ -165,18 +168,51 @@ class InputTransform:
     def awaits_offsets(self) -> bool:
         return self.offsets is None and not self.has_learned and bool(self._wide_leaves())
 
-    def choose_offsets(self, first: Rows) -> None:
-        """From one observation of the kind that `predict` takes."""
+    def choose_offsets(self, first: Rows, frames: int) -> None:
+        """From an episode's first observation, of the kind that `predict` takes, which is a stack of `frames`."""
         standardized = self.network.standardized_leaves
+        leaves = self._wide_leaves()
+        readings = [np.reshape(first[leaf.name], leaf.shape) for leaf in leaves]
+        if not all(_opens_a_stack(reading, frames) for reading in readings):
+            frames = 1  # a wrapper further out has rearranged them
         self.offsets = {}
-        for leaf in self._wide_leaves():
-            reading = np.reshape(first[leaf.name], leaf.shape)
+        self.offset_frames = frames
+        for leaf, reading in zip(leaves, readings, strict=True):
+            if reading.ndim:
+                reading = np.tile(reading[..., -(reading.shape[-1] // frames) :], frames)
             reading = reading.astype(np.float64 if leaf.space.dtype.kind == "f" else np.int64)
-            is_large = np.isfinite(reading) & (
-                abs(reading) >= (LARGE_READING if leaf in standardized else _HUGE_READING)
-            )
+            threshold = LARGE_READING if leaf in standardized else _HUGE_READING
+            is_large = np.isfinite(reading) & (abs(reading) >= threshold)
             if is_large.any():
                 self.offsets[leaf.name] = np.where(is_large, reading, 0)
+
+    def padded_elements(self, name: str) -> np.ndarray | None:
+        """The elements of a leaf in which a zero is a stack's padding, and must not become minus a huge offset."""
+        if self.offset_frames == 1 or (offset := (self.offsets or {}).get(name)) is None or not offset.ndim:
+            return None
+        width = offset.shape[-1]
+        is_earlier_frame = np.arange(width) < width - width // self.offset_frames
+        return is_earlier_frame & (abs(offset) >= _HUGE_READING)
+
+    def offsets_as_parameters(self) -> Rows:
+        parameters = {f"{OFFSETS}{name}:0": offset.copy() for name, offset in (self.offsets or {}).items()}
+        if parameters and self.offset_frames > 1:
+            parameters[_OFFSET_FRAMES] = np.array(self.offset_frames)
+        return parameters
+
+    def load_offsets(self, parameters: Rows) -> None:
+        self.offset_frames = int(parameters.get(_OFFSET_FRAMES, 1))
+        self.offsets = {
+            name.removeprefix(OFFSETS).removesuffix(":0"): np.array(offset)
+            for name, offset in parameters.items()
+            if name != _OFFSET_FRAMES
+        }
+
+    def _centred(self, name: str, readings: np.ndarray) -> np.ndarray:
+        assert self.offsets is not None
+        centred = _minus(readings, self.offsets[name])
+        padded = self.padded_elements(name)
+        return centred if padded is None else np.where(padded & (readings == 0), 0, centred)
 
     def _wide_leaves(self) -> list[Leaf]:
         """Those whose numbers float32 may not hold, and that no code of a user's reads."""
@@ -198,6 +234,7 @@ class InputTransform:
         return {
             "normalization": normalization.to_tree() if self.is_known or has_statistics else None,
             "offsets": self.offsets,
+            "offset_frames": self.offset_frames,
             "needs_masks": self.needs_masks,
             "distance_learned": self.distance_learned,
         }
@@ -206,8 +243,17 @@ class InputTransform:
         saved = state["normalization"]
         self.keep(None if saved is None else Normalization.from_tree(saved))
         self.offsets = None if state["offsets"] is None else dict(state["offsets"])
+        self.offset_frames = state["offset_frames"]
         self.needs_masks = state["needs_masks"]
         self.distance_learned = float(state["distance_learned"])
+
+
+def _opens_a_stack(reading: np.ndarray, frames: int) -> bool:
+    """Whether all its frames but the newest are padding. A scalar is never stacked."""
+    if not reading.ndim:
+        return True
+    width, rest = divmod(reading.shape[-1], frames)
+    return not rest and not reading[..., :-width].any()
 
 
 def _minus(values: np.ndarray, offset: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
-"""A ring of slots, each with one observation and what was done there. A slot points to the one that came next.
+"""The replay buffer's storage: a circular array of slots, each with one observation and the step taken there.
 
-The last observation of an episode has a slot too, in which nothing was done. So each observation is stored once, any
-number of environments share the ring, and a sequence is found by following the pointers from any slot.
+A slot points to the one that came next. The last observation of an episode has a slot too, with no step. So each
+observation is stored once, any number of environments share the storage, and a sequence can start at any slot.
 """
 
 from collections.abc import Iterator, Mapping
@@ -31,7 +31,7 @@ _RARE = 0.01  # of the slots
 
 @dataclass
 class _Journal:
-    """What takes a ring back to an earlier moment."""
+    """What takes the storage back to an earlier moment."""
 
     attributes: dict[str, Any]
     highest_priority: float
@@ -40,7 +40,7 @@ class _Journal:
 
 
 class ReplayStorage:
-    """A slot's serial number never changes. Its place in the columns is that modulo `capacity`."""
+    """A slot's serial number never changes. Its index in the columns is that modulo `capacity`."""
 
     def __init__(self, capacity: int, types: Mapping[str, Any] | None = None) -> None:
         self.capacity = capacity
@@ -70,6 +70,14 @@ class ReplayStorage:
         """The next slots. One that has none is its own."""
         return (indices + self.columns["onward"][indices]) % self.capacity
 
+    def consecutive_indices(self, first: np.ndarray, length: int) -> np.ndarray:
+        """[length, B]: the slots `first` [B], and those that follow each in its environment."""
+        indices = np.empty((length, len(first)), np.int64)
+        indices[0] = first
+        for t in range(1, length):
+            indices[t] = self.after(indices[t - 1])
+        return indices
+
     def indices(self) -> np.ndarray:
         return np.arange(self.oldest, self.count) % self.capacity
 
@@ -77,7 +85,7 @@ class ReplayStorage:
         return self.oldest + (indices - self.oldest) % self.capacity
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """Places of steps, evenly. Any that is still no step after many tries counts for nothing."""
+        """Indices of steps, sampled uniformly. Any that is still no step after many tries counts for nothing."""
         indices = rng.integers(self.oldest, self.count, count) % self.capacity
         for _ in range(_MOST_REDRAWS):
             if not len(again := np.flatnonzero(~self.columns["is_step"][indices])):
@@ -99,7 +107,7 @@ class ReplayStorage:
     def add(self, segment: Segment) -> None:
         """It needs room for four times the segment's observations."""
         ends = segment.terminated | segment.truncated
-        (steps, environments) = segment.valid.shape
+        steps, environments = segment.valid.shape
         is_new = np.ones((steps + 1, environments), bool)
         waiting = opened = np.zeros(environments, np.int64)
         if len(self.open) == environments and self.open.min() >= max(self.oldest, self.count - self.capacity // 2):
@@ -313,7 +321,7 @@ class ReplayStorage:
             self.priorities.set(unused, np.zeros(len(unused)))
 
     def absorb(self, other: "ReplayStorage") -> None:
-        """Add another ring's newest slots, as many as there is room for."""
+        """Add another storage's newest slots, as many as there is room for."""
         first = max(other.oldest, other.count - (self.capacity - len(self)))
         shift = self.count - first
         before = self.steps

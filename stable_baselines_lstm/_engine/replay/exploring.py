@@ -22,17 +22,19 @@ class ReplayExplorer(Explorer):
         collector: Collector,
         rng: np.random.Generator,
         own: dict[str, np.ndarray],
-        chances: np.ndarray,
+        random_action_probability: np.ndarray,
         action_noises: ActionNoises | None,
         perturbed: Callable[[np.random.Generator], np.ndarray] | None,
         keeps_infos: bool,
     ) -> None:
-        """`chances` [T] are those of a random action. `perturbed` draws weights to act with for an episode."""
+        """`random_action_probability` is [T]. `perturbed` samples noisy weights to act with for one episode."""
         super().__init__(collector, rng)
         self._own = own
         self._action_noises = action_noises
         self._perturbed = perturbed
-        self._is_random = rng.random((len(chances), collector.batch.size)) < chances[:, None]
+        self._is_random = (
+            rng.random((len(random_action_probability), collector.batch.size)) < random_action_probability[:, None]
+        )
         self._infos = np.full(self._is_random.shape, None) if keeps_infos else None
         if perturbed is not None and "perturbed" not in own:
             own["perturbed"] = perturbed(rng)

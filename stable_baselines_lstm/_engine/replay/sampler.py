@@ -1,7 +1,7 @@
-"""From slots to the sequences that a loss sees. Without memory, a sequence is one step."""
+"""Sampling sequences of steps from the replay storage. Without memory, a sequence is a single step."""
 
 from dataclasses import dataclass
-from typing import Any
+from types import EllipsisType
 
 import numpy as np
 
@@ -10,14 +10,34 @@ from ..rollout.sequences import Sequences
 from .buffer import ReplayStorage
 from .hindsight import Hindsight
 
+TimeIndex = int | slice | EllipsisType | tuple[np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """The columns of some stored sequences, as arrays [length + n_step, B, ...]."""
+
+    replay: ReplayStorage
+    indices: np.ndarray  # [length + n_step, B]
+    relabelled: dict[str, np.ndarray]  # columns that hindsight has replaced
+
+    def __call__(self, name: str, times: TimeIndex = ...) -> np.ndarray:
+        if name in self.relabelled:
+            return self.relabelled[name][times]
+        return self.replay.columns[name].take(self.indices[times], axis=0)
+
+    def has(self, name: str) -> bool:
+        return name in self.replay.columns
+
 
 @dataclass(frozen=True)
 class SequenceSampler:
-    """A sequence of `length` steps, whose first `burn_in` only warm the stored memory up (Kapturowski et al. 2019).
+    """Builds the batch that off-policy losses see (Kapturowski et al. 2019).
 
-    Each step gets `returns`, its next `n_step` rewards, and the column `discounts` for the value that follows them.
-    The sequences' `window` holds the steps of those values. With memory it opens where the sequence does, and the
-    column `bootstrap_offset` says how much later each lies.
+    Attributes:
+        length: Steps in a sequence.
+        burn_in: How many of the first steps only refresh the stored memory state, and count in no loss.
+        n_step: Rewards in a return, before it bootstraps.
     """
 
     length: int
@@ -30,48 +50,69 @@ class SequenceSampler:
     def at(
         self, replay: ReplayStorage, transform: InputTransform, rng: np.random.Generator, first: np.ndarray
     ) -> Sequences:
-        network = transform.network
-        length = self.length
-        indices = np.empty((length + self.n_step, len(first)), np.int64)
-        indices[0] = first
-        for t in range(1, len(indices)):
-            indices[t] = replay.after(indices[t - 1])
-        changed = {} if self.hindsight is None else self.hindsight.relabelled(replay, rng, indices, self.burn_in)
+        """The sequences [length, B] that start at the indices `first` [B].
 
-        def read(name: str, when: Any = slice(None)) -> np.ndarray:
-            return changed[name][when] if name in changed else replay.columns[name].take(indices[when], axis=0)
+        Each step has its n-step `returns`, and the column "discounts" for the value that it bootstraps from. The
+        result's `window` holds the steps of those values. With memory, the window starts where the sequence does, and
+        the column "bootstrap_offset" says how many steps later each value lies.
+        """
+        indices = replay.consecutive_indices(first, self.length + self.n_step)
+        relabelled = {} if self.hindsight is None else self.hindsight.relabelled(replay, rng, indices, self.burn_in)
+        read = _Reader(replay, indices, relabelled)
 
-        rewards = read("rewards")
-        are_steps = read("is_step")
-        terminated = read("terminated")
-        scaled = transform.normalization.normalize_rewards(rewards)
-        if "reward_as_shown" in replay.columns:
-            scaled = np.where(read("reward_as_shown"), rewards, scaled)
-        rewards = self.reward_scale * scaled
-        returns = np.zeros((length, len(first)), np.float32)
-        bootstrap_offset = np.zeros((length, len(first)), np.int32)
-        discounts = np.ones_like(returns)
-        for ahead in (slice(k, k + length) for k in range(self.n_step)):
-            counts = (bootstrap_offset == ahead.start) & are_steps[ahead]
-            returns += counts * discounts * rewards[ahead]
-            discounts *= np.where(counts, self.gamma * ~terminated[ahead], 1)
-            bootstrap_offset += counts
-        state = read("states", 0) if network.state_size else np.zeros((len(first), 0))
+        rewards = self.reward_scale * _scaled_rewards(read, transform)
+        returns, discounts, bootstrap_offset = self._n_step_returns(rewards, read("is_step"), read("terminated"))
 
-        def steps(when: Any) -> Sequences:
-            names = [name for name in (*network.input_types, AGE, AS_SHOWN) if name in replay.columns]
-            seen = transform({name: read(name, when) for name in names})
-            starts = read("starts", when)
-            legal = ~read("illegal", when) if "illegal" in replay.columns else None
-            return Sequences(seen, read("actions", when), starts, starts | True, starts | True, state, legal)
-
-        valid = read("valid", slice(length))
-        # From an episode's first step on, the memory is exact, and needs no warming up.
+        valid = read("valid", slice(self.length))
+        # From an episode's first step on, the memory is exact, and needs no burn-in.
         valid[: self.burn_in] &= np.logical_or.accumulate(read("starts", slice(self.burn_in)))
-        return steps(slice(length))._replace(
+
+        if transform.network.state_size:
+            state = read("states", 0)
+            window = _steps(read, transform, state, ...)
+        else:
+            state = np.zeros((len(first), 0))
+            window = _steps(read, transform, state, (bootstrap_offset, np.arange(len(first))))
+        return _steps(read, transform, state, slice(self.length))._replace(
             valid=valid,
             returns=returns[..., None],
-            rewards=rewards[:length, :, None],
-            columns={"discounts": discounts, "reach": bootstrap_offset},
-            window=steps(slice(None) if network.state_size else (bootstrap_offset, np.arange(len(first)))),
+            rewards=rewards[: self.length, :, None],
+            columns={"discounts": discounts, "bootstrap_offset": bootstrap_offset},
+            window=window,
         )
+
+    def _n_step_returns(
+        self, rewards: np.ndarray, is_step: np.ndarray, terminated: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each step's discounted rewards, the discount after them, and their number. An episode's end stops the sum."""
+        shape = (self.length, rewards.shape[1])
+        returns = np.zeros(shape, np.float32)
+        discounts = np.ones(shape, np.float32)
+        counts = np.zeros(shape, np.int32)
+        for k in range(self.n_step):
+            ahead = slice(k, k + self.length)
+            goes_on = (counts == k) & is_step[ahead]
+            returns += goes_on * discounts * rewards[ahead]
+            discounts *= np.where(goes_on, self.gamma * ~terminated[ahead], 1)
+            counts += goes_on
+        return returns, discounts, counts
+
+
+def _scaled_rewards(read: _Reader, transform: InputTransform) -> np.ndarray:
+    rewards = read("rewards")
+    scaled = transform.normalization.normalize_rewards(rewards)
+    return np.where(read("reward_as_shown"), rewards, scaled) if read.has("reward_as_shown") else scaled
+
+
+def _steps(read: _Reader, transform: InputTransform, state: np.ndarray, times: TimeIndex) -> Sequences:
+    names = [name for name in (*transform.network.input_types, AGE, AS_SHOWN) if read.has(name)]
+    starts = read("starts", times)
+    return Sequences(
+        observations=transform({name: read(name, times) for name in names}),
+        actions=read("actions", times),
+        starts=starts,
+        valid=np.ones_like(starts),
+        present=np.ones_like(starts),
+        state=state,
+        legal=~read("illegal", times) if read.has("illegal") else None,
+    )

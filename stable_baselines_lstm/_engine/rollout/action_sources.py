@@ -13,7 +13,7 @@ from ..network.definition import Decision, Inputs, Network
 from ..network.distributions import Distribution, distribution_for
 from ..network.leaves import PREVIOUS_REWARD, unflatten
 from ..network.transform import InputTransform
-from ..numpy_ops import Array, Ops
+from ..ops import Array, Ops
 from .segment import Segment
 
 Observations = dict[str, np.ndarray]
@@ -101,7 +101,7 @@ class CompiledSource:
         if self._judging is None:  # the same code, on buffers of its own
             network = self._bound.network
             rows = self._rows
-            (noise, legal, _) = self._bound_to
+            noise, legal, _ = self._bound_to
             seen, _, memory, *_ = network.blank_inputs(rows, aligned)
             distribution = network.distribution
             opening = aligned((rows,), bool)

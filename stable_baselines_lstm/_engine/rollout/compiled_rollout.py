@@ -10,7 +10,7 @@ from ..addresses import EachStep, aligned
 from ..backends.compiled import in_turn, run_together
 from ..network.definition import Network
 from ..network.leaves import PREVIOUS_REWARD
-from ..numpy_ops import Array, Ops
+from ..ops import Array, Ops
 from ..trees import arrays_in, mapped
 from .action_sources import CompiledSource, Observations
 from .segment import Segment

@@ -1,5 +1,6 @@
 """How a VecNormalize tells a model its transform and gives the raw step, wherever it sits among the wrappers."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -33,6 +34,11 @@ class RawSource(ABC):
     @abstractmethod
     def normalized_frames(self) -> int:
         """How many normalised frames an observation holds; 0 if it is not normalised."""
+
+    @property
+    def joined_frames(self) -> int:
+        """How many observations of the layer below it joins into one."""
+        return 1
 
     @abstractmethod
     def raw_observations(self) -> RawObservations | None:
@@ -71,6 +77,10 @@ class Normalizer(RawSource):
 def raw_source(env: Any) -> RawSource | None:
     """The outermost wrapper that knows its output to be normalised."""
     return next((layer for layer in layers(env) if isinstance(layer, RawSource) and layer.normalized_frames), None)
+
+
+def stacked_frames(env: Any) -> int:
+    return math.prod(layer.joined_frames for layer in layers(env) if isinstance(layer, RawSource))
 
 
 def is_unchanged(raw: RawObservations | None, observations: Any, leaves: list[Leaf]) -> bool:

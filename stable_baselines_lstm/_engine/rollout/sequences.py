@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..addresses import aligned
+from ..ops import Array, TrainingOps
 from ..trees import mapped
 from .segment import Segment
 
@@ -18,18 +19,18 @@ class Sequences(NamedTuple):
     A loss term sees some of them, with [L, B] flattened to R rows, time first. A field that is not needed is None.
     """
 
-    observations: dict[str, Any]  # [L, B, ...], by the names of their parts; a plain space's is "observation"
-    actions: Any  # [L, B, action_size]: indices from 0, or reals before clipping
-    starts: Any  # [L, B]
-    present: Any  # [L, B]: False in the padding
-    valid: Any  # [L, B]
-    state: Any  # [B, state_size], before the first step
-    legal: Any = None  # [L, B, mask_size]
-    heads: Any = None  # [L, B, head_size]: the policy, as the rollout saw it
-    advantages: Any = None  # [L, B]
-    returns: Any = None  # [L, B, K], normalised
-    values: Any = None  # [L, B, K], normalised, as the rollout saw them
-    rewards: Any = None  # [L, B, K]
+    observations: dict[str, Array]  # [L, B, ...], by the names of their parts; a plain space's is "observation"
+    actions: Array  # [L, B, action_size]: indices from 0, or reals before clipping
+    starts: Array  # [L, B]
+    present: Array  # [L, B]: False in the padding
+    valid: Array  # [L, B]
+    state: Array  # [B, state_size], before the first step
+    legal: Array = None  # [L, B, mask_size]
+    heads: Array = None  # [L, B, head_size]: the policy, as the rollout saw it
+    advantages: Array = None  # [L, B]
+    returns: Array = None  # [L, B, K], normalised
+    values: Array = None  # [L, B, K], normalised, as the rollout saw them
+    rewards: Array = None  # [L, B, K]
     next_observations: Any = None  # like `observations`; at an episode's end, its last one
     columns: Any = None  # by name, [L, B, ...]: what the loss terms have prepared
     window: Any = None  # off-policy: other `Sequences`, with the steps whose values complete the returns
@@ -37,7 +38,7 @@ class Sequences(NamedTuple):
 
 def fold(array: np.ndarray, length: int, into: np.ndarray | None = None) -> np.ndarray:
     """[T, N, ...] to [L, B, ...], padded with zeros. Floats become float32. It overwrites `into` if that fits."""
-    (steps, environments) = array.shape[:2]
+    steps, environments = array.shape[:2]
     rest = array.shape[2:]
     pieces = -(-steps // length)
     dtype = _FLOAT if array.dtype.kind == "f" else array.dtype
@@ -48,7 +49,7 @@ def fold(array: np.ndarray, length: int, into: np.ndarray | None = None) -> np.n
         into[...] = array.reshape(shape)
         return into
     folded = into.reshape(length, pieces, environments, *rest)
-    (whole, tail) = divmod(steps, length)
+    whole, tail = divmod(steps, length)
     folded[:, :whole] = array[: whole * length].reshape(whole, length, environments, *rest).swapaxes(0, 1)
     if tail:
         folded[:tail, whole] = array[whole * length :]
@@ -76,7 +77,7 @@ def cut(segment: Segment, length: int, into: Sequences | None = None, **more: An
     return into if into is not None and all(map(is_, into, result)) else result
 
 
-def select(ops: Any, data: Sequences, rows: Any) -> Sequences:
+def select(ops: TrainingOps, data: Sequences, rows: Any) -> Sequences:
     """In a traced function: the sequences `rows` [B], as [L·B, ...]. A row of -1 is padding.
 
     Zero times NaN is NaN, in gradients too, so whatever must not count is overwritten before the network sees it.

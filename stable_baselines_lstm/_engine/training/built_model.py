@@ -203,9 +203,7 @@ class BuiltModel(ActorCriticRLModel):
             if was_following and self._batch is not None:  # a callback may load parameters in the middle of training
                 transform.follow(self._batch.normalizers)
         if offsets:
-            transform.offsets = {
-                name.removeprefix(OFFSETS).removesuffix(":0"): np.array(x) for name, x in offsets.items()
-            }
+            transform.load_offsets(dict(offsets))
 
     # What an algorithm supplies
 

@@ -19,6 +19,7 @@ from ..parallel.group import Group
 from ..parallel.guard import collectively
 from ..rollout.collector import Collector
 from ..rollout.episodes import logged_keys
+from ..rollout.normalizers import stacked_frames
 from ..rollout.segment import Episode, Fault, Segment, UpdateFault
 from .agreement import check_equal_across_ranks, check_weights_equal_across_ranks, compared, in_words, synchronize
 from .checkpoints import Checkpoints
@@ -153,7 +154,7 @@ class _Run:
         with self._signals.excusing_errors():
             first = {name: np.asarray(rows)[0] for name, rows in self._collector.first_observations().items()}
         if (first := self._group.broadcast(first)) is not None:
-            transform.choose_offsets(first)
+            transform.choose_offsets(first, stacked_frames(self._workspace.env))
 
     def _roll_out(self) -> tuple[Segment | None, _Status]:
         state = self._state

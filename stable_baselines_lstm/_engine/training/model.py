@@ -60,18 +60,18 @@ class BaseModel(StoredModel, Arguments):
             closing(made) if is_recipe and hasattr(made, "close") else nullcontext(),
         ):
             recommendation = group.broadcast(advise(survey(made)))
-        count = checks.count("n_envs", cls._advised_environments(recommendation) if n_envs is None else n_envs)
-        arguments = cls._advised_arguments(
+        count = checks.count("n_envs", cls._recommended_n_envs(recommendation) if n_envs is None else n_envs)
+        arguments = cls._recommended_arguments(
             recommendation, count if is_recipe else as_environments(made).size, overrides
         )
         return cls(env=[env] * count if is_recipe else made, **arguments)
 
     @classmethod
-    def _advised_environments(cls, recommendation: Recommendation) -> int:
+    def _recommended_n_envs(cls, recommendation: Recommendation) -> int:
         return recommendation.environments
 
     @classmethod
-    def _advised_arguments(
+    def _recommended_arguments(
         cls, recommendation: Recommendation, environments: int, overrides: dict[str, Any]
     ) -> dict[str, Any]:
         horizon = checks.count(
@@ -85,10 +85,10 @@ class BaseModel(StoredModel, Arguments):
         }
         shared |= {"gamma": recommendation.gamma, "sequence_length": recommendation.sequence_length}
         network = {"policy_kwargs": recommendation.policy_kwargs | dict(overrides.get("policy_kwargs") or {})}
-        return shared | cls._translated(recommendation, horizon * environments) | overrides | network
+        return shared | cls._recommended_settings(recommendation, horizon * environments) | overrides | network
 
     @classmethod
-    def _translated(cls, recommendation: Recommendation, rollout_steps: int) -> dict[str, Any]:
+    def _recommended_settings(cls, recommendation: Recommendation, rollout_steps: int) -> dict[str, Any]:
         """The algorithm's own arguments for `recommended`."""
         return {}
 

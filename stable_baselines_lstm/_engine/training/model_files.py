@@ -71,6 +71,7 @@ def from_tree(tree: dict[str, Any], name: str) -> Saved:
             "inputs": {
                 "normalization": None | dict(),
                 "offsets": None | dict(),
+                "offset_frames": int(),
                 "distance_learned": float(),
                 "format_2_inputs": bool(),
             },
@@ -108,6 +109,7 @@ def _inputs(normalization: dict[str, Any] | None, settings: Mapping[str, Any], f
     return {
         "normalization": normalization,
         "offsets": {},
+        "offset_frames": 1,
         "needs_masks": False,
         "distance_learned": UNKNOWN_DISTANCE,
         "format_2_inputs": format_2,

@@ -83,7 +83,7 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
     @property
     def replay_buffer(self) -> ReplayBuffer:
         """This rank's. It lasts from one call of `learn` to the next. Setting it also sets `buffer_size`."""
-        return self._face_of_buffer()
+        return self._public_replay_buffer()
 
     @replay_buffer.setter
     def replay_buffer(self, buffer: ReplayBuffer) -> None:
@@ -146,13 +146,13 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
             {name if name.startswith(OFFSETS) else self._public_name(name): x for name, x in used.items()}
         )
 
-    def _face_of_buffer(self) -> ReplayBuffer:
+    def _public_replay_buffer(self) -> ReplayBuffer:
         return ReplayBuffer._of(self._replay(), self._bound.network)
 
     # What an algorithm supplies
 
-    def _chances(self, steps: np.ndarray) -> np.ndarray:
-        """Of a random action, when that many steps have been taken."""
+    def _random_action_probability(self, steps: np.ndarray) -> np.ndarray:
+        """The probability of a random action after each of these numbers of steps."""
         raise NotImplementedError
 
     def _parameter_noise(self) -> ParameterNoise | None:
@@ -167,7 +167,9 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
     def _is_used(self, name: str) -> bool:
         return name.startswith(("model/", self._targets))
 
-    def _shared(self, step_settings: StepSettings, gradient_steps: int, reward_scale: float = 1.0) -> dict[str, Any]:
+    def _off_policy_arguments(
+        self, step_settings: StepSettings, gradient_steps: int, reward_scale: float = 1.0
+    ) -> dict[str, Any]:
         """The arguments of `OffPolicy`."""
         length = int(self.sequence_length or self._default_sequence_length()) if self.policy.recurrent else 1
         burn_in = length // 4 if self.burn_in is None else self._count("burn_in", least=0)
@@ -186,7 +188,7 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
             ),
             "batch_size": self._count("batch_size"),
             "learning_starts": self._count("learning_starts", least=0),
-            "period": self._count(self._horizon_name),
+            "train_freq": self._count(self._horizon_name),
             "gradient_steps": gradient_steps,
             "parameter_noise": self._parameter_noise(),
         }
@@ -194,11 +196,11 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
     # Settings
 
     @classmethod
-    def _advised_environments(cls, recommendation: Recommendation) -> int:
+    def _recommended_n_envs(cls, recommendation: Recommendation) -> int:
         return 1
 
     @classmethod
-    def _advised_arguments(
+    def _recommended_arguments(
         cls, recommendation: Recommendation, environments: int, overrides: dict[str, Any]
     ) -> dict[str, Any]:
         network = {
@@ -217,7 +219,7 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
             "n_step": 3,
         }
         network = {"policy_kwargs": network | dict(overrides.get("policy_kwargs") or {})}
-        return shared | cls._translated(recommendation, environments) | overrides | network
+        return shared | cls._recommended_settings(recommendation, environments) | overrides | network
 
     def _check_settings(self) -> None:
         if self.reward_streams is not None or (self.normalize_values and not self._has_popart):
@@ -226,7 +228,7 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
         if isinstance(self.goal_selection_strategy, Enum):
             self.goal_selection_strategy = self.goal_selection_strategy.name.lower()
         super()._check_settings()
-        self._chances(np.zeros(1))
+        self._random_action_probability(np.zeros(1))
         self._action_noise()
 
     @property
@@ -287,7 +289,9 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
             collector,
             rng,
             state.own,
-            chances=self._chances(state.num_timesteps + stride * np.arange(collector.rollout_config.horizon)),
+            random_action_probability=self._random_action_probability(
+                state.num_timesteps + stride * np.arange(collector.rollout_config.horizon)
+            ),
             action_noises=self._action_noises(),
             perturbed=None if noise is None else partial(noise.perturbed, self._bound, state),
             keeps_infos=self.goal_selection_strategy is not None,
@@ -393,7 +397,7 @@ class ActorModel(OffPolicyModel):
             raise ValueError(f"{self._name} gives no probabilities of actions")
         warnings.warn(f"{self._name} gives no probabilities of actions, so this is None", stacklevel=2)
 
-    def _chances(self, steps: np.ndarray) -> np.ndarray:
+    def _random_action_probability(self, steps: np.ndarray) -> np.ndarray:
         chance = checks.number("random_exploration", self.random_exploration, 0, 1)
         return np.where(steps < self._count("learning_starts", least=0), 1.0, chance)
 

@@ -22,6 +22,7 @@ from ..parallel.errors import NonFiniteError
 from ..parallel.group import Group
 from ..parallel.guard import collectively
 from ..parameters import Role
+from ..rollout.normalizers import stacked_frames
 from ..rollout.segment import UpdateFault
 from ..rollout.sequences import Sequences, fold
 from ..trees import mapped, rows_of
@@ -142,7 +143,7 @@ def _fit_transform(job: Job, steps: Demonstrations, group: Group) -> None:
     if environments is not None and environments.normalizers is not None:
         environments.normalizers.hold_statistics(steps.observations, group)
     if transform.awaits_offsets:
-        transform.choose_offsets(group.broadcast(rows_of(steps.observations, 0)))
+        transform.choose_offsets(group.broadcast(rows_of(steps.observations, 0)), stacked_frames(job.workspace.env))
 
 
 class Recording:

@@ -185,7 +185,7 @@ class _Server:
 
     def __init__(self, factory: _Factory) -> None:
         self._factory = factory
-        self._member: AutoResetEnv | None = None
+        self._auto_reset_env: AutoResetEnv | None = None
 
     def answer(self, request: bytes) -> bytes:
         try:
@@ -201,20 +201,20 @@ class _Server:
             return pickle.dumps((None, (pickled, f"{type(error).__name__}: {error}", traceback.format_exc())))
 
     def _run(self, request: Any) -> Any:
-        if self._member is None:
-            self._member = AutoResetEnv((self._factory.make_env or request)())
+        if self._auto_reset_env is None:
+            self._auto_reset_env = AutoResetEnv((self._factory.make_env or request)())
             return None
-        member = self._member
-        (method, arguments) = request
+        auto_reset_env = self._auto_reset_env
+        method, arguments = request
         if method == "close":
-            self._member = None
-        result = getattr(member, method)(*arguments)
+            self._auto_reset_env = None
+        result = getattr(auto_reset_env, method)(*arguments)
         # The mask rides along, to save a round trip on every step.
-        return (result, member.action_masks()) if method == "step" else result
+        return (result, auto_reset_env.action_masks()) if method == "step" else result
 
     def close(self) -> None:
-        if self._member is not None:
-            self._member.close()
+        if self._auto_reset_env is not None:
+            self._auto_reset_env.close()
 
 
 def _serve(connection: Connection, factory: _Factory) -> None:

@@ -26,7 +26,7 @@ class DummyVecEnv(AutoResetVecEnv):
                 "make a new environment inside each function"
             )
         self._driven = list(self.envs)
-        self._members = [AutoResetEnv(env, index) for index, env in enumerate(self.envs)]
+        self._auto_reset_envs = [AutoResetEnv(env, index) for index, env in enumerate(self.envs)]
         super().__init__(len(self.envs))
         self.actions: Any = None
         self.buf_rews: np.ndarray = np.zeros(self.num_envs, np.float32)
@@ -41,25 +41,28 @@ class DummyVecEnv(AutoResetVecEnv):
         actions = self.actions
         if actions is None:
             raise NotSteppingError
-        result = self._batch(list(map(AutoResetEnv.step, self._current_members(), actions)))
+        result = self._batch(list(map(AutoResetEnv.step, self._current_envs(), actions)))
         _, self.buf_rews, self.buf_dones, self.buf_infos = result
         return result
 
     def action_masks(self) -> list[np.ndarray | None]:
-        return [member.action_masks() if member.adapter.may_mask else None for member in self._current_members()]
+        return [
+            auto_reset_env.action_masks() if auto_reset_env.adapter.may_mask else None
+            for auto_reset_env in self._current_envs()
+        ]
 
     def close(self) -> None:
         self._call_each("close")
 
     def _call(self, method: str, calls: Calls) -> list[Any]:
-        members = self._current_members()
+        members = self._current_envs()
         return [getattr(members[index], method)(*arguments) for index, arguments in calls]
 
-    def _current_members(self) -> list[AutoResetEnv]:
+    def _current_envs(self) -> list[AutoResetEnv]:
         """The members, after any assignment to `envs[i]`."""
         if self.envs != self._driven:
             for index, env in enumerate(self.envs):
                 if env is not self._driven[index]:
+                    self._auto_reset_envs[index] = AutoResetEnv(env, index)
                     self._driven[index] = env
-                    self._members[index] = AutoResetEnv(env, index)
-        return self._members
+        return self._auto_reset_envs

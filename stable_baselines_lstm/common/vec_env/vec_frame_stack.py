@@ -62,6 +62,11 @@ class VecFrameStack(VecEnvWrapper, RawSource):
         source = raw_source(self.venv)
         return 0 if source is None else source.normalized_frames * int(self.n_stack)
 
+    @property
+    def joined_frames(self) -> int:
+        """Internal."""
+        return int(self.n_stack)
+
     def raw_observations(self) -> RawObservations | None:
         """Internal."""
         return self._raw

@@ -62,8 +62,8 @@ def transposed_convolution(
     target: View, images: View, kernel: View, strides: Shape, packed: Packer, lanes: int
 ) -> Iterator[Step]:
     """Each pixel of `images` [B, H, W, F], times `kernel` [h, w, C, F], is added to its window of `target`."""
-    (batch, height, width, filters) = images.shape
-    (tall, wide, channels, _) = kernel.shape
+    batch, height, width, filters = images.shape
+    tall, wide, channels, _ = kernel.shape
     lines = windows(target, (height, width), (tall, wide), strides).reshaped((*images.shape[:3], tall, wide * channels))
     kernel = packed(1, kernel).reshaped((tall, wide * channels, filters)).transposed((0, 2, 1))
     yield Assign(target, np.float32(0))

@@ -71,7 +71,7 @@ class _Reader:
     def _on_unsigned(self, instruction: Any, operands: list[Node]) -> Node:
         """In 64 bits, where they are all positive."""
         graph = self._graph
-        (dtype, _) = _type_of(instruction.shape)
+        dtype, _ = _type_of(instruction.shape)
         if instruction.opcode == "reduce" or any(one.dtype != np.int32 for one in operands):
             raise Unsupported(f"{instruction.opcode} of unsigned numbers")
         mask = graph.constant(np.array(2**32 - 1, np.int64))
@@ -107,7 +107,7 @@ class _Reader:
         op = instruction.opcode
         axes = tuple(instruction.dimensions)
         shape = tuple(instruction.shape.dimensions)
-        (dtype, field) = _type_of(instruction.shape)
+        dtype, field = _type_of(instruction.shape)
         match op:
             case "constant":
                 return graph.constant(_literal(instruction.literal, field, dtype))

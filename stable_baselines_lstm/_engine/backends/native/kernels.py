@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,8 @@ def with_fewest_axes(step: Assign) -> Assign:
     for axis in reversed(range(len(target.shape) - 1)):
         shape = (*target.shape[:axis], math.prod(target.shape[axis : axis + 2]), *target.shape[axis + 2 :])
         with suppress(NeedsCopy):
-            target = target.reshaped(shape)
-            term = rearranged(term, lambda view: view.reshaped(shape))  # noqa: B023
+            reshaped = methodcaller("reshaped", shape)
+            target, term = reshaped(target), rearranged(term, reshaped)  # both, or neither
     return Assign(target, term)
 
 

@@ -22,7 +22,7 @@ def multiplications(
     target: View, factors: Sequence[View], is_reused: Sequence[bool], packed: Packer, lanes: int
 ) -> Iterator[Step]:
     """`is_reused` says which factors stay the same throughout a loop."""
-    (left, right) = factors
+    left, right = factors
     which = 1
     if len(target.shape) == 3:  # a stack of products, which take the place of the panels
         for run in in_vectors(target.shape[2], 2 * lanes):
@@ -30,7 +30,7 @@ def multiplications(
                 into, panels = (view.part(2, start, run.step) for view in (target, right))
                 yield Multiply(into, left, packed(which, panels) if panels.strides[2] > 1 else panels)
         return
-    (rows, columns) = target.shape
+    rows, columns = target.shape
     inner = left.shape[1]
     has_few_columns = columns < min(rows, 2 * lanes) and (left.strides[0] == 1 or is_reused[0])
     # Turning the left factor and the result round may move fewer numbers, one by one, than turning the right one.

@@ -70,7 +70,7 @@ class Call:
         """As `compiled.in_turn`."""
         columns = [(ctypes.cast(x.main, ctypes.c_void_p).value, np.resize(x.rows, steps)) for x in calls]
         table = np.column_stack([column for main, rows in columns for column in (np.full(steps, main), rows)])
-        (_, run) = _adapter()
+        _, run = _adapter()
         width = len(calls)
 
         def rounds(first: int, end: int) -> int:

@@ -206,7 +206,7 @@ class _Scheduler:
 
     def _reduce(self, node: Node) -> View:
         (source,) = node.operands
-        (op, axes) = node.detail
+        op, axes = node.detail
         target = self._home(node)
         order = sorted(range(len(source.shape)), key=axes.__contains__)
         term = rearranged(self._terms[source], lambda view: view.transposed(order))
