@@ -24,11 +24,13 @@ nav:
       - mpi.md
       - checkpoints.md
       - deployment.md
-  - From Stable Baselines 2:
+  - From Stable Baselines:
       - moving.md
       - patches.md
+      - from-sb3.md
   - Reference:
       - api.md
+      - glossary.md
       - file-formats.md
       - architecture.md
 validation:

@@ -42,7 +42,7 @@ def build(algorithm: str, width: int, envs: int, steps: int, minibatch: int | No
 
 
 class Sampler(BaseCallback):
-    """Takes `measure()` as each iteration opens, and when the last has ended."""
+    """Takes `measure()` as each iteration starts, and when the last has ended."""
 
     def __init__(self, measure: Callable[[], object]) -> None:
         super().__init__()

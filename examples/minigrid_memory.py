@@ -3,7 +3,7 @@
 usage: [mpirun -np 2] python examples/minigrid_memory.py [STEPS]        (needs: pip install minigrid)
 
 The view is 3×3 cells, so the first object is out of sight at the junction.
-To keep the run short, each episode opens beside that object; in the original the agent has to go and find it.
+To keep the run short, each episode starts beside that object; in the original the agent has to go and find it.
 
 One run of the default length, in one process, reached the matching object in 100 of 100 episodes.
 """

@@ -10,9 +10,9 @@ from ._engine.learning.learner import Learner, Means
 from ._engine.learning.state import TrainState
 from ._engine.parameters import Role
 from ._engine.rollout.segment import Segment
-from ._engine.training.built_model import Folder
-from ._engine.training.model import BaseModel
-from ._engine.training.saved_code import Missing
+from ._models.built_model import Folder
+from ._models.model import BaseModel
+from ._saved_code import Missing
 
 __all__ = ["Algorithm", "Learner", "Means", "Model", "OnPolicy", "Role", "Segment", "TrainState"]
 

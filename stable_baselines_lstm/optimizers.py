@@ -13,19 +13,36 @@ Moments = dict[str, Array]
 
 
 class Optimizer:
-    """A subclass writes `step`, and lists in `moments` the vectors that it keeps, each with its first value."""
+    """The base class of optimisers.
+
+    A subclass defines `step`. Its `moments` names the vectors that it keeps between steps, each with its initial value.
+    """
 
     name: ClassVar[str] = "optimizer"  # under which its moments are saved
     moments: ClassVar[dict[str, float]] = {}
 
-    def step(self, ops: Ops, weights: Array, gradient: Array, moments: Moments, stepsize: Array, count: Array) -> Any:
-        """The new weights and the new moments. All are flat vectors; `count` is 1 at the first step."""
+    def step(
+        self, ops: Ops, weights: Array, gradient: Array, moments: Moments, stepsize: Array, count: Array
+    ) -> tuple[Array, Moments]:
+        """Take one optimiser step.
+
+        Args:
+            ops: The array operations.
+            weights: All weights that are trained, as one vector [P].
+            gradient: The gradient of the mean loss over all ranks, [P].
+            moments: A vector [P] for each name in the class's `moments`.
+            stepsize: The learning rate, as a scalar array.
+            count: The number of this step, from 1, as a scalar array.
+
+        Returns:
+            The new weights and the new moments.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define step")
 
 
 @dataclass(frozen=True)
 class Adam(Optimizer):
-    """Kingma and Ba 2015, in the form of their section 2: the bias correction is folded into the step size."""
+    """Kingma and Ba 2015, in the form of their section 2: the bias correction is folded into the learning rate."""
 
     name: ClassVar = "adam"
     moments: ClassVar = {"mean": 0.0, "square": 0.0}
@@ -38,22 +55,27 @@ class Adam(Optimizer):
             checks.number(name, getattr(self, name), 0, 1 - 1e-7)
         checks.number("epsilon", self.epsilon)
 
-    def step(self, ops: Ops, weights: Array, gradient: Array, moments: Moments, stepsize: Array, count: Array) -> Any:
+    def step(
+        self, ops: Ops, weights: Array, gradient: Array, moments: Moments, stepsize: Array, count: Array
+    ) -> tuple[Array, Moments]:
         mean = moments["mean"] * self.beta1 + gradient * (1 - self.beta1)
         root = gradient * math.sqrt(1 - self.beta2)
         square = moments["square"] * self.beta2 + root * root
-        first, second = (-ops.expm1(count * math.log(max(beta, 1e-30))) for beta in (self.beta1, self.beta2))
-        rate = stepsize * ops.sqrt(second) / first
+        mean_correction = -ops.expm1(count * math.log(max(self.beta1, 1e-30)))  # 1 − β₁ᵗ
+        square_correction = -ops.expm1(count * math.log(max(self.beta2, 1e-30)))
+        rate = stepsize * ops.sqrt(square_correction) / mean_correction
         return weights - mean / (ops.sqrt(square) + self.epsilon) * rate, {"mean": mean, "square": square}
 
 
 @dataclass(frozen=True)
 class AdamW(Adam):
-    """Adam, with weights that shrink by `weight_decay` times the step size (Loshchilov and Hutter 2019)."""
+    """Adam, with weights that shrink by `weight_decay` times the learning rate (Loshchilov and Hutter 2019)."""
 
     weight_decay: float = 0.01
 
-    def step(self, ops: Ops, weights: Array, gradient: Array, moments: Moments, stepsize: Array, count: Array) -> Any:
+    def step(
+        self, ops: Ops, weights: Array, gradient: Array, moments: Moments, stepsize: Array, count: Array
+    ) -> tuple[Array, Moments]:
         return super().step(ops, weights * (1 - stepsize * self.weight_decay), gradient, moments, stepsize, count)
 
 
@@ -72,7 +94,9 @@ class RMSProp(Optimizer):
             checks.number(name, getattr(self, name), 0, 1)
         checks.number("epsilon", self.epsilon, above=True)
 
-    def step(self, ops: Ops, weights: Array, gradient: Array, moments: Moments, stepsize: Array, count: Array) -> Any:
+    def step(
+        self, ops: Ops, weights: Array, gradient: Array, moments: Moments, stepsize: Array, count: Array
+    ) -> tuple[Array, Moments]:
         square = moments["square"] * self.decay + gradient * gradient * (1 - self.decay)
         velocity = moments["velocity"] * self.momentum + gradient * stepsize / ops.sqrt(square + self.epsilon)
         return weights - velocity, {"square": square, "velocity": velocity}

@@ -74,7 +74,7 @@ class Lstm(NamedTuple):
 class Actor(NamedTuple):
     world: Any
     seen: Any
-    keep: Any  # [N, 1]: 0 where an episode opens
+    keep: Any  # [N, 1]: 0 where an episode starts
     memory: Any
 
 

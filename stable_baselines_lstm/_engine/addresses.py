@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 ALIGNMENT = 64  # bytes: a cache line, and what TensorFlow asks of memory that it shares
 
@@ -29,7 +30,7 @@ def address_of(array: np.ndarray) -> int:
         return array.ctypes.data
 
 
-def aligned(shape: tuple[int, ...], dtype: Any = np.float32, allocate: Any = np.zeros) -> np.ndarray:
+def aligned(shape: tuple[int, ...], dtype: DTypeLike = np.float32, allocate: Any = np.zeros) -> np.ndarray:
     """Zeros that compiled code can use in place."""
     memory = allocate(math.prod(shape) * np.dtype(dtype).itemsize + ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, memory, -address_of(memory) % ALIGNMENT)

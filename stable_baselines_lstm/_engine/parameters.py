@@ -41,7 +41,7 @@ class Role(IntEnum):
     POLICY = 0  # anything that the action distribution depends on
     VALUE = 1
     STATISTIC = 2
-    TARGET = 3  # slow copies of the first two, which off-policy algorithms bootstrap from
+    TARGET = 3  # target network of the first two, which off-policy algorithms bootstrap from
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ _NAMES = {
 _SCRIPTS = ("ppo1.run_atari", "ppo1.run_mujoco", "ppo1.run_robotics", "ppo2.run_atari", "ppo2.run_mujoco")
 # A package's entry also serves the modules in it.
 _MODULES = {
-    **{name.lower(): recommendation for name, recommendation in ALGORITHMS.items()},
+    **{name.lower(): advice for name, advice in ALGORITHMS.items()},
     "deepq.build_graph": GRAPH_ADVICE,
     "common.segment_tree": "use common.buffers.PrioritizedReplayBuffer",
     "gail.adversary": "GAIL builds its discriminator itself; model.reward_giver.get_reward asks it",
@@ -88,9 +88,9 @@ class UnsupportedAttributeError(AttributeError, NotImplementedError):
 class UnsupportedAttribute:
     """Refuses to be read, unless a user's code has stored something of its own under that name."""
 
-    def __init__(self, name: str, recommendation: str) -> None:
+    def __init__(self, name: str, advice: str) -> None:
         self._name = name
-        self._advice = recommendation
+        self._advice = advice
 
     def __get__(self, instance: Any, owner: type) -> Any:
         if instance is None:
@@ -111,17 +111,17 @@ class Placeholder:
         raise NotImplementedError(cls._refusal)
 
 
-def _placeholder(name: str, recommendation: str) -> type:
-    return type(name, (Placeholder,), {"_refusal": f"{name} is not part of {PACKAGE}: {recommendation}"})
+def _placeholder(name: str, advice: str) -> type:
+    return type(name, (Placeholder,), {"_refusal": f"{name} is not part of {PACKAGE}: {advice}"})
 
 
 def missing_names(module: str) -> Callable[[str], type]:
     """A module's `__getattr__`."""
-    recommendation = _NAMES[module.partition(".")[2]]
+    advice = _NAMES[module.partition(".")[2]]
 
     def lookup(name: str) -> type:
-        if name in recommendation:
-            return _placeholder(name, recommendation[name])
+        if name in advice:
+            return _placeholder(name, advice[name])
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
     return lookup
@@ -134,24 +134,22 @@ class _MissingModules(MetaPathFinder, Loader):
 
     def find_spec(self, fullname: str, path: Any, target: Any = None) -> ModuleSpec | None:
         package, _, inner = fullname.partition(".")
-        recommendation = _MODULES.get(inner) or _MODULES.get(inner.partition(".")[0])
+        advice = _MODULES.get(inner) or _MODULES.get(inner.partition(".")[0])
         return (
-            ModuleSpec(fullname, self, loader_state=recommendation, is_package=True)
-            if package == PACKAGE and recommendation
-            else None
+            ModuleSpec(fullname, self, loader_state=advice, is_package=True) if package == PACKAGE and advice else None
         )
 
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__ is not None
-        recommendation = module.__spec__.loader_state
+        advice = module.__spec__.loader_state
         if not self.tolerated:
             # With `name=`, Python would replace this message in `from package import module`.
-            raise ModuleNotFoundError(f"{module.__name__.partition('.')[2]} is not part of {PACKAGE}: {recommendation}")
+            raise ModuleNotFoundError(f"{module.__name__.partition('.')[2]} is not part of {PACKAGE}: {advice}")
 
         def lookup(name: str) -> type:
             if name.startswith("__"):
                 raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
-            return _placeholder(name, recommendation)
+            return _placeholder(name, advice)
 
         vars(module)["__getattr__"] = lookup
 

@@ -11,12 +11,12 @@ from .._engine import checks
 from .._engine.learning.algorithm import OnPolicy, reward_unit
 from .._engine.learning.learner import Learner
 from .._engine.ops import Array, Ops
-from .._engine.training.built_model import Folder
-from .._engine.training.job import RUNNER_CONVENTIONS
-from .._engine.training.model import BaseModel
-from .._engine.training.recommendation import Recommendation
 from .._engine.training.reporting import Progress
 from .._engine.unsupported import missing_names
+from .._models.built_model import Folder
+from .._models.conventions import RUNNER_CONVENTIONS
+from .._models.model import BaseModel
+from .._models.recommendation import Recommendation
 from ..common.policies import ActorCriticPolicy
 from ..common.schedules import SCHEDULES, Schedulable
 from ..losses import Batch, Entropy, Loss, Outputs, ValueLoss
@@ -63,7 +63,7 @@ class A2C(BaseModel):
         n_steps: Steps of each environment of each rank in a rollout, and so the longest return.
         vf_coef: The weight of the values' mean squared error.
         ent_coef: The weight of the entropy bonus, or a function of the remaining share of training.
-        learning_rate: RMSProp's step size, or such a function, which `lr_schedule` leaves alone.
+        learning_rate: RMSProp's learning rate, or such a function, which `lr_schedule` leaves alone.
         alpha: The decay of RMSProp's mean square.
         momentum: RMSProp's momentum.
         epsilon: RMSProp's ε.

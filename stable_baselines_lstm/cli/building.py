@@ -12,7 +12,7 @@ import gymnasium
 
 from .._engine import checks
 from .._engine.rollout import gym_compat
-from .._engine.training.model import BaseModel
+from .._models.model import BaseModel
 from ..common.callbacks import _as_callback
 from ..common.cmd_util import make_vec_env
 from ..common.schedules import PolynomialDecay

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
-from .._engine.training import model_files
+from .._models.reading import read_model
 from ..common.vec_env import DummyVecEnv, VecNormalize
 from . import building, catalogue
 from .errors import UsageError, checking
@@ -51,7 +51,7 @@ def settings_of(path: Path) -> Settings | None:
 def load(source: Path, vec_normalize: Path | None = None, allow_pickle: bool = False) -> Loaded:
     with checking():
         path = file_of(source)
-        saved_by = model_files.read(path).algorithm
+        saved_by = read_model(path).algorithm
         settings = settings_of(path)
         code = {} if settings is None else building.users_code(settings)
         # Upstream's ACER and ACKTR, and a user's own algorithm, have the same policies.

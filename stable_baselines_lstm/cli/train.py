@@ -13,7 +13,7 @@ from typing import Any
 from .. import logger
 from .._engine.parallel.errors import CheckpointError, NonFiniteError, RankMismatchError, StallError
 from .._engine.parallel.group import Group, join
-from .._engine.training import model_files
+from .._models.reading import read_model
 from ..common.callbacks import EvalCallback
 from ..common.vec_env import VecEnv
 from . import building, choosing, flags, loading, scoring, seeds
@@ -121,7 +121,7 @@ def _has_finished(folder: Run) -> bool:
     """Checkpoints of formats 1 and 2 do not say so."""
     if folder.newest_checkpoint is None or not folder.final_model.exists():
         return False
-    return bool(model_files.read(folder.newest_checkpoint).tree["run"].get("is_finished", True))
+    return bool(read_model(folder.newest_checkpoint).tree["run"].get("is_finished", True))
 
 
 def _callbacks(settings: Settings, folder: Run, env: VecEnv, group: Group) -> list[Any]:

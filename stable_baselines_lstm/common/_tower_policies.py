@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any, ClassVar
 
-from gymnasium import spaces
+from gymnasium import Space, spaces
 
 from .._engine import checks
 from .._engine.network.architecture import Architecture, Dense, NetworkOptions, checked_widths
@@ -44,8 +44,8 @@ class TowerPolicy(ActorCriticPolicy):
     def __init__(
         self,
         sess: Any,
-        ob_space: Any,
-        ac_space: Any,
+        ob_space: Space,
+        ac_space: Space,
         n_env: int = 1,
         n_steps: int = 1,
         n_batch: int | None = None,

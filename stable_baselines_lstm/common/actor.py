@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._engine.network.leaves import unflatten
 from .._engine.network.transform import FrameAges
@@ -25,7 +26,12 @@ class Actor:
         self.state: np.ndarray | None = None
 
     def __call__(
-        self, observation: Any, episode_start: Any = None, action_masks: Any = None, *, previous_reward: Any = None
+        self,
+        observation: Any,
+        episode_start: ArrayLike | None = None,
+        action_masks: ArrayLike | None = None,
+        *,
+        previous_reward: ArrayLike | None = None,
     ) -> Any:
         """The action. `episode_start` clears the memory of the rows in which it is True, as `reset` would."""
         model = self._model
@@ -53,7 +59,7 @@ class Actor:
         """Playing needs no environment, which might not pickle."""
         return {**vars(self), "_model": self._model._without_environment()}
 
-    def reset(self, dones: Any = None) -> None:
+    def reset(self, dones: ArrayLike | None = None) -> None:
         """Forget everything, or only the episodes of the rows in which `dones` is True."""
         if dones is None:
             self.state = None

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces, wrappers
+from numpy.typing import DTypeLike
 
 from .._engine.extras import require
 from .._engine.rollout.gym_compat import make_env
@@ -153,7 +154,7 @@ class ScaledFloatFrame(gymnasium.ObservationWrapper, _AtariWrapper):
 
 
 class FrameStack(_AtariWrapper):
-    """Shows the last `n_frames` frames, joined along the channels. An episode opens with copies of its first frame."""
+    """Shows the last `n_frames` frames, joined along the channels. An episode starts with copies of its first frame."""
 
     def __init__(self, env: gymnasium.Env, n_frames: int) -> None:
         super().__init__(env)
@@ -179,7 +180,7 @@ class LazyFrames:
     def __init__(self, frames: list[np.ndarray]) -> None:
         self._frames = frames
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(np.concatenate(self._frames, axis=2), dtype)
 
     def __len__(self) -> int:
@@ -194,7 +195,7 @@ def _pixels(shape: tuple[int, ...], env: Any) -> spaces.Box:
 
 
 def make_atari(env_id: str) -> gymnasium.Env:
-    """A game such as "BreakoutNoFrameskip-v4" or "ALE/Breakout-v5", with random openings and four frames a step."""
+    """A game such as "BreakoutNoFrameskip-v4" or "ALE/Breakout-v5", with random no-op starts and four frames a step."""
     require("ale_py", extra="atari")  # importing it registers the games
     if "NoFrameskip" not in env_id and not env_id.startswith("ALE/"):
         raise ValueError(f"got {env_id!r}; expected an id such as 'BreakoutNoFrameskip-v4' or 'ALE/Breakout-v5'")

@@ -8,7 +8,8 @@ from math import isnan
 from typing import Any, ClassVar
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space, spaces
+from numpy.typing import ArrayLike
 
 from .._engine import checks, numpy_ops
 from .._engine.games.table import unmasked
@@ -114,12 +115,12 @@ class BaseRLModel:
         self._batch = batch
         self.n_envs = batch.size
 
-    def _seen_of(self, space: Any) -> Any:
+    def _seen_of(self, space: Space) -> Any:
         """An environment's observation space without the entries that are ignored."""
         options = getattr(self, "policy_kwargs", None)
         return ignoring(space, options.get("ignore_keys", ()) if isinstance(options, Mapping) else ())
 
-    def _takes(self, observation_space: Any) -> bool:
+    def _takes(self, observation_space: Space) -> bool:
         return _same_space(observation_space, self.observation_space, may_be_narrower=True)
 
 
@@ -140,7 +141,7 @@ def _same_space(given: Any, own: Any, may_be_narrower: bool = False) -> bool:
     return bool(given == own)
 
 
-def _is_integer_box(space: Any) -> bool:
+def _is_integer_box(space: Space) -> bool:
     return isinstance(space, spaces.Box) and space.dtype.kind != "f"
 
 
@@ -226,7 +227,7 @@ class ActorCriticRLModel(BaseRLModel):
         if "policy_pi" in vars(self):
             self.policy_pi.n_env = self.policy_pi.n_batch = self.n_envs
 
-    def _seen_of(self, space: Any) -> Any:
+    def _seen_of(self, space: Space) -> Any:
         """A policy's class may ignore entries too."""
         seen = super()._seen_of(space)
         if "policy_pi" not in vars(self):
@@ -236,7 +237,7 @@ class ActorCriticRLModel(BaseRLModel):
         leaves_of(seen)
         return seen
 
-    def _takes(self, observation_space: Any) -> bool:
+    def _takes(self, observation_space: Space) -> bool:
         """A VecNormalize makes a space of integers one of floats, and the model can do that itself."""
         if super()._takes(observation_space):
             return True
@@ -262,14 +263,25 @@ class ActorCriticRLModel(BaseRLModel):
         """Empty memory for the model's environments; None for a feed-forward policy."""
         return self._policy.initial_state_for(self.n_envs)
 
-    def step(self, obs: Any, state: Any = None, mask: Any = None, deterministic: bool = False, **options: Any) -> Any:
+    def step(
+        self,
+        obs: Any,
+        state: np.ndarray | None = None,
+        mask: ArrayLike | None = None,
+        deterministic: bool = False,
+        **options: Any,
+    ) -> Any:
         """The policy's `step`: unclipped actions, values, the next state, and negative log-probabilities."""
         return self._policy.step(obs, state, mask, deterministic=deterministic, **options)
 
-    def proba_step(self, obs: Any, state: Any = None, mask: Any = None, **options: Any) -> Any:
+    def proba_step(
+        self, obs: Any, state: np.ndarray | None = None, mask: ArrayLike | None = None, **options: Any
+    ) -> Any:
         return self._policy.proba_step(obs, state, mask, **options)
 
-    def value(self, obs: Any, state: Any = None, mask: Any = None, **options: Any) -> np.ndarray:
+    def value(
+        self, obs: Any, state: np.ndarray | None = None, mask: ArrayLike | None = None, **options: Any
+    ) -> np.ndarray:
         return self._policy.value(obs, state, mask, **options)
 
     def predict(
@@ -286,7 +298,7 @@ class ActorCriticRLModel(BaseRLModel):
 
         Args:
             state: What the previous call returned; None for empty memory.
-            mask: True where the observation opens an episode, which clears that row's memory.
+            mask: True where the observation starts an episode, which clears that row's memory.
             action_masks: True for each action that may be chosen, or "all". A model whose training was limited by masks
                 needs this, unless the observation has an "action_mask".
             previous_reward: For a policy that takes it, what the step before earned, as a VecNormalize scales it.

@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space, spaces
 
 from .._engine.network.leaves import leaves_of
 from .._engine.rollout.gym_compat import convert_space, layers, split_reset
@@ -38,10 +38,10 @@ def check_env(env: Any, warn: bool = True, skip_render_check: bool = True) -> No
         isinstance(action_space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary),
         f"the action space is {action_space}; expected a Box, Discrete, MultiDiscrete or MultiBinary",
     )
-    recommendation = [*_observation_advice(observation_space), *_action_advice(action_space)]
+    advice = [*_observation_advice(observation_space), *_action_advice(action_space)]
     if not skip_render_check and not render_modes(env):
-        recommendation.append("the environment declares no render modes; list them in metadata['render_modes']")
-    for message in recommendation if warn else ():
+        advice.append("the environment declares no render modes; list them in metadata['render_modes']")
+    for message in advice if warn else ():
         warnings.warn(message, stacklevel=2)
     _play(env, observation_space, action_space)
     if not skip_render_check:
@@ -98,7 +98,7 @@ def _play(env: Any, observation_space: spaces.Space, action_space: spaces.Space)
         ended = any(flags)
 
 
-def _legal_action(env: Any, info: dict[str, Any], space: Any) -> Any:
+def _legal_action(env: Any, info: dict[str, Any], space: Space) -> Any:
     """A random action that the environment's mask, if it has one, allows."""
     source = next((layer for layer in layers(env) if hasattr(layer, "action_masks")), None)
     mask = info.get("action_mask") if source is None else source.action_masks
@@ -115,7 +115,7 @@ def _legal_action(env: Any, info: dict[str, Any], space: Any) -> Any:
     return np.reshape(choices, np.shape(space.start)) + space.start
 
 
-def _check_observation(value: Any, space: Any, name: str) -> None:
+def _check_observation(value: Any, space: Space, name: str) -> None:
     if isinstance(space, spaces.Dict):
         _expect(isinstance(value, Mapping), f"{name} is a {type(value).__name__}; expected a dict")
         _expect(set(value) == set(space), f"{name} has the keys {list(value)}; expected {list(space)}")

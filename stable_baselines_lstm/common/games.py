@@ -7,6 +7,7 @@ import numpy as np
 
 from .._engine import checks
 from .._engine.games.pool import LATEST, Pool
+from .._engine.games.self_play import SelfPlayEnv
 from .._engine.games.table import Table, TeamTable, TurnTable, View, games_of, spaces_of
 from .._engine.network.leaves import array_leaves
 from .._engine.rollout.transition import TERMINAL_MASK
@@ -81,7 +82,7 @@ class _Games(LocalVecEnv):
         return self._observations(self._views()), np.array([x.reward for x in views], np.float32), dones, infos
 
 
-class SelfPlay(_Games):
+class SelfPlay(_Games, SelfPlayEnv):
     """A turn-based or parallel game, seen from one seat. Past versions of the learning model fill the others.
 
     A step is one of the learner's moves and all the replies. The policy sees PettingZoo's `observation`, and its
@@ -176,7 +177,6 @@ class SelfPlay(_Games):
         return True
 
     def _follow(self, model: Any, iterations: int) -> None:
-        """The training loop calls this before each rollout."""
         self._is_wrapped = model.env is not self
         if self._opponent is None:
             self._check_spaces(model, "a wrapper around SelfPlay changes what the learner sees or does, so the model")
@@ -184,7 +184,6 @@ class SelfPlay(_Games):
             self._pool.recruit(iterations)
 
     def _check_learner(self, observations: dict[str, np.ndarray], t: int, sent: np.ndarray) -> None:
-        """The training loop calls this after step `t`, with the learner's raw observations [T + 1, N, ...]."""
         if self._opponent is not None or not self._is_wrapped:
             return
         own = self._observations(self._views())

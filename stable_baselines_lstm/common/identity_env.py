@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space, spaces
 
 from .._engine.rollout.gym_compat import convert_space
 
@@ -13,7 +13,7 @@ __all__ = ["IdentityEnv", "IdentityEnvBox", "IdentityEnvMultiBinary", "IdentityE
 class IdentityEnv:
     """Shows a random element of `space`, or of `Discrete(dim)`, and pays 1 for the same element as the action."""
 
-    def __init__(self, dim: int | None = None, space: Any = None, ep_length: int = 100) -> None:
+    def __init__(self, dim: int | None = None, space: Space | None = None, ep_length: int = 100) -> None:
         if dim is not None and space is not None:
             raise ValueError(f"got both dim={dim} and space={space}; pass one of them")
         if space is None:

@@ -13,7 +13,7 @@ class ActionNoise(ABC):
     """What it keeps in `noise_prev` is kept apart for each environment, and goes into checkpoints."""
 
     def reset(self) -> None:  # noqa: B027
-        """An episode opens."""
+        """An episode starts."""
 
     @abstractmethod
     def __call__(self) -> np.ndarray:

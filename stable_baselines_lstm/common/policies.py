@@ -7,7 +7,8 @@ from functools import cached_property, partial
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space, spaces
+from numpy.typing import DTypeLike
 
 from .._engine import checks, numpy_ops
 from .._engine.network import encoders
@@ -65,8 +66,8 @@ class BasePolicy:
     def __init__(
         self,
         sess: Any,
-        ob_space: Any,
-        ac_space: Any,
+        ob_space: Space,
+        ac_space: Space,
         n_env: int,
         n_steps: int,
         n_batch: int | None,
@@ -101,7 +102,7 @@ class ActorCriticPolicy(BasePolicy):
     """Acting, for any batch size. Subclass `FeedForwardPolicy` or `LstmPolicy`, which say what the network is.
 
     In every method `state` is the memory before this step (zeros if None), and `mask` is True for the rows whose
-    episode opens with this observation.
+    episode starts with this observation.
     """
 
     # What follows is for the model, and no part of the API.
@@ -147,6 +148,10 @@ class ActorCriticPolicy(BasePolicy):
     def initial_state(self) -> np.ndarray | None:
         """Empty memory for `n_env` environments; None for a feed-forward policy."""
         return self.initial_state_for(self.n_env)
+
+    @property
+    def _overrides_step(self) -> bool:
+        return getattr(self.step, "__func__", None) is not ActorCriticPolicy.step
 
     def initial_state_for(self, rows: int) -> np.ndarray | None:
         """Empty memory for any number of environments."""
@@ -271,7 +276,7 @@ def _checked_state(state: Any, rows: int, network: Network) -> np.ndarray:
     return state.reshape(shape)
 
 
-def _one_for_each(value: Any, rows: int, dtype: Any, name: str) -> np.ndarray:
+def _one_for_each(value: Any, rows: int, dtype: DTypeLike, name: str) -> np.ndarray:
     array = np.asarray(value, dtype)
     if array.ndim and array.size != rows:
         raise ValueError(f"{name} has shape {array.shape}; expected ({rows},), one for each observation")
@@ -286,8 +291,8 @@ class RecurrentActorCriticPolicy(ActorCriticPolicy):
     def __init__(
         self,
         sess: Any,
-        ob_space: Any,
-        ac_space: Any,
+        ob_space: Space,
+        ac_space: Space,
         n_env: int,
         n_steps: int,
         n_batch: int | None,
@@ -326,8 +331,8 @@ class LstmPolicy(RecurrentActorCriticPolicy):
     def __init__(
         self,
         sess: Any,
-        ob_space: Any,
-        ac_space: Any,
+        ob_space: Space,
+        ac_space: Space,
         n_env: int,
         n_steps: int,
         n_batch: int | None,
@@ -378,8 +383,8 @@ class FeedForwardPolicy(ActorCriticPolicy):
     def __init__(
         self,
         sess: Any,
-        ob_space: Any,
-        ac_space: Any,
+        ob_space: Space,
+        ac_space: Space,
         n_env: int,
         n_steps: int,
         n_batch: int | None,
@@ -423,8 +428,8 @@ class _PresetFeedForward(FeedForwardPolicy):
     def __init__(
         self,
         sess: Any,
-        ob_space: Any,
-        ac_space: Any,
+        ob_space: Space,
+        ac_space: Space,
         n_env: int,
         n_steps: int,
         n_batch: int | None,
@@ -440,8 +445,8 @@ class _PresetLstm(LstmPolicy):
     def __init__(
         self,
         sess: Any,
-        ob_space: Any,
-        ac_space: Any,
+        ob_space: Space,
+        ac_space: Space,
         n_env: int,
         n_steps: int,
         n_batch: int | None,

@@ -93,7 +93,7 @@ class LinearSchedule(Schedule):
 class PolynomialDecay:
     """final + (initial - final)·remaining^power, where `remaining` falls from 1 to 0 over a call of `learn`.
 
-    It serves as a step size, a clip range or an entropy coefficient, and is saved with a model without a pickle.
+    It serves as a learning rate, a clip range or an entropy coefficient, and is saved with a model without a pickle.
     """
 
     initial: float

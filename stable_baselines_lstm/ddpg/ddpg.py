@@ -14,10 +14,10 @@ from .._engine.network.architecture import NetworkOptions
 from .._engine.network.towers import TowerOutputs
 from .._engine.ops import Array, Ops
 from .._engine.parameters import Role
-from .._engine.training.built_model import Folder
-from .._engine.training.off_policy_model import replay_conventions
-from .._engine.training.recommendation import Recommendation
 from .._engine.unsupported import missing_names
+from .._models.built_model import Folder
+from .._models.conventions import replay_conventions
+from .._models.recommendation import Recommendation
 from ..common.noise import ActionNoise, AdaptiveParamNoiseSpec
 from ..common.schedules import Schedulable
 from ..losses import Batch, Loss

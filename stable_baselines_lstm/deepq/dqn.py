@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._engine import checks
 from .._engine.learning import bellman
@@ -15,9 +16,10 @@ from .._engine.learning.off_policy import OffPolicy, ParameterNoise
 from .._engine.learning.target_step import StepSettings
 from .._engine.network.towers import TowerOutputs
 from .._engine.ops import Array, Ops
-from .._engine.training.built_model import Folder
-from .._engine.training.off_policy_model import OffPolicyModel, replay_conventions
-from .._engine.training.recommendation import Recommendation
+from .._models.built_model import Folder
+from .._models.conventions import replay_conventions
+from .._models.off_policy_model import OffPolicyModel
+from .._models.recommendation import Recommendation
 from ..common.buffers import PrioritizedReplayBuffer, ReplayBuffer
 from ..common.schedules import LinearSchedule, PolynomialDecay, Schedulable
 from ..losses import Batch, Loss
@@ -225,10 +227,12 @@ class DQN(OffPolicyModel):
 class _QModel:
     _policy: Any
 
-    def step(self, obs: Any, state: Any = None, mask: Any = None, deterministic: bool = True) -> tuple[Any, ...]:
+    def step(
+        self, obs: Any, state: np.ndarray | None = None, mask: ArrayLike | None = None, deterministic: bool = True
+    ) -> tuple[Any, ...]:
         decision = self._policy._decide(obs, state, mask, None, not deterministic, None)
         actions = self._policy.bound_network.network.distribution.to_space(decision.actions)
         return actions, decision.head, decision.state if self._policy.recurrent else None
 
-    def proba_step(self, obs: Any, state: Any = None, mask: Any = None) -> np.ndarray:
+    def proba_step(self, obs: Any, state: np.ndarray | None = None, mask: ArrayLike | None = None) -> np.ndarray:
         return self._policy.proba_step(obs, state, mask)

@@ -15,14 +15,14 @@ from .._engine.ops import Array, Ops
 from .._engine.parameters import Role
 from .._engine.rollout.env_adapter import checksum
 from .._engine.rollout.segment import Segment
-from .._engine.training import transfer
-from .._engine.training.built_model import Arguments
 from .._engine.training.job import Request
 from .._engine.training.model_files import Saved, blaming
 from .._engine.training.pretraining import Demonstrations, checked_steps, shown_to
-from .._engine.training.recommendation import Recommendation
 from .._engine.training.reporting import Progress
 from .._engine.trees import rows_of
+from .._models import transfer
+from .._models.built_model import Arguments
+from .._models.recommendation import Recommendation
 from ..common.base_class import Parameters
 from ..common.schedules import Schedulable
 from ..losses import Batch, Loss, Outputs
@@ -195,7 +195,7 @@ class GAIL(TRPO, _Leading):
         adversary_entcoeff: The weight of the bonus for the discriminator's entropy.
         g_step: Rollouts, each with its update of the policy, for one update of the discriminator.
         d_step: Minibatches in an update of the discriminator.
-        d_stepsize: Adam's step size for the discriminator, or a function of the remaining share of training.
+        d_stepsize: Adam's learning rate for the discriminator, or a function of the remaining share of training.
         adversary_memory: As a policy's `memory`. The discriminator then judges `sequence_length` steps together.
     """
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._engine.storage.errors import UnreadableFileError
-from .._engine.training import model_files
+from .._models.reading import read_model
 from ..common.base_class import OffPolicyRLModel
 from ..ddpg import DDPG
 from ..deepq import DQN
@@ -62,7 +62,7 @@ class HER:
     @classmethod
     def load(cls, load_path: Any, env: Any = None, custom_objects: Any = None, **kwargs: Any) -> "HER":
         """As every model's. The file says which algorithm it holds."""
-        saved = model_files.read(load_path)
+        saved = read_model(load_path)
         kinds = {kind._name: kind for kind in (DQN, SAC, TD3, DDPG)}
         if saved.algorithm not in kinds:
             raise UnreadableFileError(f"cannot load {saved.name}: it is a model of {saved.algorithm}; expected HER's")

@@ -17,9 +17,12 @@ SomeOutputs = TypeVar("SomeOutputs", bound=Outputs)  # off-policy networks have 
 
 @dataclass(frozen=True)
 class Loss(Generic[SomeOutputs]):
-    """A subclass sets `name` and writes `per_step`. Learning lowers `weight` times its mean over the steps that count.
+    """The base class of loss terms. A subclass sets `name` and defines `per_step`.
 
-    That mean, over all ranks, is logged under `name`. In `losses=`, the weight may be a schedule.
+    Training minimises `weight` times the term's mean over the valid steps of all ranks, and logs that mean as `name`.
+
+    Args:
+        weight: The term's coefficient. In a model's `losses`, it may be a function of the remaining share of training.
     """
 
     name: ClassVar[str] = "loss"
@@ -32,7 +35,16 @@ class Loss(Generic[SomeOutputs]):
     weight: float | Callable[[float], float] = 1.0
 
     def per_step(self, ops: Ops, batch: Batch, outputs: SomeOutputs) -> Array:
-        """[R]: one number for each row of the batch. Masking and averaging are done for it."""
+        """The loss of each step. The library masks it and takes the mean.
+
+        Args:
+            ops: The array operations.
+            batch: A minibatch of R steps. Each of its arrays is [R, ...].
+            outputs: The network's outputs for those steps.
+
+        Returns:
+            An array [R]. Any other shape makes `learn` raise a ValueError.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define per_step(ops, batch, outputs)")
 
     def heads(self, observation_space: Space, action_space: Space) -> dict[str, int]:

@@ -11,7 +11,7 @@ from .base import Array, Ops, Parameter, TrainingOps, Weights, dense, filled, on
 from .block import Block
 
 _HIDDEN = 1e9  # taken from a score, it leaves a weight of exactly 0
-_LAG_GAIN = 8.0  # a bias has to reach several units, at a step size that suits the other weights
+_LAG_GAIN = 8.0  # a bias has to reach several units, at a learning rate that suits the other weights
 _SHORTEST_CHUNK = 16
 
 

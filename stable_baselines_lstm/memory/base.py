@@ -41,9 +41,10 @@ def normalized(ops: Ops, x: Array, epsilon: float = 1e-5) -> Array:
 
 
 class Memory:
-    """A subclass has a `size`, or a `state_size` if that differs, and writes `parameters` and `step`.
+    """The base class of recurrent layers. A subclass has a `size`, and defines `parameters` and `step`.
 
-    The state is zero when an episode opens. Its parameters are called `model/NAME1/KEY:0`, by the class's `name`.
+    The state is zero when an episode starts. Define `state_size` if it has another length than `size`. Parameters are
+    saved as `model/NAME1/KEY:0`, where NAME is the class's `name`.
     """
 
     name: ClassVar[str] = "memory"
@@ -59,12 +60,30 @@ class Memory:
         raise NotImplementedError(f"{type(self).__name__} must define parameters(inputs)")
 
     def step(self, ops: Ops, weights: Weights, x: Array, state: Array) -> tuple[Array, Array]:
-        """The output and the next state. All arrays have one row for each environment, and rows must not mix."""
+        """Advance by one step. Each row belongs to one environment, and rows must not affect one another.
+
+        Args:
+            ops: The array operations.
+            weights: The arrays that `parameters` declared, by name.
+            x: The input, [B, inputs].
+            state: The state, [B, state_size].
+
+        Returns:
+            The output [B, any width], and the next state [B, state_size].
+        """
         raise NotImplementedError(f"{type(self).__name__} must define step(ops, weights, x, state)")
 
     def unroll(self, ops: TrainingOps, weights: Weights, x: Array, keep: Array, state: Array) -> Array:
-        """The outputs of L steps of B sequences, for learning. Override it only to go faster than autodiff of `step`.
+        """Run L steps of B sequences, for training. Override it only to go faster than autodiff of `step`.
 
-        `x` is [L·B, inputs], time first. `keep` [L·B, 1] is 0 where an episode opens, and `state` is [B, state_size].
+        Args:
+            ops: The array operations.
+            weights: The arrays that `parameters` declared, by name.
+            x: The inputs, [L·B, inputs], time first.
+            keep: [L·B, 1]: 0 where an episode starts, and otherwise 1.
+            state: The state before the first step, [B, state_size].
+
+        Returns:
+            The outputs, [L·B, any width].
         """
         return ops.scan(lambda w, now, state: self.step(ops, w, now[0], state * now[1]), weights, (x, keep), state)

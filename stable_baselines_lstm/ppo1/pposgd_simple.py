@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 
 from .. import optimizers
 from .._engine import checks
-from .._engine.learning.algorithm import OnPolicy, earned_share
+from .._engine.learning.algorithm import OnPolicy, advantage_variance_ratio
 from .._engine.learning.learner import Learner, Means
 from .._engine.ops import Array, Ops
-from .._engine.training.built_model import Folder
-from .._engine.training.model import BaseModel
-from .._engine.training.recommendation import Recommendation
+from .._models.built_model import Folder
+from .._models.model import BaseModel
+from .._models.recommendation import Recommendation
 from ..common.base_class import ActorCriticRLModel, _same_space
 from ..common.schedules import SCHEDULES, PolynomialDecay, Schedulable
 from ..losses import Batch, Divergence, Diversity, Entropy, Loss, Outputs, Separation, ValueLoss
@@ -20,43 +20,58 @@ from ..losses.terms import NO_CLIP, clip, log_ratio
 
 __all__ = ["PPO1"]
 
+_KL_TOLERANCE = 1.5  # an update ends once the KL passes this many times `target_kl`
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class _ClippedSurrogate(Loss):
-    """-min(r·A, clip(r, 1 ± ε)·A) (eq. 7)."""
+    """−L_CLIP = −min(r·A, clip(r, 1 − ε, 1 + ε)·A), where r = π(a | s) / π_old(a | s) (eq. 7)."""
 
     name: ClassVar = "policy"
-    hyperparameters: ClassVar = ("weight", "clip")
-    clip: float = 0.2
+    hyperparameters: ClassVar = ("weight", "clip_range")
+    clip_range: float  # ε
 
     def per_step(self, ops: Ops, batch: Batch, outputs: Outputs) -> Array:
         ratio = ops.exp(log_ratio(ops, batch, outputs))
-        return -ops.minimum(ratio * batch.advantages, clip(ops, ratio, 1 - self.clip, 1 + self.clip) * batch.advantages)
+        surrogate = ratio * batch.advantages
+        clipped_surrogate = clip(ops, ratio, 1 - self.clip_range, 1 + self.clip_range) * batch.advantages
+        return -ops.minimum(surrogate, clipped_surrogate)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ClipFraction(Loss):
+    """For the log: 1 where the ratio r lies outside the clip range."""
+
+    name: ClassVar = "clipfrac"
+    hyperparameters: ClassVar = ("weight", "clip_range")
+    trains: ClassVar = False
+    clip_range: float
+
+    def per_step(self, ops: Ops, batch: Batch, outputs: Outputs) -> Array:
+        ratio = ops.exp(log_ratio(ops, batch, outputs))
+        return ops.to_float(abs(ratio - 1) > self.clip_range)
 
 
 @dataclass(frozen=True)
-class _ClipFraction(_ClippedSurrogate):
-    name: ClassVar = "clipfrac"
+class _ApproximateKl(Loss):
+    """For the log: ½·(log r)², an estimate of KL(π_old ‖ π)."""
+
+    name: ClassVar = "approxkl"
     trains: ClassVar = False
 
     def per_step(self, ops: Ops, batch: Batch, outputs: Outputs) -> Array:
-        return ops.to_float(abs(ops.exp(log_ratio(ops, batch, outputs)) - 1) > self.clip)
-
-
-@dataclass(frozen=True)
-class _ApproximateKl(Divergence):
-    name: ClassVar = "approxkl"
-
-    def per_step(self, ops: Ops, batch: Batch, outputs: Outputs) -> Array:
-        return 0.5 * (change := log_ratio(ops, batch, outputs)) * change
+        log_r = log_ratio(ops, batch, outputs)
+        return 0.5 * log_r * log_r
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Ppo(OnPolicy):
+    """Algorithm 1: several epochs of minibatch gradient descent on the loss of eq. 9."""
+
     epochs: int
-    batch_steps: int
-    stepsize: float
-    clip: float
+    batch_size: int  # in steps
+    learning_rate: float
+    clip_range: float
     entropy_coefficient: float
     value_coefficient: float  # of the mean squared error
     value_clip: float | None
@@ -65,11 +80,14 @@ class _Ppo(OnPolicy):
     adaptive: bool = False
 
     def update(self, learner: Learner, data: Batch) -> dict[str, float]:
-        data, deviation = learner.standardized(data)
-        stepsize = self.stepsize * math.sqrt(earned_share(learner, deviation) if self.adaptive else 1)
+        data, advantage_std = learner.standardized(data)
+        learning_rate = self.learning_rate
+        if self.adaptive:
+            learning_rate *= math.sqrt(advantage_variance_ratio(learner, advantage_std))
         with learner.keeping(data, with_state=True):
             for _ in range(self.epochs):
-                if (means := self.epoch(learner, data, stepsize, learner.minibatches(data, self.batch_steps))).stopped:
+                means = self.epoch(learner, data, learning_rate, learner.minibatches(data, self.batch_size))
+                if means.stopped:
                     break
         return {
             "loss_pol_surr": means["policy"],
@@ -79,18 +97,21 @@ class _Ppo(OnPolicy):
             "loss_ent": means["entropy"],
             "approxkl": means["approxkl"],
             "clipfrac": means["clipfrac"],
-            "stepsize": stepsize,
+            "stepsize": learning_rate,
         }
 
-    def epoch(self, learner: Learner, data: Batch, stepsize: float, minibatches: Sequence[Array]) -> Means:
-        terms = [
-            _ClippedSurrogate(1.0, self.clip),
-            ValueLoss(self.value_coefficient, NO_CLIP if self.value_clip is None else min(self.value_clip, NO_CLIP)),
-            Entropy(-self.entropy_coefficient),
-            *(Divergence(), _ApproximateKl(), _ClipFraction(clip=self.clip)),
+    def epoch(self, learner: Learner, data: Batch, learning_rate: float, minibatches: Sequence[Array]) -> Means:
+        value_clip = NO_CLIP if self.value_clip is None else min(self.value_clip, NO_CLIP)
+        losses = [
+            _ClippedSurrogate(clip_range=self.clip_range),
+            ValueLoss(weight=self.value_coefficient, clip=value_clip),
+            Entropy(weight=-self.entropy_coefficient),
+            Divergence(),
+            _ApproximateKl(),
+            _ClipFraction(clip_range=self.clip_range),
         ]
-        limit = None if self.target_kl is None else ("kl", 1.5 * self.target_kl)
-        return learner.descend(terms, data, stepsize, minibatches, max_grad_norm=self.max_grad_norm, limit=limit)
+        limit = None if self.target_kl is None else ("kl", _KL_TOLERANCE * self.target_kl)
+        return learner.descend(losses, data, learning_rate, minibatches, max_grad_norm=self.max_grad_norm, limit=limit)
 
 
 @dataclass(eq=False, repr=False)
@@ -100,13 +121,13 @@ class PPO1(BaseModel):
     Args:
         policy: A class of `common.policies`, a subclass of one, or its name.
         env: An environment, an id, a list of those, a VecEnv, or a gymnasium vector environment.
-        gamma: The discount.
-        timesteps_per_actorbatch: Steps of each environment of each rank in a rollout.
-        clip_param: How far the probability ratio may leave 1.
+        gamma: The discount factor.
+        timesteps_per_actorbatch: The number of steps that each environment of each rank takes in a rollout.
+        clip_param: The clip range ε of the probability ratio.
         entcoeff: The weight of the entropy bonus.
-        optim_epochs: Passes over each rollout.
-        optim_stepsize: Adam's step size.
-        optim_batchsize: Steps of each rank in a minibatch, rounded down to whole sequences; None for all.
+        optim_epochs: The number of passes over each rollout.
+        optim_stepsize: Adam's learning rate.
+        optim_batchsize: The number of steps in each rank's minibatch, rounded down to whole sequences; None for all.
         lam: The λ of generalised advantage estimation.
         adam_epsilon: Adam's ε.
         schedule: Scales `optim_stepsize` and `clip_param`: "linear", "constant", "double_linear_con", "middle_drop"
@@ -118,10 +139,11 @@ class PPO1(BaseModel):
         full_tensorboard_log: Accepted, and has no effect.
         seed: Makes a run repeatable. Give all ranks the same; each derives its own streams.
         n_cpu_tf_sess: TensorFlow's threads; None chooses.
-        sequence_length: Steps that gradients flow back through; 16 by default.
+        sequence_length: The number of steps of backpropagation through time; 16 by default.
         normalize_observations: Standardise vector observations by running statistics. On by default with an LSTM.
-        normalize_values: Learn values in units of the discounted return's spread. On by default with an LSTM.
-        bootstrap_time_limits: Value an episode that was cut short by its last observation, and not as ended.
+        normalize_values: Divide value targets by the discounted return's running standard deviation. On by default
+            with an LSTM.
+        bootstrap_time_limits: At a time limit, bootstrap from the value of the episode's last observation.
         reward_streams: Names, each with a `RewardStream` or a dict of its fields.
         comm: An mpi4py communicator; by default all ranks that the launcher started.
         losses: Further terms of the loss; see `losses.Loss`.
@@ -130,9 +152,9 @@ class PPO1(BaseModel):
         device: "cpu", "gpu", or "auto", which takes a GPU for a large network if all ranks have one. It is not saved.
         clip_value: How far a value may move from the rollout's, in normalised units. True uses the clip range.
         vf_coef: The weight of the values' mean squared error.
-        max_grad_norm: Scale longer gradients down to this norm.
+        max_grad_norm: Clip the gradient to this norm.
         target_kl: End an update once the KL from the rollout's policy passes 1.5 times this.
-        adaptive_stepsize: Shrink the step size when the advantages vary less than they have on average, as they do
+        adaptive_stepsize: Lower the learning rate when the advantages vary less than they have on average, as they do
             once a task is solved. On by default with an LSTM.
         divcoeff: Rewards giving the actions taken other probabilities than `peers` do.
         sepcoeff: Penalises a small KL to any of `peers`.
@@ -201,12 +223,12 @@ class PPO1(BaseModel):
 
         adaptive = self.policy.recurrent if self.adaptive_stepsize is None else self.adaptive_stepsize
         return _Ppo(
-            self._horizon,
-            checks.number("lam", self.lam, 0, 1),
+            n_steps=self._horizon,
+            lam=checks.number("lam", self.lam, 0, 1),
             epochs=self._count("optim_epochs"),
-            batch_steps=self._horizon * self.n_envs if self.optim_batchsize is None else self._count("optim_batchsize"),
-            stepsize=annealed("optim_stepsize"),
-            clip=annealed("clip_param"),
+            batch_size=self._horizon * self.n_envs if self.optim_batchsize is None else self._count("optim_batchsize"),
+            learning_rate=annealed("optim_stepsize"),
+            clip_range=annealed("clip_param"),
             entropy_coefficient=self._scheduled("entcoeff", remaining, -math.inf),
             value_coefficient=checks.number("vf_coef", self.vf_coef),
             value_clip=annealed("clip_param") if self.clip_value is True else self._positive_or_none("clip_value"),

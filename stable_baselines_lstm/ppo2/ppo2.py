@@ -8,12 +8,13 @@ from typing import Any, ClassVar
 from .. import optimizers
 from .._engine import checks
 from .._engine.learning.learner import Learner
-from .._engine.training.built_model import Folder
-from .._engine.training.job import RUNNER_CONVENTIONS, Request
-from .._engine.training.model import BaseModel
-from .._engine.training.recommendation import Recommendation
+from .._engine.training.job import Request
 from .._engine.training.reporting import mean
 from .._engine.unsupported import missing_names
+from .._models.built_model import Folder
+from .._models.conventions import RUNNER_CONVENTIONS
+from .._models.model import BaseModel
+from .._models.recommendation import Recommendation
 from ..common.math_util import safe_mean
 from ..common.policies import ActorCriticPolicy
 from ..common.schedules import PolynomialDecay, Schedulable, constfn, get_schedule_fn
@@ -30,9 +31,9 @@ class _Ppo2(_Ppo):
         epochs = []
         with learner.keeping(data, with_state=True):
             for _ in range(self.epochs):
-                minibatches = learner.minibatches(data, self.batch_steps)
+                minibatches = learner.minibatches(data, self.batch_size)
                 standardized, _ = learner.standardized(data, minibatches)
-                epochs.append(self.epoch(learner, standardized, self.stepsize, minibatches))
+                epochs.append(self.epoch(learner, standardized, self.learning_rate, minibatches))
         means = {name: mean([epoch[name] for epoch in epochs]) for name in epochs[0].terms}
         return {
             "policy_loss": means["policy"],
@@ -53,11 +54,11 @@ class PPO2(BaseModel):
     Args:
         n_steps: Steps of each environment of each rank in a rollout.
         ent_coef: The weight of the entropy bonus, or a function of the remaining share of training.
-        learning_rate: Adam's step size, or such a function.
+        learning_rate: Adam's learning rate, or such a function.
         vf_coef: The weight of half the values' mean squared error.
         nminibatches: Minibatches in each pass over a rollout.
         noptepochs: Passes over each rollout.
-        cliprange: How far the probability ratio may leave 1, or such a function.
+        cliprange: The clip range of the probability ratio, or such a function.
         cliprange_vf: How far a value may move, or such a function. None uses `cliprange`; below 0 is no limit.
         sequence_length: By default the whole rollout, or a minibatch if that is shorter.
     """
@@ -112,12 +113,12 @@ class PPO2(BaseModel):
         clip = self._scheduled("cliprange", remaining)
         value_clip = clip if self.cliprange_vf is None else self._scheduled("cliprange_vf", remaining, -math.inf)
         return _Ppo2(
-            self._horizon,
-            checks.number("lam", self.lam, 0, 1),
+            n_steps=self._horizon,
+            lam=checks.number("lam", self.lam, 0, 1),
             epochs=self._count("noptepochs"),
-            batch_steps=self._default_sequence_length(),
-            stepsize=self._scheduled("learning_rate", remaining),
-            clip=clip,
+            batch_size=self._default_sequence_length(),
+            learning_rate=self._scheduled("learning_rate", remaining),
+            clip_range=clip,
             entropy_coefficient=self._scheduled("ent_coef", remaining, -math.inf),
             value_coefficient=checks.number("vf_coef", self.vf_coef) / 2,
             value_clip=None if value_clip < 0 else value_clip,

@@ -16,9 +16,10 @@ from .._engine.learning.target_step import StepSettings
 from .._engine.network.tower_actions import BoundedGaussian
 from .._engine.network.towers import LOG_TEMPERATURE, TowerOutputs
 from .._engine.ops import Array, Ops
-from .._engine.training.built_model import Folder
-from .._engine.training.off_policy_model import ActorModel, replay_conventions
-from .._engine.training.recommendation import Recommendation
+from .._models.built_model import Folder
+from .._models.conventions import replay_conventions
+from .._models.off_policy_model import ActorModel
+from .._models.recommendation import Recommendation
 from ..common.noise import ActionNoise
 from ..common.schedules import Schedulable
 from ..losses import Batch, Entropy, Loss

@@ -6,6 +6,7 @@ from functools import reduce
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._engine import checks
 from .._engine.learning import bellman, statistics
@@ -15,9 +16,10 @@ from .._engine.learning.off_policy import OffPolicy, with_noise
 from .._engine.learning.target_step import StepSettings
 from .._engine.network.towers import TowerOutputs
 from .._engine.ops import Array, Ops
-from .._engine.training.built_model import Folder
-from .._engine.training.off_policy_model import ActorModel, replay_conventions
-from .._engine.training.recommendation import Recommendation
+from .._models.built_model import Folder
+from .._models.conventions import replay_conventions
+from .._models.off_policy_model import ActorModel
+from .._models.recommendation import Recommendation
 from ..common.noise import ActionNoise
 from ..common.schedules import Schedulable
 from ..losses import Batch, Loss
@@ -99,7 +101,12 @@ class _Deterministic(ActorModel):
     _has_popart: ClassVar = True
 
     def predict(
-        self, observation: Any, state: Any = None, mask: Any = None, deterministic: bool = True, **options: Any
+        self,
+        observation: Any,
+        state: np.ndarray | None = None,
+        mask: ArrayLike | None = None,
+        deterministic: bool = True,
+        **options: Any,
     ) -> tuple[Any, np.ndarray | None]:
         """Deterministic by default; otherwise with `action_noise`."""
         actions, state = super().predict(observation, state, mask, True, **options)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._engine import checks
-from .._engine.learning.algorithm import OnPolicy, earned_share
+from .._engine.learning.algorithm import OnPolicy, advantage_variance_ratio
 from .._engine.learning.learner import Learner, Means
 from .._engine.learning.traced import differentiated, packed, run
 from .._engine.network.definition import Network
@@ -17,11 +17,11 @@ from .._engine.ops import Array, Ops, TrainingOps
 from .._engine.parameters import Role
 from .._engine.rollout.segment import Segment
 from .._engine.rollout.sequences import select
-from .._engine.training.built_model import Folder
-from .._engine.training.job import LoopConventions
-from .._engine.training.model import BaseModel
-from .._engine.training.recommendation import Recommendation
 from .._engine.training.reporting import Progress
+from .._models.built_model import Folder
+from .._models.conventions import Conventions
+from .._models.model import BaseModel
+from .._models.recommendation import Recommendation
 from ..common.schedules import PolynomialDecay, Schedulable
 from ..losses import Batch, Divergence, Entropy, Loss, Outputs, ValueLoss
 from ..losses.terms import log_ratio
@@ -93,17 +93,16 @@ class _Trpo(OnPolicy):
 
     def update(self, learner: Learner, data: Batch) -> dict[str, float]:
         data, deviation = learner.standardized(data)
-        max_kl = self.max_kl * (earned_share(learner, deviation) if self.adaptive else 1)
+        max_kl = self.max_kl * (advantage_variance_ratio(learner, deviation) if self.adaptive else 1)
         with learner.keeping(data):
             means, fraction, skipped = self.step_policy(learner, data, max_kl)
         if skipped:
-            learner.say(f"The policy step was skipped: {skipped}")
+            learner.warn(f"The policy step was skipped: {skipped}")
         value_loss = math.nan
         for _ in range(self.value_epochs):  # which leave alone all that the policy uses
             minibatches = learner.minibatches(data, _VALUE_BATCH_STEPS)
-            value_loss = learner.descend(
-                [ValueLoss()], data, self.value_learning_rate, minibatches, roles=[Role.VALUE]
-            )["value"]
+            fitted = learner.descend([ValueLoss()], data, self.value_learning_rate, minibatches, roles=[Role.VALUE])
+            value_loss = fitted["value"]
         bonus = self.entropy_coefficient * means["entropy"]
         return {
             "optimgain": means["surrogate"] + bonus,
@@ -181,7 +180,7 @@ class TRPO(BaseModel):
         cg_iters: Iterations of conjugate gradient.
         entcoeff: The weight of the entropy bonus, or such a function.
         cg_damping: Added to the Fisher matrix's diagonal.
-        vf_stepsize: Adam's step size in the value fit, or such a function.
+        vf_stepsize: Adam's learning rate in the value fit, or such a function.
         vf_iters: Passes of the value fit over each rollout.
         adaptive_kl: Shrink the trust region when the advantages vary less than they have on average, as they do once
             a task is solved. On by default with an LSTM.
@@ -189,7 +188,7 @@ class TRPO(BaseModel):
 
     _name: ClassVar = "TRPO"
     _horizon_name: ClassVar = "timesteps_per_batch"
-    _conventions: ClassVar = LoopConventions(
+    _conventions: ClassVar = Conventions(
         partial(Progress.mpi_row, explained="explained_variance_tdlam_before"), episode_window=40
     )
     _recurrent_defaults: ClassVar = {"normalize_observations": True, "normalize_values": True, "separate_critic": True}

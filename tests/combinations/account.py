@@ -50,7 +50,7 @@ class Statistics:
 
 
 def _pushed(stack, frame):
-    """`stack` is None when an episode opens."""
+    """`stack` is None when an episode starts."""
     return {
         key: np.concatenate([np.zeros((FRAMES - 1) * len(x)) if stack is None else stack[key][len(x) :], x])
         if _is_box(x)

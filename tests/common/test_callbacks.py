@@ -99,8 +99,8 @@ def test_only_false_stops_and_later_callbacks_still_see_the_step(answer, goes_on
 
 
 @pytest.mark.parametrize(("given", "advice"), [(BaseCallback, "pass an instance"), ([3], "got 3"), ("x", "got 'x'")])
-def test_what_is_no_callback_is_refused(given, recommendation):
-    with pytest.raises(TypeError, match=recommendation):
+def test_what_is_no_callback_is_refused(given, advice):
+    with pytest.raises(TypeError, match=advice):
         _as_callback(given)
 
 

@@ -30,8 +30,8 @@ def test_an_absent_algorithm_imports_but_does_not_run(name):
         ("import stable_baselines_lstm.nonsense", "No module named"),
     ],
 )
-def test_an_absent_module_is_an_import_error_with_advice(line, recommendation):
-    with pytest.raises(ImportError, match=recommendation):
+def test_an_absent_module_is_an_import_error_with_advice(line, advice):
+    with pytest.raises(ImportError, match=advice):
         exec(line)
 
 

@@ -35,13 +35,18 @@ def rollouts(model, count=1):
 
 
 def learner_of(model):
-    learner = Learner(model._bound, model._workspace.state, Group(), model.n_envs)
     recipe = model._recipe(1.0)
-    learner.rollout_config = model._rollout_config()
-    learner.optimizer = recipe.optimizer
-    learner.extra_terms = recipe.terms
-    learner.rng = np.random.default_rng(0)
-    return learner
+    return Learner(
+        bound=model._bound,
+        state=model._workspace.state,
+        group=Group(),
+        optimizer=recipe.optimizer,
+        rollout_config=model._rollout_config(),
+        environments=model.n_envs,
+        make_rng=lambda: np.random.default_rng(0),
+        initial_parameters=model._bound.flat.copy(),
+        extra_terms=recipe.terms,
+    )
 
 
 def update(model, data):
@@ -100,7 +105,7 @@ def stepwise(model, ops, weights, data):
 
 def ppo_gradient(model, data, clip, entropy_coefficient, value_coefficient):
     """The mean gradient by name, and the mean terms. Advantages are used as given; `clip` serves the value too."""
-    terms = [_ClippedSurrogate(1.0, clip), ValueLoss(value_coefficient, clip), Entropy(-entropy_coefficient)]
+    terms = [_ClippedSurrogate(clip_range=clip), ValueLoss(value_coefficient, clip), Entropy(-entropy_coefficient)]
     means = learner_of(model).evaluate(terms, data)
     return by_name(model, means.gradient, Role.POLICY, Role.VALUE), means
 

@@ -92,7 +92,7 @@ class Oracle:
         return self.gradient(slope, tangent)
 
 
-# With so large an ε, Adam's first step is plain gradient descent, with a step size of 1.
+# With so large an ε, Adam's first step is plain gradient descent, with a learning rate of 1.
 PLAIN_DESCENT = {"optim_stepsize": 1e9, "adam_epsilon": 1e9 * (1 - 0.999) ** 0.5}
 
 

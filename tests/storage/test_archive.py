@@ -242,7 +242,7 @@ def test_a_text_file_object_is_refused():
 
 def test_files_and_expert_data_need_no_heavy_import():
     script = (
-        "import sys, stable_baselines_lstm._engine.storage.upstream, stable_baselines_lstm.gail;"
+        "import sys, stable_baselines_lstm._compat.files, stable_baselines_lstm.gail;"
         "print({'tensorflow', 'mpi4py', 'imageio', 'matplotlib'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

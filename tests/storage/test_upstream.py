@@ -12,15 +12,15 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from stable_baselines_lstm._engine.storage import limits
-from stable_baselines_lstm._engine.storage.errors import UnreadableFileError
-from stable_baselines_lstm._engine.storage.upstream import (
+from stable_baselines_lstm._compat.files import (
     StandIn,
     read_upstream_model,
     read_upstream_moments,
     read_upstream_vec_normalize,
 )
-from stable_baselines_lstm._engine.storage.upstream_values import Rebuilder
+from stable_baselines_lstm._compat.values import Rebuilder
+from stable_baselines_lstm._engine.storage import limits
+from stable_baselines_lstm._engine.storage.errors import UnreadableFileError
 from tests.storage.support import REFERENCE, assert_same, damaged, members_of, zip_of
 
 ZOO = Path(__file__).parents[3] / "shared" / "zoo"

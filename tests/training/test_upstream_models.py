@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from stable_baselines_lstm import A2C, DDPG, DQN, PPO1, PPO2, SAC, TD3, TRPO, UnreadableFileError
-from stable_baselines_lstm._engine.storage.upstream import read_upstream_model
+from stable_baselines_lstm._compat.files import read_upstream_model
 from stable_baselines_lstm.common import policies
 from stable_baselines_lstm.common.cmd_util import make_vec_env
 from stable_baselines_lstm.common.evaluation import evaluate_policy

@@ -23,7 +23,12 @@ OFF_POLICY = ("DQN", "SAC", "DDPG")  # TD3 has no code that DDPG does not run
 ALGORITHMS = (*ON_POLICY, *OFF_POLICY)
 HORIZON = 16
 BATCH = 2 * HORIZON  # one rank's steps in an iteration
-_REPLAY = {"rollout_steps": HORIZON, "batch_size": 3, "learning_starts": 0, "buffer_size": 1}  # so the ring soon wraps
+_REPLAY = {
+    "rollout_steps": HORIZON,
+    "batch_size": 3,
+    "learning_starts": 0,
+    "buffer_size": 1,
+}  # so the buffer soon wraps
 _CONSTRUCTORS = {
     "PPO1": partial(PPO1, timesteps_per_actorbatch=HORIZON, optim_batchsize=HORIZON, optim_epochs=2),
     "TRPO": partial(TRPO, timesteps_per_batch=HORIZON, cg_iters=3, vf_iters=1),

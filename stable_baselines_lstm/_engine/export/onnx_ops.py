@@ -11,6 +11,7 @@ from itertools import accumulate, count, pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .. import numpy_ops
 from ..ops import Array
@@ -126,7 +127,7 @@ def where(condition: Array, chosen: Array, otherwise: Array) -> Array:
     return _node("Where", inputs, np.where(*map(_sample, inputs)))
 
 
-def cast(x: Array, dtype: Any) -> Array:
+def cast(x: Array, dtype: DTypeLike) -> Array:
     return x if x.dtype == dtype else _node("Cast", [x], _sample(x).astype(dtype), to=np.dtype(dtype))
 
 

@@ -43,19 +43,19 @@ class ExportOptions(NamedTuple):
 class Step:
     """`Network.step` between named inputs and outputs."""
 
-    def __init__(self, bound: BoundNetwork, export_options: ExportOptions) -> None:
+    def __init__(self, bound: BoundNetwork, options: ExportOptions) -> None:
         self.network = bound.network
         self._weights = bound.weights
-        self._wishes = export_options
+        self._options = options
         transform = bound.transform
         shape = bound.network.architecture
-        self._normalization = transform.repeatable_normalization() if export_options.normalize else Normalization()
+        self._normalization = transform.repeatable_normalization() if options.normalize else Normalization()
         self._offsets = dict(transform.offsets or {})
         self._padded = {name: transform.padded_elements(name) for name in self._offsets}
         self._offsets |= {} if shape.format_2_inputs else self._large_means()
-        if export_options.value and isinstance(self.network.distribution, Bounded):
+        if options.value and isinstance(self.network.distribution, Bounded):
             raise ValueError("got value=True, but this model's critics rate actions, and play no part in acting")
-        self._unseen = () if export_options.value else self.network.architecture.critic_only
+        self._unseen = () if options.value else self.network.architecture.critic_only
         self._leaves = _by_input_name([x for x in self.network.leaves if x.name not in self._unseen])
         self.inputs = {name: InputSpec(leaf.shape, self._type_of(leaf)) for name, leaf in self._leaves.items()}
         if self.network.state_size:
@@ -66,12 +66,10 @@ class Step:
         if self._normalization.has_blank_frames:
             self.inputs[_AGE] = InputSpec((), np.int32)
         self._mask_inputs = []
-        is_read = transform.reads_masks or (export_options.normalize and transform.needs_masks)
-        if export_options.action_masks is None and is_read and has_mask(shape.observation_space, shape.action_space):
+        is_read = transform.reads_masks or (options.normalize and transform.needs_masks)
+        if options.action_masks is None and is_read and has_mask(shape.observation_space, shape.action_space):
             self._mask_inputs = [name for name, leaf in self._leaves.items() if leaf.path[0] == ACTION_MASK]
-        if export_options.action_masks or (
-            export_options.action_masks is None and transform.needs_masks and not self._mask_inputs
-        ):
+        if options.action_masks or (options.action_masks is None and transform.needs_masks and not self._mask_inputs):
             distribution = self.network.distribution
             if not distribution.mask_size:
                 raise ValueError(f"got action_masks=True for {distribution.space}; masks need a discrete action space")
@@ -92,8 +90,8 @@ class Step:
         distribution = self.network.distribution
         outputs = {"action": _in_space(ops, distribution, decision.actions)}
         outputs |= {"next_state": decision.state} if "state" in given else {}
-        outputs |= distribution.described(ops, decision.head) if self._wishes.probabilities else {}
-        return outputs | ({"value": self._value(ops, decision)} if self._wishes.value else {})
+        outputs |= distribution.described(ops, decision.head) if self._options.probabilities else {}
+        return outputs | ({"value": self._value(ops, decision)} if self._options.value else {})
 
     @property
     def metadata(self) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 
 from ..network.action_masks import legal_rows
 from ..network.bound import BoundNetwork
@@ -20,7 +21,7 @@ LATEST = -1  # stands for the learner as it is now; a past version goes by its c
 class Pool:
     """Every rank keeps the same one, since all hold the same weights. Until it follows a model, moves are random."""
 
-    def __init__(self, action_space: Any, size: int, interval: int) -> None:
+    def __init__(self, action_space: Space, size: int, interval: int) -> None:
         self._space = copy.deepcopy(action_space)
         self._size = size
         self._interval = interval

@@ -55,7 +55,7 @@ class OnPolicy(Algorithm):
             statistics.add_observations(
                 bound, segment.observations, statistics.steps_that_matter(bound, segment), learner.group
             )
-        if unseeded:
+        if unseeded and learner.reevaluate is not None:
             segment = learner.reevaluate()
             old_scale = bound.value_scale()
         returns = value_targets(segment, streams, self.lam)
@@ -73,7 +73,7 @@ def reward_unit(learner: Learner) -> float:
     return math.hypot(*(learner.bound.value_scale() * learner.rollout_config.streams.weights).tolist()) or 1.0
 
 
-def earned_share(learner: Learner, deviation: float) -> float:
+def advantage_variance_ratio(learner: Learner, deviation: float) -> float:
     """min(1, the advantages' variance / its mean over all updates), in the critic's units.
 
     Once a task is solved, the advantages are only the critic's small errors. Standardising them hides that, and a full

@@ -1,7 +1,7 @@
 """What an algorithm works with. Every method is collective, and gives the same answer on all ranks."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ... import logger
 from ...losses.base import Loss
 from ...optimizers import Optimizer
 from ..addresses import aligned
@@ -23,6 +24,7 @@ from ..trees import arrays_in, rebuilt
 from .accumulator import GradientAccumulator
 from .optimizer_step import NO_LIMIT, OptimizerStep
 from .state import TrainState
+from .statistics import distance_moved
 from .target_step import StepSettings, TargetOptimizerStep
 from .traced import loss_gradient, with_fields
 
@@ -46,31 +48,44 @@ class Means:
         return self.terms[name]
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Learner:
-    """It lasts for one call of `learn`. All that must outlive that belongs in `state`."""
+    """What an algorithm updates the network with. The loop makes one for each iteration.
+
+    Anything that must last from one iteration to the next belongs in `state`.
+    """
 
     bound: BoundNetwork
     state: TrainState
     group: Group
-    environments: int = 1  # of each rank
-    # The loop sets the rest for each iteration.
-    rollout_config: RolloutConfig = field(init=False)
-    optimizer: Optimizer = field(init=False)
-    make_rng: Callable[[], np.random.Generator] = field(init=False)
-    reevaluate: Callable[[], Segment] = field(init=False)  # the latest rollout, as the network sees it now
-    moved: float = math.inf  # the most that this iteration's update has moved a weight of the policy
+    optimizer: Optimizer
+    rollout_config: RolloutConfig
+    environments: int  # of each rank
+    make_rng: Callable[[], np.random.Generator]
+    initial_parameters: np.ndarray  # as the iteration began
+    reevaluate: Callable[[], Segment] | None = None  # the latest rollout, as the network sees it now
     extra_terms: Sequence[Loss] = ()  # the model's `losses`, which join every loss
-    log: dict[str, float] = field(default_factory=dict)  # for this iteration's row
     is_listened_to: bool = False  # if not, figures that only the log needs can be left out
-    say: Callable[[str], None] = lambda _: None
+    is_verbose: bool = False
     prefix: str = ""  # of its buffers in `state`
-    _kept: dict[Any, Any] = field(default_factory=dict)  # buffers and bound calls, which are dear to make
+    cache: dict[Hashable, Any] = field(default_factory=dict)  # arrays and compiled calls, which later iterations reuse
+    log: dict[str, float] = field(default_factory=dict, init=False)  # for this iteration's row
 
     @cached_property
     def rng(self) -> np.random.Generator:
-        """This iteration's. Seeding one takes as long as a small update, so it waits until it is needed."""
+        """This iteration's generator. Seeding one takes as long as a small update, so it is made when first needed."""
         return self.make_rng()
+
+    @cached_property
+    def moved(self) -> float:
+        """The most that the update has moved a weight of the policy, or 0 if nothing depends on it. Ask afterwards."""
+        is_needed = self.bound.network.standardized_leaves or not self.bound.transform.has_learned
+        return distance_moved(self.bound, self.initial_parameters) if is_needed else 0.0
+
+    def warn(self, message: str) -> None:
+        """Write to the log, if the model is verbose."""
+        if self.is_verbose:
+            logger.warn(message)
 
     def parameters(self, *roles: Role) -> np.ndarray:
         """A view of the flat vector."""
@@ -86,16 +101,24 @@ class Learner:
 
     def beside(self, name: str, network: Network, flat: np.ndarray, sequence_length: int) -> "Learner":
         """One for a further network, such as a discriminator, whose parameters `flat` are a buffer of `state`."""
-        other = self._kept.get(name)
-        if other is None or other.bound.flat is not flat:
-            other = Learner(BoundNetwork(network, flat), self.state, self.group, prefix=f"{name}/")
-            other.bound.compiler = self.bound.compiler
-            self._kept[name] = other
-        other.rollout_config = replace(self.rollout_config, sequence_length=sequence_length)
-        other.optimizer = self.optimizer
-        other.rng = self.rng
-        other.environments = self.environments
-        return other
+        bound, cache = self.cache.get(name, (None, {}))
+        if bound is None or bound.flat is not flat:
+            bound = BoundNetwork(network, flat)
+            bound.compiler = self.bound.compiler
+            cache = {}
+            self.cache[name] = bound, cache
+        return Learner(
+            bound=bound,
+            state=self.state,
+            group=self.group,
+            optimizer=self.optimizer,
+            rollout_config=replace(self.rollout_config, sequence_length=sequence_length),
+            environments=self.environments,
+            make_rng=lambda: self.rng,
+            initial_parameters=flat.copy(),
+            prefix=f"{name}/",
+            cache=cache,
+        )
 
     def sequences(self, segment: Segment, **fields: Any) -> Sequences:
         """The rollout, cut up, with further `fields` [T, N, ...]. The next call overwrites the result."""
@@ -106,18 +129,18 @@ class Learner:
             fields["columns"] = {key: make() for key, make in columns.items()} | fields.get("columns", {})
         if any(not type(term).__module__.startswith("stable_baselines_lstm.") for term in self.extra_terms):
             fields = {"rewards": segment.rewards, "next_observations": segment.next_observations()} | fields
-        self._kept["sequences"] = cut(
-            segment, self.rollout_config.sequence_length, self._kept.get("sequences"), **fields
+        self.cache["sequences"] = cut(
+            segment, self.rollout_config.sequence_length, self.cache.get("sequences"), **fields
         )
-        return self._kept["sequences"]
+        return self.cache["sequences"]
 
     def held(self, data: Sequences) -> Sequences:
         """A copy, in float32, in arrays that compiled calls stay bound to. The next call overwrites it."""
         arrays = arrays_in(data)
-        kept, places = self._kept.get("held", (None, []))
+        kept, places = self.cache.get("held", (None, []))
         if [x.shape for x in places] != [x.shape for x in arrays]:
             places = [aligned(x.shape, np.float32 if x.dtype.kind == "f" else x.dtype) for x in arrays]
-            kept, _ = self._kept["held"] = rebuilt(data, places), places
+            kept, _ = self.cache["held"] = rebuilt(data, places), places
         for place, array in zip(places, arrays, strict=True):
             place[...] = array
         return kept
@@ -125,15 +148,15 @@ class Learner:
     def each_step(self, function: Callable[..., Any], term: Loss, data: Sequences) -> np.ndarray:
         """This rank's [L, B] from a traced `function(ops, network, term, flat, data, hyperparameters)`."""
         key = (function, _identity(term))
-        if self._kept.get(key, [None])[0] is not data:
+        if self.cache.get(key, [None])[0] is not data:
             hyperparameters = aligned((len(term.hyperparameters),))
             settings = (self.bound.network, _untuned(term))
-            self._kept[key] = (
+            self.cache[key] = (
                 data,
                 hyperparameters,
                 self.bound.compiler.bind(function, settings, self.bound.flat, data, hyperparameters),
             )
-        _, hyperparameters, (run, (result,)) = self._kept[key]
+        _, hyperparameters, (run, (result,)) = self.cache[key]
         hyperparameters[:] = [getattr(term, name) for name in term.hyperparameters]
         run()
         return result.reshape(data.valid.shape)
@@ -146,9 +169,9 @@ class Learner:
 
     def standardized(self, data: Sequences, minibatches: Sequence[np.ndarray] | None = None) -> tuple[Sequences, float]:
         """`data` with advantages of mean 0 and deviation 1, overall or in each minibatch, and their deviation."""
-        if self._kept.get("standardized", [None])[0] is not data:
-            self._kept["standardized"] = data, data._replace(advantages=aligned(data.advantages.shape))
-        result = self._kept["standardized"][1]
+        if self.cache.get("standardized", [None])[0] is not data:
+            self.cache["standardized"] = data, data._replace(advantages=aligned(data.advantages.shape))
+        result = self.cache["standardized"][1]
         parts: Any = [slice(None)] if minibatches is None else minibatches
         advantages = np.where(data.valid, data.advantages, 0).astype(np.float64)
         by_sequence = np.stack([data.valid.sum(0), advantages.sum(0), np.square(advantages).sum(0)], axis=-1)
@@ -235,19 +258,19 @@ class Learner:
     def _accumulator(
         self, key: Any, function: Any, settings: Any, data: Sequences, shape: Any, extra: int
     ) -> GradientAccumulator:
-        if key not in self._kept or self._kept[key].data is not data:
-            stale = self._kept.get(key)
-            self._kept = {
-                k: x for k, x in self._kept.items() if not (isinstance(x, OptimizerStep) and x.accumulator is stale)
-            }
-            self._kept[key] = GradientAccumulator(function, settings(), self.bound, data, shape, extra, self.group)
-        return self._kept[key]
+        if key not in self.cache or self.cache[key].data is not data:
+            stale = self.cache.get(key)
+            for step_key, step in list(self.cache.items()):
+                if isinstance(step, OptimizerStep) and step.accumulator is stale:
+                    del self.cache[step_key]
+            self.cache[key] = GradientAccumulator(function, settings(), self.bound, data, shape, extra, self.group)
+        return self.cache[key]
 
     def _optimizer_step(
         self, kind: type[OptimizerStep], accumulator: GradientAccumulator, roles: Sequence[Role], watched: int
     ) -> OptimizerStep:
         optimizer = self.optimizer
-        kept = self._kept.get((accumulator, watched))
+        kept = self.cache.get((accumulator, watched))
         prefix = f"{self.prefix}{'+'.join(role.name.lower() for role in roles)}/{optimizer.name}/"
         if kept is None or kept.count is not self.state.buffers.get(prefix + "count") or kept.optimizer != optimizer:
             weights = self.parameters(*roles)
@@ -256,7 +279,7 @@ class Learner:
             }
             count = self.state.buffer(prefix + "count", kind.COUNT_SHAPE)
             kept = kind(accumulator, self.bound, optimizer, weights, moments, count, watched)
-            self._kept[accumulator, watched] = kept
+            self.cache[accumulator, watched] = kept
         return kept
 
     def _means(self, terms: Sequence[Loss], sums: np.ndarray, **more: Any) -> Means:

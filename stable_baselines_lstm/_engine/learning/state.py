@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..addresses import aligned
 
@@ -22,7 +23,7 @@ class TrainState:
     vec_normalize: dict[str, Any] | None = None  # in a copy: the statistics of the environment's VecNormalize
     own: Arrays = field(default_factory=dict)  # the one part that differs between ranks; it ends with the episodes
 
-    def buffer(self, name: str, shape: tuple[int, ...], first: Any = 0, dtype: Any = np.float32) -> np.ndarray:
+    def buffer(self, name: str, shape: tuple[int, ...], first: Any = 0, dtype: DTypeLike = np.float32) -> np.ndarray:
         """The array of that name. It is made, and filled with `first`, when it is first asked for."""
         array = self.buffers.get(name)
         if array is None or array.shape != shape or array.dtype != dtype:

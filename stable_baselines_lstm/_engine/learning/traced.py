@@ -73,8 +73,8 @@ def loss_gradient(
 def judge(ops: TrainingOps, size: int, watched: int, totals: Array, sums: Array, limits: Array) -> Any:
     """Between a gradient and its step: the `totals` of the other sums, the optimiser's numbers, and a flag.
 
-    `limits` are the step size, the longest gradient, and the largest mean of the sum `watched`. The flag asks for the
-    caller's attention, in place of a step.
+    `limits` are the learning rate, the largest gradient norm, and the largest mean of the sum `watched`. The flag asks
+    for the caller's attention, in place of a step.
     """
     gradient = sums[:size]
     rest = sums[size:]
@@ -102,7 +102,7 @@ def optimizer_step(
     gradient: Array,
     numbers: Array,
 ) -> Any:
-    """`numbers` are the step size, and a factor for the gradient."""
+    """`numbers` are the learning rate, and a factor for the gradient."""
     weights, moved = optimizer.step(ops, weights, gradient * numbers[1], moments, numbers[0], count + 1)
     return weights, {name: moved[name] for name in moments}, count + 1
 

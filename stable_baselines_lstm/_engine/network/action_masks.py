@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from .distributions import Categorical, Distribution
 from .leaves import ACTION_MASK
@@ -69,7 +70,7 @@ def _fits(shape: tuple[int, ...], distribution: Categorical) -> bool:
     return shape in [(sum(sizes),), *grids]
 
 
-def _is_ragged(mask: Any) -> bool:
+def _is_ragged(mask: ArrayLike) -> bool:
     return isinstance(mask, list | tuple) and len({_length(branch) for branch in mask}) > 1
 
 

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..trees import arrays_in, mapped, rebuilt
 
@@ -50,7 +51,7 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
     def transpose(self, axes: tuple[int, ...]) -> "Recorded":
         return self._view(self.array.transpose(axes))
 
-    def astype(self, dtype: Any) -> "Recorded":
+    def astype(self, dtype: DTypeLike) -> "Recorded":
         result = np.array(self.array, dtype, order="C")
         return self._note(result, result.__setitem__, Ellipsis, self.array)
 

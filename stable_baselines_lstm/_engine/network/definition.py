@@ -31,7 +31,7 @@ class Inputs(NamedTuple):
     """R rows: one step of B environments, or L steps of B sequences, time first."""
 
     observations: Mapping[str, Array]  # [R, ...]
-    keep: Array  # [R, 1]: 0 where an episode opens, else 1. None if the caller has cleared the state.
+    keep: Array  # [R, 1]: 0 where an episode starts, else 1. None if the caller has cleared the state.
     state: Array  # [B, state_size], before the first step; without memory it has no columns
     legal: Array = None  # [R, mask_size]
     actions: Array = None  # [R, action_size], which are known only in sequences

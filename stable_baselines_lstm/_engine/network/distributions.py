@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space, spaces
 
 from .. import checks, numpy_ops
 from ..ops import Array, Ops
@@ -285,7 +285,7 @@ def centre_and_radius(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
 Distribution = Categorical | Gaussian
 
 
-def distribution_for(space: Any, exploration: Exploration = Exploration()) -> Distribution:
+def distribution_for(space: Space, exploration: Exploration = Exploration()) -> Distribution:
     if isinstance(space, spaces.Box):
         kinds: Any = [[Gaussian, Squashed], [StateDependent, SquashedStateDependent]]
         return kinds[exploration.use_sde][exploration.squash_output](space, exploration)
@@ -296,7 +296,7 @@ def distribution_for(space: Any, exploration: Exploration = Exploration()) -> Di
     raise TypeError(f"the action space is {space}; expected Box, Discrete, MultiDiscrete or MultiBinary")
 
 
-def clipped(space: Any, actions: np.ndarray) -> np.ndarray:
+def clipped(space: Space, actions: np.ndarray) -> np.ndarray:
     """What the environment gets."""
     if not isinstance(space, spaces.Box):
         return actions
@@ -304,7 +304,7 @@ def clipped(space: Any, actions: np.ndarray) -> np.ndarray:
     return (inside if space.dtype.kind == "f" else np.rint(inside)).astype(space.dtype, copy=False)
 
 
-def _as_rows(actions: Any, size: int, space: Any) -> np.ndarray:
+def _as_rows(actions: Any, size: int, space: Space) -> np.ndarray:
     array = np.asarray(actions)
     if array.size % size or array.dtype.kind not in "biuf":
         raise ValueError(f"got actions of shape {array.shape} and type {array.dtype}; expected actions of {space}")

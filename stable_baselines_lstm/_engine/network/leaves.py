@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space, spaces
 
 from .. import checks
 from ..trees import arrays_in, rebuilt, with_paths
@@ -53,7 +53,7 @@ class Leaf:
         return observation
 
 
-def leaves_of(space: Any) -> list[Leaf]:
+def leaves_of(space: Space) -> list[Leaf]:
     """Dict keys are sorted, because two Dicts that differ only in their order are equal."""
     leaves = [Leaf(*found) for found in with_paths(space)]
     for leaf in leaves:
@@ -65,12 +65,12 @@ def leaves_of(space: Any) -> list[Leaf]:
     return sorted(leaves, key=lambda leaf: _place(space, leaf.path))
 
 
-def array_leaves(space: Any) -> list[Leaf]:
+def array_leaves(space: Space) -> list[Leaf]:
     """Those that a network could take, of any space."""
     return [Leaf(path, part) for path, part in with_paths(space) if isinstance(part, PLAIN_SPACES)]
 
 
-def is_goal_space(space: Any, alone: bool = False) -> bool:
+def is_goal_space(space: Space, alone: bool = False) -> bool:
     """`alone`: it has those three arrays and no more."""
     if not isinstance(space, spaces.Dict) or not set(GOAL_KEYS) <= set(space):
         return False
@@ -93,7 +93,7 @@ def _how_to_ignore(leaf: Leaf) -> str:
     return f'. To leave it out, pass policy_kwargs={{"ignore_keys": ["{key}"]}}' if key else ""
 
 
-def leaves_under(space: Any, keys: Any, option: str) -> list[Leaf]:
+def leaves_under(space: Space, keys: Any, option: str) -> list[Leaf]:
     """Those that lie at or below any of `keys`, which are paths such as "arm/speed"."""
     leaves = [Leaf(*found) for found in with_paths(space)]
     known = {"/".join(map(str, x.path[:depth])): None for x in leaves for depth in range(1, len(x.path) + 1)}
@@ -103,7 +103,7 @@ def leaves_under(space: Any, keys: Any, option: str) -> list[Leaf]:
     return [leaf for leaf in leaves if any(f"{leaf.name}/".startswith(f"observation/{key}/") for key in keys)]
 
 
-def without(space: Any, is_unwanted: Callable[[Leaf], bool], path: tuple[Any, ...] = ()) -> Any:
+def without(space: Space, is_unwanted: Callable[[Leaf], bool], path: tuple[Any, ...] = ()) -> Any:
     """`space` without those of its Dicts' entries that hold only unwanted leaves."""
     if not isinstance(space, spaces.Dict):
         return space
@@ -120,17 +120,17 @@ def without(space: Any, is_unwanted: Callable[[Leaf], bool], path: tuple[Any, ..
     )
 
 
-def usable(space: Any) -> Any:
+def usable(space: Space) -> Any:
     """Without entries, such as text, that no network takes."""
     return without(space, lambda leaf: not isinstance(leaf.space, PLAIN_SPACES))
 
 
-def ignoring(space: Any, keys: Any) -> Any:
+def ignoring(space: Space, keys: Any) -> Any:
     names = {leaf.name for leaf in leaves_under(space, keys, "ignore_keys")}
     return without(space, lambda leaf: leaf.name in names)
 
 
-def ignoring_any(space: Any, keys: Any) -> Any:
+def ignoring_any(space: Space, keys: Any) -> Any:
     """As `ignoring`, for a space from which some of `keys` may be gone already."""
     prefixes = tuple(f"observation/{key}/" for key in ([keys] if isinstance(keys, str) else keys))
     return without(space, lambda leaf: f"{leaf.name}/".startswith(prefixes))
@@ -146,11 +146,11 @@ def flatten(leaves: Sequence[Leaf], observation: Any) -> dict[str, Any]:
     return {leaf.name: leaf.pick(observation) for leaf in leaves}
 
 
-def unflatten(space: Any, arrays: Mapping[str, Any]) -> Any:
+def unflatten(space: Space, arrays: Mapping[str, Any]) -> Any:
     return rebuilt(space, [arrays[Leaf(*found).name] for found in with_paths(space)])
 
 
-def stack(space: Any, observations: Sequence[Any]) -> Any:
+def stack(space: Space, observations: Sequence[Any]) -> Any:
     """A batch with the nesting of `space`, from single observations."""
     return rebuilt(space, [np.array([Leaf(*found).pick(one) for one in observations]) for found in with_paths(space)])
 

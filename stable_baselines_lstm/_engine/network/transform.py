@@ -18,7 +18,7 @@ from .leaves import ACTION_MASK, PREVIOUS_REWARD, Leaf
 from .normalization import Normalization, Rows
 
 # Beside the leaves of raw observations, where they are needed:
-AGE = "age"  # the steps since the episode opened, which tell a stack's padding from real zeros
+AGE = "age"  # the steps since the episode started, which tell a stack's padding from real zeros
 AS_SHOWN = "as_shown"  # True where the raw observation could not be had, and the normalised one stands in
 
 OFFSETS = "model/offsets/"  # among the names that `get_parameters` gives

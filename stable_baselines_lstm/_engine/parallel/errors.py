@@ -10,7 +10,7 @@ class RankMismatchError(SharedError, RuntimeError):
 
 
 class NonFiniteError(SharedError, FloatingPointError, ValueError):
-    """A NaN or an infinity reached training. The model is as it was when the iteration opened."""
+    """A NaN or an infinity reached training. The model is as it was when the iteration started."""
 
 
 class CheckpointError(SharedError, ValueError):

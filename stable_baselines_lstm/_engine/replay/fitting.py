@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space, spaces
 
 from ..network.definition import Network
 from ..network.leaves import PREVIOUS_REWARD, check_range
@@ -56,7 +56,7 @@ def check_columns(columns: Mapping[str, np.ndarray], network: Network) -> None:
         raise UnfitError(f"its {error}") from None
 
 
-def _meaning(space: Any, with_bounds: bool) -> str:
+def _meaning(space: Space, with_bounds: bool) -> str:
     if not isinstance(space, spaces.Box):
         return str(space)
     bounds = f" from {space.low.astype(np.float32).tolist()} to {space.high.astype(np.float32).tolist()}"

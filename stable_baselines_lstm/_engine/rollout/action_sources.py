@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 import numpy as np
+from gymnasium import Space
 
 from ..addresses import EachStep, aligned
 from ..backends.compiled import Compiler
@@ -134,7 +135,7 @@ class StepMethodSource:
 
     head_size = 0
 
-    def __init__(self, policy: Any, state: Any, observation_space: Any, action_space: Any) -> None:
+    def __init__(self, policy: Any, state: Any, observation_space: Space, action_space: Space) -> None:
         bound = getattr(policy, "bound_network", None)  # if it is one of ours
         network = None if bound is None else bound.network
         self.transform = None if bound is None else bound.transform

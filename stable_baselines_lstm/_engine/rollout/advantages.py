@@ -41,7 +41,7 @@ def value_targets(segment: Segment, streams: Streams, lam: float) -> np.ndarray:
 
 
 def discounted_so_far(segment: Segment, streams: Streams, carried: np.ndarray) -> np.ndarray:
-    """R[t] = γ·R[t - 1] + r[t] since the episode opened, as VecNormalize keeps it. `carried` [N, K] is R[-1]."""
+    """R[t] = γ·R[t - 1] + r[t] since the episode started, as VecNormalize keeps it. `carried` [N, K] is R[-1]."""
     factors = np.where(segment.starts[:-1, :, None] & streams.episodic, 0.0, streams.gammas)
     terms = segment.rewards.astype(np.float64)
     terms[0] += factors[0] * carried

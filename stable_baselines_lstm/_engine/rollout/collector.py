@@ -80,7 +80,7 @@ class Collector:
             self._counted_steps = self.steps_taken
 
     def first_observations(self) -> Observations:
-        """[N, ...], as the environments give them: those with which the next rollout opens new episodes."""
+        """[N, ...], as the environments give them: those with which the next rollout starts new episodes."""
         self.abandon_episodes()
         self._opening = self.batch.reset()
         self._claim.disturbed = False
@@ -229,7 +229,7 @@ class Collector:
         return replace(self.segment, observations={name: x[:-1] for name, x in self.rows.given.items()}).copy()
 
     def abandon_episodes(self) -> None:
-        """The next rollout opens with a reset."""
+        """The next rollout starts with a reset."""
         self._following = {}
         self._opening = None
 

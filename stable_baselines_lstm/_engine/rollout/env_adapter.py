@@ -18,12 +18,14 @@ from ..network.leaves import ACTION_MASK, array_leaves
 from .episodes import EPISODE_GOES_ON
 from .gym_compat import calm_old_checker, convert_space, layers, split_reset, split_step
 from .transition import TERMINAL_MASK
+from .watched import watched
 
 # Keeps memory flat in an episode that never ends. A longer episode is restarted on resume, not replayed.
 _LONGEST_REPLAY = 50_000
 _OF_A_STEP = ("actions", "checksums", "rewards")  # in a checkpoint
 
 
+@watched
 class EnvAdapter:
     """Speaks gymnasium's `reset` and `step` for whatever it is given.
 

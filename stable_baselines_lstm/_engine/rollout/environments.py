@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import cloudpickle
 import gymnasium
 import numpy as np
+from gymnasium import Space
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from ..network.action_masks import has_mask, masks_in
@@ -20,6 +21,7 @@ from .functional_envs import is_functional, rules_of
 from .gym_compat import calm_old_checker, convert_space, layers, make_env, split_reset
 from .normalizers import Normalizers
 from .transition import TERMINAL_MASK, Rows, Transition, mentions, split_info
+from .watched import watched
 
 _transition = partial(tuple.__new__, Transition)  # a third of the constructor's time
 
@@ -97,6 +99,7 @@ def _if_any(masks: list[Any]) -> list[Any] | None:
     return None
 
 
+@watched
 class _Singles:
     normalizers = None
 
@@ -174,7 +177,7 @@ def _final_observations(result: Any) -> dict[int, Any]:
     return {index: final for index, final in enumerate(finals) if final is not None}
 
 
-def _trusted(space: Any, final: Any, audit: Audit, is_needed: bool, key: str) -> Any:
+def _trusted(space: Space, final: Any, audit: Audit, is_needed: bool, key: str) -> Any:
     """An episode's last observation as a batch of one; None unless it is what the policy would have seen."""
     try:
         fits = all(np.size(leaf.pick(final)) == math.prod(leaf.shape) for leaf in leaves_of(space))
@@ -195,6 +198,7 @@ def _trusted(space: Any, final: Any, audit: Audit, is_needed: bool, key: str) ->
     return None
 
 
+@watched
 class _UpstreamVector:
     """A VecEnv. One written for upstream lacks the methods for masks and checkpoints."""
 
@@ -259,6 +263,7 @@ class _UpstreamVector:
         return restored and not (self._has_mask and self.action_masks() is None)
 
 
+@watched
 class _GymnasiumVector:
     """Or one of old gym's, which resets within the step."""
 

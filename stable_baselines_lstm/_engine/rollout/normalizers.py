@@ -67,6 +67,18 @@ class Normalizer(RawSource):
         """Collective. Count these observations in, and let no later one change the statistics."""
 
     @abstractmethod
+    def statistics_state(self) -> dict[str, Any]:
+        """A copy of the statistics."""
+
+    @abstractmethod
+    def load_statistics_state(self, tree: dict[str, Any]) -> None:
+        """Replace the statistics."""
+
+    @abstractmethod
+    def pool(self, group: Group) -> None:
+        """Collective. Give all ranks the statistics of all their steps."""
+
+    @abstractmethod
     def take_rewards(self) -> tuple[np.ndarray, np.ndarray] | None:
         """[N]: the sum of the raw rewards since the last call, and the latest as `normalization` scales them.
 

@@ -40,7 +40,7 @@ class Segment:
     rewards: np.ndarray  # [T, N, K]
     values: np.ndarray  # [T + 1, N, K], raw; the last row is that of the observation after the rollout
     final_values: np.ndarray  # [T, N, K]: where `truncated`, the value of the episode's last observation
-    starts: np.ndarray  # [T + 1, N]: this step opens an episode
+    starts: np.ndarray  # [T + 1, N]: this step starts an episode
     terminated: np.ndarray  # [T, N]
     truncated: np.ndarray  # [T, N]
     valid: np.ndarray  # [T, N]: this step counts in losses and statistics

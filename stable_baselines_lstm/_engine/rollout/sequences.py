@@ -4,6 +4,7 @@ from operator import is_
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..addresses import aligned
 from ..ops import Array, TrainingOps
@@ -89,7 +90,7 @@ def select(ops: TrainingOps, data: Sequences, rows: Any) -> Sequences:
     def take(x: Any) -> Any:
         return ops.reshape(ops.take(x, rows, axis=1), (x.shape[0] * rows.shape[0], *x.shape[2:]))
 
-    def take_where(mask: Any, tree: Any, safe: Any = 0) -> Any:
+    def take_where(mask: ArrayLike, tree: Any, safe: Any = 0) -> Any:
         def masked(x: Any) -> Any:
             if x is None or x.dtype == np.uint8:
                 return x if x is None else take(x)

@@ -17,7 +17,7 @@ class Transition(NamedTuple):
     terminated: np.ndarray  # [N]
     truncated: np.ndarray  # [N]
     infos: Sequence[dict[str, Any]]
-    idle: np.ndarray | None  # [N]: dummy steps of next-step autoreset, after which an episode opens
+    idle: np.ndarray | None  # [N]: dummy steps of next-step autoreset, after which an episode starts
     finals: dict[int, Any]  # for each environment that ended: its last observation as a batch of one, if known
 
 

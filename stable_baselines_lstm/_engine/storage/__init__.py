@@ -1,1 +1,1 @@
-"""Internal. Our files and upstream's, as JSON and arrays."""
+"""Internal. Our files, as JSON and arrays."""

@@ -175,7 +175,7 @@ class Checkpoints:
             "identity": self._identity,
             "hyperparameters": agreement.hyperparameters(self._job),
             "settings_at_start": self._settings_at_start,
-            "settings": rerun.settings_in_words(self._job),
+            "settings": self._job.settings_in_words(self._job),
             "is_finished": self._progress.would_be_complete(snapshot.progress["steps"], self._batch_steps()),
             "total_timesteps": self._progress.total,
             "progress": snapshot.progress,
@@ -191,7 +191,7 @@ class Checkpoints:
 
     def _read(self, data: dict[str, str]) -> _Found | None:
         self._identity = _describe(self._job) | data
-        self._settings_at_start = rerun.settings_in_words(self._job)
+        self._settings_at_start = self._job.settings_in_words(self._job)
         self._folder.claim()
         if (found := self._folder.read_newest(self._read_checked)) is None:
             return None

@@ -1,76 +1,41 @@
-"""A user's callbacks, and the variables of upstream's loops that they look for in `locals`."""
+"""The points of the training loop at which a user's code runs."""
 
-from array import array
-from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
-from ...common import callbacks
-from ...common._step_locals import Locals
-from ...common.runners import _as_upstream_segment
+import numpy as np
+
 from ..rollout.collector import Collector
-from .job import Job
-from .reporting import Progress
+from ..rollout.transition import Transition
 
 
-class Hooks:
-    def __init__(self, job: Job, given: Any, progress: Progress) -> None:
-        self._model = job.model
-        self._conventions = job.conventions
-        self._progress = progress
-        self._workspace = job.workspace
-        self.callback = callbacks._as_callback(given)
-        self.is_given = given is not None
-        self.stop_requested = False
-        self._episode_rewards = array("d", [0])  # upstream's off-policy loops end it with the one under way
+class Hooks(Protocol):
+    """The loop calls these in the order in which they stand."""
+
+    is_given: bool  # if not, the loop need not call `step`
+    stop_requested: bool
+
+    def attach(self) -> None:
+        """Before a checkpoint is resumed."""
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Take up what a checkpoint has kept."""
 
     def start(self, variables: dict[str, Any]) -> None:
-        model = self._model
-        progress = self._progress
-        variables = {
-            **variables,
-            **dict.fromkeys(("len_buffer", "lenbuffer"), progress.lengths),
-            **dict.fromkeys(("reward_buffer", "rewbuffer"), progress.returns),
-            **self._counters(),
-            **{name: getattr(model, name) for name in self._conventions.settings_in_locals},
-            **({"episode_rewards": self._episode_rewards} if self._workspace.replay is not None else {}),
-            "self": model,
-            "callback": self.callback,
-        }
-        self._locals = Locals(self._conventions.step_variables, variables)
-        self.callback.on_training_start(self._locals, globals())
-        # Only a callback that keeps the variables in its own way needs them all worked out at every step.
-        overrides = type(self.callback).update_locals is not callbacks.BaseCallback.update_locals
-        self._wants_updates = overrides or self.callback.locals is not self._locals
+        """Training begins. `variables` are the arguments of `learn`, and the like."""
 
-    def step(self, *step: Any) -> None:
-        """`step` is the collector, and what it gives its `on_step`."""
-        self._locals.advance(step)
-        if self._wants_updates:
-            self.callback.update_locals(dict(self._locals))
-        self.idle_step()
+    def state_dict(self) -> dict[str, Any]:
+        """What a checkpoint keeps."""
+
+    def start_rollout(self) -> None: ...
+
+    def step(self, collector: Collector, t: int, sent: np.ndarray, transition: Transition, /) -> None:
+        """After step `t` of a rollout, in which the environments were sent those actions."""
 
     def idle_step(self) -> None:
-        if self.is_given and not callbacks._goes_on(self.callback.on_step()):
-            self.stop_requested = True
+        """In place of `step`, on a rank whose rollout has ended before the others'."""
 
-    def end_rollout(self, collector: Collector) -> None:
-        if self.is_given:
-            self._locals.defer("seg", partial(_as_upstream_segment, collector, collector.copy_for_user()))
-            self.callback.on_rollout_end()
+    def end_rollout(self, collector: Collector) -> None: ...
 
-    def end_iteration(self) -> None:
-        self._model.ep_info_buf.extend({"r": one.reward, "l": one.length} for one in self._progress.latest_episodes)
-        if self.is_given:
-            if self._workspace.replay is not None:
-                self._episode_rewards[-1:-1] = array("d", [one.reward for one in self._progress.latest_episodes])
-            self._locals.update(self._counters())
+    def end_iteration(self) -> None: ...
 
-    def _counters(self) -> dict[str, Any]:
-        progress = self._progress
-        return {
-            "iters_so_far": progress.iterations,
-            "timesteps_so_far": progress.steps,
-            "episodes_so_far": progress.episodes,
-            "update": progress.iterations + 1,
-            "ep_info_buf": self._model.ep_info_buf,
-        }
+    def end(self) -> None: ...

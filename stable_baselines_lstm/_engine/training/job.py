@@ -5,16 +5,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from ...common._step_locals import GENERATOR_VARIABLES, RUNNER_VARIABLES, Table
-from ...common.games import SelfPlay
-from ...common.policies import ActorCriticPolicy
-from ...common.vec_env import VecNormalize, unwrap_vec_normalize
 from ...losses.base import Loss
 from ...optimizers import Optimizer
+from ..games.self_play import SelfPlayEnv
 from ..learning.algorithm import Algorithm
 from ..learning.state import TrainState
 from ..network.bound import BoundNetwork
@@ -24,7 +21,23 @@ from ..rollout.action_sources import ActionSource, CompiledSource, StepMethodSou
 from ..rollout.collector import Collector, RolloutConfig
 from ..rollout.environments import Environments
 from ..rollout.exploring import Explorer
+from ..rollout.gym_compat import layers
+from ..rollout.normalizers import Normalizer
+from .hooks import Hooks
 from .reporting import Progress
+
+
+class Policy(Protocol):
+    """What the loop needs of a model's policy."""
+
+    @property
+    def bound_network(self) -> BoundNetwork: ...
+
+    @property
+    def _overrides_step(self) -> bool:
+        """If so, rollouts call its `step` in place of the compiled network."""
+
+    def initial_state_for(self, rows: int) -> np.ndarray | None: ...
 
 
 @dataclass
@@ -32,10 +45,10 @@ class Workspace:
     """The part of a model that the loop reads and changes. A callback may replace any of it, through the model."""
 
     state: TrainState = field(default_factory=TrainState)
-    policy: ActorCriticPolicy | None = None
+    policy: Policy | None = None
     env: Any = None
     environments: Environments | None = None  # `env`, adapted
-    collector: Collector | None = None  # None opens new episodes
+    collector: Collector | None = None  # None starts new episodes
     replay: ReplayStorage | None = None  # the replay buffer, if the algorithm has one
     goal_functions: tuple[Any, Any] = (None, None)  # the environment's, for hindsight
     action_noises: ActionNoises | None = None
@@ -52,12 +65,14 @@ class Workspace:
         return self.policy.bound_network
 
     @property
-    def normalizer(self) -> VecNormalize | None:
-        return unwrap_vec_normalize(self.env)
+    def normalizer(self) -> Normalizer | None:
+        """The outermost VecNormalize."""
+        return next((layer for layer in layers(self.env) if isinstance(layer, Normalizer)), None)
 
     @property
-    def self_play(self) -> SelfPlay | None:
-        return innermost if isinstance(innermost := getattr(self.env, "unwrapped", None), SelfPlay) else None
+    def self_play(self) -> SelfPlayEnv | None:
+        innermost = getattr(self.env, "unwrapped", None)
+        return innermost if isinstance(innermost, SelfPlayEnv) else None
 
     def seed(self) -> int:
         if self.state.seed is None:  # from the global generator, so that `set_global_seeds` makes a script repeatable
@@ -96,7 +111,7 @@ class Workspace:
         if self.collector is None:
             self.follow_wrappers()
             source: ActionSource = CompiledSource(self.bound, environments.size)
-            if getattr(policy.step, "__func__", None) is not ActorCriticPolicy.step:
+            if policy._overrides_step:
                 state = policy.initial_state_for(environments.size)
                 source = StepMethodSource(policy, state, source.observation_space, environments.action_space)
             self.collector = Collector(self.env, environments, source, rollout_config)
@@ -120,20 +135,6 @@ class LoopConventions:
     shortens_last_rollout: bool = False  # so that it ends at `total_timesteps`
     continues_episodes: bool = False  # from one call of `learn` into the next
     ends_a_stopped_rollout: bool = False
-    step_variables: Table = field(default_factory=lambda: GENERATOR_VARIABLES)
-    settings_in_locals: tuple[str, ...] = ()
-
-
-RUNNER_CONVENTIONS = LoopConventions(
-    Progress.runner_row,
-    log_interval=1,
-    log_unit="iterations",
-    rounds_down=True,
-    continues_episodes=True,
-    ends_a_stopped_rollout=True,
-    step_variables=RUNNER_VARIABLES,
-    settings_in_locals=("cliprange_vf",),
-)
 
 
 @dataclass(frozen=True)
@@ -172,6 +173,8 @@ class Job:
     identity: Callable[..., dict[str, str]]  # what makes the model this one and not another, in words
     data: Callable[[], dict[str, str]]  # checksums of what this rank learns from, beside its environments
     settings: Callable[[], Mapping[str, Any]]
+    settings_in_words: Callable[["Job"], dict[str, str]]
+    hooks: Callable[["Job", Any, Progress], Hooks]  # from the `callback` that `learn` was given
     file_of: Callable[[TrainState], dict[str, Any]]
     take_inputs: Callable[[Mapping[str, Any]], None]  # those of a checkpoint, or of rank 0
     explorer: Callable[[Collector, np.random.Generator, int], Explorer]  # the last is how far a step takes the count

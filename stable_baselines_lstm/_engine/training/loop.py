@@ -3,6 +3,7 @@
 import math
 import time
 import warnings
+from collections.abc import Hashable
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -11,9 +12,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from ... import logger
 from ..learning.learner import Learner
-from ..learning.statistics import distance_moved
 from ..parallel.errors import SharedError
 from ..parallel.group import Group
 from ..parallel.guard import collectively
@@ -23,8 +22,7 @@ from ..rollout.normalizers import stacked_frames
 from ..rollout.segment import Episode, Fault, Segment, UpdateFault
 from .agreement import check_equal_across_ranks, check_weights_equal_across_ranks, compared, in_words, synchronize
 from .checkpoints import Checkpoints
-from .hooks import Hooks
-from .job import Job, Request
+from .job import Job, Recipe, Request
 from .placement import placed
 from .randomness import Purpose, stream
 from .recovery import Recovery, blamed, purge, refuse_bad_weights
@@ -75,10 +73,11 @@ class _Run:
         rounds_down = job.conventions.rounds_down
         self._progress = Progress(request.total_timesteps, window, rounds_down, logged_keys(job.model.info_keys))
         self._checkpoints = Checkpoints(job, request.checkpoint_dir, request.checkpoint_interval, group, self._progress)
-        self._hooks = Hooks(job, request.callback, self._progress)
+        self._hooks = job.hooks(job, request.callback, self._progress)
         self._reporter = Reporter(self._progress, self._model.verbose, group.rank == 0)
-        self._recovery = Recovery(job, self._progress, self._hooks.callback, self._checkpoints, self._signals)
-        self._learner = Learner(self._workspace.bound, self._state, group)
+        self._recovery = Recovery(job, self._progress, self._hooks, self._checkpoints, self._signals)
+        self._cached_for = self._workspace.bound
+        self._cache: dict[Hashable, Any] = {}
         if not job.conventions.continues_episodes:
             self._workspace.collector = None
         self._collector: Collector = self._workspace.current_collector(job.rollout_config())
@@ -99,12 +98,12 @@ class _Run:
                 except BaseException:
                     self._collector.abandon_episodes()
                     raise
-            self._hooks.callback.on_training_end()
+            self._hooks.end()
 
     def _open(self) -> None:
         model = self._model
         request = self._request
-        self._hooks.callback.init_callback(model)
+        self._hooks.attach()
         new_run = not self._recovery.resume() and self._state.num_timesteps == 0
         self._reporter.open(model.tensorboard_log, request.tb_log_name, new_run, request.progress_bar)
         updates = int(request.total_timesteps // self._batch_steps) if request.total_timesteps < math.inf else math.inf
@@ -130,7 +129,7 @@ class _Run:
             assert segment is not None
             row = self._learn_from(segment, statuses)
             self._advance(statuses)
-            self._report(row)
+            self._report(row, statuses)
         except BaseException as error:
             # With several ranks, the others may not be there to take part in a checkpoint.
             if self._group.size == 1 and not isinstance(error, SharedError):
@@ -190,7 +189,7 @@ class _Run:
         with signals.excusing_errors():
             if game is not None:
                 game._follow(self._model, state.iterations)
-            hooks.callback.on_rollout_start()
+            hooks.start_rollout()
             explorer = self._job.explorer(collector, self._stream(Purpose.ACTIONS), stride)
             after_step = explorer.after_step
             if collector.can_run_whole and after_step is None and not hooks.is_given:
@@ -236,45 +235,19 @@ class _Run:
 
     def _learn_from(self, segment: Segment, statuses: list[_Status]) -> dict[str, float]:
         group = self._group
-        collector = self._collector
         bound = self._workspace.bound
         recipe = self._job.recipe(self._progress.remaining(self._batch_steps))
-        if group.size > 1:  # a callback may have changed a hyperparameter on one rank alone
-            rollout_config = self._job.rollout_config()
-            model = self._model
-            sizes = {
-                "steps collected": segment.valid.size,
-                "steps in a rollout": rollout_config.horizon,
-                "environments": model.n_envs,
-            }
-            settings = {
-                "gamma": model.gamma,
-                "sequence_length": rollout_config.sequence_length,
-                **compared(recipe.algorithm),
-            }
-            check_equal_across_ranks(
-                group, sizes | settings | {"optimizer": in_words(recipe.optimizer), "losses": in_words(recipe.terms)}
-            )
-        learner = self._learner = self._learner if self._learner.bound is bound else Learner(bound, self._state, group)
-        learner.rollout_config = collector.rollout_config
-        learner.environments = collector.batch.size
-        learner.make_rng = partial(self._stream, Purpose.MINIBATCHES)
-        vars(learner).pop("rng", None)
-        learner.optimizer = recipe.optimizer
-        learner.extra_terms = recipe.terms
-        learner.log = {}
-        learner.is_listened_to = any(x.is_listened_to for x in statuses)
-        learner.reevaluate = partial(collector.reevaluate, bound)
-        learner.say = logger.warn if self._model.verbose >= 1 and group.rank == 0 else lambda _: None
+        if group.size > 1:
+            self._check_ranks_agree(segment, recipe)
+        learner = self._learner(recipe, statuses)
         if (replay := self._workspace.replay) is not None:
             replay.mark()
         try:
             if not segment.heads.size:  # an overridden `step` tells nothing of the distributions
-                segment = learner.reevaluate()
+                segment = self._collector.reevaluate(bound)
             data = recipe.algorithm.prepare(learner, segment)
             row = recipe.algorithm.update(learner, data)
-            is_needed = bound.network.standardized_leaves or not bound.transform.has_learned
-            learner.moved = distance_moved(bound, self._recovery.opening.state.parameters) if is_needed else 0.0
+            moved = learner.moved
             recipe.algorithm.conclude(learner, segment, data)
             refuse_bad_weights(self._state.parameters)
         except UpdateFault as error:
@@ -288,8 +261,44 @@ class _Run:
         if replay is not None:
             replay.commit()
         bound.transform.needs_masks |= any(status.is_limited_by_masks for status in statuses)
-        bound.transform.distance_learned += learner.moved
+        bound.transform.distance_learned += moved
         return row | learner.log
+
+    def _learner(self, recipe: Recipe, statuses: list[_Status]) -> Learner:
+        bound = self._workspace.bound
+        if bound is not self._cached_for:  # a callback has replaced the network
+            self._cached_for = bound
+            self._cache = {}
+        return Learner(
+            bound=bound,
+            state=self._state,
+            group=self._group,
+            optimizer=recipe.optimizer,
+            rollout_config=self._collector.rollout_config,
+            environments=self._collector.batch.size,
+            make_rng=partial(self._stream, Purpose.MINIBATCHES),
+            initial_parameters=self._recovery.opening.state.parameters,
+            reevaluate=partial(self._collector.reevaluate, bound),
+            extra_terms=recipe.terms,
+            is_listened_to=any(status.is_listened_to for status in statuses),
+            is_verbose=self._model.verbose >= 1 and self._group.rank == 0,
+            cache=self._cache,
+        )
+
+    def _check_ranks_agree(self, segment: Segment, recipe: Recipe) -> None:
+        """A callback may have changed a hyperparameter on one rank alone."""
+        rollout_config = self._job.rollout_config()
+        settings = {
+            "steps collected": segment.valid.size,
+            "steps in a rollout": rollout_config.horizon,
+            "environments": self._model.n_envs,
+            "gamma": self._model.gamma,
+            "sequence_length": rollout_config.sequence_length,
+            **compared(recipe.algorithm),
+            "optimizer": in_words(recipe.optimizer),
+            "losses": in_words(recipe.terms),
+        }
+        check_equal_across_ranks(self._group, settings)
 
     def _advance(self, statuses: list[_Status]) -> None:
         progress = self._progress
@@ -298,12 +307,12 @@ class _Run:
         progress.num_timesteps = self._state.num_timesteps
         progress.serial_steps = progress.steps // self._stride
 
-    def _report(self, row: dict[str, float]) -> None:
+    def _report(self, row: dict[str, float], statuses: list[_Status]) -> None:
         progress = self._progress
         conventions = self._job.conventions
         if progress.iterations % _ITERATIONS_BETWEEN_DRIFT_CHECKS == 0:
             check_weights_equal_across_ranks(self._group, self._workspace.bound)
-        if self._learner.is_listened_to:
+        if any(status.is_listened_to for status in statuses):
             is_due = progress.is_due(conventions.log_unit, self._request.log_interval)
             self._reporter.record(conventions.log_row(progress, row), is_due)
         self._reporter.tick()

@@ -1,6 +1,5 @@
-"""A model's file, ours or upstream's, as a value. `docs/file-formats.md` describes the tree."""
+"""The content of a model's file, upgraded to the present format. `docs/file-formats.md` describes the tree."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -11,12 +10,8 @@ import numpy as np
 from ...losses.terms import NO_CLIP
 from ..network.normalization import Normalization, Standardizer
 from ..network.transform import UNKNOWN_DISTANCE
-from ..storage.archive import is_archive, read_archive
 from ..storage.errors import UnreadableFileError
-from ..storage.reading import PathOrFile, name_of
 from ..storage.spaces import space_from_tree
-from ..storage.upstream import read_upstream_model
-from . import upstream_models
 
 KIND = "model"
 _USUAL_EPSILON = 1e-8  # of a VecNormalize
@@ -37,25 +32,6 @@ class Saved:
     def inputs(self) -> dict[str, Any]:
         """What the parameters were shown. Upstream's files say only how DDPG clipped it."""
         return self.tree.get("inputs") or _inputs(None, self.settings, format_2=False)
-
-
-class _NoSuchModel(FileNotFoundError, ValueError):
-    """Upstream raised a ValueError, which scripts catch to start afresh."""
-
-
-def read(source: PathOrFile) -> Saved:
-    if isinstance(source, str | os.PathLike):
-        path = os.fspath(source)
-        found = next(filter(os.path.isfile, (path, f"{path}.zip", f"{path}.pkl")), None)
-        if found is None:
-            folder = "; it is a folder" if os.path.isdir(path) else ""
-            raise _NoSuchModel(f"there is no model file {path!r}, with or without .zip or .pkl{folder}")
-        source = found
-    if is_archive(source):
-        return from_tree(read_archive(source, KIND), name_of(source))
-    upstream = read_upstream_model(source)
-    algorithm, settings = upstream_models.translate(upstream, name_of(source))
-    return Saved(name_of(source), algorithm, settings, upstream.parameters)
 
 
 def from_tree(tree: dict[str, Any], name: str) -> Saved:

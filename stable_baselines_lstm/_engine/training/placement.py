@@ -36,10 +36,10 @@ def placed(model: Any, bound: BoundNetwork, group: Group) -> AbstractContextMana
     compiler = bound.compiler
     is_dense = bound.network.architecture.is_dense
     wins = model.backend in (None, "pjrt") and (not is_dense or bound.flat.size * model.n_envs >= _WORTH_A_GPU)
-    export_options = group.gather(model.device if model.device != "auto" or (wins and gpus.lack() is None) else None)
-    if "gpu" in export_options and not set(export_options) <= {"gpu", "auto"}:  # the ranks' weights would drift apart
+    requested = group.gather(model.device if model.device != "auto" or (wins and gpus.lack() is None) else None)
+    if "gpu" in requested and not set(requested) <= {"gpu", "auto"}:  # the ranks' weights would drift apart
         raise ValueError('device is "gpu" on some ranks only; give all the same')
-    compiler.device = "gpu" if set(export_options) <= {"gpu", "auto"} else "cpu"
+    compiler.device = "gpu" if set(requested) <= {"gpu", "auto"} else "cpu"
     compiler.threads = int(model.n_cpu_tf_sess or (1 if is_dense else max(1, cores() // ranks_on_this_host())))
     if sys.modules.get("tensorflow"):  # an environment may use it before we do, after which it is too late
         from ..backends.tensorflow_runtime import use_threads

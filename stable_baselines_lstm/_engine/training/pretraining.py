@@ -2,6 +2,7 @@
 
 import math
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,11 +60,19 @@ def clone_behaviour(
         _fit_transform(job, demonstrations[0], group)
         train, validation = (Recording(bound, steps, job.rollout_config().sequence_length) for steps in demonstrations)
         statistics.add_observations(bound, train.sequences.observations, train.sequences.valid, group)
-        # With moments of its own, which `learn` has no use for.
-        learner, judge = (Learner(bound, TrainState(bound.flat), ranks) for ranks in (group, Group()))
-        learner.optimizer = optimizer
-        data = train.sequences
         rng = stream(workspace.seed(), Purpose.PRETRAINING, group.rank, opening.iterations)
+        learner = Learner(
+            bound=bound,
+            state=TrainState(bound.flat),  # with the optimiser's moments apart from those of `learn`
+            group=group,
+            optimizer=optimizer,
+            rollout_config=job.rollout_config(),
+            environments=1,
+            make_rng=lambda: rng,
+            initial_parameters=opening.parameters,
+        )
+        validator = replace(learner, group=Group(), cache={})
+        data = train.sequences
         count = data.valid.shape[1]
         width = width_for(dataset.batch_size, data)
         # Ranks may hold unequal amounts of data, and must still take equally many steps.
@@ -74,16 +83,11 @@ def clone_behaviour(
                 before = bound.flat.copy()
                 order = rng.permutation(count) if dataset.randomize else np.arange(count)
                 minibatches = [order[start : start + width] for start in starts]
-                loss = learner.descend([Cloning()], train.refreshed(), stepsize, minibatches, roles=[Role.POLICY])[
-                    "cloning"
-                ]
+                means = learner.descend([Cloning()], train.refreshed(), stepsize, minibatches, roles=[Role.POLICY])
                 distance += statistics.distance_moved(bound, before)
                 if model.verbose > 0 and group.rank == 0 and epoch % interval == 0:
-                    held_out = math.nan
-                    if validation.sequences.valid.size:
-                        held_out = judge.evaluate([Cloning()], validation.refreshed(), [Role.POLICY], check=False)[
-                            "cloning"
-                        ]
+                    loss = means["cloning"]
+                    held_out = _validation_loss(validator, validation)
                     print(f"Epoch {epoch} of {epochs}: training loss {loss:.6f}, validation loss {held_out:.6f}")
             bound.reset_targets()
             bound.transform.distance_learned += distance
@@ -93,6 +97,12 @@ def clone_behaviour(
             raise NonFiniteError(
                 f"{source} is {value} in pretraining (rank {error.rank}); no weights were changed"
             ) from None
+
+
+def _validation_loss(learner: Learner, validation: "Recording") -> float:
+    if not validation.sequences.valid.size:
+        return math.nan
+    return learner.evaluate([Cloning()], validation.refreshed(), [Role.POLICY], check=False)["cloning"]
 
 
 class Demonstrations(NamedTuple):

@@ -10,13 +10,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ... import logger
-from ...common.callbacks import BaseCallback
 from ..parallel.errors import NonFiniteError
 from ..parallel.group import Group
 from ..replay.buffer import ReplayStorage
 from ..rollout.segment import Fault, Segment, UpdateFault
 from . import randomness
 from .checkpoints import Checkpoints, Snapshot
+from .hooks import Hooks
 from .job import Job
 from .reporting import Progress
 from .signals import Signals, error_for
@@ -25,13 +25,11 @@ from .signals import Signals, error_for
 class Recovery:
     """Every method that may write a checkpoint is collective."""
 
-    def __init__(
-        self, job: Job, progress: Progress, callback: BaseCallback, checkpoints: Checkpoints, signals: Signals
-    ):
+    def __init__(self, job: Job, progress: Progress, hooks: Hooks, checkpoints: Checkpoints, signals: Signals):
         self._job = job
         self._workspace = job.workspace
         self._progress = progress
-        self._callback = callback
+        self._hooks = hooks
         self._checkpoints = checkpoints
         self._signals = signals
         self.opening: Snapshot
@@ -53,7 +51,7 @@ class Recovery:
         workspace.seeds_pending = episodes is None or own["seeds_pending"]
         if saved.pool is not None and workspace.self_play is not None:
             workspace.self_play._pool.load_state_dict(saved.pool)
-        BaseCallback._resume(self._callback, own["callbacks"])
+        self._hooks.load_state_dict(own["callbacks"])
         self._saved_iteration = saved.state.iterations
         if self._job.model.verbose >= 1 and self._checkpoints.latest is not None:
             logger.info(f"Resuming from {self._checkpoints.latest}, at step {saved.state.num_timesteps:,}")
@@ -122,7 +120,7 @@ class Recovery:
             "carried": state.own,
             "n_envs": collector.batch.size,
             "seeds_pending": self._workspace.seeds_pending,
-            "callbacks": BaseCallback._progress(self._callback),
+            "callbacks": self._hooks.state_dict(),
             "global_random": randomness.global_state(),
         }
         with self._signals.excusing_errors():

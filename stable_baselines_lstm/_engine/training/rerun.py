@@ -1,38 +1,14 @@
 """How a script that is run again differs from the one that wrote a checkpoint."""
 
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from ..rollout.environments import is_vec_env
-from . import agreement, saved_code
+from . import agreement
 from .job import Job
 
 _WITHOUT_EFFECT = ("info_keys", "backend")  # on what is learned
-_OF_THE_ENVIRONMENT = "the environment's "
-_NOISES = ("action_noise", "param_noise")
-_OF_A_VEC_NORMALIZE = ("norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon")
-
-
-def settings_in_words(job: Job) -> dict[str, str]:
-    """Unlike `agreement.hyperparameters`, these tell two schedules apart, and have what may differ between ranks."""
-    words = agreement.hyperparameters(job)
-    for name, value in job.settings().items():
-        if name in _NOISES:
-            words[name] = agreement.in_words(saved_code.fields_of(value))
-        elif name in words and callable(value) and (samples := saved_code.samples_of(value)) is not None:
-            values = samples[1].astype(np.float32)
-            words[name] = f"a schedule from {values[-1]:g} to {values[0]:g} ({zlib.crc32(values.tobytes()):08x})"
-    if (normalizer := job.workspace.normalizer) is not None:
-        words |= {
-            f"VecNormalize's {name}": agreement.in_words(getattr(normalizer, name)) for name in _OF_A_VEC_NORMALIZE
-        }
-    arguments = getattr(spec_of(job.workspace.env), "kwargs", None) or {}
-    return words | {
-        _OF_THE_ENVIRONMENT + name: agreement.in_words(x) for name, x in arguments.items() if name != "render_mode"
-    }
+ENVIRONMENT_PREFIX = "the environment's "
 
 
 def spec_of(env: Any) -> Any:
@@ -57,7 +33,7 @@ def changes(job: Job, run: Mapping[str, Any], now: dict[str, str]) -> dict[str, 
     at_end = run.get("settings", run["hyperparameters"])
     at_start = run.get("settings_at_start", at_end)
     if "settings" in run:  # an argument that is not given has its default
-        absent = {name: "its default" for name in (*now, *at_start) if name.startswith(_OF_THE_ENVIRONMENT)}
+        absent = {name: "its default" for name in (*now, *at_start) if name.startswith(ENVIRONMENT_PREFIX)}
         now = absent | now
         at_start = absent | at_start
     found = {

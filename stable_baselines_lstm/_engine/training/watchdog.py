@@ -10,16 +10,17 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
-from typing import Any
+
+from gymnasium.vector import SyncVectorEnv
 
 from ..parallel.errors import StallError
-from ..rollout import env_adapter, environments
+from ..rollout.env_adapter import EnvAdapter
+from ..rollout.watched import ENVIRONMENT_CALLS, RemoteEnv
 from .signals import Signals
 
 REPORT_SECONDS = 300.0
 GRACE_SECONDS = 10.0  # that a signal leaves a step before it is interrupted, and then before the process ends
 _LOOK_SECONDS = 0.25
-_ADAPTERS = (env_adapter.__file__, environments.__file__)
 _INTERRUPT = getattr(signal, "SIGURG", None)  # which hardly any program uses
 
 
@@ -92,7 +93,7 @@ class Watchdog:
                 _say(f"rank {self._rank} could not be interrupted, so it ends here; the last checkpoint is intact")
                 os._exit(status)
 
-    def _raise(self, _number: int, _frame: Any) -> None:
+    def _raise(self, _number: int, _frame: FrameType | None) -> None:
         verdict = self._verdict
         self._verdict = None
         if verdict is not None:
@@ -103,15 +104,16 @@ class Watchdog:
         return [frame for frame, _ in traceback.walk_stack(sys._current_frames()[self._learner])][::-1]
 
     def _words(self, stack: list[FrameType], seconds: float, circumstance: str) -> str:
-        who = "a callback" if _call_in(stack) is None else "an environment"
-        for frame in stack[stack.index(call) :] if (call := _call_in(stack)) else ():
-            owner: Any = frame.f_locals.get("self")
-            if isinstance(owner, env_adapter.EnvAdapter) or hasattr(type(owner), "show_stack"):
+        call = _call_in(stack)
+        who = "a callback" if call is None else "an environment"
+        for frame in [] if call is None else stack[stack.index(call) :]:
+            owner = frame.f_locals.get("self")
+            if isinstance(owner, EnvAdapter | RemoteEnv):
                 who = f"environment {owner.index}"
-            elif frame.f_globals["__name__"].endswith(".sync_vector_env") and "i" in frame.f_locals:
+            elif isinstance(owner, SyncVectorEnv) and "i" in frame.f_locals:
                 who = f"environment {frame.f_locals['i']}"
-        workers = [owner for frame in stack if hasattr(type(owner := frame.f_locals.get("self")), "show_stack")]
-        for worker in workers[-1:]:
+        owners = (frame.f_locals.get("self") for frame in reversed(stack))
+        if worker := next((owner for owner in owners if isinstance(owner, RemoteEnv)), None):
             worker.show_stack()
         where = "".join(traceback.format_stack(stack[-1], limit=6))
         return f"rank {self._rank} has waited {seconds:.0f} s for {who}, {circumstance}:\n{where}"
@@ -119,7 +121,7 @@ class Watchdog:
 
 def _call_in(stack: list[FrameType]) -> FrameType | None:
     """A frame that lasts as long as one call of the environments."""
-    return next((frame for frame in reversed(stack) if frame.f_code.co_filename in _ADAPTERS), None)
+    return next((frame for frame in reversed(stack) if frame.f_code in ENVIRONMENT_CALLS), None)
 
 
 def _say(text: str) -> None:

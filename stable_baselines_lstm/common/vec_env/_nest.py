@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space, spaces
 
 from ..._engine.trees import arrays_in, branches, mapped
 
@@ -19,7 +19,7 @@ def map_space(function: Callable[[Any], spaces.Space], space: spaces.Space) -> s
     return function(space)
 
 
-def stack(space: Any, observations: Sequence[Any], name: str = "observation") -> Any:
+def stack(space: Space, observations: Sequence[Any], name: str = "observation") -> Any:
     """One observation per environment as a nest of new `[N, ...]` arrays, of the space's shapes and dtypes."""
     parts = branches(space)
     if isinstance(parts, dict):
@@ -43,7 +43,7 @@ def stack(space: Any, observations: Sequence[Any], name: str = "observation") ->
     return batch
 
 
-def _stack_branch(space: Any, observations: Sequence[Any], name: str, key: Any) -> Any:
+def _stack_branch(space: Space, observations: Sequence[Any], name: str, key: Any) -> Any:
     try:
         parts = [observation[key] for observation in observations]
     except (LookupError, TypeError):
@@ -51,7 +51,7 @@ def _stack_branch(space: Any, observations: Sequence[Any], name: str, key: Any) 
     return stack(space, parts, f"{name}[{key!r}]")
 
 
-def fits(space: Any, observation: Any) -> bool:
+def fits(space: Space, observation: Any) -> bool:
     """False for the `terminal_observation` that a wrapper which reshapes observations has left as it was."""
     try:
         alike = mapped(lambda leaf, part: leaf.shape in (None, np.shape(part)), space, observation)

@@ -7,7 +7,7 @@ flat: `{name of the leaf: {"mean", "var", "count"}}`.
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space, spaces
 
 from ..._engine.network.leaves import ACTION_MASK
 from ..._engine.network.transform import LARGE_READING
@@ -18,7 +18,7 @@ from ..running_mean_std import RunningMeanStd
 _LARGEST = 1e150
 
 
-def new_statistics(space: Any) -> Any:
+def new_statistics(space: Space) -> Any:
     statistics = mapped(lambda leaf: RunningMeanStd(shape=leaf.shape) if isinstance(leaf, spaces.Box) else None, space)
     if isinstance(space, spaces.Dict) and isinstance(space.spaces.get(ACTION_MASK), spaces.Box):
         statistics[ACTION_MASK] = None  # or `predict` could no longer read it

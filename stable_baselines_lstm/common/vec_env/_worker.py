@@ -20,6 +20,7 @@ from typing import Any
 import cloudpickle
 
 from ..._engine.alias import WorkerName
+from ..._engine.rollout.watched import RemoteEnv
 from ._auto_reset import AutoResetEnv
 
 _POLL_SECONDS = 0.5
@@ -54,7 +55,7 @@ class _Factory:
         return _Factory, (None,)
 
 
-class Worker:
+class Worker(RemoteEnv):
     """The parent's end. Each `send` has one reply, which is dropped if the next `send` comes before its `receive`."""
 
     def __init__(self, context: Any, index: int, make_env: Callable[[], Any]) -> None:
@@ -138,10 +139,8 @@ class Worker:
         self.process.join(_POLL_SECONDS)
         code = self.process.exitcode
         cause = f"signal {-code}, {signal.strsignal(-code)}" if code and code < 0 else f"exit status {code}"
-        recommendation = (
-            "" if self._has_replied else '; does the script keep its work under `if __name__ == "__main__":`?'
-        )
-        return RuntimeError(f"the worker of environment {self.index} died ({cause}){recommendation}")
+        advice = "" if self._has_replied else '; does the script keep its work under `if __name__ == "__main__":`?'
+        return RuntimeError(f"the worker of environment {self.index} died ({cause}){advice}")
 
     def show_stack(self) -> None:
         """Have the worker print where it is."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
+from gymnasium import Space
 
 from ..._engine.rollout.gym_compat import convert_space
 from ..tile_images import tile_images
@@ -42,7 +43,7 @@ class VecEnv(ABC):
 
     metadata: dict[str, Any] = {"render.modes": ["human", "rgb_array"]}  # noqa: RUF012 (instances replace it)
 
-    def __init__(self, num_envs: int, observation_space: Any, action_space: Any) -> None:
+    def __init__(self, num_envs: int, observation_space: Space, action_space: Space) -> None:
         self.num_envs = num_envs
         self.observation_space: Any = convert_space(observation_space)
         self.action_space: Any = convert_space(action_space)
@@ -135,7 +136,7 @@ class VecEnvWrapper(VecEnv):
     A subclass defines `reset` and `step_wait`. If it changes observations, it changes `terminal_observation` alike.
     """
 
-    def __init__(self, venv: VecEnv, observation_space: Any = None, action_space: Any = None) -> None:
+    def __init__(self, venv: VecEnv, observation_space: Space | None = None, action_space: Space | None = None) -> None:
         if not hasattr(venv, "step_async") or not hasattr(venv, "step_wait"):
             raise TypeError(
                 f"{type(self).__name__} wraps a VecEnv, but got {venv!r}; "

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space, spaces
 
 from ..._engine.rollout.gym_compat import convert_space
 
@@ -17,7 +17,7 @@ def copy_obs_dict(obs: Mapping[Any, np.ndarray]) -> OrderedDict[Any, np.ndarray]
     return OrderedDict((key, np.array(obs[key])) for key in obs)
 
 
-def dict_to_obs(space: Any, obs_dict: Mapping[Any, np.ndarray]) -> Any:
+def dict_to_obs(space: Space, obs_dict: Mapping[Any, np.ndarray]) -> Any:
     """Arrays under the keys of `obs_space_info`, as the dict, tuple or array that `space` describes."""
     space = convert_space(space)
     keys = list(_parts(space))

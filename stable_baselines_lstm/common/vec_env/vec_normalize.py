@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from ..._compat.files import read_upstream_moments, read_upstream_vec_normalize
 from ..._engine.network.leaves import ACTION_MASK, PREVIOUS_REWARD, Leaf
 from ..._engine.network.normalization import Normalization, Rows, Standardizer, clipped
 from ..._engine.network.transform import AGE
@@ -18,7 +19,6 @@ from ..._engine.rollout.normalizers import Normalizer, RawObservations, raw_sour
 from ..._engine.storage.archive import is_archive, read_archive, write_archive
 from ..._engine.storage.errors import UnreadableFileError
 from ..._engine.storage.reading import PathOrFile, name_of
-from ..._engine.storage.upstream import read_upstream_moments, read_upstream_vec_normalize
 from ..._engine.trees import detached, mapped, with_paths
 from ..running_mean_std import RunningMeanStd
 from ._nest import fits, map_space

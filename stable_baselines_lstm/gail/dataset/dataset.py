@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from ... import logger
+from ..._compat.recordings import read_recording
 from ..._engine.extras import require
 from ..._engine.storage.errors import UnreadableFileError
 from ..._engine.storage.reading import PathOrFile, name_of
-from ..._engine.storage.upstream_recording import read_recording
 from ..._engine.trees import rows_of
 from ._images import locate_images, with_images
 from ._loader import DataLoader

@@ -11,42 +11,36 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ...common._step_locals import REPLAY_VARIABLES
-from ...common.base_class import OffPolicyRLModel, Parameters
-from ...common.buffers import ReplayBuffer
-from ...common.noise import NormalActionNoise
-from ...common.vec_env import VecFrameStack
-from .. import checks
-from ..learning.off_policy import ParameterNoise
-from ..learning.state import TrainState
-from ..learning.target_step import StepSettings
-from ..memory_limits import check_fits_in_memory
-from ..network.architecture import NetworkOptions
-from ..network.leaves import GOAL_KEYS, is_goal_space, split_goals
-from ..network.transform import OFFSETS
-from ..parallel.launcher import ranks_on_this_host
-from ..parameters import Role
-from ..replay.action_noises import ActionNoises
-from ..replay.buffer import BOOKKEEPING_BYTES, ReplayStorage
-from ..replay.exploring import ReplayExplorer
-from ..replay.fitting import UnfitError, check_columns, check_spaces, slot_shapes, spaces_of
-from ..replay.goal_functions import GoalFunction
-from ..replay.hindsight import STRATEGIES, Hindsight
-from ..replay.sampler import SequenceSampler
-from ..rollout.collector import Collector, RolloutConfig
-from ..rollout.gym_compat import layers
-from . import replay_files, upstream_towers
-from .job import LoopConventions, Request
+from .._compat import off_policy_parameters
+from .._engine import checks
+from .._engine.learning.off_policy import ParameterNoise
+from .._engine.learning.state import TrainState
+from .._engine.learning.target_step import StepSettings
+from .._engine.memory_limits import check_fits_in_memory
+from .._engine.network.architecture import NetworkOptions
+from .._engine.network.leaves import GOAL_KEYS, is_goal_space, split_goals
+from .._engine.network.transform import OFFSETS
+from .._engine.parallel.launcher import ranks_on_this_host
+from .._engine.parameters import Role
+from .._engine.replay.action_noises import ActionNoises
+from .._engine.replay.buffer import BOOKKEEPING_BYTES, ReplayStorage
+from .._engine.replay.exploring import ReplayExplorer
+from .._engine.replay.fitting import UnfitError, check_columns, check_spaces, slot_shapes, spaces_of
+from .._engine.replay.goal_functions import GoalFunction
+from .._engine.replay.hindsight import STRATEGIES, Hindsight
+from .._engine.replay.sampler import SequenceSampler
+from .._engine.rollout.collector import Collector, RolloutConfig
+from .._engine.rollout.gym_compat import layers
+from .._engine.training import replay_files
+from .._engine.training.job import Request
+from ..common.base_class import OffPolicyRLModel, Parameters
+from ..common.buffers import ReplayBuffer
+from ..common.noise import NormalActionNoise
+from ..common.vec_env import VecFrameStack
 from .model import BaseModel
 from .recommendation import Recommendation
-from .reporting import Progress
-
-
-def replay_conventions(log_interval: int, unit: str = "episodes", **renamed: str) -> LoopConventions:
-    """`renamed` are keys of SAC's log, with underscores for spaces."""
-    row = partial(Progress.replay_row, renamed=renamed | {key.replace("_", " "): x for key, x in renamed.items()})
-    return LoopConventions(row, log_interval, unit, shortens_last_rollout=True, step_variables=REPLAY_VARIABLES)
 
 
 @dataclass(eq=False, repr=False)
@@ -57,7 +51,7 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
         sequence_length: Steps in each of the `batch_size` sequences of a policy with memory; 16 by default.
         burn_in: How many of those only warm the stored memory up; a quarter by default.
         n_step: Rewards in a return, before a value takes over.
-        memory_stepsize: The share of the step size that a memory's weights get.
+        memory_stepsize: The share of the learning rate that a memory's weights get.
         rollout_steps: Steps of each environment between two rounds of learning, rounded up to whole `train_freq`s.
             The gradient steps that they have earned are taken together, which is much faster than one by one.
         goal_selection_strategy: Replay with hindsight, as `HER` does.
@@ -133,7 +127,12 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
         self._workspace.replay = None
 
     def predict(
-        self, observation: Any, state: Any = None, mask: Any = None, deterministic: bool = True, **options: Any
+        self,
+        observation: Any,
+        state: np.ndarray | None = None,
+        mask: ArrayLike | None = None,
+        deterministic: bool = True,
+        **options: Any,
     ) -> tuple[Any, np.ndarray | None]:
         """As every model's, but deterministic by default."""
         return super().predict(observation, state, mask, deterministic, **options)
@@ -362,7 +361,9 @@ class OffPolicyModel(BaseModel, OffPolicyRLModel):
         """Targets that are not given become copies of what is."""
         own = {self._public_name(name): name for name in self._bound.weights}
         used = [public for public, name in own.items() if self._is_used(name)]
-        given = upstream_towers.as_ours(given, used, self._bound.network, getattr(self, "normalize_returns", False))
+        given = off_policy_parameters.as_ours(
+            given, used, self._bound.network, getattr(self, "normalize_returns", False)
+        )
         given = {own.get(name, name): value for name, value in given.items()}
         for name in self._bound.network.layout.names(Role.TARGET):
             source = "model" + name.removeprefix("target")
@@ -390,7 +391,13 @@ class ActorModel(OffPolicyModel):
         return _ScaledPolicy(self._policy)
 
     def action_probability(
-        self, observation: Any, state: Any = None, mask: Any = None, actions: Any = None, logp: bool = False, **_: Any
+        self,
+        observation: Any,
+        state: np.ndarray | None = None,
+        mask: ArrayLike | None = None,
+        actions: Any = None,
+        logp: bool = False,
+        **_: Any,
     ) -> None:
         """There is none."""
         if actions is not None:
@@ -412,8 +419,10 @@ class ActorModel(OffPolicyModel):
 class _ScaledPolicy:
     _policy: Any
 
-    def step(self, obs: Any, state: Any = None, mask: Any = None, deterministic: bool = False) -> np.ndarray:
+    def step(
+        self, obs: Any, state: np.ndarray | None = None, mask: ArrayLike | None = None, deterministic: bool = False
+    ) -> np.ndarray:
         return self._policy._decide(obs, state, mask, None, not deterministic, None).actions
 
-    def proba_step(self, obs: Any, state: Any = None, mask: Any = None) -> Any:
+    def proba_step(self, obs: Any, state: np.ndarray | None = None, mask: ArrayLike | None = None) -> Any:
         return self._policy.proba_step(obs, state, mask)

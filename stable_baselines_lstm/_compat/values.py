@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from . import limits
-from .npy import array_over
-from .upstream_pickle import Call, Name, PickleParser
-from .upstream_spaces import SPACE_NAMES, space_from_gym
-from .upstream_stand_in import StandIn, class_stand_in, function_stand_in
+from .._engine.storage import limits
+from .._engine.storage.npy import array_over
+from .gym_spaces import SPACE_NAMES, space_from_gym
+from .pickle_parser import Call, Name, PickleParser
+from .stand_in import StandIn, class_stand_in, function_stand_in
 
 _PLAIN_DTYPE = re.compile(r"[biufcSU][0-9]{1,6}")
 _MAPPINGS = (Name("builtins", "dict"), Name("collections", "OrderedDict"))

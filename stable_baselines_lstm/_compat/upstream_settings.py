@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ...common import policies
-from ..numpy_ops import ACTIVATIONS
-from ..storage.errors import UnreadableFileError
-from ..storage.upstream import StandIn, UpstreamModel
-from ..storage.upstream_values import Noise
-from . import saved_code, upstream_towers
+from .. import _saved_code
+from .._engine.numpy_ops import ACTIVATIONS
+from .._engine.storage.errors import UnreadableFileError
+from ..common import policies
+from . import off_policy_parameters
+from .files import StandIn, UpstreamModel
+from .values import Noise
 
 # Files do not name their algorithm. Each of these settings belongs to one alone.
 _TELLTALES = {
@@ -27,7 +28,7 @@ _TELLTALES = {
     "nb_rollout_steps": "DDPG",
 }
 OFF_POLICY = ("DQN", "SAC", "TD3", "DDPG")
-# ACER's and ACKTR's. Their policies play as A2C's, but their step sizes and weights would not suit it.
+# ACER's and ACKTR's. Their policies play as A2C's, but their learning rates and weights would not suit it.
 _POLICY_ONLY_TELLTALES = ("replay_ratio", "kfac_clip")
 _POLICY_SETTINGS = (
     "policy",
@@ -76,7 +77,7 @@ def _recording(dataset: Any) -> dict[str, Any] | None:
 
 def check_activation(settings: Mapping[str, Any], policy: Any, given: Mapping[str, Any]) -> None:
     """A subclass's activation does not show in its parameters, so the usual one would be a wrong guess."""
-    if settings.get(_SETS_ACTIVATION) and isinstance(policy, saved_code.Missing) and "act_fun" not in given:
+    if settings.get(_SETS_ACTIVATION) and isinstance(policy, _saved_code.Missing) and "act_fun" not in given:
         raise ValueError(
             f"the file's policy is a subclass ({policy.name}) whose code sets act_fun, and load does not run it; "
             "pass policy=TheClass, or policy_kwargs=dict(act_fun=...)"
@@ -88,9 +89,9 @@ def stand_in_policy(policy: Any, given: Mapping[str, Any], parameters: Any, algo
 
     `given` are the policy's arguments. Returns the `policy` and `policy_kwargs` to use, or nothing.
     """
-    if isinstance(policy, saved_code.Missing) and algorithm in OFF_POLICY:
-        return upstream_towers.inferred_policy(policy.name, given, parameters, algorithm == "DQN")
-    if not isinstance(policy, saved_code.Missing) or not isinstance(parameters, Mapping):
+    if isinstance(policy, _saved_code.Missing) and algorithm in OFF_POLICY:
+        return off_policy_parameters.inferred_policy(policy.name, given, parameters, algorithm == "DQN")
+    if not isinstance(policy, _saved_code.Missing) or not isinstance(parameters, Mapping):
         return {}
     shapes = {name: array.shape for name, array in parameters.items() if name.startswith("model/")}
     layers = {name.split("/")[1] for name in shapes}
@@ -136,7 +137,7 @@ def _dense_options(shapes: dict[str, tuple[int, ...]]) -> dict[str, Any]:
 
 def _encoded(value: Any, key: str) -> Any:
     if isinstance(value, Noise):
-        return saved_code.part(value.kind, _encoded(value.arguments, key))
+        return _saved_code.part(value.kind, _encoded(value.arguments, key))
     if isinstance(value, dict):
         return {name: _encoded(item, name) for name, item in value.items()}
     if isinstance(value, list | tuple):
@@ -147,9 +148,9 @@ def _encoded(value: Any, key: str) -> Any:
         return value.constant
     if not value.by_value and (found := _UPSTREAM_POLICIES.fullmatch(value.module)):
         if value.name == "nature_cnn":
-            return saved_code.encode(policies.nature_cnn)
+            return _saved_code.encode(policies.nature_cnn)
         if (found[1], value.name) in policies._registry:
             return value.name
     if key == "act_fun" and value.module.startswith("tensorflow") and value.name in ACTIVATIONS:
         return value.name
-    return saved_code.lacking(str(value))
+    return _saved_code.lacking(str(value))

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..network.architecture import EXTRA_HEADS, NetworkOptions
-from ..network.definition import Network
-from ..parameters import Role
+from .._engine.network.architecture import EXTRA_HEADS, NetworkOptions
+from .._engine.network.definition import Network
+from .._engine.parameters import Role
 
 NORMALIZERS = {"normalize_observations": "model/obs_rms/", "normalize_values": "model/ret_rms/"}
 _CRITIC = "model/critic/"
@@ -81,11 +81,9 @@ def checked(
         raise _Mismatch(f"got parameters that this model lacks: {_listed(unknown)}; its own are {_listed(shapes)}")
     if absent and exact_match:
         options = [option for option, prefix in NORMALIZERS.items() if any(n.startswith(prefix) for n in absent)]
-        recommendation = (
-            " and ".join(f"{option}=False" for option in options) or "the architecture that they were trained in"
-        )
+        advice = " and ".join(f"{option}=False" for option in options) or "the architecture that they were trained in"
         raise _Mismatch(
-            f"the parameters lack {_listed(absent)}; make the model with {recommendation}, "
+            f"the parameters lack {_listed(absent)}; make the model with {advice}, "
             "or keep its own with load_parameters(..., exact_match=False)"
         )
     arrays = {}

@@ -7,13 +7,13 @@ from typing import IO, Any
 import numpy as np
 from gymnasium import spaces
 
-from . import limits
-from .errors import ContentError
-from .npy import decode_array
-from .reading import ZIP_MAGIC, PathOrFile, ZipReader, foreign, head_of, opened, size_of
-from .upstream_pickle import PICKLE_MAGIC, Call, fields_of
-from .upstream_stand_in import StandIn
-from .upstream_values import Rebuilder
+from .._engine.storage import limits
+from .._engine.storage.errors import ContentError
+from .._engine.storage.npy import decode_array
+from .._engine.storage.reading import ZIP_MAGIC, PathOrFile, ZipReader, foreign, head_of, opened, size_of
+from .pickle_parser import PICKLE_MAGIC, Call, fields_of
+from .stand_in import StandIn
+from .values import Rebuilder
 
 __all__ = ["StandIn", "UpstreamModel", "read_upstream_model", "read_upstream_moments", "read_upstream_vec_normalize"]
 

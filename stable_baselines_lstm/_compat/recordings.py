@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from . import limits
-from .errors import ContentError
-from .npy import array_over, split_array_file
-from .reading import ZIP_MAGIC, PathOrFile, ZipReader, foreign, head_of, opened
-from .upstream_pickle import Call, Name
-from .upstream_values import Rebuilder
+from .._engine.storage import limits
+from .._engine.storage.errors import ContentError
+from .._engine.storage.npy import array_over, split_array_file
+from .._engine.storage.reading import ZIP_MAGIC, PathOrFile, ZipReader, foreign, head_of, opened
+from .pickle_parser import Call, Name
+from .values import Rebuilder
 
 __all__ = ["read_recording"]
 

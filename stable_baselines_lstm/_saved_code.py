@@ -14,13 +14,13 @@ from typing import Any, NoReturn
 import cloudpickle
 import numpy as np
 
-from ... import losses, memory, optimizers
-from ...common import noise, policies
-from ...common.schedules import PolynomialDecay, _Constant
-from .. import checks
-from ..network.architecture import activation_name
-from ..rollout.streams import RewardStream
-from ..unsupported import PACKAGE
+from . import losses, memory, optimizers
+from ._engine import checks
+from ._engine.network.architecture import activation_name
+from ._engine.rollout.streams import RewardStream
+from ._engine.unsupported import PACKAGE
+from .common import noise, policies
+from .common.schedules import PolynomialDecay, _Constant
 
 _OBJECT = "$object"
 _MOST_SAMPLES = 8192
@@ -37,10 +37,10 @@ class Missing:
     key: str = ""  # in `custom_objects`
 
     def __call__(self, *_args: Any) -> NoReturn:
-        raise ValueError(self.recommendation)
+        raise ValueError(self.advice)
 
     @property
-    def recommendation(self) -> str:
+    def advice(self) -> str:
         how = "policy=TheClass" if self.key == "policy" else f"custom_objects={{{self.key!r}: ...}}"
         trust = ", or allow_pickle=True if you trust the file" if self.pickled else ""
         return f"the saved {self.key} is code of your own ({self.name}), which load does not run; pass it {how}{trust}"
@@ -118,7 +118,7 @@ def decode(node: Any, key: str, replacements: Mapping[str, Any], allow_pickle: b
     try:
         return pickle.loads(missing.pickled)
     except Exception as error:
-        raise ValueError(f"unpickling failed ({error!r}): {Missing(missing.name, None, key).recommendation}") from error
+        raise ValueError(f"unpickling failed ({error!r}): {Missing(missing.name, None, key).advice}") from error
 
 
 def registered_policy(node: Mapping[str, Any]) -> type | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from .upstream_pickle import Call, Name, fields_of
+from .pickle_parser import Call, Name, fields_of
 
 _CLASS_MAKERS = ("ABCMeta", "type", "ClassType", "TypeType")
 _FUNCTION_MAKERS = ("_make_skel_func", "_make_function", "LambdaType", "FunctionType")

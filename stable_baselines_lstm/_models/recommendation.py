@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ...common.schedules import PolynomialDecay
-from ..network.architecture import is_image
-from ..network.distributions import distribution_for
-from ..network.encoders import IMAGE_ENCODERS
-from ..network.leaves import Leaf, leaves_of
-from ..rollout.survey import Survey
-from ..trees import with_paths
+from .._engine.network.architecture import is_image
+from .._engine.network.distributions import distribution_for
+from .._engine.network.encoders import IMAGE_ENCODERS
+from .._engine.network.leaves import Leaf, leaves_of
+from .._engine.rollout.survey import Survey
+from .._engine.trees import with_paths
+from ..common.schedules import PolynomialDecay
 
 _LONGEST_SEQUENCE = 1024
 _MOST_CATEGORIES = 64

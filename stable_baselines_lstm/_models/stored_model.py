@@ -14,20 +14,24 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from ..._version import __version__
-from ...common.vec_env.vec_normalize import VecNormalize
-from .. import checks
-from ..learning.state import TrainState
-from ..network.bound import BoundNetwork, inputs_of
-from ..rollout.gym_compat import convert_space, layers
-from ..storage.archive import write_archive
-from ..storage.errors import UnreadableFileError
-from ..storage.reading import PathOrFile
-from ..storage.spaces import space_to_tree
-from . import model_files, policy_check, saved_code, upstream_models
+from .. import _saved_code
+from .._compat import upstream_settings
+from .._engine import checks
+from .._engine.learning.state import TrainState
+from .._engine.network.bound import BoundNetwork, inputs_of
+from .._engine.rollout.gym_compat import convert_space, layers
+from .._engine.storage.archive import write_archive
+from .._engine.storage.errors import UnreadableFileError
+from .._engine.storage.reading import PathOrFile
+from .._engine.storage.spaces import space_to_tree
+from .._engine.training import model_files
+from .._engine.training.model_files import SPACES, Saved, blaming
+from .._engine.training.randomness import Purpose, stream
+from .._version import __version__
+from ..common.vec_env.vec_normalize import VecNormalize
+from . import policy_check
 from .built_model import BuiltModel
-from .model_files import SPACES, Saved, blaming
-from .randomness import Purpose, stream
+from .reading import read_model
 from .transfer import NORMALIZERS
 
 _loads = itertools.count()
@@ -87,7 +91,7 @@ class StoredModel(BuiltModel):
         """
         if not isinstance(code := custom_objects or {}, Mapping):
             raise TypeError(f"custom_objects is {code!r}; expected a dict, such as dict(learning_rate=1e-4)")
-        saved = model_files.read(load_path)
+        saved = read_model(load_path)
         known = [
             *(name for name in cls._argument_names() if name not in ("env", "_init_setup_model")),
             *SPACES,
@@ -98,8 +102,8 @@ class StoredModel(BuiltModel):
         given = {name: code[name] for name in code if name in known} | kwargs
         model = cls._rebuilt(saved, given, code, allow_pickle)
         model._compare_with(saved, given)
-        for missing in saved_code.missing_in(model._saved_settings()):
-            warnings.warn(f"{missing.recommendation}. Until then the model can act, but not learn", stacklevel=2)
+        for missing in _saved_code.missing_in(model._saved_settings()):
+            warnings.warn(f"{missing.advice}. Until then the model can act, but not learn", stacklevel=2)
         if "peers" in known and "peers" not in given and saved.tree.get("peers"):
             # What was given stands in for a peer's code, but leaves its other settings alone.
             peers = [model_files.from_tree(tree, f"a peer in {saved.name}") for tree in saved.tree["peers"]]
@@ -127,15 +131,15 @@ class StoredModel(BuiltModel):
             value: Also give the critic's value. The step then takes the entries that only the critic sees, too.
             normalize: Take raw observations, and apply the VecNormalize that the model was trained with.
         """
-        from ..export import export
+        from .._engine.export import export
 
-        export_options = {
+        options = {
             "action_masks": action_masks,
             "probabilities": probabilities,
             "value": value,
             "normalize": normalize,
         }
-        return export(self._bound, path, format=format, **export_options)
+        return export(self._bound, path, format=format, **options)
 
     def __reduce__(self) -> Any:
         """Through cloudpickle, for the sake of lambdas. An environment that cannot be pickled is left out."""
@@ -174,8 +178,8 @@ class StoredModel(BuiltModel):
             "library_version": __version__,
             **{name: space_to_tree(getattr(self, name)) for name in SPACES},
             "n_envs": self.n_envs,
-            "settings": {"policy": saved_code.encode(self.policy, "policy")}
-            | {name: saved_code.encode(value, name, is_schedule=True) for name, value in settings.items()},
+            "settings": {"policy": _saved_code.encode(self.policy, "policy")}
+            | {name: _saved_code.encode(value, name, is_schedule=True) for name, value in settings.items()},
             "defaulted": sorted(self._defaulted),
             "parameters": {entry.name: bound.weights[entry.name] for entry in network.layout.entries},
             "network": policy_check.evidence(bound),
@@ -189,22 +193,22 @@ class StoredModel(BuiltModel):
     @classmethod
     def _rebuilt(cls: Any, saved: Saved, given: dict[str, Any], code: Mapping[str, Any], allow_pickle: bool) -> Any:
         """`given` replaces saved settings, and `code` only those parts of them that are a user's own code."""
-        if saved.algorithm != cls._name and {saved.algorithm, cls._name} & set(upstream_models.OFF_POLICY):
+        if saved.algorithm != cls._name and {saved.algorithm, cls._name} & set(upstream_settings.OFF_POLICY):
             kind = saved.algorithm or "A2C"
             raise UnreadableFileError(f"cannot load {saved.name}: {cls._name} has other networks; use {kind}.load")
         names = {"policy", *cls._setting_names()} - {"tensorboard_log", *given}
         with blaming(saved.name):
             wanted = {name: node for name, node in saved.settings.items() if name in names}
-            arguments = saved_code.decode(wanted, "", code, allow_pickle and bool(saved.tree))
+            arguments = _saved_code.decode(wanted, "", code, allow_pickle and bool(saved.tree))
         arguments |= {name: saved.settings.get(name) for name in (*SPACES, "n_envs")} | given
         if not saved.tree:
             options = {name: code[name] for name in ("act_fun", "cnn_extractor") if name in code}
             options |= arguments.get("policy_kwargs") or {}
-            upstream_models.check_activation(saved.settings, arguments["policy"], options)
-            arguments |= upstream_models.stand_in_policy(
+            upstream_settings.check_activation(saved.settings, arguments["policy"], options)
+            arguments |= upstream_settings.stand_in_policy(
                 arguments["policy"], options, saved.parameters, saved.algorithm
             )
-        saved_code.refuse_missing([arguments["policy"], arguments.get("policy_kwargs")])
+        _saved_code.refuse_missing([arguments["policy"], arguments.get("policy_kwargs")])
         # Only these three, as upstream: a subclass's constructor may know no others.
         model = cls(policy=arguments.pop("policy"), env=None, _init_setup_model=False)
         arguments |= {name: convert_space(arguments[name]) for name in SPACES}

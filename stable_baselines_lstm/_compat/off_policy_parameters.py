@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..network.definition import Network
-from ..network.encoders import statistics_name
-from ..network.leaves import split_goals
+from .._engine.network.definition import Network
+from .._engine.network.encoders import statistics_name
+from .._engine.network.leaves import split_goals
 
 _UNUSED = ("deepq/eps:", "deepq/perturbed_model/", "deepq/adaptive_model/", "noise/", "noise_adapt/", "input/")
 _SUMS = ("runningsum", "runningsumsq", "count")

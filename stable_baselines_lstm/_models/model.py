@@ -9,19 +9,22 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .. import checks
-from ..learning.state import TrainState
-from ..parallel.guard import collectively
-from ..rollout.collector import Collector
-from ..rollout.environments import as_environments, instantiate
-from ..rollout.exploring import Explorer
-from ..rollout.survey import survey
-from . import agreement, saved_code
+from .. import _saved_code
+from .._engine import checks
+from .._engine.learning.state import TrainState
+from .._engine.parallel.guard import collectively
+from .._engine.rollout.collector import Collector
+from .._engine.rollout.environments import as_environments, instantiate
+from .._engine.rollout.exploring import Explorer
+from .._engine.rollout.survey import survey
+from .._engine.training import agreement
+from .._engine.training.job import Job, Request
+from .._engine.training.loop import train
+from .._engine.training.pretraining import clone_behaviour
 from .built_model import Arguments, Folder
-from .job import Job, Request
-from .loop import train
-from .pretraining import clone_behaviour
+from .callback_hooks import CallbackHooks
 from .recommendation import Recommendation, advise
+from .settings_in_words import settings_in_words
 from .stored_model import StoredModel
 
 Self = TypeVar("Self", bound="BaseModel")
@@ -124,7 +127,7 @@ class BaseModel(StoredModel, Arguments):
         """
         if self.env is None:
             raise ValueError("the model has no environment to learn in; pass env= to load, or call set_env(env)")
-        saved_code.refuse_missing(self._saved_settings())
+        _saved_code.refuse_missing(self._saved_settings())
         self._check_settings()
         self._check_size(self.n_envs)
         checks.number("total_timesteps", total_timesteps)
@@ -192,6 +195,8 @@ class BaseModel(StoredModel, Arguments):
             identity=self._identity,
             data=self._data,
             settings=self._saved_settings,
+            settings_in_words=settings_in_words,
+            hooks=CallbackHooks,
             file_of=self._file_of,
             take_inputs=self._resume_inputs,
             explorer=self._explorer,

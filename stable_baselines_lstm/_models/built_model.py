@@ -11,30 +11,32 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ... import logger, optimizers
-from ...common.base_class import ActorCriticRLModel
-from ...common.misc_util import set_global_seeds
-from ...losses.base import Loss
-from .. import checks
-from ..backends.compiled import check_backend
-from ..learning import statistics
-from ..learning.algorithm import Algorithm
-from ..learning.traced import with_fields
-from ..memory_limits import check_fits_in_memory
-from ..network.architecture import NetworkOptions
-from ..network.bound import BoundNetwork
-from ..network.leaves import leaves_under
-from ..network.transform import OFFSETS, UNKNOWN_DISTANCE
-from ..parallel.launcher import ranks_on_this_host
-from ..parameters import Role
-from ..rollout.collector import RolloutConfig
-from ..rollout.episodes import logged_keys
-from ..rollout.streams import Streams
-from ..unsupported import POLICY_ADVICE
-from . import model_files, saved_code, transfer
-from .job import LoopConventions, Recipe, Workspace
-from .placement import check_device
-from .randomness import Purpose, stream
+from .. import _saved_code, logger, optimizers
+from .._engine import checks
+from .._engine.backends.compiled import check_backend
+from .._engine.learning import statistics
+from .._engine.learning.algorithm import Algorithm
+from .._engine.learning.traced import with_fields
+from .._engine.memory_limits import check_fits_in_memory
+from .._engine.network.architecture import NetworkOptions
+from .._engine.network.bound import BoundNetwork
+from .._engine.network.leaves import leaves_under
+from .._engine.network.transform import OFFSETS, UNKNOWN_DISTANCE
+from .._engine.parallel.launcher import ranks_on_this_host
+from .._engine.parameters import Role
+from .._engine.rollout.collector import RolloutConfig
+from .._engine.rollout.episodes import logged_keys
+from .._engine.rollout.streams import Streams
+from .._engine.training.job import Recipe, Workspace
+from .._engine.training.placement import check_device
+from .._engine.training.randomness import Purpose, stream
+from .._engine.unsupported import POLICY_ADVICE
+from ..common.base_class import ActorCriticRLModel
+from ..common.misc_util import set_global_seeds
+from ..losses.base import Loss
+from . import transfer
+from .conventions import Conventions
+from .reading import read_model
 
 Folder = str | os.PathLike[str] | None
 _LIVE = ("comm", "peers", "expert_dataset", "eval_env", "device")  # they belong to the running job, and are no settings
@@ -78,7 +80,7 @@ class BuiltModel(ActorCriticRLModel):
 
     _name: ClassVar[str]
     _horizon_name: ClassVar[str] = "n_steps"
-    _conventions: ClassVar[LoopConventions] = LoopConventions()
+    _conventions: ClassVar[Conventions] = Conventions()
     _recurrent_defaults: ClassVar[dict[str, bool]] = {}  # where upstream never ran, the defaults are ours
 
     policy_kwargs: Any
@@ -180,7 +182,7 @@ class BuiltModel(ActorCriticRLModel):
             exact_match: If False, parameters that are not given stay as they are.
         """
         is_file = not isinstance(load_path_or_dict, Mapping | list)
-        saved = model_files.read(load_path_or_dict) if is_file else None
+        saved = read_model(load_path_or_dict) if is_file else None
         given: Any = load_path_or_dict if saved is None else saved.parameters
         inputs = getattr(given, "inputs", None) if saved is None else saved.inputs
         offsets = {name: given[name] for name in given if isinstance(name, str) and name.startswith(OFFSETS)}
@@ -217,11 +219,11 @@ class BuiltModel(ActorCriticRLModel):
     def _terms(self, remaining: float) -> list[Loss]:
         """Those that join the algorithm's own."""
         if not isinstance(self.losses, list | tuple) or not all(
-            isinstance(x, Loss | saved_code.Missing) for x in self.losses
+            isinstance(x, Loss | _saved_code.Missing) for x in self.losses
         ):
             raise TypeError(f"losses is {self.losses!r}; expected a list of instances of losses.Loss")
         terms = [term for term in self.losses if isinstance(term, Loss)]
-        weights = [saved_code.scheduled(f"the weight of {x.name}", x.weight, remaining, -math.inf) for x in terms]
+        weights = [_saved_code.scheduled(f"the weight of {x.name}", x.weight, remaining, -math.inf) for x in terms]
         return [with_fields(term, {"weight": weight}) for term, weight in zip(terms, weights, strict=True)]
 
     def _amended(self, options: NetworkOptions) -> NetworkOptions:
@@ -254,7 +256,7 @@ class BuiltModel(ActorCriticRLModel):
         return {name: getattr(self, name) for name in self._setting_names()}
 
     def _scheduled(self, name: str, remaining: float, low: float = 0.0) -> float:
-        return saved_code.scheduled(name, getattr(self, name), remaining, low)
+        return _saved_code.scheduled(name, getattr(self, name), remaining, low)
 
     def _count(self, name: str, least: int = 1) -> int:
         return checks.count(name, getattr(self, name), least)
@@ -292,7 +294,7 @@ class BuiltModel(ActorCriticRLModel):
         self._rollout_config()
         self._algorithm(1.0)
         BuiltModel._terms(self, 1.0)
-        if not isinstance(self.optimizer, saved_code.Missing):
+        if not isinstance(self.optimizer, _saved_code.Missing):
             self._optimizer()
 
     def _recipe(self, remaining: float) -> Recipe:

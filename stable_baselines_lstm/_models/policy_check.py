@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..network.bound import BoundNetwork
-from ..parameters import Role
-from .agreement import in_words
+from .._engine.network.bound import BoundNetwork
+from .._engine.parameters import Role
+from .._engine.training.agreement import in_words
 
 
 def evidence(bound: BoundNetwork) -> dict[str, Any]:

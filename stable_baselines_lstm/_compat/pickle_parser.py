@@ -8,7 +8,7 @@ import pickletools
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import limits
+from .._engine.storage import limits
 
 PICKLE_MAGIC = tuple(b"\x80" + bytes([protocol]) for protocol in range(2, 6))
 

@@ -1,0 +1,1 @@
+"""Internal. All that exists only to read the files of Stable Baselines 2."""

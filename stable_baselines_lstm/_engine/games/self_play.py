@@ -1,0 +1,22 @@
+"""What the training loop needs of a self-play environment."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from .pool import Pool
+
+
+class SelfPlayEnv(ABC):
+    """An environment whose opponents are past versions of the model that learns in it."""
+
+    _pool: Pool  # which checkpoints keep
+
+    @abstractmethod
+    def _follow(self, model: Any, iterations: int) -> None:
+        """Called before each rollout, so that the pool can take a new version of the model."""
+
+    @abstractmethod
+    def _check_learner(self, observations: dict[str, np.ndarray], t: int, sent: np.ndarray) -> None:
+        """Called after step `t`, with the learner's raw observations [T + 1, N, ...] and its actions."""
