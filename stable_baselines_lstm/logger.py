@@ -90,9 +90,11 @@ class Logger:
         self.output_formats = output_formats
 
     def logkv(self, key: Any, val: Any) -> None:
+        """Record a value for the next row."""
         self.name2val[key] = val
 
     def logkv_mean(self, key: Any, val: Any) -> None:
+        """Record a value. The next row gets the mean of all that were recorded under this key."""
         if val is None:
             self.name2val[key] = None
             self.name2cnt.pop(key, None)
@@ -103,21 +105,26 @@ class Logger:
         self.name2cnt[key] = count + 1
 
     def dumpkvs(self) -> None:
+        """Write the recorded values as one row, and forget them."""
         self._dump(self.output_formats)
 
     def log(self, *args: Any, level: int = INFO) -> None:
+        """Write a message, if its level is high enough."""
         if level >= self.level:
             for output in self.output_formats:
                 if isinstance(output, SeqWriter):
                     output.writeseq([str(arg) for arg in args])
 
     def set_level(self, level: int) -> None:
+        """Write only messages of this level or above."""
         self.level = level
 
     def get_dir(self) -> str | None:
+        """The folder of the log's files, or None."""
         return self.dir
 
     def close(self) -> None:
+        """Close all outputs."""
         for output in self.output_formats:
             output.close()
 
@@ -229,18 +236,22 @@ def log(*args: Any, level: int = INFO) -> None:
 
 
 def debug(*args: Any) -> None:
+    """Write a message at the level DEBUG."""
     log(*args, level=DEBUG)
 
 
 def info(*args: Any) -> None:
+    """Write a message at the level INFO."""
     log(*args, level=INFO)
 
 
 def warn(*args: Any) -> None:
+    """Write a message at the level WARN."""
     log(*args, level=WARN)
 
 
 def error(*args: Any) -> None:
+    """Write a message at the level ERROR."""
     log(*args, level=ERROR)
 
 
@@ -250,6 +261,7 @@ def set_level(level: int) -> None:
 
 
 def get_level() -> int:
+    """The lowest level of message that is written."""
     return _current().level
 
 

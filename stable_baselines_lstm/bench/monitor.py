@@ -123,12 +123,15 @@ class Monitor(gymnasium.Wrapper):
             self.env.close()
 
     def get_total_steps(self) -> int:
+        """The number of steps taken, in all episodes."""
         return self.total_steps
 
     def get_episode_rewards(self) -> list[float]:
+        """The return of each finished episode."""
         return self.episode_rewards
 
     def get_episode_lengths(self) -> list[int]:
+        """The length of each finished episode."""
         return self.episode_lengths
 
     def get_episode_times(self) -> list[float]:

@@ -14,8 +14,8 @@ from typing import Any
 
 from .._engine import checks
 from .._engine.rollout.survey import survey
-from .._engine.training.advice import advise
 from .._models.reading import read_model
+from .._models.recommendation import advise
 from ..common.schedules import PolynomialDecay
 from ..common.vec_env import VecEnv, VecNormalize
 from . import building, catalogue, loading
@@ -113,11 +113,11 @@ def try_out(settings: Settings, env: VecEnv, ranks: int = 1) -> Any:
 def _advised(given: Settings, over: Callable[[dict[str, Any]], Settings]) -> Settings:
     """What `recommended` chooses, spelled out, so that the run's file shows it and a resumed run keeps it."""
     with closing(building.make_raw_env(given)) as env:
-        advice = advise(survey(env))
+        recommendation = advise(survey(env))
     kind = catalogue.ALGORITHMS[given.algorithm]
-    envs = over({"envs": kind._advised_environments(advice)}).envs
-    chosen = kind._advised_arguments(
-        advice, envs, {x: given.arguments[x] for x in [kind._horizon_name] if x in given.arguments}
+    envs = over({"envs": kind._recommended_n_envs(recommendation)}).envs
+    chosen = kind._recommended_arguments(
+        recommendation, envs, {x: given.arguments[x] for x in [kind._horizon_name] if x in given.arguments}
     )
     return over(
         {"envs": envs} | {name: asdict(x) if isinstance(x, PolynomialDecay) else x for name, x in chosen.items()}

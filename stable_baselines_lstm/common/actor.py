@@ -33,7 +33,17 @@ class Actor:
         *,
         previous_reward: ArrayLike | None = None,
     ) -> Any:
-        """The action. `episode_start` clears the memory of the rows in which it is True, as `reset` would."""
+        """The action for one observation, or the actions for a batch [N, ...].
+
+        Args:
+            observation: The environment's own, unless the actor was made with `normalize=False`.
+            episode_start: [N]: True clears that row's memory first, as `reset` would.
+            action_masks: As for `predict`.
+            previous_reward: [N]: for a policy that takes it, the previous step's reward.
+
+        Raises:
+            ValueError: If N has changed since the last `reset()`, and in the cases in which `predict` does.
+        """
         model = self._model
         arrays, batched, action_masks = model._rows_and_masks(observation, action_masks, is_raw=self._normalizes)
         rows = len(next(iter(arrays.values())))

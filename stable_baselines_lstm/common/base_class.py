@@ -82,10 +82,15 @@ class BaseRLModel:
         return self._env
 
     def get_vec_normalize_env(self) -> VecNormalize | None:
+        """The outermost VecNormalize around the model's environment, or None."""
         return unwrap_vec_normalize(self._env)
 
     def set_env(self, env: Any) -> None:
-        """Train on `env` from now on. It must have the model's spaces; the number of environments may differ."""
+        """Train on `env` from now on. The number of environments may differ from before.
+
+        Raises:
+            ValueError: If its spaces are not the model's.
+        """
         self.ep_info_buf: deque[dict[str, float]] = deque(maxlen=100)
         if env is None:
             self._env = self._batch = None
@@ -93,21 +98,22 @@ class BaseRLModel:
         is_list = isinstance(env, list | tuple)
         made = [instantiate(one) for one in env] if is_list else instantiate(env)
         batch = as_environments(made)
-        seen = self._seen_of(batch.whole_space)
+        observation_space = self._without_ignored_keys(batch.whole_space)
         distribution_for(batch.action_space)
         if self.observation_space is None:
-            self.observation_space = seen
+            self.observation_space = observation_space
             self.action_space = batch.action_space
-        if not self._takes(seen):
+        if not self._takes(observation_space):
             raise ValueError(
-                f"the environment's observation_space is {seen}; expected the model's, {self.observation_space}"
+                f"the environment's observation_space is {observation_space}; "
+                f"expected the model's, {self.observation_space}"
             )
         if not _same_space(batch.action_space, self.action_space):
             raise ValueError(
                 f"the environment's action_space is {batch.action_space}; expected the model's, {self.action_space}"
             )
         if is_functional(made):
-            made = CompiledVecEnv._of_world(batch)
+            made = CompiledVecEnv._of_compiled_envs(batch)
         elif not is_vector(made) and (made is not env or self._requires_vec_env):
             made = DummyVecEnv([partial(instantiate, one) for one in (made if is_list else [made])])
             batch = as_environments(made)
@@ -115,7 +121,7 @@ class BaseRLModel:
         self._batch = batch
         self.n_envs = batch.size
 
-    def _seen_of(self, space: Space) -> Any:
+    def _without_ignored_keys(self, space: Space) -> Any:
         """An environment's observation space without the entries that are ignored."""
         options = getattr(self, "policy_kwargs", None)
         return ignoring(space, options.get("ignore_keys", ()) if isinstance(options, Mapping) else ())
@@ -227,15 +233,15 @@ class ActorCriticRLModel(BaseRLModel):
         if "policy_pi" in vars(self):
             self.policy_pi.n_env = self.policy_pi.n_batch = self.n_envs
 
-    def _seen_of(self, space: Space) -> Any:
+    def _without_ignored_keys(self, space: Space) -> Any:
         """A policy's class may ignore entries too."""
-        seen = super()._seen_of(space)
+        observation_space = super()._without_ignored_keys(space)
         if "policy_pi" not in vars(self):
-            return seen
+            return observation_space
         if not self._bound.network.architecture.format_2_inputs:
-            seen = ignoring_any(seen, self.policy_pi.ignored_keys)
-        leaves_of(seen)
-        return seen
+            observation_space = ignoring_any(observation_space, self.policy_pi.ignored_keys)
+        leaves_of(observation_space)
+        return observation_space
 
     def _takes(self, observation_space: Space) -> bool:
         """A VecNormalize makes a space of integers one of floats, and the model can do that itself."""
@@ -277,11 +283,13 @@ class ActorCriticRLModel(BaseRLModel):
     def proba_step(
         self, obs: Any, state: np.ndarray | None = None, mask: ArrayLike | None = None, **options: Any
     ) -> Any:
+        """The parameters of the action distribution for a batch of observations, as the policy's `proba_step`."""
         return self._policy.proba_step(obs, state, mask, **options)
 
     def value(
         self, obs: Any, state: np.ndarray | None = None, mask: ArrayLike | None = None, **options: Any
     ) -> np.ndarray:
+        """The critic's values [N] for a batch of observations, in the units of the training rewards."""
         return self._policy.value(obs, state, mask, **options)
 
     def predict(
@@ -294,14 +302,24 @@ class ActorCriticRLModel(BaseRLModel):
         action_masks: Any = None,
         previous_reward: Any = None,
     ) -> tuple[Any, np.ndarray | None]:
-        """The action for one observation, or the actions for a batch of any size, and the next state.
+        """Choose the action for one observation, or the actions for a batch of any size N.
 
         Args:
-            state: What the previous call returned; None for empty memory.
-            mask: True where the observation starts an episode, which clears that row's memory.
-            action_masks: True for each action that may be chosen, or "all". A model whose training was limited by masks
-                needs this, unless the observation has an "action_mask".
-            previous_reward: For a policy that takes it, what the step before earned, as a VecNormalize scales it.
+            observation: An element of the observation space, or a batch [N, ...] of them. After training under a
+                VecNormalize, it is what that wrapper returns.
+            state: The state [N, state size] that the previous call returned; None for empty memory.
+            mask: [N]: True where the observation starts an episode, which clears that row's memory.
+            deterministic: Take the likeliest action, instead of sampling one.
+            action_masks: [N, actions]: True for each legal action; or "all". A model whose training was limited by
+                masks needs this, unless the observation has an "action_mask".
+            previous_reward: [N]: for a policy that takes it, the previous step's reward, as a VecNormalize scales it.
+
+        Returns:
+            The action, or the actions [N, ...]; and the next state, which is None for a policy without memory.
+
+        Raises:
+            ValueError: If an argument has the wrong shape, a NaN reaches the policy's output, or needed masks are
+                missing.
         """
         self._note_state(state, mask)
         arrays, batched, action_masks = self._rows_and_masks(observation, action_masks)
@@ -338,9 +356,15 @@ class ActorCriticRLModel(BaseRLModel):
         action_masks: Any = None,
         previous_reward: Any = None,
     ) -> Any:
-        """The distribution, as `proba_step` gives it; with `actions`, their probability or density, [n, 1].
+        """The action distribution, or the probability of given actions. Other arguments are those of `predict`.
 
-        `logp` gives the logarithm of the latter.
+        Args:
+            actions: One action, or one for each observation.
+            logp: With `actions`, return logarithms.
+
+        Returns:
+            Without `actions`, the distribution as `proba_step` gives it. With them, their probabilities or densities,
+            [N, 1]. A single observation gives no batch axis.
         """
         arrays, batched, action_masks = self._rows_and_masks(observation, action_masks)
         batch, rows = self._nested(arrays)
@@ -360,9 +384,14 @@ class ActorCriticRLModel(BaseRLModel):
         return result if batched else result[0]
 
     def actor(self, deterministic: bool = True, *, normalize: bool = True) -> Actor:
-        """A callable from observations to actions that keeps its own memory.
+        """Make an `Actor`: a callable from observations to actions that keeps its own state.
 
-        With `normalize` it takes raw observations, and applies the VecNormalize that the model was trained with.
+        Args:
+            deterministic: Take the likeliest actions, instead of sampling.
+            normalize: Take raw observations, and apply the VecNormalize that the model was trained with.
+
+        Raises:
+            ValueError: With `normalize`, if another wrapper changed that VecNormalize's output in training.
         """
         if checks.flag("normalize", normalize):
             self._bound.transform.repeatable_normalization()

@@ -35,13 +35,19 @@ class ReplayBuffer:
         return [tuple(rows_of(self._transitions(np.array([index]), None), 0)) for index in self._steps()]
 
     def can_sample(self, n_samples: int) -> bool:
+        """Whether it holds at least that many transitions."""
         return len(self) >= n_samples
 
     def is_full(self) -> bool:
+        """Whether the next transition will replace the oldest."""
         return len(self._replay) == self._replay.capacity
 
     def add(self, obs_t: Any, action: Any, reward: float, obs_tp1: Any, done: bool) -> None:
-        """A policy with memory takes it for a whole episode of one step."""
+        """Store one transition. A policy with memory treats it as a whole episode of one step.
+
+        Raises:
+            ValueError: If a number is not finite, or if a model's buffer gets a continuous action outside [-1, 1].
+        """
         before = self._arrays(obs_t)
         after = self._arrays(obs_tp1)
         step = {
@@ -72,12 +78,23 @@ class ReplayBuffer:
         self._replay.collected += 1
 
     def extend(self, obs_t: Any, action: Any, reward: Any, obs_tp1: Any, done: Any) -> None:
-        """Several, each argument with a row for each."""
+        """Store several transitions. Each argument is that of `add`, with a leading batch axis."""
         for transition in zip(obs_t, action, reward, obs_tp1, done, strict=True):
             self.add(*transition)
 
     def sample(self, batch_size: int, env: Any = None, **_kwargs: Any) -> tuple[Any, ...]:
-        """Observations, actions, rewards, next observations and ends. `env` is a VecNormalize to apply."""
+        """Sample transitions uniformly, with replacement.
+
+        Args:
+            batch_size: How many.
+            env: A VecNormalize to apply to the observations and rewards.
+
+        Returns:
+            Observations, actions, rewards, next observations and terminations, each [batch_size, ...].
+
+        Raises:
+            ValueError: If the buffer is empty.
+        """
         self._refuse_if_empty()
         rng = np.random.default_rng(np.random.randint(2**31))
         indices = np.zeros(0, np.int64)
@@ -137,6 +154,11 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         return *self._transitions(indices, env), weights, indices
 
     def update_priorities(self, idxes: Any, priorities: Any) -> None:
+        """Set the priorities [n] of the transitions at the indices [n] that `sample` returned.
+
+        Raises:
+            ValueError: If a priority is not a positive, finite number.
+        """
         priorities = np.asarray(priorities, np.float64)
         if np.shape(idxes) != priorities.shape or not np.all((priorities > 0) & (priorities < np.inf)):
             raise ValueError(f"got the priorities {priorities}; expected a positive number for each of {len(idxes)}")

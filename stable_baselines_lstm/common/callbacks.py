@@ -57,6 +57,7 @@ class BaseCallback:
         self.parent: Any = None
 
     def init_callback(self, model: Any) -> None:
+        """Attach the callback to a model. To extend this, override `_init_callback`."""
         self.model = model
         self.training_env = model.get_env()
         self.logger = logger._current()
@@ -64,14 +65,17 @@ class BaseCallback:
 
     def on_training_start(self, locals_: dict[str, Any], globals_: dict[str, Any]) -> None:
         # Nested callbacks are given these same dicts, so one update reaches them all.
+        """Called before the first rollout, with the loop's variables. Override `_on_training_start`."""
         self.locals = locals_
         self.globals = globals_
         self._on_training_start()
 
     def on_rollout_start(self) -> None:
+        """Called before each rollout. Override `_on_rollout_start`."""
         self._on_rollout_start()
 
     def update_locals(self, locals_: dict[str, Any]) -> None:
+        """Add these variables to `self.locals`."""
         self.locals.update(locals_)
 
     def on_step(self) -> bool:
@@ -81,9 +85,11 @@ class BaseCallback:
         return _goes_on(self._on_step())
 
     def on_rollout_end(self) -> None:
+        """Called after each rollout, before the update. Override `_on_rollout_end`."""
         self._on_rollout_end()
 
     def on_training_end(self) -> None:
+        """Called before `learn` returns. Override `_on_training_end`."""
         self._on_training_end()
 
     def _init_callback(self) -> None:
@@ -247,7 +253,7 @@ class EvalCallback(EventCallback):
         super().__init__(callback_on_new_best, verbose)
         _check_episode_count(n_eval_episodes)
         if is_functional(eval_env):
-            eval_env = CompiledVecEnv._of_world(as_environments(eval_env))
+            eval_env = CompiledVecEnv._of_compiled_envs(as_environments(eval_env))
         elif not is_vector(eval_env):
             members = eval_env if isinstance(eval_env, list | tuple) else [eval_env]
             eval_env = DummyVecEnv([partial(instantiate, member) for member in members])

@@ -10,10 +10,10 @@ __all__ = ["ActionNoise", "AdaptiveParamNoiseSpec", "NormalActionNoise", "Ornste
 
 
 class ActionNoise(ABC):
-    """What it keeps in `noise_prev` is kept apart for each environment, and goes into checkpoints."""
+    """The base class of action noises. Each environment gets a copy, and checkpoints keep its `noise_prev`."""
 
     def reset(self) -> None:  # noqa: B027
-        """An episode starts."""
+        """Called when an episode starts."""
 
     @abstractmethod
     def __call__(self) -> np.ndarray:
@@ -32,7 +32,7 @@ class _Centred(ActionNoise):
 
 @dataclass(eq=False)
 class NormalActionNoise(_Centred):
-    """Independent normals."""
+    """Gaussian noise of this `mean` and standard deviation `sigma`, independent from step to step."""
 
     def __call__(self) -> np.ndarray:
         return np.random.normal(self.mean, self.sigma)
@@ -73,7 +73,9 @@ class AdaptiveParamNoiseSpec:
         self.current_stddev = self.initial_stddev
 
     def adapt(self, distance: float) -> None:
+        """Lower `current_stddev` if the noise has moved the actions by more than desired, and otherwise raise it."""
         self.current_stddev *= self.adoption_coefficient ** (-1 if distance > self.desired_action_stddev else 1)
 
     def get_stats(self) -> dict[str, float]:
+        """The current standard deviation, for the log."""
         return {"param_noise_stddev": self.current_stddev}

@@ -112,6 +112,7 @@ class ActorCriticPolicy(BasePolicy):
     _generator: Any = None
 
     def network_for(self, options: NetworkOptions) -> Network:
+        """Internal. This policy's network, under the options that a model adds."""
         if self._description is None:
             raise NotImplementedError(f"{type(self).__name__} describes no network: {POLICY_ADVICE}")
         shape = self._architecture
@@ -503,6 +504,7 @@ _registry: dict[tuple[str, str], type[ActorCriticPolicy]] = {
 
 
 def get_policy_from_name(base_policy_type: type, name: str) -> type[ActorCriticPolicy]:
+    """The policy class that is registered under this name, for a base class of policies."""
     family = getattr(base_policy_type, "_family", BasePolicy._family)
     known = {key[1]: x for key, x in _registry.items() if key[0] == family and issubclass(x, base_policy_type)}
     if name not in known:

@@ -69,6 +69,7 @@ class HER:
         return cls._around(kinds[saved.algorithm].load(load_path, _with_dicts(env), custom_objects, **kwargs))
 
     def set_env(self, env: Any) -> None:
+        """Train on `env` from now on."""
         self.model.set_env(_with_dicts(env))
 
     def learn(

@@ -62,7 +62,7 @@ def test_gymnaxs_cartpole_moves_as_it_does_under_jax():
 
 
 def test_its_random_numbers_are_jaxs_own_bit_for_bit():
-    world = walks()._world
+    world = walks()._compiled_envs
     action = np.ones((2, 1), np.int32)
     world.reset()
     expected, record = jax.vmap(world.environment)(copy.deepcopy(world.state), action)

@@ -32,10 +32,12 @@ class TrainState:
         return array
 
     def copy(self) -> "TrainState":
+        """A copy that shares no array with this one."""
         buffers, own = ({name: array.copy() for name, array in part.items()} for part in (self.buffers, self.own))
         return replace(self, parameters=self.parameters.copy(), buffers=buffers, own=own)
 
     def assign(self, other: "TrainState") -> None:
+        """Take the values of `other`, in place."""
         self.parameters[:] = other.parameters
         self.buffers = {name: self.buffers[name] for name in other.buffers if name in self.buffers}
         for name, array in other.buffers.items():

@@ -20,6 +20,7 @@ class KVWriter:
     """An output for rows of keys and values."""
 
     def writekvs(self, kvs: Mapping[Any, Any]) -> None:
+        """Write one row of values by name."""
         raise NotImplementedError
 
     def close(self) -> None:
@@ -33,6 +34,7 @@ class SeqWriter:
     """An output for messages."""
 
     def writeseq(self, seq: Iterable[str]) -> None:
+        """Write the parts of one message."""
         raise NotImplementedError
 
     def close(self) -> None:

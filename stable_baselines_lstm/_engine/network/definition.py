@@ -74,12 +74,13 @@ class Outputs:
         return sum(self._scope.penalties)
 
     def log_probability(self, actions: Array, policy: Array = None) -> Array:
-        """Under this network, or under the distribution with the parameters `policy`."""
+        """[R]: log π(actions), under this network or under the distribution with the parameters `policy`."""
         return self.network.distribution.log_probability(
             self._scope.ops, self.policy if policy is None else policy, actions
         )
 
     def entropy(self) -> Array:
+        """[R]: the entropy of the action distribution."""
         return self.network.distribution.entropy(self._scope.ops, self.policy)
 
     def kl(self, policy: Array, other: Array) -> Array:
@@ -97,6 +98,7 @@ class Outputs:
         return self.head(EXTRA_HEADS + name)
 
     def head(self, name: str) -> Array:
+        """[R, size]: the output of one of the network's own heads, such as "pi" or "vf"."""
         if name not in self._known:
             head = self.network.heads[name]
             scope = self._scope.serving(head.role)

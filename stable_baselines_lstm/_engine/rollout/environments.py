@@ -50,7 +50,7 @@ def as_environments(env: Any) -> Environments:
         return _GymnasiumVector(env)
     if is_vec_env(env):
         # A subclass of CompiledVecEnv may have a `step_wait` of its own.
-        return env._compiled_envs if "_of_world" in vars(type(env)) else _UpstreamVector(env)
+        return env._compiled_envs if "_of_compiled_envs" in vars(type(env)) else _UpstreamVector(env)
     members = [instantiate(one) for one in (env if isinstance(env, list | tuple) else [env])]
     return _compiled(members) if is_functional(members) else _Singles(members)
 

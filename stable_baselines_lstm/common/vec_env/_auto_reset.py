@@ -14,7 +14,7 @@ Transition = tuple[Any, float, bool, dict[str, Any]]
 
 
 class AutoResetEnv:
-    """Adds the automatic reset to a `EnvAdapter`, and reaches attributes through the environment's wrappers."""
+    """Adds the automatic reset to an `EnvAdapter`, and reaches attributes through the environment's wrappers."""
 
     def __init__(self, env: Any, index: int = 0) -> None:
         if hasattr(env, "num_envs") and hasattr(env, "step_wait"):

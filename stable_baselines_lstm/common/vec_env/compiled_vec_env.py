@@ -31,7 +31,7 @@ class CompiledVecEnv(LocalVecEnv):
         self._adopt(CompiledEnvs(rules_of(env, params), checks.count("n_envs", n_envs), limit))
 
     @classmethod
-    def _of_world(cls, compiled_envs: Any) -> "CompiledVecEnv":
+    def _of_compiled_envs(cls, compiled_envs: Any) -> "CompiledVecEnv":
         (env := cls.__new__(cls))._adopt(compiled_envs)
         return env
 
