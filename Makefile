@@ -5,11 +5,6 @@ BIN := .venv/bin
 # Compiling only the modules that get imported, once, saves a minute of installing.
 unexport PYTHONDONTWRITEBYTECODE
 
-QUICK := tests/storage/test_archive.py tests/network tests/native/test_graphs.py tests/rollout/test_advantages.py \
-	tests/rollout/test_generator.py tests/learning/test_ppo.py tests/learning/test_reference.py tests/test_logger.py \
-	tests/common/test_callbacks.py tests/common/test_evaluation.py tests/common/test_vec_env.py tests/bench/test_monitor.py \
-	tests/training/test_checkpoints.py tests/training/test_faults.py tests/training/test_model_files.py
-
 .PHONY: train test quick soak lint docs
 
 train: .venv/.train
@@ -21,7 +16,7 @@ test: .venv/.dev
 
 # For everyday work: no jobs of several ranks, no real upstream, and few compilations.
 quick: .venv/.dev
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(QUICK)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m quick
 
 # Thousands of drawn combinations of features, for hours. `make soak SEEDS="300 301"` draws others.
 # Each seed has a process of its own, so that what TensorFlow keeps of each export does not add up.

@@ -15,6 +15,8 @@ from stable_baselines_lstm import logger
 from stable_baselines_lstm._engine.logs.tensorboard import EventWriter, run_folder
 from tests.support.mpi import mpirun
 
+pytestmark = pytest.mark.quick
+
 PROGRESS = Path(__file__).parent / "data" / "reference" / "progress.csv"
 FILES = ["log", "csv", "json"]
 

@@ -15,6 +15,8 @@ from stable_baselines_lstm.bench.monitor import LoadMonitorResultsError, get_mon
 from tests.support.mpi import mpirun
 from tests.support.scripted import Clock, OldClock, play
 
+pytestmark = pytest.mark.quick
+
 REFERENCE = Path(__file__).parents[1] / "data" / "reference" / "cartpole.monitor.csv"
 
 

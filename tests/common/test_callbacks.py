@@ -19,6 +19,8 @@ from stable_baselines_lstm.common.callbacks import (
 from stable_baselines_lstm.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 from tests.support.scripted import Clock, Counter
 
+pytestmark = pytest.mark.quick
+
 
 class Model(Counter):
     """Saves its step count. Each of its steps is two timesteps."""

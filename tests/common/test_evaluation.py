@@ -12,6 +12,8 @@ from stable_baselines_lstm.common.vec_env import DummyVecEnv, VecFrameStack, Vec
 from tests.support.scripted import Clock, Counter, OldClock
 from tests.training.tiny import Walk, tiny, walks
 
+pytestmark = pytest.mark.quick
+
 BATCHES = {
     "list": lambda makers: [make() for make in makers],
     "VecEnv": DummyVecEnv,

@@ -23,6 +23,8 @@ from stable_baselines_lstm.common.vec_env import (
 from stable_baselines_lstm.common.vec_env.util import copy_obs_dict, dict_to_obs, obs_space_info
 from tests.common.vec_toys import Counter, Nested, Script
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture(params=["dummy", "subproc"])
 def vectorize(request):

@@ -7,6 +7,8 @@ from tests.learning import engine
 from tests.learning.oracle import PLAIN_DESCENT, Oracle, descend
 from tests.learning.support import ROLLOUT, assert_close, log_of, make, weights_of
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(("case", "batch"), [("lstm", 17), ("lstm", 1000), ("feed-forward", 1)])
 def test_an_epoch_of_any_minibatch_size_sees_every_step_once(case, batch):

@@ -11,6 +11,8 @@ from stable_baselines_lstm._engine import numpy_ops
 from tests.learning import engine
 from tests.learning.support import assert_close
 
+pytestmark = pytest.mark.quick
+
 REFERENCE = Path(__file__).parents[1] / "data" / "reference"
 
 

@@ -8,6 +8,8 @@ from stable_baselines_lstm._engine.backends.native.program import Program, code_
 
 from .support import run
 
+pytestmark = pytest.mark.quick
+
 SIDES = (1, 2, 3, 4, 7, 8, 12, 16, 33)
 LANES = (4, 8, 16)
 ON_NUMPY = {

@@ -13,6 +13,8 @@ from stable_baselines_lstm._engine.backends.code_key import key_of
 from stable_baselines_lstm._engine.learning import traced
 from tests.training.tiny import tiny
 
+pytestmark = pytest.mark.quick
+
 ARCHITECTURE = tiny()._bound.network.architecture
 
 

@@ -7,6 +7,8 @@ from gymnasium import spaces
 from stable_baselines_lstm._engine import numpy_ops as ops
 from stable_baselines_lstm._engine.network.distributions import distribution_for
 
+pytestmark = pytest.mark.quick
+
 LOG2 = math.log(2)
 
 

@@ -13,6 +13,8 @@ from stable_baselines_lstm.common.policies import MlpLstmPolicy
 from tests.learning import engine
 from tests.learning.support import Noise, jitter
 
+pytestmark = pytest.mark.quick
+
 
 def test_the_lstm_cell_equals_the_worked_example():
     """The gates i, f and o are 1/2, 3/4 and 1/4, and the candidate is tanh(x + 2h)."""

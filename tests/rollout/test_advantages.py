@@ -8,6 +8,8 @@ from stable_baselines_lstm._engine.rollout.streams import Streams
 from stable_baselines_lstm.trpo_mpi.utils import add_vtarg_and_adv, flatten_lists
 from tests.rollout.support import segment_of
 
+pytestmark = pytest.mark.quick
+
 REWARDS = [1, 2, 3, 4]
 VALUES = [4, 2, 6, 2, 8]
 

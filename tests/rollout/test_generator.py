@@ -10,6 +10,8 @@ from tests.learning import engine
 from tests.learning.support import jitter
 from tests.rollout.support import Countdown
 
+pytestmark = pytest.mark.quick
+
 
 class Summing:
     """Upstream's interface. Its memory and its value add up the episode's observations, each plus 1."""

@@ -19,6 +19,8 @@ from stable_baselines_lstm._engine.storage.archive import FORMAT_VERSION, is_arc
 from stable_baselines_lstm._engine.storage.errors import NewerFormatError, UnreadableFileError
 from tests.storage.support import REFERENCE, assert_same, damaged, members_of, zip_of
 
+pytestmark = pytest.mark.quick
+
 # The content of data/format-1.zip.
 TREE = {
     "z": [None, True, -3, 2**127 + 1, -(2**64), 0.1, -0.0, float("inf"), float("-inf"), float("nan")],

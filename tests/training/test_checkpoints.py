@@ -32,6 +32,8 @@ from tests.training.tiny import (
     walks,
 )
 
+pytestmark = pytest.mark.quick
+
 TOTAL = 5 * BATCH
 FIRST = "checkpoint-0000-000000000.zip"
 NEWEST = "checkpoint-0000-000000002.zip"

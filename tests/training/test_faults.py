@@ -19,6 +19,8 @@ from tests.training.tiny import (
     walks,
 )
 
+pytestmark = pytest.mark.quick
+
 
 class Openings(BaseCallback):
     def _on_rollout_start(self):

@@ -19,6 +19,8 @@ from stable_baselines_lstm.tasks import Cue
 from tests.dropin.tiny import ALGORITHMS, NETWORK, STEPS, behaviour, jittered, same_parameters, tiny
 from tests.support.mpi import ROOT
 
+pytestmark = pytest.mark.quick
+
 UNPICKLED = []
 
 
