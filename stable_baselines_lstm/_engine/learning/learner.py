@@ -214,7 +214,7 @@ class Learner:
             roles: The parameters to move.
             max_grad_norm: Clip the gradient to this norm.
             limit: A term's name and a bound. The first minibatch whose mean is above it ends the call.
-            tracking: For a network with a target network, which is then updated too.
+            step_settings: For a network with a target network, which is then updated too.
         """
         terms = [*terms, *self.extra_terms]
         batches = [np.arange(data.valid.shape[1])] if minibatches is None else minibatches
