@@ -21,8 +21,8 @@ model = DQN(
 buffer = model.replay_buffer
 frame = screen.sample()
 stored = 0
-replay = model._workspace.replay
-sampler = model._algorithm(1.0).sampler
+replay = model._trainer.replay
+sampler = model._trainer.sampler()
 
 print("| Frames | Peak memory in GB | Microseconds to draw 32 steps |\n|---|---|---|")
 for fill in (FRAMES // 100, FRAMES // 10, FRAMES):
@@ -31,6 +31,6 @@ for fill in (FRAMES // 100, FRAMES // 10, FRAMES):
     stored = fill
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     seconds = timeit.repeat(
-        lambda: sampler.at(replay, model._bound.transform, rng, replay.draw(rng, BATCH)), number=1, repeat=2000
+        lambda: sampler.at(replay, model._trainer.bound.transform, rng, replay.draw(rng, BATCH)), number=1, repeat=2000
     )
     print(f"| {fill:,} | {peak:.1f} | {1e6 * np.median(seconds):.0f} |", flush=True)

@@ -1,54 +1,84 @@
-"""What an algorithm of your own is made of, and the model that runs one."""
+"""The parts that algorithms are made of, ours and yours, and the model that runs a plain `Algorithm`."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Annotated, ClassVar
+
+from msgspec import Meta
 
 from ._engine import checks
-from ._engine.learning.algorithm import Algorithm, OnPolicy
+from ._engine.config.config import Config
+from ._engine.config.recommendation import Recommendation
+from ._engine.learning.algorithm import Algorithm, OnPolicy, advantage_variance_ratio, reward_unit
 from ._engine.learning.learner import Learner, Means
 from ._engine.learning.state import TrainState
+from ._engine.network.definition import Network
+from ._engine.off_policy.algorithm import OffPolicy
+from ._engine.off_policy.config import ContinuousConfig, OffPolicyConfig
+from ._engine.off_policy.learner import ReplayLearner
+from ._engine.off_policy.parameter_noise import ParameterNoise
+from ._engine.off_policy.target_step import StepSettings
+from ._engine.on_policy.config import OnPolicyConfig
 from ._engine.parameters import Role
 from ._engine.rollout.segment import Segment
-from ._models.built_model import Folder
-from ._models.model import BaseModel
-from ._saved_code import Missing
+from .common._continuous import ContinuousRLModel
+from .common._signatures import constructor
+from .common.base_class import ActorCriticRLModel, OffPolicyRLModel
+from .settings import Count, Schedule, setting
 
-__all__ = ["Algorithm", "Learner", "Means", "Model", "OnPolicy", "Role", "Segment", "TrainState"]
+__all__ = [
+    "ActorCriticRLModel",
+    "Algorithm",
+    "Config",
+    "ContinuousConfig",
+    "ContinuousRLModel",
+    "Learner",
+    "Means",
+    "Model",
+    "Network",
+    "OffPolicy",
+    "OffPolicyConfig",
+    "OffPolicyRLModel",
+    "OnPolicy",
+    "OnPolicyConfig",
+    "ParameterNoise",
+    "Recommendation",
+    "ReplayLearner",
+    "Role",
+    "Segment",
+    "StepSettings",
+    "TrainState",
+    "advantage_variance_ratio",
+    "constructor",
+    "reward_unit",
+]
+
+_Algorithm = Annotated[Algorithm, Meta(description="an instance of algorithms.Algorithm")]
 
 
-@dataclass(eq=False, repr=False)
-class Model(BaseModel):
-    """Trains `policy` on `env` with any `Algorithm`. The other arguments, and all methods, are `PPO1`'s.
+class _ModelConfig(OnPolicyConfig):
+    recurrent_defaults: ClassVar = {"normalize_observations": True, "normalize_values": True}
 
-    Args:
-        algorithm: An `Algorithm`, or a function that gives one for the remaining share of training.
-    """
+    algorithm: _Algorithm | Schedule = setting(
+        Algorithm(), "An `Algorithm`, or a function that gives one for the remaining share of training."
+    )
+    n_cpu_tf_sess: Count | None = 1
 
-    _name: ClassVar = "Model"
-    _recurrent_defaults: ClassVar = {"normalize_observations": True, "normalize_values": True}
-
-    algorithm: Any = Algorithm()  # noqa: RUF009
-    gamma: float = 0.99
-    verbose: int = 0
-    tensorboard_log: Folder = None
-    _init_setup_model: bool = True
-    policy_kwargs: Mapping[str, Any] | None = None
-    seed: int | None = None
-    n_cpu_tf_sess: int | None = 1
+    def check(self) -> None:
+        if isinstance(self.algorithm, type):
+            raise TypeError(f"algorithm is {self.algorithm!r}; expected an instance of algorithms.Algorithm")
 
     @property
-    def _horizon(self) -> int:
-        return checks.count("n_steps", self._algorithm(1.0).n_steps)
+    def horizon(self) -> int:
+        return checks.count("n_steps", self.at(1.0).make_algorithm().n_steps)
 
-    def _algorithm(self, remaining: float) -> Algorithm:
-        if isinstance(self.algorithm, Missing):
-            return Algorithm()
-        algorithm = (
-            self.algorithm(remaining)
-            if callable(self.algorithm) and not isinstance(self.algorithm, type)
-            else self.algorithm
-        )
-        if not isinstance(algorithm, Algorithm):
-            raise TypeError(f"algorithm is {self.algorithm!r}; expected an instance of algorithms.Algorithm")
-        return algorithm
+    def make_algorithm(self) -> Algorithm:
+        """A model whose saved algorithm was not loaded can still act."""
+        return self.algorithm if isinstance(self.algorithm, Algorithm) else Algorithm()
+
+
+class Model(ActorCriticRLModel):
+    """Trains `policy` on `env` with any `Algorithm` that learns from its latest rollout."""
+
+    config_class = _ModelConfig
+    __init__ = constructor(
+        _ModelConfig, "algorithm gamma verbose tensorboard_log _init_setup_model policy_kwargs seed n_cpu_tf_sess"
+    )

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from ._engine import checks
 from ._engine.ops import Array, Ops
@@ -102,11 +102,10 @@ class RMSProp(Optimizer):
         return weights - velocity, {"square": square, "velocity": velocity}
 
 
-def _named(choice: Any, epsilon: float) -> Optimizer:
-    """`epsilon` is the algorithm's own, for Adam and AdamW."""
+def named(choice: str | Optimizer, epsilon: float) -> Optimizer:
+    """The optimiser that a model's `optimizer` setting names. `epsilon` is for Adam and AdamW."""
     if isinstance(choice, Optimizer):
         return choice
-    known = {"adam": lambda: Adam(epsilon=epsilon), "adamw": lambda: AdamW(epsilon=epsilon), "rmsprop": RMSProp}
-    if not isinstance(choice, str) or choice not in known:
-        raise checks.unknown("optimizer", choice, [*known, "an instance of optimizers.Optimizer"])
-    return known[choice]()  # type: ignore[operator]
+    if choice == "rmsprop":
+        return RMSProp()
+    return AdamW(epsilon=epsilon) if choice == "adamw" else Adam(epsilon=epsilon)

@@ -1,6 +1,7 @@
 import gc
 import os
 import tempfile
+from unittest import mock
 
 import pytest
 
@@ -27,3 +28,12 @@ os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 def pytest_runtest_setup():
     # Importing TensorFlow 2 sets this, and upstream's TensorFlow 1 would inherit it.
     os.environ.pop("TF2_BEHAVIOR", None)
+
+
+@pytest.fixture
+def policy_registry():
+    """Forgets afterwards the policies that the test has registered."""
+    from stable_baselines_lstm._engine.config.policy import POLICIES
+
+    with mock.patch.dict(POLICIES):
+        yield

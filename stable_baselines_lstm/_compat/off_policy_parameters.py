@@ -77,6 +77,6 @@ def inferred_policy(name: str, given: Mapping[str, Any], parameters: Any, is_dqn
             f"the file's policy is a subclass ({name}), whose layers were read from its parameters. Its activation "
             "does not show there, so relu is assumed; if it had another, pass policy=TheClass or "
             "policy_kwargs=dict(act_fun=...)",
-            stacklevel=5,
+            stacklevel=7,
         )
     return {"policy": "FeedForwardPolicy", "policy_kwargs": options | dict(given)}

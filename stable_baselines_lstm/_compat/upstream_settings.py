@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from .. import _saved_code
+from .._engine.config import saved_code
+from .._engine.config.policy import POLICIES
+from .._engine.network.encoders import nature_cnn
 from .._engine.numpy_ops import ACTIVATIONS
 from .._engine.storage.errors import UnreadableFileError
-from ..common import policies
 from . import off_policy_parameters
 from .files import StandIn, UpstreamModel
 from .values import Noise
@@ -77,7 +78,7 @@ def _recording(dataset: Any) -> dict[str, Any] | None:
 
 def check_activation(settings: Mapping[str, Any], policy: Any, given: Mapping[str, Any]) -> None:
     """A subclass's activation does not show in its parameters, so the usual one would be a wrong guess."""
-    if settings.get(_SETS_ACTIVATION) and isinstance(policy, _saved_code.Missing) and "act_fun" not in given:
+    if settings.get(_SETS_ACTIVATION) and isinstance(policy, saved_code.Missing) and "act_fun" not in given:
         raise ValueError(
             f"the file's policy is a subclass ({policy.name}) whose code sets act_fun, and load does not run it; "
             "pass policy=TheClass, or policy_kwargs=dict(act_fun=...)"
@@ -89,9 +90,9 @@ def stand_in_policy(policy: Any, given: Mapping[str, Any], parameters: Any, algo
 
     `given` are the policy's arguments. Returns the `policy` and `policy_kwargs` to use, or nothing.
     """
-    if isinstance(policy, _saved_code.Missing) and algorithm in OFF_POLICY:
+    if isinstance(policy, saved_code.Missing) and algorithm in OFF_POLICY:
         return off_policy_parameters.inferred_policy(policy.name, given, parameters, algorithm == "DQN")
-    if not isinstance(policy, _saved_code.Missing) or not isinstance(parameters, Mapping):
+    if not isinstance(policy, saved_code.Missing) or not isinstance(parameters, Mapping):
         return {}
     shapes = {name: array.shape for name, array in parameters.items() if name.startswith("model/")}
     layers = {name.split("/")[1] for name in shapes}
@@ -108,7 +109,7 @@ def stand_in_policy(policy: Any, given: Mapping[str, Any], parameters: Any, algo
             f"the file's policy is a subclass ({policy.name}), whose layers were read from its parameters. Its "
             "activation does not show there, so tanh is assumed; if it had another, pass policy=TheClass "
             "or policy_kwargs=dict(act_fun=...)",
-            stacklevel=4,
+            stacklevel=6,
         )
     return {"policy": "LstmPolicy" if "lstm1" in layers else "FeedForwardPolicy", "policy_kwargs": options}
 
@@ -137,7 +138,7 @@ def _dense_options(shapes: dict[str, tuple[int, ...]]) -> dict[str, Any]:
 
 def _encoded(value: Any, key: str) -> Any:
     if isinstance(value, Noise):
-        return _saved_code.part(value.kind, _encoded(value.arguments, key))
+        return saved_code.part(value.kind, _encoded(value.arguments, key))
     if isinstance(value, dict):
         return {name: _encoded(item, name) for name, item in value.items()}
     if isinstance(value, list | tuple):
@@ -148,9 +149,9 @@ def _encoded(value: Any, key: str) -> Any:
         return value.constant
     if not value.by_value and (found := _UPSTREAM_POLICIES.fullmatch(value.module)):
         if value.name == "nature_cnn":
-            return _saved_code.encode(policies.nature_cnn)
-        if (found[1], value.name) in policies._registry:
+            return saved_code.encode(nature_cnn)
+        if (found[1], value.name) in POLICIES:
             return value.name
     if key == "act_fun" and value.module.startswith("tensorflow") and value.name in ACTIVATIONS:
         return value.name
-    return _saved_code.lacking(str(value))
+    return saved_code.lacking(str(value))

@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 Array = Any  # a NumPy array, a TensorFlow tensor or a node of an ONNX graph, which share no base class
-Tree = Any  # an array, or tuples, lists and dicts of trees
+ArrayTree = Any  # an array, or tuples, lists and dicts of trees
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -107,24 +107,26 @@ class TrainingOps(Ops, Protocol):
 
     def scan(
         self,
-        body: Callable[[Tree, Tree, Tree], tuple[Tree, Tree]],
-        weights: Tree,
-        inputs: Tree,
-        state: Tree,
+        body: Callable[[ArrayTree, ArrayTree, ArrayTree], tuple[ArrayTree, ArrayTree]],
+        weights: ArrayTree,
+        inputs: ArrayTree,
+        state: ArrayTree,
         reverse: bool = False,
-    ) -> Tree:
+    ) -> ArrayTree:
         """The outputs of `outputs, state = body(weights, inputs, state)` over time.
 
         The inputs and the outputs are [L·B, ...], time first. The state is [B, ...], and gets no gradient.
         """
 
-    def vjp(self, function: Callable[[Tree], Tree], primal: Tree, /) -> tuple[Tree, Callable[[Tree], Tree]]:
+    def vjp(
+        self, function: Callable[[ArrayTree], ArrayTree], primal: ArrayTree, /
+    ) -> tuple[ArrayTree, Callable[[ArrayTree], ArrayTree]]:
         """`function(primal)`, and its vector-Jacobian product."""
 
-    def push_forward(self, pull_back: Callable[[Tree], Tree], like: Array, tangent: Tree, /) -> Array:
+    def push_forward(self, pull_back: Callable[[ArrayTree], ArrayTree], like: Array, tangent: ArrayTree, /) -> Array:
         """The Jacobian-vector product, from the `pull_back` of `vjp`. `like` has the shape of the result."""
 
-    def custom_gradient(self, function: Callable[..., Tree], /) -> Callable[..., Array]:
+    def custom_gradient(self, function: Callable[..., ArrayTree], /) -> Callable[..., Array]:
         """A decorator, like `tf.custom_gradient`."""
 
     def summed_outer(self, x: Array, y: Array, /) -> Array:

@@ -9,11 +9,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from .._engine.envs.gym_compat import is_vector, layers, split_step
 from .._engine.extras import require
 from .._engine.logs.episodes import ABANDONED, COLUMNS, SUFFIX, EpisodeLog, read_episodes
 from .._engine.logs.readers import json_lines
-from .._engine.rollout.environments import is_vector
-from .._engine.rollout.gym_compat import layers, split_step
 
 __all__ = ["LoadMonitorResultsError", "Monitor", "get_monitor_files", "load_results"]
 

@@ -11,8 +11,8 @@ from typing import Any
 import gymnasium
 
 from .._engine import checks
-from .._engine.rollout import gym_compat
-from .._models.model import BaseModel
+from .._engine.envs import gym_compat
+from ..common.base_class import BaseRLModel
 from ..common.callbacks import _as_callback
 from ..common.cmd_util import make_vec_env
 from ..common.schedules import PolynomialDecay
@@ -29,7 +29,7 @@ def make_env(settings: Settings, monitor_dir: Path | None = None) -> VecEnv:
     env = make_raw_env(settings, n_envs=settings.envs, monitor_dir=monitor_dir, vec_env_cls=vectorize)
     if not settings.normalize:
         return env
-    default = catalogue.algorithm_parameters(settings.algorithm)["gamma"].default
+    default = catalogue.algorithm_settings(settings.algorithm)["gamma"].default
     return VecNormalize(env, gamma=settings.arguments.get("gamma", default))
 
 
@@ -54,7 +54,7 @@ def make_callbacks(settings: Settings) -> list[Any]:
     return callbacks
 
 
-def make_model(settings: Settings, env: VecEnv | None = None) -> BaseModel:
+def make_model(settings: Settings, env: VecEnv | None = None) -> BaseRLModel:
     """A new model, or the one to start from; by default on `make_env(settings)`. It writes nothing."""
     with checking():
         arguments = {name: _scheduled(name, value) for name, value in settings.arguments.items()}
@@ -68,7 +68,7 @@ def make_model(settings: Settings, env: VecEnv | None = None) -> BaseModel:
         unsaid: dict[str, Any] = {"policy": Settings.policy, "policy_kwargs": {}, "reward_streams": None}
         given = {name: value for name, value in arguments.items() if name not in unsaid or value != unsaid[name]}
         model = kind.load(settings.start_from, **given)
-        if isinstance(env, VecNormalize) and not model._bound.transform.normalization.observations:
+        if isinstance(env, VecNormalize) and not model._trainer.bound.transform.normalization.observations:
             raise UsageError("it was trained on raw observations; leave out normalize")
         model.set_env(env)
     return model

@@ -1,12 +1,13 @@
-"""Which settings the algorithms and the policies take, read from their constructors."""
+"""Which settings the algorithms and the policies take."""
 
 import inspect
 from collections.abc import Callable
-from types import UnionType
-from typing import Any, Union, get_args, get_origin
+from functools import cache
 
 from .._engine import checks
+from .._engine.config.settings import Setting
 from ..a2c import A2C
+from ..common.base_class import BaseRLModel
 from ..common.policies import LstmPolicy
 from ..ddpg import DDPG
 from ..deepq import DQN
@@ -18,7 +19,9 @@ from ..sac import SAC
 from ..td3 import TD3
 from ..trpo_mpi import TRPO
 
-ALGORITHMS: dict[str, Any] = {kind._name: kind for kind in (PPO1, PPO2, TRPO, A2C, GAIL, DQN, SAC, TD3, DDPG)}
+ALGORITHMS: dict[str, type[BaseRLModel]] = {
+    kind._name: kind for kind in (PPO1, PPO2, TRPO, A2C, GAIL, DQN, SAC, TD3, DDPG)
+}
 # What the algorithms call the same thing.
 SYNONYMS = (
     ("timesteps_per_actorbatch", "timesteps_per_batch", "n_steps"),
@@ -31,45 +34,27 @@ SYNONYMS = (
     ("steps", "total_timesteps", "num_timesteps", "n_timesteps", "timesteps"),
     ("envs", "n_envs", "num_envs"),
 )
-# These have a meaning of their own here, or no form that a file can hold, or no effect.
-_LEFT_OUT = (
-    "seed",
-    "policy_kwargs",
-    "full_tensorboard_log",
-    "divcoeff",
-    "sepcoeff",
-    "reuse",
-    "losses",
-    "comm",
-    "eval_env",
-    "memory_policy",
-    "memory_limit",
-    "peers",
-    "_init_setup_model",
-)
 
 
-def algorithm_named(name: Any) -> str:
-    if str(name).strip().upper() not in ALGORITHMS:
+def algorithm_named(name: object) -> str:
+    if (spelled := str(name).strip().upper()) not in ALGORITHMS:
         raise checks.unknown("algorithm", name, ALGORITHMS)
-    return name.strip().upper()
+    return spelled
 
 
-def algorithm_parameters(algorithm: str) -> dict[str, inspect.Parameter]:
-    return _optional(ALGORITHMS[algorithm])
+def algorithm_settings(algorithm: str) -> dict[str, Setting]:
+    return {name: one for name, one in ALGORITHMS[algorithm].config_class.settings().items() if one.is_flag}
 
 
-def policy_parameters() -> dict[str, inspect.Parameter]:
-    return _optional(LstmPolicy) | _optional(DQNPolicy)
+@cache
+def policy_settings() -> dict[str, Setting]:
+    return optional_arguments(LstmPolicy) | optional_arguments(DQNPolicy)
 
 
-def kinds(parameter: inspect.Parameter) -> set[Any]:
-    """The classes that an annotation allows, such as {int, NoneType}."""
-    annotation = parameter.annotation
-    members = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
-    return {get_origin(member) or member for member in members}
-
-
-def _optional(constructor: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    parameters = inspect.signature(constructor).parameters
-    return {name: one for name, one in parameters.items() if one.default is not one.empty and name not in _LEFT_OUT}
+def optional_arguments(constructor: Callable[..., object]) -> dict[str, Setting]:
+    parameters = inspect.signature(constructor).parameters.values()
+    return {
+        one.name: Setting(name=one.name, annotation=one.annotation, default=one.default)
+        for one in parameters
+        if one.default is not one.empty and one.name != "reuse"
+    }

@@ -2,26 +2,26 @@
 
 import argparse
 import difflib
-import inspect
 import shlex
 import textwrap
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from .._engine import checks
+from .._compat.reading import read_model
+from .._engine.config.recommendation import advise
+from .._engine.config.settings import Setting
 from .._engine.rollout.survey import survey
-from .._models.reading import read_model
-from .._models.recommendation import advise
+from ..common.base_class import BaseRLModel
 from ..common.schedules import PolynomialDecay
 from ..common.vec_env import VecEnv, VecNormalize
 from . import building, catalogue, loading
 from .errors import UsageError, checking
 from .runs import Run
-from .settings import Settings, given_in, read_over
+from .settings import Settings, given_in, own_settings, read_over
 from .values import NONE
 
 
@@ -85,12 +85,9 @@ def names_a_task(file: Path | None, given: Mapping[str, Any]) -> bool:
     return file is not None or bool(given.keys() & {"env", "start_from"})
 
 
-def try_out(settings: Settings, env: VecEnv, ranks: int = 1) -> Any:
+def try_out(settings: Settings, env: VecEnv, ranks: int = 1) -> BaseRLModel:
     """A model, or a UsageError. `env` is the evaluation's."""
     with checking():
-        checks.number("checkpoint_interval", settings.checkpoint_interval)
-        if settings.stall_timeout is not None:
-            checks.number("stall_timeout", settings.stall_timeout, high=1e9, above=True)
         settings.to_toml()
     building.make_callbacks(settings)
     if settings.for_evaluation() == settings:
@@ -101,7 +98,7 @@ def try_out(settings: Settings, env: VecEnv, ranks: int = 1) -> Any:
         with checking(f"the model cannot be evaluated in {settings.for_evaluation().env}"):
             model.set_env(VecNormalize(env) if settings.normalize else env)
     with checking():
-        model._check_size(settings.envs)
+        model._trainer.check_size(settings.envs)
     if model._conventions.rounds_down and settings.steps < (rollout := model.n_batch * settings.envs * ranks):
         raise UsageError(
             f"steps is {settings.steps:,}, and {settings.algorithm} rounds it down to whole rollouts; "
@@ -114,11 +111,9 @@ def _advised(given: Settings, over: Callable[[dict[str, Any]], Settings]) -> Set
     """What `recommended` chooses, spelled out, so that the run's file shows it and a resumed run keeps it."""
     with closing(building.make_raw_env(given)) as env:
         recommendation = advise(survey(env))
-    kind = catalogue.ALGORITHMS[given.algorithm]
-    envs = over({"envs": kind._recommended_n_envs(recommendation)}).envs
-    chosen = kind._recommended_arguments(
-        recommendation, envs, {x: given.arguments[x] for x in [kind._horizon_name] if x in given.arguments}
-    )
+    config_class = catalogue.ALGORITHMS[given.algorithm].config_class
+    envs = over({"envs": config_class.recommended_n_envs(recommendation)}).envs
+    chosen = config_class.recommended(recommendation, envs, given.arguments)
     return over(
         {"envs": envs} | {name: asdict(x) if isinstance(x, PolynomialDecay) else x for name, x in chosen.items()}
     )
@@ -127,24 +122,31 @@ def _advised(given: Settings, over: Callable[[dict[str, Any]], Settings]) -> Set
 @cache
 def _settings_help() -> str:
     lines = ["settings, as flags or as keys of the file (defaults in brackets):"]
-    for setting in fields(Settings):
-        if setting.metadata:
+    for name, setting in own_settings().items():
+        if setting.help:
             default = "" if setting.default is None else f" ({_in_words(setting.default)})"
-            lines.append(f"  --{setting.name.replace('_', '-'):<21}{setting.metadata['meaning']}{default}")
+            lines.append(f"  --{name.replace('_', '-'):<21}{setting.help}{default}")
     lines.append(f"  --{'env-kwargs.NAME':<21}an argument of the environment")
     lines.append(f"  --{'eval-env-kwargs.NAME':<21}one that differs in evaluations")
     lines.append(f"  --{'reward-streams.NAME.':<21}gamma, weight, use_terminal_states, or reward as module:function")
-    own = {name: catalogue.algorithm_parameters(name) for name in catalogue.ALGORITHMS}
-    shared = {name: one for name, one in own["PPO1"].items() if all(other.get(name) == one for other in own.values())}
-    groups = {"the policy": catalogue.policy_parameters(), "every algorithm": shared}
+    own = {name: catalogue.algorithm_settings(name) for name in catalogue.ALGORITHMS}
+    shared = {
+        name: one
+        for name, one in own["PPO1"].items()
+        if all(name in other and other[name].default == one.default for other in own.values())
+    }
+    groups = {"the policy": catalogue.policy_settings(), "every algorithm": shared}
     groups |= {title: {name: one[name] for name in one if name not in shared} for title, one in own.items()}
     for title, parameters in groups.items():
         lines += ["", f"of {title}:", _listing(parameters)]
-    lines += ["", "A step size, clip range or entropy weight may be a schedule: '{initial=1e-3, final=1e-5, power=1}'."]
+    lines += [
+        "",
+        "A learning rate, clip range or entropy weight may be a schedule: '{initial=1e-3, final=1e-5, power=1}'.",
+    ]
     return "\n".join(lines)
 
 
-def _listing(parameters: Mapping[str, inspect.Parameter]) -> str:
+def _listing(parameters: Mapping[str, Setting]) -> str:
     shown = {name: one.default for name, one in parameters.items() if name != "reward_streams"}
     flags = [
         f"--{name.replace('_', '-')}" + ("" if default in (None, ()) or callable(default) else f"={_in_words(default)}")
@@ -153,5 +155,5 @@ def _listing(parameters: Mapping[str, inspect.Parameter]) -> str:
     return textwrap.fill("  ".join(flags), 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
 
 
-def _in_words(value: Any) -> str:
+def _in_words(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,15 +1,15 @@
 """Options, and among them settings: any --name VALUE that a command has not declared."""
 
 import argparse
-import inspect
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._engine import checks
+from .._engine.config.settings import Setting
 from . import catalogue
 from .errors import UsageError
-from .settings import own_parameters
+from .settings import own_settings
 from .values import literal, name_of
 
 
@@ -88,12 +88,12 @@ def _is_misspelt_option(option: str, declared: list[str]) -> bool:
     )
 
 
-def _parameters() -> dict[str, inspect.Parameter]:
-    parameters = own_parameters() | catalogue.policy_parameters()
+def _parameters() -> dict[str, Setting]:
+    parameters = own_settings() | catalogue.policy_settings()
     for algorithm in catalogue.ALGORITHMS:
-        parameters |= catalogue.algorithm_parameters(algorithm)
+        parameters |= catalogue.algorithm_settings(algorithm)
     return parameters
 
 
-def _kinds(parameter: inspect.Parameter | None) -> set[Any]:
-    return set() if parameter is None else catalogue.kinds(parameter)
+def _kinds(declared: Setting | None) -> set[object]:
+    return set() if declared is None else declared.kinds

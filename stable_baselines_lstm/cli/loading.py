@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
-from .._models.reading import read_model
+from .._compat.reading import read_model
+from ..common.base_class import BaseRLModel
 from ..common.vec_env import DummyVecEnv, VecNormalize
 from . import building, catalogue
 from .errors import UsageError, checking
@@ -15,7 +16,7 @@ from .settings import Settings
 
 
 class Loaded(NamedTuple):
-    model: Any
+    model: BaseRLModel
     path: Path
     settings: Settings | None  # of the run that the file lies in
 
@@ -59,13 +60,13 @@ def load(source: Path, vec_normalize: Path | None = None, allow_pickle: bool = F
         model = algorithm.load(path, allow_pickle=allow_pickle, **code)
         if vec_normalize is not None:
             normalizer = VecNormalize.load(vec_normalize, DummyVecEnv([lambda: _Spaces(model)]))
-            model._bound.transform.keep(normalizer.normalization())
+            model._trainer.bound.transform.keep(normalizer.normalization())
     return Loaded(model, path, settings)
 
 
 class _Spaces(gymnasium.Env[Any, Any]):
     """All that a VecNormalize needs of an environment to read its file."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: BaseRLModel) -> None:
         self.observation_space = model.observation_space
         self.action_space = model.action_space

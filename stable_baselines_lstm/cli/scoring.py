@@ -13,8 +13,8 @@ import gymnasium
 import numpy as np
 
 from .. import logger
+from .._engine.envs.gym_compat import split_step
 from .._engine.extras import require
-from .._engine.rollout.gym_compat import split_step
 from .._engine.storage.atomic import atomic_write
 from ..common.evaluation import evaluate_policy
 from ..common.misc_util import set_global_seeds

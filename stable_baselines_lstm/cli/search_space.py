@@ -6,64 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._engine import checks
+from .._engine.config.settings import LogRange
 from .._engine.extras import require
 from . import catalogue
 from .errors import UsageError, checking
-from .settings import TABLES, Settings, own_parameters, read_over
+from .settings import TABLES, Settings, own_settings, read_over
 from .values import name_of
 
-
-def _between(low: float, high: float) -> dict[str, Any]:
-    return {"low": low, "high": high, "log": True}
-
-
-_SHARED = {"gamma": [0.9, 0.95, 0.98, 0.99, 0.995, 0.999], "n_lstm": [32, 64, 128]}
-_STEP = _between(1e-4, 1e-2)
-_ENTROPY = _between(1e-5, 0.1)
-_LAMBDA = [0.8, 0.9, 0.95, 0.98]
-_CLIP = [0.1, 0.2, 0.3]
-_TRUST_REGION = {
-    "timesteps_per_batch": [256, 512, 1024, 2048],
-    "max_kl": _between(1e-3, 0.05),
-    "vf_stepsize": _STEP,
-    "entcoeff": _ENTROPY,
-    "lam": _LAMBDA,
-}
-_REPLAY = {"batch_size": [32, 64, 128, 256], "n_step": [1, 3, 5]}
-_TARGETS = {**_REPLAY, "tau": _between(1e-3, 0.05)}
-_DEFAULTS: dict[str, dict[str, Any]] = {
-    "PPO1": {
-        "optim_stepsize": _STEP,
-        "timesteps_per_actorbatch": [128, 256, 512, 1024],
-        "optim_batchsize": [64, 128, 256],
-        "optim_epochs": [2, 4, 8],
-        "entcoeff": _ENTROPY,
-        "clip_param": _CLIP,
-        "lam": _LAMBDA,
-    },
-    "PPO2": {
-        "learning_rate": _STEP,
-        "n_steps": [64, 128, 256, 512],
-        "nminibatches": [1, 2, 4],
-        "noptepochs": [2, 4, 8],
-        "ent_coef": _ENTROPY,
-        "cliprange": _CLIP,
-        "lam": _LAMBDA,
-    },
-    "A2C": {"learning_rate": _STEP, "n_steps": [5, 16, 32, 64], "ent_coef": _ENTROPY, "vf_coef": _between(0.1, 1.0)},
-    "TRPO": _TRUST_REGION,
-    "GAIL": {**_TRUST_REGION, "d_stepsize": _STEP, "g_step": [1, 3, 5]},
-    "DQN": {
-        **_REPLAY,
-        "learning_rate": _STEP,
-        "exploration_fraction": _between(0.02, 0.5),
-        "exploration_final_eps": _between(0.005, 0.2),
-        "target_network_update_freq": [100, 500, 2000],
-    },
-    "SAC": {**_TARGETS, "learning_rate": _STEP},
-    "TD3": {**_TARGETS, "learning_rate": _STEP, "action_noise": _between(0.03, 0.5)},
-    "DDPG": {**_TARGETS, "actor_lr": _between(1e-5, 3e-3), "critic_lr": _STEP, "action_noise": _between(0.03, 0.5)},
-}
+_MEMORY_SIZES = [32, 64, 128]
 # Trials that differ in these could not be compared.
 _NOT_TUNED = ("algorithm", "env", "seed", "steps", "start_from")
 
@@ -80,12 +30,12 @@ class SearchSpace:
         unwanted = set(fixed)
         if not has_memory or settings.start_from is not None:
             unwanted.add("n_lstm")
-        table = {name: x for name, x in (_DEFAULTS[settings.algorithm] | _SHARED).items() if name not in unwanted}
+        table = {name: x for name, x in _usual_space(settings.algorithm).items() if name not in unwanted}
         for name, entry in _flattened(changes).items():
             with checking("search"):
                 if name in _NOT_TUNED or name.startswith("eval_"):
                     raise UsageError(f"{name} cannot be tuned, since the trials' scores could not be compared")
-                _insist_on_known(name, settings.algorithm)
+                _check_known(name, settings.algorithm)
                 table[name] = entry
         space = cls({name: entry for name, entry in table.items() if entry is not False})
         if not space.table:
@@ -109,6 +59,16 @@ class SearchSpace:
         }
 
 
+def _usual_space(algorithm: str) -> dict[str, object]:
+    table: dict[str, object] = {}
+    for name, declared in catalogue.algorithm_settings(algorithm).items():
+        if isinstance(declared.search, LogRange):
+            table[name] = {"low": declared.search.low, "high": declared.search.high, "log": True}
+        elif declared.search is not None:
+            table[name] = list(declared.search)
+    return table | {"n_lstm": _MEMORY_SIZES}
+
+
 def changed(settings: Settings, values: Mapping[str, Any]) -> Settings:
     overrides: dict[str, Any] = {}
     for name, value in values.items():
@@ -126,7 +86,7 @@ def _flattened(changes: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, entry in changes.items():
         first, dot, rest = f"{prefix}{key}".partition(".")
         name = name_of(first) + dot + rest
-        if name.startswith("policy_kwargs.") and name_of(rest) in catalogue.policy_parameters():
+        if name.startswith("policy_kwargs.") and name_of(rest) in catalogue.policy_settings():
             name = name_of(rest)
         if isinstance(entry, Mapping) and entry and not entry.keys() & {"low", "high"} and name_of(first) in TABLES:
             flat |= _flattened(entry, f"{name}.")
@@ -135,8 +95,8 @@ def _flattened(changes: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _insist_on_known(name: str, algorithm: str) -> None:
-    known = [*own_parameters(), *catalogue.algorithm_parameters(algorithm), *catalogue.policy_parameters(), *TABLES]
+def _check_known(name: str, algorithm: str) -> None:
+    known = [*own_settings(), *catalogue.algorithm_settings(algorithm), *catalogue.policy_settings(), *TABLES]
     if name.partition(".")[0] not in known:
         raise UsageError(f"{algorithm} has no setting {name!r}{checks.suggestion(name, known)}")
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .._engine.training.placement import cores
+from .._engine.trainer.placement import cores
 from . import catalogue, choosing, scoring
 from .children import children
 from .errors import PROGRAM, Failure, UsageError, checking
@@ -89,5 +89,5 @@ def _side_by_side(planned: list[tuple[Run, Settings]], jobs: int) -> list[Run]:
 
 def _threads(settings: Settings) -> int | None:
     """None would take all the cores, as if the run were alone."""
-    default = catalogue.algorithm_parameters(settings.algorithm)["n_cpu_tf_sess"].default
+    default = catalogue.algorithm_settings(settings.algorithm)["n_cpu_tf_sess"].default
     return settings.arguments.get("n_cpu_tf_sess", default)

@@ -1,9 +1,8 @@
 """What a run is: read from a TOML file and from flags, checked, and written back."""
 
-import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import NoneType
 from typing import Any
@@ -11,7 +10,9 @@ from typing import Any
 import tomli_w
 
 from .._engine import checks
+from .._engine.config.settings import Count, CountOrZero, NonNegative, Setting, setting, settings_of
 from .._engine.rollout.streams import RewardStream
+from .._engine.trainer.options import StallTimeout
 from ..common.schedules import PolynomialDecay
 from . import catalogue
 from .errors import PROGRAM, UsageError, checking
@@ -20,19 +21,11 @@ from .values import NONE, literal, name_of, read_toml, whole
 TABLES = ("policy_kwargs", "env_kwargs", "eval_env_kwargs", "reward_streams")
 SEARCH = "search"  # the table that only `tune` reads
 _PARTS = ("wrappers", "callbacks")
-_KINDS_IN_WORDS: dict[Any, str] = {
-    int: "a whole number",
-    float: "a number",
-    bool: "true or false",
-    str: "text",
-    Sequence: "a list",
-    Callable: "a schedule",
-    NoneType: f'"{NONE}"',
+_SPELLINGS = {
+    "True or False": "true or false",
+    "None": f'"{NONE}"',
+    "a function of the remaining share of training": "a schedule",
 }
-
-
-def _setting(default: Any, meaning: str, least: int | None = None) -> Any:
-    return field(default=default, metadata={"meaning": meaning, "least": least})
 
 
 @dataclass(frozen=True)
@@ -41,22 +34,24 @@ class Settings:
 
     algorithm: str = "PPO1"
     env: str = ""
-    policy: str = _setting("LstmPolicy", "a policy's name, such as MlpPolicy, or module:Class")
-    steps: int = _setting(100_000, "steps to train for, over all environments and ranks", least=1)
-    envs: int = _setting(1, "environments on each rank", least=1)
-    seed: int = _setting(0, "the random seed", least=0)
-    normalize: bool = _setting(False, "scale observations and rewards with VecNormalize")
-    subprocesses: bool = _setting(False, "step each environment in a process of its own")
-    wrappers: Sequence[Any] | None = _setting(None, 'around each environment: module:Class, or {use="module:Class", …}')
-    callbacks: Sequence[Any] | None = _setting(None, "of training, given like wrappers")
-    start_from: str | None = _setting(None, "a saved model, or a run's folder, to go on from")
-    eval_env: str | None = _setting(None, "another environment to evaluate in")
-    eval_every: int | None = _setting(None, "steps between evaluations; 0 for none (a tenth of the run)", least=0)
-    eval_episodes: int = _setting(10, "episodes in an evaluation", least=1)
-    eval_deterministic: bool = _setting(True, "evaluate with the likeliest actions")
-    eval_max_length: int | None = _setting(None, "cut evaluation episodes here (the time limit, or 10000)", least=1)
-    checkpoint_interval: float = _setting(60, "seconds between checkpoints")
-    stall_timeout: float | None = _setting(None, "end the run if an environment takes this many seconds to answer")
+    policy: str = setting("LstmPolicy", "a policy's name, such as MlpPolicy, or module:Class")
+    steps: Count = setting(100_000, "steps to train for, over all environments and ranks")
+    envs: Count = setting(1, "environments on each rank")
+    seed: CountOrZero = setting(0, "the random seed")
+    normalize: bool = setting(False, "scale observations and rewards with VecNormalize")
+    subprocesses: bool = setting(False, "step each environment in a process of its own")
+    wrappers: Sequence[Any] | None = setting(None, 'around each environment: module:Class, or {use="module:Class", …}')
+    callbacks: Sequence[Any] | None = setting(None, "of training, given like wrappers")
+    start_from: str | None = setting(None, "a saved model, or a run's folder, to go on from")
+    eval_env: str | None = setting(None, "another environment to evaluate in")
+    eval_every: CountOrZero | None = setting(None, "steps between evaluations; 0 for none (a tenth of the run)")
+    eval_episodes: Count = setting(10, "episodes in an evaluation")
+    eval_deterministic: bool = setting(True, "evaluate with the likeliest actions")
+    eval_max_length: Count | None = setting(None, "cut evaluation episodes here (the time limit, or 10000)")
+    checkpoint_interval: NonNegative = setting(60, "seconds between checkpoints")
+    stall_timeout: StallTimeout | None = setting(
+        None, "end the run if an environment takes this many seconds to answer"
+    )
     arguments: dict[str, Any] = field(default_factory=dict)  # of the algorithm's constructor
     policy_kwargs: dict[str, Any] = field(default_factory=dict)
     env_kwargs: dict[str, Any] = field(default_factory=dict)
@@ -65,7 +60,7 @@ class Settings:
 
     def as_table(self) -> dict[str, Any]:
         """In the layout of the file."""
-        own = {name: value for name in own_parameters() if (value := getattr(self, name)) is not None}
+        own = {name: value for name in own_settings() if (value := getattr(self, name)) is not None}
         return {**own, **self.arguments, **{name: table for name in TABLES if (table := getattr(self, name))}}
 
     def to_toml(self, **more: Any) -> str:
@@ -103,7 +98,7 @@ def read_over(
         in_file = _checked(in_file, algorithm)
     with checking():
         table = {**_merged(_merged(defaults, in_file), _checked(given, algorithm)), "algorithm": algorithm}
-        own = {name: table.pop(name) for name in (*own_parameters(), *TABLES) if name in table}
+        own = {name: table.pop(name) for name in (*own_settings(), *TABLES) if name in table}
         if not own.get("env"):
             raise UsageError(f"no environment is given; name one, as in `{PROGRAM} train {algorithm} Cue-v0`")
         for name, value in table.items():
@@ -118,10 +113,9 @@ def given_in(path: str | os.PathLike[str] | None, overrides: Mapping[str, Any]) 
     return table["policy_kwargs"] | table
 
 
-def own_parameters() -> dict[str, inspect.Parameter]:
+def own_settings() -> dict[str, Setting]:
     """The settings that belong to the run, and not to a constructor."""
-    parameters = inspect.signature(Settings).parameters
-    return {name: one for name, one in parameters.items() if name not in ("arguments", *TABLES)}
+    return {name: one for name, one in settings_of(Settings).items() if name not in ("arguments", *TABLES)}
 
 
 def differences(before: Settings, after: Settings) -> dict[str, tuple[Any, Any]]:
@@ -139,7 +133,7 @@ def env_arguments(table: Any) -> dict[str, Any]:
 
 
 def _in_full(settings: Settings) -> dict[str, Any]:
-    parameters = catalogue.algorithm_parameters(settings.algorithm) | catalogue.policy_parameters()
+    parameters = catalogue.algorithm_settings(settings.algorithm) | catalogue.policy_settings()
     table = {name: whole(one.default) for name, one in parameters.items()} | settings.as_table()
     nested = {f"{name}.{key}": value for name in TABLES[1:] for key, value in (table.pop(name, None) or {}).items()}
     policy_kwargs = table.pop("policy_kwargs", {})
@@ -151,7 +145,7 @@ def _arranged(given: Mapping[str, Any]) -> dict[str, Any]:
     table = _renamed(given)
     tables = {name: _table(name, table.pop(name, None)) for name in TABLES}
     policy_kwargs = _renamed(tables["policy_kwargs"])
-    for name in [name for name in table if name in catalogue.policy_parameters()]:
+    for name in [name for name in table if name in catalogue.policy_settings()]:
         if name in policy_kwargs:
             raise UsageError(f"{name} is given both in policy_kwargs and outside it; keep one")
         policy_kwargs[name] = table.pop(name)
@@ -159,16 +153,13 @@ def _arranged(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _checked(table: dict[str, Any], algorithm: str) -> dict[str, Any]:
-    parameters = own_parameters() | catalogue.algorithm_parameters(algorithm)
+    parameters = own_settings() | catalogue.algorithm_settings(algorithm)
     for name in table:
         if name not in parameters and name not in TABLES:
-            raise _unknown(name, algorithm, [*parameters, *TABLES, *catalogue.policy_parameters()])
+            raise _unknown(name, algorithm, [*parameters, *TABLES, *catalogue.policy_settings()])
     checked = {name: _typed(value, parameters[name]) for name, value in table.items() if name not in TABLES}
-    for setting in fields(Settings):
-        if checked.get(setting.name) is not None and setting.metadata.get("least") is not None:
-            checks.count(setting.name, checked[setting.name], setting.metadata["least"])
     checked |= {name: _parts(name, checked[name]) for name in _PARTS if name in checked}
-    policy_parameters = catalogue.policy_parameters()
+    policy_settings = catalogue.policy_settings()
     policy_kwargs = table["policy_kwargs"]
     for name in policy_kwargs:
         if name in parameters:
@@ -176,7 +167,7 @@ def _checked(table: dict[str, Any], algorithm: str) -> dict[str, Any]:
     streams = table["reward_streams"]
     return checked | {
         # The policy refuses those that neither it nor its encoder takes.
-        "policy_kwargs": {name: _typed(value, policy_parameters.get(name)) for name, value in policy_kwargs.items()},
+        "policy_kwargs": {name: _typed(value, policy_settings.get(name)) for name, value in policy_kwargs.items()},
         "env_kwargs": env_arguments(table["env_kwargs"]),
         "eval_env_kwargs": env_arguments(table["eval_env_kwargs"]),
         "reward_streams": {name: _fields(f"reward_streams.{name}", streams[name], RewardStream) for name in streams},
@@ -195,7 +186,7 @@ def _parts(name: str, given: Sequence[Any] | None) -> list[Any] | None:
 
 def _unknown(name: str, algorithm: str, known: list[str]) -> UsageError:
     same = [other for names in catalogue.SYNONYMS if name in names for other in names if other in known]
-    owners = [other for other in catalogue.ALGORITHMS if name in catalogue.algorithm_parameters(other)]
+    owners = [other for other in catalogue.ALGORITHMS if name in catalogue.algorithm_settings(other)]
     hint = checks.suggestion(name, known)
     if same:
         hint = f" (did you mean {same[0]!r}?)"
@@ -204,40 +195,40 @@ def _unknown(name: str, algorithm: str, known: list[str]) -> UsageError:
     return UsageError(f"{algorithm} has no setting {name!r}{hint}; `{PROGRAM} train --help` lists them")
 
 
-def _typed(value: Any, parameter: inspect.Parameter | None) -> Any:
-    """`value` in a form that the parameter's annotation allows. Its range is for the constructor to check."""
-    if parameter is None:
+def _typed(value: object, declared: Setting | None) -> Any:
+    """`value`, which may be text, as the setting's annotation allows it."""
+    if declared is None:
         return value
-    name = parameter.name
-    kinds = catalogue.kinds(parameter)
-    typed = value
-    if Sequence in kinds and isinstance(value, str) and value.lstrip().startswith("{"):
-        typed = [literal(value)]
-    elif Sequence in kinds and isinstance(value, str) and not value.lstrip().startswith(("[", "(")):
-        typed = [literal(item) for item in value.replace(",", " ").split()]
-        typed = None if typed == [None] else typed
-    elif isinstance(value, str) and (str not in kinds or (NoneType in kinds and literal(value) is None)):
-        typed = literal(value)
-    if Any in kinds or (typed is None and NoneType in kinds) or (Callable in kinds and callable(typed)):
-        return typed
+    kinds = declared.kinds
+    typed = _parsed(value, kinds) if isinstance(value, str) else value
     if Callable in kinds and isinstance(typed, Mapping):
-        return _fields(f"the schedule of {name}", typed, PolynomialDecay)
-    if Sequence in kinds and isinstance(typed, list | tuple):
-        return typed if name in _PARTS else whole(typed)
-    if (str in kinds and isinstance(typed, str)) or (bool in kinds and isinstance(typed, bool)):
-        return typed
-    if type(typed) in (int, float) and float in kinds:
-        return typed
-    if type(whole(typed)) is int and (int in kinds or (bool in kinds and typed in (0, 1))):
-        return int(typed) if int in kinds else bool(typed)
-    expected = " or ".join(words for kind, words in _KINDS_IN_WORDS.items() if kind in kinds)
-    raise UsageError(f"{name} is {value!r}; expected {expected}")
+        return _fields(f"the schedule of {declared.name}", typed, PolynomialDecay)
+    if Sequence in kinds and declared.name not in _PARTS:
+        typed = whole(typed)
+    if not checks.allows(declared.annotation, typed):
+        expected = checks.expected(declared.annotation)
+        for python, toml in _SPELLINGS.items():
+            expected = expected.replace(python, toml)
+        raise UsageError(f"{declared.name} is {value!r}; expected {expected}")
+    # The file keeps a number as it was written, unless it must be whole.
+    return typed if float in kinds else checks.checked(declared.name, typed, declared.annotation)
+
+
+def _parsed(text: str, kinds: set[object]) -> object:
+    if Sequence in kinds and text.lstrip().startswith("{"):
+        return [literal(text)]
+    if Sequence in kinds and not text.lstrip().startswith(("[", "(")):
+        items = [literal(item) for item in text.replace(",", " ").split()]
+        return None if items == [None] else items
+    value = literal(text)
+    stays_text = str in kinds and not kinds & {float, Sequence} and not (value is None and NoneType in kinds)
+    return text if stays_text else value
 
 
 def _fields(subject: str, given: Any, kind: type) -> dict[str, Any]:
     """A table of a dataclass's fields."""
     table = _renamed(_table(subject, given))
-    parameters = inspect.signature(kind).parameters
+    parameters = settings_of(kind)
     for name in table:
         if name not in parameters:
             raise checks.unknown(f"part of {subject}:", name, parameters)

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from .. import logger
+from .._compat.reading import read_model
 from .._engine.parallel.errors import CheckpointError, NonFiniteError, RankMismatchError, StallError
 from .._engine.parallel.group import Group, join
-from .._models.reading import read_model
+from ..common.base_class import BaseRLModel
 from ..common.callbacks import EvalCallback
 from ..common.vec_env import VecEnv
 from . import building, choosing, flags, loading, scoring, seeds
@@ -67,7 +68,7 @@ def run(arguments: argparse.Namespace) -> None:
             formats = ["log", "csv", *(["stdout"] if settings.arguments.get("verbose") else [])]
             stack.enter_context(logger.ScopedConfigure(folder.logs, formats if group.rank == 0 else []))
             env = stack.enter_context(closing(building.make_env(settings, monitor_dir=folder.logs)))
-            model: Any = building.make_model(buildable, env)
+            model = building.make_model(buildable, env)
             callbacks = _callbacks(settings, folder, evaluation_env, group)
         try:
             model.learn(
@@ -141,7 +142,7 @@ def _announce(settings: Settings, folder: Run, earlier: Settings | None, group: 
     print(end="", flush=True)  # before the bar, also through a pipe
 
 
-def _conclude(model: Any, settings: Settings, folder: Run, env: VecEnv) -> None:
+def _conclude(model: BaseRLModel, settings: Settings, folder: Run, env: VecEnv) -> None:
     with checking():
         model.save(folder.final_model)
     final = best = scoring.score(loading.load(folder.final_model).model, env, settings)

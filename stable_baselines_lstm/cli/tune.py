@@ -17,7 +17,7 @@ from typing import Any
 from .._engine import checks
 from .._engine.extras import require
 from .._engine.parallel.group import join
-from .._engine.training.placement import cores
+from .._engine.trainer.placement import cores
 from ..common.callbacks import EvalCallback
 from . import building, choosing, flags, scoring
 from .children import children
@@ -80,7 +80,7 @@ def search(
             raise checks.unknown("storage", storage, STORAGES)
     if join().size > 1:
         raise UsageError("a study's trials are each one process; in place of mpirun, give --workers")
-    settings, space = _rollout_config(file, given, out, recommended)
+    settings, space = _settings_and_space(file, given, out, recommended)
     study = Study(out or Path("studies", name_for(settings)))
     with _quiet_optuna():
         study.open(settings, space, storage)
@@ -97,7 +97,7 @@ def search(
     return study, best
 
 
-def _rollout_config(
+def _settings_and_space(
     file: Path | None, given: Mapping[str, Any], out: Path | None, advise: bool
 ) -> tuple[Settings, SearchSpace]:
     overrides = {name: value for name, value in given.items() if name != SEARCH}
@@ -180,7 +180,7 @@ def _score(study: Study, trial: Any, threads: int | None) -> float:
     own = replace(settings, seed=settings.seed + _FIRST_TRIAL_SEED + trial.number * settings.envs)
     task = replace(settings, env_kwargs=study.settings.env_kwargs)
     with closing(building.make_env(own)) as env, closing(scoring.make_evaluation_env(task)) as evaluation_env:
-        model: Any = building.make_model(own, env)
+        model = building.make_model(own, env)
         model.n_cpu_tf_sess = model.n_cpu_tf_sess or threads
         callbacks = building.make_callbacks(own)
         if settings.eval_every != 0:

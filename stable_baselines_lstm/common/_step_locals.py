@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._engine import numpy_ops
+from .._engine.envs.transition import Transition
 from .._engine.network.leaves import unflatten
 from .._engine.rollout.collector import Collector
-from .._engine.rollout.transition import Transition
 
 
 class Step(NamedTuple):

@@ -5,8 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._engine.envs.gym_compat import Observation
 from .._engine.network.leaves import unflatten
 from .._engine.network.transform import FrameAges
+from ._acting import given_options, query_of
+from ._copying import without_environment
 
 __all__ = ["Actor"]
 
@@ -27,7 +30,7 @@ class Actor:
 
     def __call__(
         self,
-        observation: Any,
+        observation: Observation,
         episode_start: ArrayLike | None = None,
         action_masks: ArrayLike | None = None,
         *,
@@ -45,29 +48,29 @@ class Actor:
             ValueError: If N has changed since the last `reset()`, and in the cases in which `predict` does.
         """
         model = self._model
-        arrays, batched, action_masks = model._rows_and_masks(observation, action_masks, is_raw=self._normalizes)
-        rows = len(next(iter(arrays.values())))
+        query = query_of(model.policy_pi, observation, action_masks, is_raw=self._normalizes)
+        arrays = query.arrays
+        rows = query.size
         if self.state is not None and len(self.state) != rows:
             raise ValueError(
                 f"got {rows} observations, but the actor holds the memory of {len(self.state)}; "
                 "call reset() first, or make one actor for each group of environments"
             )
         if self._normalizes:
-            transform = model._bound.transform
+            transform = model.policy_pi.bound_network.transform
             starts = None if episode_start is None else np.ravel(episode_start).astype(bool)
             arrays = transform.normalize(arrays, self._ages.advance(arrays, starts, transform.normalization))
             if previous_reward is not None:
                 previous_reward = transform.normalization.normalize_rewards(np.asarray(previous_reward))
         state = model.policy_pi.initial_state_for(rows) if self.state is None else self.state
-        given = {"action_masks": action_masks, "previous_reward": previous_reward}
-        options = {name: value for name, value in given.items() if value is not None}
+        options = given_options(action_masks=query.action_masks, previous_reward=previous_reward)
         batch = unflatten(model.observation_space, arrays)
         actions, self.state = model.predict(batch, state, episode_start, self.deterministic, **options)
-        return actions if batched else actions[0]
+        return actions if query.is_batched else actions[0]
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """Playing needs no environment, which might not pickle."""
-        return {**vars(self), "_model": self._model._without_environment()}
+        return {**vars(self), "_model": without_environment(self._model)}
 
     def reset(self, dones: ArrayLike | None = None) -> None:
         """Forget everything, or only the episodes of the rows in which `dones` is True."""

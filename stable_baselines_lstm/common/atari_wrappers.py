@@ -11,8 +11,8 @@ import numpy as np
 from gymnasium import spaces, wrappers
 from numpy.typing import DTypeLike
 
+from .._engine.envs.gym_compat import make_env
 from .._engine.extras import require
-from .._engine.rollout.gym_compat import make_env
 
 __all__ = [
     "ClipRewardEnv",

@@ -1,91 +1,139 @@
-"""What every model can do without learning: hold an environment, act, and give out its parameters."""
+"""Upstream's base classes of models. A model is a thin face over a config and a trainer."""
 
+import os
 import warnings
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Mapping
-from functools import partial
-from math import isnan
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import Space
 from numpy.typing import ArrayLike
+from typing_extensions import Self
 
-from .._engine import checks, numpy_ops
-from .._engine.games.table import unmasked
-from .._engine.network.action_masks import ALL_LEGAL, masks_in
-from .._engine.network.bound import BoundNetwork, inputs_of
-from .._engine.network.distributions import clipped, distribution_for
-from .._engine.network.leaves import ACTION_MASK, ignoring, ignoring_any, leaves_of, unflatten
-from .._engine.parallel.launcher import launcher_rank
-from .._engine.rollout.environments import Environments, as_environments, instantiate, is_vector
-from .._engine.rollout.functional_envs import is_functional
-from .._engine.rollout.gym_compat import is_reset_pair
-from .._engine.unsupported import GRAPH_ADVICE, POLICY_ADVICE, RUNNER_ADVICE, UnsupportedAttribute, missing_names
-from ._tower_policies import TowerPolicy
+from .._engine import checks
+from .._engine.checkpoint.model_files import Saved, write_model
+from .._engine.config.config import Config
+from .._engine.envs.gym_compat import Env, Observation
+from .._engine.network.bound import inputs_of
+from .._engine.off_policy.trainer import OffPolicyTrainer
+from .._engine.on_policy.trainer import OnPolicyTrainer
+from .._engine.storage.reading import PathOrFile
+from .._engine.trainer.options import LearnOptions
+from .._engine.trainer.trainer import Trainer
+from .._engine.trainer.transfer import Arrays
+from .._engine.training import loop, pretraining
+from .._engine.unsupported import GRAPH_ADVICE, RUNNER_ADVICE, UnsupportedAttribute, missing_names
+from . import _acting, _copying, _loading, _making, _signatures
+from ._callback_hooks import CallbackHooks
+from ._conventions import MPI_CONVENTIONS, Conventions, replay_conventions
+from ._parameters import ParameterName, Parameters
 from .actor import Actor
-from .policies import ActorCriticPolicy, FeedForwardPolicy, LstmPolicy, get_policy_from_name
-from .vec_env import CompiledVecEnv, DummyVecEnv, VecNormalize, unwrap_vec_normalize
+from .buffers import ReplayBuffer
+from .callbacks import Callbacks
+from .policies import ActionMasks, ActorCriticPolicy, Probabilities, StepOutput
+from .vec_env import VecNormalize, unwrap_vec_normalize
 
 __all__ = ["ActorCriticRLModel", "BaseRLModel", "OffPolicyRLModel"]
 
 __getattr__ = missing_names(__name__)
 
 _STATELESS_CALLS_BEFORE_WARNING = 5
-_UNBOUNDED = 1e30
 
 
 class BaseRLModel:
-    """A model's environment and spaces.
+    """What every model can do: learn, act, and be saved.
+
+    Each setting of its constructor is an attribute of the same name, which a callback may change between iterations.
+    An algorithm's class names its `config_class` and its `policy_base`, and gets everything else from here.
 
     Attributes:
-        n_envs: How many environments this rank steps.
-        num_timesteps: Steps taken, over all environments and ranks.
-        ep_info_buf: The return "r" and length "l" of the last 100 episodes of training, on all ranks.
+        ep_info_buf: The return "r" and the length "l" of the last 100 episodes of training, on all ranks.
     """
+
+    config_class: ClassVar[type[Config]]
+    policy_base: ClassVar[type[ActorCriticPolicy]] = ActorCriticPolicy
+    trainer_class: ClassVar[type[Trainer]]
+    _name: ClassVar[str]  # of the algorithm, which a user's subclass keeps
+    _conventions: ClassVar[Conventions] = MPI_CONVENTIONS
+    _requires_vec_env: ClassVar[bool] = False
 
     sess = UnsupportedAttribute("sess", GRAPH_ADVICE)
     graph = UnsupportedAttribute("graph", GRAPH_ADVICE)
     runner = UnsupportedAttribute("runner", RUNNER_ADVICE)
-    _requires_vec_env: ClassVar[bool] = False
 
-    verbose: int
-    comm: Any
+    if TYPE_CHECKING:  # the settings
 
-    def __init__(self, env: Any) -> None:
-        self.observation_space: Any = None
-        self.action_space: Any = None
-        self.n_envs = 1
-        self.num_timesteps = 0
-        self._env: Any = None
-        self._batch: Environments | None = None
+        def __init__(self, policy: str | type, env: Env, *args: Any, **settings: Any) -> None: ...
+        def __getattr__(self, name: str) -> Any: ...
+        def __setattr__(self, name: str, value: object) -> None: ...
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Derive an algorithm's constructor, attributes and docstring from its config."""
+        super().__init_subclass__(**options)
+        if "config_class" not in vars(cls):
+            return
+        cls._name = cls.__name__
+        derived: dict[str, object] = {name: _signatures.SettingAttribute(name) for name in cls.config_class.settings()}
+        if "__init__" not in vars(cls):
+            derived["__init__"] = _signatures.constructor(cls.config_class)
+        if "learn" not in vars(cls):
+            defaults = {"log_interval": cls._conventions.log_interval, "tb_log_name": cls._name}
+            derived["learn"] = _signatures.with_defaults(BaseRLModel.learn, **defaults)
+        for name, member in derived.items():
+            setattr(cls, name, member)
+        cls.__doc__ = _signatures.documented(cls, cls.config_class)
+
+    def _start(self, policy: str | type, env: Env, _init_setup_model: bool = True, **settings: Any) -> None:
+        settings["policy"] = _making.policy_class(policy, self.policy_base, type(self).__name__)
+        self._trainer = self.trainer_class(self._name, self.config_class(**settings))
+        self._stateless_calls = 0
         self.set_env(env)
+        if _init_setup_model:
+            self.setup_model()
+
+    @classmethod
+    def recommended(cls, env: Env, *, n_envs: int | None = None, **overrides: Any) -> Self:
+        """The model that we advise for a task that needs memory. It first plays a few episodes at random. Collective.
+
+        Args:
+            env: An id or a factory, of which it makes as many as it likes, or ready environments.
+            n_envs: How many to make on each rank, in place of its own choice.
+            overrides: Constructor arguments that replace its own. `policy_kwargs` replace its own key by key.
+        """
+        return cls(**_making.recommended(cls.config_class, env, n_envs, overrides))
+
+    def setup_model(self) -> None:
+        """Build the network, with new weights."""
+        self._trainer.setup()
+
+    def set_random_seed(self, seed: int | None) -> None:
+        """Seed the model, its environments and the global generators. Each rank gets streams of its own."""
+        if seed is not None:
+            self._trainer.set_seed(seed)
+
+    # The environment
 
     @property
-    def rank(self) -> int:
-        """This process's rank among those that train the model. Asking never waits for another rank."""
-        return launcher_rank() if self.comm is None else int(self.comm.Get_rank())
-
-    @property
-    def env(self) -> Any:
-        return self._env
+    def env(self) -> Env:
+        """As `get_env`. Assigning to it calls `set_env`."""
+        return self._trainer.env
 
     @env.setter
-    def env(self, env: Any) -> None:
-        if "_batch" in vars(self):
+    def env(self, env: Env) -> None:
+        if "_trainer" in vars(self):  # until then, the constructor has yet to set it
             self.set_env(env)
-        else:  # a constructor is only storing its arguments
-            self._env = env
 
-    def get_env(self) -> Any:
+    def get_env(self) -> Env:
         """The environment. An id, a function or a list has become a DummyVecEnv, as has PPO2's single environment."""
-        return self._env
+        return self._trainer.env
 
     def get_vec_normalize_env(self) -> VecNormalize | None:
         """The outermost VecNormalize around the model's environment, or None."""
-        return unwrap_vec_normalize(self._env)
+        return unwrap_vec_normalize(self._trainer.env)
 
-    def set_env(self, env: Any) -> None:
+    def set_env(self, env: Env) -> None:
         """Train on `env` from now on. The number of environments may differ from before.
 
         Raises:
@@ -93,214 +141,158 @@ class BaseRLModel:
         """
         self.ep_info_buf: deque[dict[str, float]] = deque(maxlen=100)
         if env is None:
-            self._env = self._batch = None
-            return
-        is_list = isinstance(env, list | tuple)
-        made = [instantiate(one) for one in env] if is_list else instantiate(env)
-        batch = as_environments(made)
-        observation_space = self._without_ignored_keys(batch.whole_space)
-        distribution_for(batch.action_space)
-        if self.observation_space is None:
-            self.observation_space = observation_space
-            self.action_space = batch.action_space
-        if not self._takes(observation_space):
-            raise ValueError(
-                f"the environment's observation_space is {observation_space}; "
-                f"expected the model's, {self.observation_space}"
-            )
-        if not _same_space(batch.action_space, self.action_space):
-            raise ValueError(
-                f"the environment's action_space is {batch.action_space}; expected the model's, {self.action_space}"
-            )
-        if is_functional(made):
-            made = CompiledVecEnv._of_compiled_envs(batch)
-        elif not is_vector(made) and (made is not env or self._requires_vec_env):
-            made = DummyVecEnv([partial(instantiate, one) for one in (made if is_list else [made])])
-            batch = as_environments(made)
-        self._env = made
-        self._batch = batch
-        self.n_envs = batch.size
+            self._trainer.set_env(None, None)
+        else:
+            self._trainer.set_env(*_making.environments(env, self._requires_vec_env))
 
-    def _without_ignored_keys(self, space: Space) -> Any:
-        """An environment's observation space without the entries that are ignored."""
-        options = getattr(self, "policy_kwargs", None)
-        return ignoring(space, options.get("ignore_keys", ()) if isinstance(options, Mapping) else ())
+    observation_space = _signatures.TrainerAttribute[Space]()
+    """The observation space, without the entries that the policy ignores."""
+    action_space = _signatures.TrainerAttribute[Space]()
+    """The action space."""
+    n_envs = _signatures.TrainerAttribute[int]()
+    """The number of environments that this rank steps."""
 
-    def _takes(self, observation_space: Space) -> bool:
-        return _same_space(observation_space, self.observation_space, may_be_narrower=True)
+    # Learning
 
+    def learn(
+        self,
+        total_timesteps: float,
+        callback: Callbacks = None,
+        log_interval: int = 100,
+        tb_log_name: str = "run",
+        reset_num_timesteps: bool = True,
+        *,
+        seed: int | None = None,
+        checkpoint_dir: str | os.PathLike[str] | None = None,
+        checkpoint_interval: float = 60.0,
+        progress_bar: bool = False,
+        stall_timeout: float | None = None,
+    ) -> Self:
+        """Train. Under `mpirun`, every rank must call it.
 
-def _same_space(given: Any, own: Any, may_be_narrower: bool = False) -> bool:
-    """Old files say 3.4e38 where gymnasium now says infinity, and float32 where an environment may say float64.
+        Args:
+            total_timesteps: Steps of all environments of all ranks, rounded up to whole rollouts. PPO2 and A2C round
+                down, and the off-policy algorithms shorten their last rollout.
+            callback: A `BaseCallback`, a function of `(locals, globals)`, or a list of those.
+            log_interval: One iteration in this many is logged; with DQN, SAC and TD3, one episode. PPO1, TRPO and GAIL
+                log all, as upstream's do.
+            tb_log_name: The run's name in `tensorboard_log`; by default the algorithm's.
+            reset_num_timesteps: If False, `num_timesteps` and the TensorBoard run go on from the last call.
+            seed: Calls `set_random_seed` first.
+            checkpoint_dir: Resume from this folder, and write to it periodically and on SIGTERM or Ctrl-C.
+            checkpoint_interval: Seconds between checkpoints.
+            progress_bar: Show the return and the time left.
+            stall_timeout: End the job with a `StallError` if an environment takes this many seconds to answer.
 
-    With `may_be_narrower`, `given` may have bounds where `own` has none, as the successors of several old tasks do.
-    """
-    if isinstance(given, spaces.Box) and isinstance(own, spaces.Box):
-        if given.shape != own.shape or given.dtype.kind != own.dtype.kind:
-            return False
-        theirs, ours = (np.array([box.low, box.high], float).clip(-_UNBOUNDED, _UNBOUNDED) for box in (given, own))
-        return bool(np.all(np.isclose(theirs, ours) | (may_be_narrower & (abs(ours) == _UNBOUNDED))))
-    if isinstance(given, spaces.Dict) and isinstance(own, spaces.Dict):
-        return set(given) == set(own) and all(_same_space(given[key], own[key], may_be_narrower) for key in own)
-    if isinstance(given, spaces.Tuple) and isinstance(own, spaces.Tuple):
-        return len(given) == len(own) and all(map(partial(_same_space, may_be_narrower=may_be_narrower), given, own))
-    return bool(given == own)
+        Returns:
+            The model itself.
 
+        Raises:
+            ValueError: If a setting is wrong, or the model has no environment. Nothing has changed then.
+            NonFiniteError: If a NaN or an infinity turns up. The weights are those of the last whole iteration.
+            CheckpointError: If `checkpoint_dir` belongs to another run, or cannot be written.
+            RankMismatchError: If the ranks do not train the same model in the same way.
+        """
+        options = LearnOptions(
+            total_timesteps=total_timesteps,
+            log_interval=log_interval or 1,
+            tb_log_name=tb_log_name,
+            reset_num_timesteps=reset_num_timesteps,
+            checkpoint_dir=checkpoint_dir,
+            checkpoint_interval=checkpoint_interval,
+            progress_bar=progress_bar,
+            stall_timeout=stall_timeout,
+        )
+        loop.check_ready(self._trainer, options, self._conventions)
+        hooks = self._hooks(callback)
+        self.set_random_seed(seed)
+        loop.train(self._trainer, options, self._conventions, hooks)
+        return self
 
-def _is_integer_box(space: Space) -> bool:
-    return isinstance(space, spaces.Box) and space.dtype.kind != "f"
+    def _hooks(self, callback: Callbacks) -> CallbackHooks:
+        return CallbackHooks(self, self._conventions, callback)
 
+    def pretrain(
+        self,
+        dataset: pretraining.Dataset,
+        n_epochs: int = 10,
+        learning_rate: float = 1e-4,
+        adam_epsilon: float = 1e-8,
+        val_interval: int | None = None,
+    ) -> Self:
+        """Imitate an expert by behaviour cloning. Under `mpirun`, every rank must call it.
 
-def _cause_of_nan(inputs: dict[str, Any]) -> str:
-    for name, array in inputs.items():
-        if (bad := np.extract(~np.isfinite(array), array)).size:
-            return f"{name} holds {bad[0]}; expected finite numbers"
-    return "the policy's output is nan; the observation is too large for float32, or the weights are not finite"
+        Args:
+            dataset: A `gail.ExpertDataset`. A policy with memory learns from its sequences.
+            n_epochs: The number of passes over the data.
+            learning_rate: Adam's learning rate.
+            adam_epsilon: Adam's ε.
+            val_interval: The number of epochs between two printed validation losses; a tenth of all by default.
 
+        Returns:
+            The model itself.
 
-def _given(**options: Any) -> dict[str, Any]:
-    """A user's own `step` may know none of them."""
-    return {name: value for name, value in options.items() if value is not None}
-
-
-def _is_inherited(method: Any, function: Any) -> bool:
-    return getattr(method, "__func__", None) is function
-
-
-class _Shape(tuple[int, ...]):
-    def as_list(self) -> list[int]:
-        return list(self)
-
-
-class _Parameter(str):
-    """A parameter's name. Upstream lists TensorFlow variables, of which scripts ask the `name` and the `shape`."""
-
-    shape: _Shape
-
-    @classmethod
-    def of(cls, name: str, shape: tuple[int, ...]) -> "_Parameter":
-        parameter = cls(name)
-        parameter.shape = _Shape(shape)
-        return parameter
+        Raises:
+            ValueError: If the data does not fit the model's spaces.
+            NonFiniteError: If a loss is not finite. No weights have changed then.
+        """
+        pretraining.clone_behaviour(self._trainer, dataset, n_epochs, learning_rate, adam_epsilon, val_interval)
+        return self
 
     @property
-    def name(self) -> str:
-        return str(self)
+    def rank(self) -> int:
+        """This process's rank among those that train the model. Asking never waits for another rank."""
+        return self._trainer.rank
 
-    def get_shape(self) -> _Shape:
-        return self.shape
+    @property
+    def num_timesteps(self) -> int:
+        """The number of steps taken, over all environments and ranks."""
+        return self._trainer.state.num_timesteps
 
+    @num_timesteps.setter
+    def num_timesteps(self, steps: int) -> None:
+        if "_trainer" in vars(self):
+            self._trainer.state.num_timesteps = steps
 
-class Parameters(OrderedDict[str, np.ndarray]):
-    """What `get_parameters` gives. Beside upstream's entries it tells `load_parameters` what they were shown."""
+    @_signatures.overwritable
+    def n_batch(self) -> int:
+        """The number of steps that one rank takes in a rollout."""
+        return self.n_envs * self._trainer.config.checked.horizon
 
-    inputs: dict[str, Any] | None = None
+    @property
+    def episode_reward(self) -> np.ndarray:
+        """[n_envs]: what each of this rank's environments has earned so far in its present episode of training."""
+        collector = self._trainer.collector
+        return np.zeros(self.n_envs) if collector is None else np.array(collector.episode_statistics.returns)
 
-    def holding(self, arrays: Mapping[str, np.ndarray]) -> "Parameters":
-        other = Parameters(arrays)
-        other.inputs = self.inputs
-        return other
+    # Acting
 
-
-class ActorCriticRLModel(BaseRLModel):
-    """A model with a policy.
-
-    Attributes:
-        policy: The policy's class.
-        policy_pi: The policy itself, with `step`, `proba_step` and `value`. PPO2 calls it `act_model`.
-    """
-
-    policy_pi: ActorCriticPolicy
-    _policy_base: ClassVar[type[ActorCriticPolicy]] = ActorCriticPolicy
-
-    def __init__(self, policy: Any, env: Any) -> None:
-        policy = get_policy_from_name(self._policy_base, policy) if isinstance(policy, str) else policy
-        if not (isinstance(policy, type) and issubclass(policy, ActorCriticPolicy)):
-            raise TypeError(f"policy is {policy!r}; expected a name such as 'MlpLstmPolicy', or a policy's class")
-        if policy._family != (family := self._policy_base._family):
-            raise TypeError(
-                f"{policy.__name__} is one of {policy._family}.policies, and {type(self).__name__} takes those of "
-                f"{family}.policies; import it from there, or pass its name"
-            )
-        if not issubclass(policy, FeedForwardPolicy | LstmPolicy | TowerPolicy):
-            raise NotImplementedError(f"{policy.__name__} describes no network: {POLICY_ADVICE}")
-        self.policy = policy
-        self._stateless_calls = 0
-        super().__init__(env)
-
-    def set_env(self, env: Any) -> None:
-        super().set_env(env)
-        if "policy_pi" in vars(self):
-            self.policy_pi.n_env = self.policy_pi.n_batch = self.n_envs
-
-    def _without_ignored_keys(self, space: Space) -> Any:
-        """A policy's class may ignore entries too."""
-        observation_space = super()._without_ignored_keys(space)
-        if "policy_pi" not in vars(self):
-            return observation_space
-        if not self._bound.network.architecture.format_2_inputs:
-            observation_space = ignoring_any(observation_space, self.policy_pi.ignored_keys)
-        leaves_of(observation_space)
-        return observation_space
-
-    def _takes(self, observation_space: Space) -> bool:
-        """A VecNormalize makes a space of integers one of floats, and the model can do that itself."""
-        if super()._takes(observation_space):
-            return True
-        if "policy_pi" not in vars(self):
-            return False
-        normalized = self._bound.transform.normalization.observations
-        given, own = (
-            {leaf.name: leaf.space for leaf in leaves_of(x)} for x in (observation_space, self.observation_space)
-        )
-        return given.keys() == own.keys() and all(
-            _same_space(space, own[name], may_be_narrower=True)
-            or (bool(normalized) and _is_integer_box(space) and space.shape == own[name].shape)
-            for name, space in given.items()
-        )
+    @property
+    def policy_pi(self) -> ActorCriticPolicy:
+        """The policy itself, with `step`, `proba_step` and `value`. `policy` is its class."""
+        if self._trainer.policy is None:
+            raise _NoNetwork("the model has no network yet; give it an environment, and call setup_model()")
+        return cast(ActorCriticPolicy, self._trainer.policy)
 
     @property
     def takes_previous_reward(self) -> bool:
         """Whether `predict` and the actor need `previous_reward=`."""
-        return self._bound.network.architecture.previous_reward
+        return self._trainer.bound.network.architecture.previous_reward
 
     @property
     def initial_state(self) -> np.ndarray | None:
-        """Empty memory for the model's environments; None for a feed-forward policy."""
-        return self._policy.initial_state_for(self.n_envs)
-
-    def step(
-        self,
-        obs: Any,
-        state: np.ndarray | None = None,
-        mask: ArrayLike | None = None,
-        deterministic: bool = False,
-        **options: Any,
-    ) -> Any:
-        """The policy's `step`: unclipped actions, values, the next state, and negative log-probabilities."""
-        return self._policy.step(obs, state, mask, deterministic=deterministic, **options)
-
-    def proba_step(
-        self, obs: Any, state: np.ndarray | None = None, mask: ArrayLike | None = None, **options: Any
-    ) -> Any:
-        """The parameters of the action distribution for a batch of observations, as the policy's `proba_step`."""
-        return self._policy.proba_step(obs, state, mask, **options)
-
-    def value(
-        self, obs: Any, state: np.ndarray | None = None, mask: ArrayLike | None = None, **options: Any
-    ) -> np.ndarray:
-        """The critic's values [N] for a batch of observations, in the units of the training rewards."""
-        return self._policy.value(obs, state, mask, **options)
+        """Empty memory, [n_envs, state size]; None for a policy without memory."""
+        return self.policy_pi.initial_state_for(self.n_envs)
 
     def predict(
         self,
-        observation: Any,
-        state: Any = None,
-        mask: Any = None,
+        observation: Observation,
+        state: np.ndarray | None = None,
+        mask: ArrayLike | None = None,
         deterministic: bool = False,
         *,
-        action_masks: Any = None,
-        previous_reward: Any = None,
+        action_masks: ActionMasks | None = None,
+        previous_reward: ArrayLike | None = None,
     ) -> tuple[Any, np.ndarray | None]:
         """Choose the action for one observation, or the actions for a batch of any size N.
 
@@ -321,41 +313,37 @@ class ActorCriticRLModel(BaseRLModel):
             ValueError: If an argument has the wrong shape, a NaN reaches the policy's output, or needed masks are
                 missing.
         """
-        self._note_state(state, mask)
-        arrays, batched, action_masks = self._rows_and_masks(observation, action_masks)
-        policy = self._policy
-        if action_masks is None and policy.bound_network.transform.needs_masks:
-            raise ValueError(
-                "action masks limited this model's training, so nothing has taught it to avoid illegal actions; pass "
-                f"the environment's as action_masks=, or action_masks={ALL_LEGAL!r} if all are legal now"
+        policy = self.policy_pi
+        if policy.recurrent:
+            self._note_state(state, mask)
+        is_overridden = policy._overrides_step or getattr(self.step, "__func__", None) is not BaseRLModel.step
+        query = _acting.query_of(policy, observation, action_masks)
+        own_step = self.step if is_overridden else None
+        return _acting.predict(policy, own_step, query, state, mask, deterministic, previous_reward)
+
+    def _note_state(self, state: np.ndarray | None, mask: ArrayLike | None) -> None:
+        if self._stateless_calls >= _STATELESS_CALLS_BEFORE_WARNING:
+            return
+        is_stateless = state is None and (mask is None or not np.all(mask))
+        self._stateless_calls = self._stateless_calls + 1 if is_stateless else 0
+        if self._stateless_calls == _STATELESS_CALLS_BEFORE_WARNING:
+            warnings.warn(
+                "predict is being called again and again with no state, so this recurrent policy has no memory; "
+                "write action, state = model.predict(obs, state, mask=[done]), or use model.actor()",
+                stacklevel=3,
             )
-        if isinstance(action_masks, str) and action_masks == ALL_LEGAL:
-            action_masks = None
-        if _is_inherited(policy.step, ActorCriticPolicy.step) and _is_inherited(self.step, ActorCriticRLModel.step):
-            decision = policy._decide_rows(arrays, state, mask, action_masks, not deterministic, previous_reward)
-            if isnan(np.vdot(decision.head, decision.head)):  # the first of NaN logits would pass for a choice
-                raise ValueError(_cause_of_nan(arrays if state is None else {**arrays, "state": state}))
-            actions = policy.bound_network.network.distribution.to_space(decision.actions)
-            state = decision.state
-            state = state if state.shape[1] else None
-        else:
-            batch, rows = self._nested(arrays)
-            options = _given(action_masks=action_masks, previous_reward=previous_reward)
-            actions, _, state, _ = self.step(batch, *policy._memory(state, mask, rows), deterministic, **options)
-        actions = clipped(self.action_space, np.asarray(actions))
-        return actions if batched else actions[0], state
 
     def action_probability(
         self,
-        observation: Any,
-        state: Any = None,
-        mask: Any = None,
-        actions: Any = None,
+        observation: Observation,
+        state: np.ndarray | None = None,
+        mask: ArrayLike | None = None,
+        actions: ArrayLike | None = None,
         logp: bool = False,
         *,
-        action_masks: Any = None,
-        previous_reward: Any = None,
-    ) -> Any:
+        action_masks: ActionMasks | None = None,
+        previous_reward: ArrayLike | None = None,
+    ) -> Probabilities | None:
         """The action distribution, or the probability of given actions. Other arguments are those of `predict`.
 
         Args:
@@ -366,22 +354,35 @@ class ActorCriticRLModel(BaseRLModel):
             Without `actions`, the distribution as `proba_step` gives it. With them, their probabilities or densities,
             [N, 1]. A single observation gives no batch axis.
         """
-        arrays, batched, action_masks = self._rows_and_masks(observation, action_masks)
-        batch, rows = self._nested(arrays)
-        arguments = (batch, *self._policy._memory(state, mask, rows))
+        policy = self.policy_pi
+        query = _acting.query_of(policy, observation, action_masks)
         if actions is None:
-            result = self.proba_step(*arguments, **_given(action_masks=action_masks, previous_reward=previous_reward))
-            if batched:
-                return result
-            return [part[0] for part in result] if isinstance(result, list) else result[0]
-        distribution = self._bound.network.distribution
-        taken = distribution.from_space(actions)
-        head = self._policy._decide(*arguments, action_masks, False, previous_reward).head
-        if len(taken) not in (1, rows):
-            raise ValueError(f"got {len(taken)} actions; expected one for each of the {rows} observations")
-        result = distribution.log_probability(numpy_ops, head, taken)[:, None]
-        result = result if logp else np.exp(result)
-        return result if batched else result[0]
+            return _acting.distribution(policy, self.proba_step, query, state, mask, previous_reward)
+        log_probability = _acting.log_probability(policy, query, state, mask, actions, previous_reward)
+        return log_probability if logp else np.exp(log_probability)
+
+    def step(
+        self,
+        obs: Observation,
+        state: np.ndarray | None = None,
+        mask: ArrayLike | None = None,
+        deterministic: bool = False,
+        **options: Any,
+    ) -> StepOutput:
+        """The policy's `step`: unclipped actions, values, the next state, and negative log-probabilities."""
+        return self.policy_pi.step(obs, state, mask, deterministic=deterministic, **options)
+
+    def proba_step(
+        self, obs: Observation, state: np.ndarray | None = None, mask: ArrayLike | None = None, **options: Any
+    ) -> Probabilities:
+        """The parameters of the action distribution for a batch of observations, as the policy's `proba_step`."""
+        return self.policy_pi.proba_step(obs, state, mask, **options)
+
+    def value(
+        self, obs: Observation, state: np.ndarray | None = None, mask: ArrayLike | None = None, **options: Any
+    ) -> np.ndarray:
+        """The critic's values [N] for a batch of observations, in the units of the training rewards."""
+        return self.policy_pi.value(obs, state, mask, **options)
 
     def actor(self, deterministic: bool = True, *, normalize: bool = True) -> Actor:
         """Make an `Actor`: a callable from observations to actions that keeps its own state.
@@ -394,81 +395,185 @@ class ActorCriticRLModel(BaseRLModel):
             ValueError: With `normalize`, if another wrapper changed that VecNormalize's output in training.
         """
         if checks.flag("normalize", normalize):
-            self._bound.transform.repeatable_normalization()
+            self._trainer.bound.transform.repeatable_normalization()
         return Actor(self, checks.flag("deterministic", deterministic), normalize)
 
+    # Parameters and files
+
     def get_parameters(self) -> Parameters:
-        """Copies of all weights and running statistics, under upstream's names."""
-        bound = self._bound
-        parameters = Parameters(
-            (entry.name, bound.weights[entry.name].copy()) for entry in bound.network.layout.entries
-        )
+        """Copies of all weights and running statistics, in a dict under upstream's names."""
+        bound = self._trainer.bound
+        parameters = Parameters((name, array.copy()) for name, array in self._trainer.parameters().items())
         parameters.update(bound.transform.offsets_as_parameters())
         parameters.inputs = inputs_of(bound)
         return parameters
 
     def get_parameter_list(self) -> list[str]:
         """The parameters' names, each of which also has a `name` and a `shape`."""
-        return [_Parameter.of(name, array.shape) for name, array in self.get_parameters().items()]
+        return [ParameterName.of(name, array.shape) for name, array in self.get_parameters().items()]
 
-    @property
+    @_signatures.overwritable
     def params(self) -> list[str]:
-        """As `get_parameter_list`, unless a script has stored something of its own here."""
-        return vars(self)["params"] if "params" in vars(self) else self.get_parameter_list()
+        """As `get_parameter_list`."""
+        return self.get_parameter_list()
 
-    @params.setter
-    def params(self, value: Any) -> None:
-        vars(self)["params"] = value
+    def load_parameters(self, load_path_or_dict: PathOrFile | Arrays, exact_match: bool = True) -> None:
+        """Replace the parameters. If any of them does not fit, none is changed.
 
-    @property
-    def _policy(self) -> ActorCriticPolicy:
-        if "policy_pi" not in vars(self):
-            raise RuntimeError("the model has no network yet; give it an environment, and call setup_model()")
-        return self.policy_pi
+        Args:
+            load_path_or_dict: A saved model, a dict of arrays by name, or a list of them in upstream's order.
+            exact_match: If False, parameters that are not given stay as they are.
 
-    @property
-    def _bound(self) -> BoundNetwork:
-        return self._policy.bound_network
+        Raises:
+            ValueError: If a parameter is unknown, missing, of another shape, or not finite.
+        """
+        _loading.load_parameters(self._trainer, load_path_or_dict, exact_match)
 
-    def _rows_and_masks(
-        self, observation: Any, action_masks: Any, is_raw: bool = False
-    ) -> tuple[dict[str, np.ndarray], bool, Any]:
-        """A checked batch, whether it came as one, and the masks: those given, or else the observation's own."""
-        if not isinstance(observation, Mapping) or observation.get(ACTION_MASK) is None:
-            return *self._as_rows(observation), action_masks
-        is_dict = (
-            isinstance(self.observation_space, spaces.Dict) and self.observation_space.keys() <= observation.keys()
+    def save(self, save_path: PathOrFile, cloudpickle: bool = False) -> None:
+        """Write the model, atomically. A replay buffer is left out.
+
+        Args:
+            save_path: A path, or a binary file. A path with no suffix gets ".zip".
+            cloudpickle: Makes that suffix ".pkl". The format is the same either way.
+        """
+        if isinstance(save_path, str | os.PathLike) and not os.path.splitext(save_path)[1]:
+            save_path = os.fspath(save_path) + (".pkl" if cloudpickle else ".zip")
+        write_model(self._trainer, save_path)
+
+    @classmethod
+    def load(
+        cls,
+        load_path: PathOrFile,
+        env: Env = None,
+        custom_objects: Mapping[str, Any] | None = None,
+        *,
+        allow_pickle: bool = False,
+        **kwargs: Any,
+    ) -> Self:
+        """A new model from a file of ours or of Stable Baselines 2.
+
+        It touches neither the environment nor a global random generator: scripts load opponents inside `reset`.
+
+        Args:
+            load_path: A path, with or without its suffix, or a binary file.
+            env: Needed only to train further.
+            custom_objects: Values, by name, to use in place of those in the file.
+            allow_pickle: Run the pickles of a user's own classes and functions in one of our files. Only for files
+                that you trust. The pickled code in upstream's files never runs.
+            kwargs: Constructor arguments to change, `policy` among them.
+
+        Raises:
+            UnreadableFileError: If the file is damaged, or holds a model that this class cannot be.
+        """
+        model = _loading.load(cls, load_path, custom_objects or {}, kwargs, allow_pickle)
+        model.set_env(env)
+        return model
+
+    if not TYPE_CHECKING:
+        load = _loading.LoadMethod(load.__func__)
+
+    @classmethod
+    def _attached_settings(cls, saved: Saved, given: Mapping[str, object]) -> dict[str, object]:
+        """Those that a file holds beside its settings, as GAIL's does its expert."""
+        return {}
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        format: str | None = None,
+        *,
+        action_masks: bool | None = None,
+        probabilities: bool = False,
+        value: bool = False,
+        normalize: bool = True,
+    ) -> Path:
+        """Write one deterministic step, (observation, state, episode start) → (action, state), for another runtime.
+
+        Args:
+            path: The file, or a SavedModel's folder.
+            format: "saved_model", "tflite" or "onnx"; by default what the suffix says.
+            action_masks: Give the step an input for action masks. By default it has one if masks limited the training
+                and the observation has no "action_mask". False says that all actions will be legal.
+            probabilities: Also give each action's probability; for a Box, the mean and the standard deviation.
+            value: Also give the critic's value. The step then takes the entries that only the critic sees, too.
+            normalize: Take raw observations, and apply the VecNormalize that the model was trained with.
+
+        Returns:
+            The path that was written.
+        """
+        from .._engine.export import export
+
+        return export(
+            self._trainer.bound,
+            path,
+            format=format,
+            action_masks=action_masks,
+            probabilities=probabilities,
+            value=value,
+            normalize=normalize,
         )
-        arrays, batched = self._as_rows(observation if is_dict else unmasked(observation)[0])
-        is_input = ACTION_MASK in getattr(self.observation_space, "spaces", ())
-        is_read = self._bound.transform.reads_masks or not is_input or (is_raw and self._bound.transform.needs_masks)
-        if action_masks is None and is_read and self._bound.network.distribution.mask_size:
-            action_masks = masks_in(observation, len(next(iter(arrays.values()))), self.action_space)
-        return arrays, batched, action_masks
 
-    def _nested(self, arrays: dict[str, np.ndarray]) -> tuple[Any, int]:
-        """A batch with the nesting of the observation space, and its size."""
-        return unflatten(self.observation_space, arrays), len(next(iter(arrays.values())))
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _copying.reduced(self)
 
-    def _as_rows(self, observation: Any) -> tuple[dict[str, np.ndarray], bool]:
-        if is_reset_pair(observation, self.observation_space):
-            raise ValueError(
-                "got the pair (observation, info) that reset() returns; expected the observation alone: "
-                "observation, info = env.reset()"
-            )
-        return self._bound.network.rows_of(observation)
+    def __setstate__(self, settings: Mapping[str, object]) -> None:
+        for name, value in settings.items():
+            setattr(self, name, value)
 
-    def _note_state(self, state: Any, mask: Any) -> None:
-        if not self.policy.recurrent or self._stateless_calls >= _STATELESS_CALLS_BEFORE_WARNING:
-            return
-        self._stateless_calls = self._stateless_calls + 1 if state is None and not np.all(mask) else 0
-        if self._stateless_calls == _STATELESS_CALLS_BEFORE_WARNING:
-            warnings.warn(
-                "predict is being called again and again with no state, so this recurrent policy has no memory; "
-                "write action, state = model.predict(obs, state, mask=[done]), or use model.actor()",
-                stacklevel=3,
-            )
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        return _copying.deep_copy(self, memo)
+
+
+class _NoNetwork(AttributeError, RuntimeError):
+    """To `hasattr`, a model without a network has no `policy_pi`."""
+
+
+class ActorCriticRLModel(BaseRLModel):
+    """The base of the on-policy algorithms, and through `OffPolicyRLModel` of the others."""
+
+    trainer_class: ClassVar[type[Trainer]] = OnPolicyTrainer
 
 
 class OffPolicyRLModel(ActorCriticRLModel):
-    """The type of DQN, SAC, TD3 and DDPG."""
+    """The base of the algorithms that have a replay buffer."""
+
+    trainer_class: ClassVar[type[Trainer]] = OffPolicyTrainer
+    _conventions: ClassVar = replay_conventions(log_interval=4)
+    _trainer: OffPolicyTrainer
+
+    @property
+    def replay_buffer(self) -> ReplayBuffer:
+        """This rank's buffer, which lasts from one call of `learn` to the next. Setting it also sets `buffer_size`."""
+        return self._replay_buffer()
+
+    @replay_buffer.setter
+    def replay_buffer(self, buffer: ReplayBuffer) -> None:
+        if not isinstance(buffer, ReplayBuffer):
+            raise TypeError(f"replay_buffer is {buffer!r}; expected a common.buffers.ReplayBuffer")
+        self._trainer.set_replay(buffer._storage_for(self._trainer.bound.network, self._trainer.new_replay))
+
+    def _replay_buffer(self) -> ReplayBuffer:
+        return ReplayBuffer._of(self._trainer.current_replay(), self._trainer.bound.network)
+
+    def save_replay_buffer(self, path: str | os.PathLike[str]) -> None:
+        """Write this rank's buffer to `path`, atomically. Ranks from 1 on put their number before the suffix."""
+        self._trainer.save_replay(path)
+
+    def load_replay_buffer(self, path: str | os.PathLike[str]) -> None:
+        """Replace this rank's buffer. A rank without a file takes rank 0's; a smaller buffer takes the newest steps.
+
+        Raises:
+            UnreadableFileError: If the file is damaged, or holds steps of other spaces.
+        """
+        self._trainer.load_replay(path)
+
+    def predict(
+        self,
+        observation: Observation,
+        state: np.ndarray | None = None,
+        mask: ArrayLike | None = None,
+        deterministic: bool = True,
+        **options: Any,
+    ) -> tuple[Any, np.ndarray | None]:
+        """As `BaseRLModel.predict`, but deterministic by default."""
+        return super().predict(observation, state, mask, deterministic, **options)

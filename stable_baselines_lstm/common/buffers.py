@@ -1,12 +1,16 @@
 """Upstream's face of the replay buffer: single transitions in, and out."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from typing_extensions import Self
 
 from .._engine import checks
+from .._engine.network.definition import Network
 from .._engine.network.leaves import PREVIOUS_REWARD, unflatten
 from .._engine.replay.buffer import ReplayStorage
+from .._engine.replay.fitting import UnfitError, check_columns, check_spaces, spaces_of
 from .._engine.trees import rows_of
 
 __all__ = ["PrioritizedReplayBuffer", "ReplayBuffer"]
@@ -18,13 +22,31 @@ class ReplayBuffer:
     def __init__(self, size: int) -> None:
         self.buffer_size = checks.count("size", size)
         self._replay = ReplayStorage(2 * self.buffer_size)  # a transition on its own takes two slots
-        self._network: Any = None
+        self._network: Network | None = None
 
     @classmethod
-    def _of(cls, replay: ReplayStorage, network: Any) -> Any:
+    def _of(cls, replay: ReplayStorage, network: Network) -> Self:
         face = object.__new__(cls)
         vars(face).update(buffer_size=replay.capacity, _replay=replay, _network=network)
         return face
+
+    def _storage_for(self, network: Network, new_storage: Callable[[int], ReplayStorage]) -> ReplayStorage:
+        """Its steps, for a model to learn from. From then on the two share them."""
+        if self._network is None:  # made on its own, so it holds transitions as they were given
+            converted = ReplayBuffer._of(new_storage(self._replay.capacity), network)
+            for transition in self.storage:
+                converted.add(*transition)
+            converted._replay.prioritize(self._replay.priorities is not None)
+            self._replay = converted._replay
+            self._network = network
+            return self._replay
+        try:
+            check_spaces(spaces_of(self._network), network)
+            for piece in self._replay.pieces():
+                check_columns(piece["columns"], network)
+        except UnfitError as error:
+            raise ValueError(f"cannot use that replay buffer: {error}") from None
+        return self._replay
 
     def __len__(self) -> int:
         return self._replay.steps

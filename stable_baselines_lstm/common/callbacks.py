@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from .. import logger
+from .._engine.envs.environments import as_environments
+from .._engine.envs.functional_envs import is_functional
+from .._engine.envs.gym_compat import instantiate, is_vector, layers
 from .._engine.parallel.launcher import launcher_rank
-from .._engine.rollout.environments import as_environments, instantiate, is_vector
 from .._engine.rollout.episodes import logged_keys
-from .._engine.rollout.functional_envs import is_functional
-from .._engine.rollout.gym_compat import layers
 from .._engine.storage.atomic import atomic_write
 from .evaluation import _check_episode_count, _play
 from .evaluation import evaluate_policy as evaluate_policy
@@ -396,6 +396,11 @@ class EveryNTimesteps(EventCallback):
     def _load_checkpoint_fields(self, fields: dict[str, Any]) -> None:
         super()._load_checkpoint_fields(fields)
         self.last_time_trigger = fields["last_time_trigger"]
+
+
+# What `learn` takes as its `callback`.
+_Function = Callable[[dict[str, Any], dict[str, Any]], bool | None]
+Callbacks = BaseCallback | _Function | Sequence[BaseCallback | _Function] | None
 
 
 def _as_callback(callback: Any) -> BaseCallback:

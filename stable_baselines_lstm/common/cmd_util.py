@@ -10,8 +10,8 @@ import gymnasium
 from gymnasium.wrappers import FilterObservation, FlattenObservation
 
 from .. import logger
+from .._engine.envs.gym_compat import make_env
 from .._engine.parallel.launcher import launcher_rank
-from .._engine.rollout.gym_compat import make_env
 from ..bench.monitor import Monitor
 from .atari_wrappers import make_atari, wrap_deepmind
 from .misc_util import mpi_rank_or_zero, set_global_seeds

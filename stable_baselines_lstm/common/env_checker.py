@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from .._engine.envs.gym_compat import convert_space, layers, split_reset
 from .._engine.network.leaves import leaves_of
-from .._engine.rollout.gym_compat import convert_space, layers, split_reset
 from .._engine.trees import named_leaves
 from .vec_env._rendering import render, render_modes
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._engine import checks
-from .._engine.rollout.environments import is_vector
+from .._engine.envs.gym_compat import is_vector
 from .._engine.rollout.player import Player
 from .._engine.rollout.playing import PlayedStep, PlayEnvs
 from .._engine.rollout.segment import Episode

@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 
 from .._engine import checks
+from .._engine.envs.batch import BatchFace
+from .._engine.envs.transition import TERMINAL_MASK
 from .._engine.games.pool import LATEST, Pool
 from .._engine.games.self_play import SelfPlayEnv
 from .._engine.games.table import Table, TeamTable, TurnTable, View, games_of, spaces_of
+from .._engine.network.bound import BoundNetwork
 from .._engine.network.leaves import array_leaves
-from .._engine.rollout.transition import TERMINAL_MASK
-from .._engine.trees import rows_of
 from .vec_env._local_vec_env import LocalVecEnv
 from .vec_env._nest import stack
 from .vec_env._rendering import metadata_of, render
-from .vec_env.base_vec_env import Indices, State, StepResult
+from .vec_env.base_vec_env import Indices, State, StepResult, note_episode_end
 
 __all__ = ["SelfPlay", "TeamPlay"]
 
@@ -75,9 +76,9 @@ class _Games(LocalVecEnv):
         """`views` are those before any reset."""
         infos = [dict(view.info) for view in views]
         for index in np.flatnonzero(dones).tolist():
-            infos[index]["terminal_observation"] = rows_of(self._observations([views[index]]), 0)
-            infos[index]["TimeLimit.truncated"] = views[index].truncated and not views[index].terminated
-            if infos[index]["TimeLimit.truncated"] and views[index].legal is not None:
+            truncated = views[index].truncated and not views[index].terminated
+            note_episode_end(infos[index], self._observations([views[index]]), truncated)
+            if truncated and views[index].legal is not None:
                 infos[index][TERMINAL_MASK] = views[index].legal
         return self._observations(self._views()), np.array([x.reward for x in views], np.float32), dones, infos
 
@@ -128,8 +129,10 @@ class SelfPlay(_Games, SelfPlayEnv):
         self._received: Any = None  # the learner's latest actions
         self._unplayed = np.zeros(self.num_envs, int)  # games in a row that ended before its turn
         if opponent is not None:
-            self._check_spaces(opponent, "the opponent")
-            self._pool.follow(opponent._bound)
+            if not hasattr(opponent, "policy_pi"):
+                raise TypeError(f"the opponent is {opponent!r}; expected a model, or None")
+            self._check_spaces(opponent.policy_pi.bound_network, "the opponent")
+            self._pool.follow(opponent.policy_pi.bound_network)
 
     @property
     def past_versions(self) -> list[int]:
@@ -176,11 +179,11 @@ class SelfPlay(_Games, SelfPlayEnv):
         self._memories = list(map(list, state["memories"]))
         return True
 
-    def _follow(self, model: Any, iterations: int) -> None:
-        self._is_wrapped = model.env is not self
+    def _follow(self, learner: BoundNetwork, outermost: object, iterations: int) -> None:
+        self._is_wrapped = outermost is not self
         if self._opponent is None:
-            self._check_spaces(model, "a wrapper around SelfPlay changes what the learner sees or does, so the model")
-            self._pool.follow(model._bound)
+            self._check_spaces(learner, "a wrapper around SelfPlay changes what the learner sees or does, so the model")
+            self._pool.follow(learner)
             self._pool.recruit(iterations)
 
     def _check_learner(self, observations: dict[str, np.ndarray], t: int, sent: np.ndarray) -> None:
@@ -197,14 +200,13 @@ class SelfPlay(_Games, SelfPlayEnv):
                 "but cannot change those of its past versions; wrap the game instead, so that every seat is alike"
             )
 
-    def _check_spaces(self, model: Any, subject: str) -> None:
-        if not hasattr(model, "_bound"):
-            raise TypeError(f"{subject} is {model!r}; expected a model, or None")
-        for leaf in model._bound.network.leaves:
+    def _check_spaces(self, bound: BoundNetwork, subject: str) -> None:
+        own = bound.network.architecture
+        for leaf in bound.network.leaves:
             if not leaf.is_in(self.observation_space) or leaf.pick(self.observation_space).shape != leaf.shape:
-                raise ValueError(f"{subject} takes {model.observation_space}; the game gives {self.observation_space}")
-        if model.action_space != self.action_space:
-            raise ValueError(f"{subject} acts in {model.action_space}; the game takes {self.action_space}")
+                raise ValueError(f"{subject} takes {own.observation_space}; the game gives {self.observation_space}")
+        if own.action_space != self.action_space:
+            raise ValueError(f"{subject} acts in {own.action_space}; the game takes {self.action_space}")
 
     def _deal(self, indices: list[int]) -> None:
         """Open games, and play them up to the learner's first move."""
@@ -250,7 +252,7 @@ class SelfPlay(_Games, SelfPlayEnv):
                     tables[index].move(action)
 
 
-class TeamPlay(_Games):
+class TeamPlay(_Games, BatchFace):
     """A cooperative parallel game, in which all agents share one policy, and each has a memory of its own.
 
     Each possible agent of each game is one environment. While an agent is away, having left early or not yet come,
@@ -264,7 +266,7 @@ class TeamPlay(_Games):
     def __init__(self, game: Any, n_games: int = 1) -> None:
         tables = list(map(TeamTable, games_of(game, checks.count("n_games", n_games), parallel=True)))
         super().__init__(tables, len(tables[0].agents))
-        self._idle_players = np.zeros(self.num_envs, bool)  # in the latest step; the collector reads it
+        self._idle_players = np.zeros(self.num_envs, bool)  # in the latest step
 
     def reset(self) -> Any:
         self._actions = None
@@ -288,6 +290,9 @@ class TeamPlay(_Games):
 
     def action_masks(self) -> list[np.ndarray | None]:
         return [view.legal if is_in else None for view, is_in in zip(self._views(), self._present(), strict=True)]
+
+    def _idle(self) -> np.ndarray | None:
+        return self._idle_players if self._idle_players.any() else None
 
     def _present(self) -> np.ndarray:
         return np.concatenate([table.present for table in self._tables])

@@ -1,28 +1,16 @@
 """Seeds, the rank, and small helpers for scripts."""
 
-import random
-import sys
 from argparse import ArgumentParser
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeVar
 
-import numpy as np
-
 from .._engine.parallel.launcher import launcher_rank
+from .._engine.trainer.randomness import set_global_seeds
 
 __all__ = ["boolean_flag", "flatten_lists", "mpi_rank_or_zero", "set_global_seeds", "zipsame"]
 
 _Item = TypeVar("_Item")
-
-
-def set_global_seeds(seed: int | None) -> None:
-    """Seed the global generators of Python and NumPy, and TensorFlow's if it has been imported."""
-    np.random.seed(seed)
-    seed = None if seed is None else int(seed)  # `random` refuses NumPy's integers
-    random.seed(seed)
-    if tensorflow := sys.modules.get("tensorflow"):
-        tensorflow.random.set_seed(seed)
 
 
 def mpi_rank_or_zero() -> int:

@@ -4,22 +4,23 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 import numpy as np
 from gymnasium import Space, spaces
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from .._engine import checks, numpy_ops
+from .._engine.config.policy import POLICIES
+from .._engine.envs.gym_compat import Observation, convert_space
 from .._engine.network import encoders
 from .._engine.network.action_masks import legal_rows
 from .._engine.network.architecture import Architecture, NetworkOptions, describe
 from .._engine.network.bound import BoundNetwork
 from .._engine.network.definition import Decision, Network
 from .._engine.network.distributions import Exploration
+from .._engine.network.encoders import nature_cnn
 from .._engine.network.leaves import PREVIOUS_REWARD, ignoring_any
-from .._engine.network.scope import current
-from .._engine.rollout.gym_compat import convert_space
 from .._engine.unsupported import POLICY_ADVICE, UnsupportedAttribute
 from ..memory._choice import stack_of
 from .tf_layers import conv, conv_to_fc, linear, lstm
@@ -46,10 +47,10 @@ __all__ = [
     "register_policy",
 ]
 
-
-def nature_cnn(scaled_images: Any, **kwargs: Any) -> Any:
-    """The default `cnn_extractor`, which a custom one may call too."""
-    return encoders.nature(current(), scaled_images, **kwargs)
+ActionMasks = ArrayLike | Sequence[ArrayLike | None]  # [N, actions], or a mask or None for each row; or "all"
+Probabilities = np.ndarray | list[np.ndarray]
+StepOutput = tuple[np.ndarray, np.ndarray, np.ndarray | None, np.ndarray]
+SomePolicy = TypeVar("SomePolicy", bound="BasePolicy")
 
 
 def mlp_extractor(*_args: Any, **_kwargs: Any) -> NoReturn:
@@ -60,12 +61,12 @@ def mlp_extractor(*_args: Any, **_kwargs: Any) -> NoReturn:
 class BasePolicy:
     """The spaces and sizes of a policy. `sess` is always None; it is there for upstream's subclasses to pass on."""
 
-    recurrent = False
+    recurrent: ClassVar[bool] = False
     _family: ClassVar[str] = "common"  # the package whose algorithms take it, and within which its name is looked up
 
     def __init__(
         self,
-        sess: Any,
+        sess: None,
         ob_space: Space,
         ac_space: Space,
         n_env: int,
@@ -73,7 +74,7 @@ class BasePolicy:
         n_batch: int | None,
         reuse: bool = False,
         scale: bool = False,
-        obs_phs: Any = None,
+        obs_phs: None = None,
         add_action_ph: bool = False,
     ) -> None:
         if obs_phs is not None or add_action_ph:
@@ -121,6 +122,9 @@ class ActorCriticPolicy(BasePolicy):
             shape = self._description(observation_space=space, turn_images=options.turn_images)
         return self._network_of(options.applied_to(shape), options)
 
+    def _public_name(self, name: str) -> str:
+        return name
+
     def _network_of(self, shape: Architecture, options: NetworkOptions) -> Network:
         return Network(shape)
 
@@ -160,14 +164,14 @@ class ActorCriticPolicy(BasePolicy):
 
     def step(
         self,
-        obs: Any,
-        state: Any = None,
-        mask: Any = None,
+        obs: Observation,
+        state: np.ndarray | None = None,
+        mask: ArrayLike | None = None,
         deterministic: bool = False,
         *,
-        action_masks: Any = None,
-        previous_reward: Any = None,
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, np.ndarray]:
+        action_masks: ActionMasks | None = None,
+        previous_reward: ArrayLike | None = None,
+    ) -> StepOutput:
         """Unclipped actions, values, the next state, and the actions' negative log-probabilities."""
         decision = self._decide(obs, state, mask, action_masks, not deterministic, previous_reward)
         distribution = self.bound_network.network.distribution
@@ -176,14 +180,27 @@ class ActorCriticPolicy(BasePolicy):
         return distribution.to_space(decision.actions), self._combined(decision.values), state, neglogp
 
     def proba_step(
-        self, obs: Any, state: Any = None, mask: Any = None, *, action_masks: Any = None, previous_reward: Any = None
-    ) -> Any:
+        self,
+        obs: Observation,
+        state: np.ndarray | None = None,
+        mask: ArrayLike | None = None,
+        *,
+        action_masks: ActionMasks | None = None,
+        previous_reward: ArrayLike | None = None,
+    ) -> Probabilities:
         """Probabilities; a list of them for MultiDiscrete; `[mean, std]` for a Box."""
         return self.bound_network.network.distribution.probabilities(
             self._decide(obs, state, mask, action_masks, False, previous_reward).head
         )
 
-    def value(self, obs: Any, state: Any = None, mask: Any = None, *, previous_reward: Any = None) -> np.ndarray:
+    def value(
+        self,
+        obs: Observation,
+        state: np.ndarray | None = None,
+        mask: ArrayLike | None = None,
+        *,
+        previous_reward: ArrayLike | None = None,
+    ) -> np.ndarray:
         """The expected return in the reward's own units; with several reward streams, their weighted sum."""
         return self._combined(self._decide(obs, state, mask, None, False, previous_reward).values)
 
@@ -214,11 +231,25 @@ class ActorCriticPolicy(BasePolicy):
         if separate_critic is not None:
             self.asks_for_separate_critic = checks.flag("separate_critic", separate_critic)
 
-    def _decide(self, obs: Any, state: Any, mask: Any, action_masks: Any, sample: bool, reward: Any) -> Decision:
+    def _decide(
+        self,
+        obs: Observation,
+        state: np.ndarray | None,
+        mask: ArrayLike | None,
+        action_masks: ActionMasks | None,
+        sample: bool,
+        reward: ArrayLike | None,
+    ) -> Decision:
         return self._decide_rows(self.bound_network.network.rows_of(obs)[0], state, mask, action_masks, sample, reward)
 
     def _decide_rows(
-        self, observations: dict[str, np.ndarray], state: Any, mask: Any, action_masks: Any, sample: bool, reward: Any
+        self,
+        observations: dict[str, np.ndarray],
+        state: np.ndarray | None,
+        mask: ArrayLike | None,
+        action_masks: ActionMasks | None,
+        sample: bool,
+        reward: ArrayLike | None,
     ) -> Decision:
         bound = self.bound_network
         rows = len(next(iter(observations.values())))
@@ -291,7 +322,7 @@ class RecurrentActorCriticPolicy(ActorCriticPolicy):
 
     def __init__(
         self,
-        sess: Any,
+        sess: None,
         ob_space: Space,
         ac_space: Space,
         n_env: int,
@@ -331,7 +362,7 @@ class LstmPolicy(RecurrentActorCriticPolicy):
 
     def __init__(
         self,
-        sess: Any,
+        sess: None,
         ob_space: Space,
         ac_space: Space,
         n_env: int,
@@ -383,7 +414,7 @@ class FeedForwardPolicy(ActorCriticPolicy):
 
     def __init__(
         self,
-        sess: Any,
+        sess: None,
         ob_space: Space,
         ac_space: Space,
         n_env: int,
@@ -428,7 +459,7 @@ class _PresetFeedForward(FeedForwardPolicy):
 
     def __init__(
         self,
-        sess: Any,
+        sess: None,
         ob_space: Space,
         ac_space: Space,
         n_env: int,
@@ -445,7 +476,7 @@ class _PresetLstm(LstmPolicy):
 
     def __init__(
         self,
-        sess: Any,
+        sess: None,
         ob_space: Space,
         ac_space: Space,
         n_env: int,
@@ -494,19 +525,10 @@ class CnnLnLstmPolicy(_PresetLstm):
     _preset: ClassVar = {"feature_extraction": "cnn", "layer_norm": True}
 
 
-_registry: dict[tuple[str, str], type[ActorCriticPolicy]] = {
-    (policy._family, policy.__name__): policy
-    for policy in (
-        *(MlpPolicy, MlpLstmPolicy, MlpLnLstmPolicy, CnnPolicy, CnnLstmPolicy, CnnLnLstmPolicy),
-        *(LstmPolicy, FeedForwardPolicy),
-    )
-}
-
-
-def get_policy_from_name(base_policy_type: type, name: str) -> type[ActorCriticPolicy]:
+def get_policy_from_name(base_policy_type: type[SomePolicy], name: str) -> type[SomePolicy]:
     """The policy class that is registered under this name, for a base class of policies."""
     family = getattr(base_policy_type, "_family", BasePolicy._family)
-    known = {key[1]: x for key, x in _registry.items() if key[0] == family and issubclass(x, base_policy_type)}
+    known = {key[1]: x for key, x in POLICIES.items() if key[0] == family and issubclass(x, base_policy_type)}
     if name not in known:
         raise checks.unknown("policy", name, known)
     return known[name]
@@ -516,7 +538,14 @@ def register_policy(name: str, policy: type[ActorCriticPolicy]) -> None:
     """Let `name` stand for `policy` in constructors and in saved models, which then load with no pickle."""
     if not (isinstance(policy, type) and issubclass(policy, ActorCriticPolicy)):
         raise ValueError(f"got {policy!r} to register; expected a subclass of LstmPolicy or FeedForwardPolicy")
-    known = _registry.get((policy._family, name), policy)
+    known = POLICIES.get((policy._family, name), policy)
     if (known.__module__, known.__qualname__) != (policy.__module__, policy.__qualname__):
         raise ValueError(f"the name {name!r} already stands for {known.__name__}; choose another")
-    _registry[policy._family, name] = policy  # also when a notebook's cell has defined the class anew
+    POLICIES[policy._family, name] = policy  # also when a notebook's cell has defined the class anew
+
+
+for _policy in (
+    *(MlpPolicy, MlpLstmPolicy, MlpLnLstmPolicy, CnnPolicy, CnnLstmPolicy, CnnLnLstmPolicy),
+    *(LstmPolicy, FeedForwardPolicy),
+):
+    register_policy(_policy.__name__, _policy)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from .._engine import checks
+from .._engine.envs.environments import as_environments
 from .._engine.network.leaves import unflatten
 from .._engine.parallel.errors import NonFiniteError
 from .._engine.rollout.action_sources import StepMethodSource
 from .._engine.rollout.collector import Collector, RolloutConfig
-from .._engine.rollout.environments import as_environments
 from .._engine.rollout.segment import Segment
 from .._engine.rollout.streams import Streams
 from .._engine.unsupported import missing_names

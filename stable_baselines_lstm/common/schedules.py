@@ -1,12 +1,19 @@
 """Values that change as training goes on."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from numbers import Real
-from typing import Any
 
-from .._engine import checks
+from .._engine.config.schedules import (
+    SCHEDULES,
+    PolynomialDecay,
+    _Constant,
+    constant,
+    double_linear_con,
+    double_middle_drop,
+    linear_schedule,
+    middle_drop,
+)
 
 __all__ = [
     "SCHEDULES",
@@ -25,9 +32,6 @@ __all__ = [
     "linear_schedule",
     "middle_drop",
 ]
-
-
-Schedulable = float | Callable[[float], float]  # a number, or a function of the remaining share of training
 
 
 class Schedule:
@@ -89,82 +93,18 @@ class LinearSchedule(Schedule):
         return linear_interpolation(self.initial_p, self.final_p, min(1.0, step / self.schedule_timesteps))
 
 
-@dataclass(frozen=True)
-class PolynomialDecay:
-    """final + (initial - final)·remaining^power, where `remaining` falls from 1 to 0 over a call of `learn`.
-
-    It serves as a learning rate, a clip range or an entropy coefficient, and is saved with a model without a pickle.
-    """
-
-    initial: float
-    final: float = 0.0
-    power: float = 1.0
-
-    def __post_init__(self) -> None:
-        checks.number("the initial value of a PolynomialDecay", self.initial, -float("inf"))
-        checks.number("the final value of a PolynomialDecay", self.final, -float("inf"))
-        checks.number("the power of a PolynomialDecay", self.power, above=True)
-
-    def __call__(self, remaining: float) -> float:
-        return self.final + (self.initial - self.final) * min(max(remaining, 0.0), 1.0) ** self.power
-
-
-class _Constant(float):
-    """Unlike a closure, it is saved with a model as its number, and still serves as that number."""
-
-    def __call__(self, _progress: float) -> float:
-        return float(self)
-
-
 def constfn(val: float) -> Callable[[float], float]:
     """A function that returns `val` whatever the progress."""
     return _Constant(val) if isinstance(val, Real) else lambda _: val
 
 
-def get_schedule_fn(value_schedule: Any) -> Callable[[float], float]:
+def get_schedule_fn(value_schedule: float | Callable[[float], float]) -> Callable[[float], float]:
     """A number as a constant function of the progress; a function as it is."""
     if callable(value_schedule):
         return value_schedule
     if isinstance(value_schedule, Real):
         return constfn(float(value_schedule))
     raise TypeError(f"a schedule is a number or a function of the remaining progress, not {value_schedule!r}")
-
-
-# The factors below are functions of the fraction of training that is done, from 0 to 1.
-
-
-def constant(_: float) -> float:
-    """Always 1."""
-    return 1.0
-
-
-def linear_schedule(progress: float) -> float:
-    """From 1 down to 0."""
-    return 1 - progress
-
-
-def middle_drop(progress: float) -> float:
-    """Linear for the first quarter, then 0.075."""
-    return 1 - progress if progress <= 0.25 else 0.075
-
-
-def double_linear_con(progress: float) -> float:
-    """Falls twice as fast as the linear schedule, to a floor of 0.125."""
-    return max(1 - 2 * progress, 0.125)
-
-
-def double_middle_drop(progress: float) -> float:
-    """As `middle_drop`, but 0.125 in the last quarter."""
-    return middle_drop(progress) if progress <= 0.75 else 0.125
-
-
-SCHEDULES: dict[str, Callable[[float], float]] = {
-    "constant": constant,
-    "linear": linear_schedule,
-    "middle_drop": middle_drop,
-    "double_linear_con": double_linear_con,
-    "double_middle_drop": double_middle_drop,
-}
 
 
 class Scheduler:

@@ -15,9 +15,9 @@ class Watching(BaseCallback):
     def _on_training_start(self) -> None:
         model: Any = self.model
         if model.eval_env is not None:
-            self._stage = PlayEnvs(model.eval_env)
-            self._player = Player(model, self._stage, deterministic=True)
-            self._steps = self._stage.play(self._player.act, [2**62] * self._stage.environments.size)
+            self._envs = PlayEnvs(model.eval_env)
+            self._player = Player(model, self._envs, deterministic=True)
+            self._steps = self._envs.play(self._player.act, [2**62] * self._envs.environments.size)
 
     def _on_step(self) -> bool:
         if self.model.render:
@@ -31,8 +31,8 @@ class Watching(BaseCallback):
         with self._player.playing():
             for _ in islice(self._steps, model.nb_eval_steps):
                 if model.render_eval:
-                    self._stage.env.render()
-        del self._stage.episodes[:-100]
-        if self._stage.episodes:
-            logger.logkv("eval/return", self._stage.episodes[-1].reward)
-            logger.logkv("eval/return_history", np.mean([episode.reward for episode in self._stage.episodes]))
+                    self._envs.env.render()
+        del self._envs.episodes[:-100]
+        if self._envs.episodes:
+            logger.logkv("eval/return", self._envs.episodes[-1].reward)
+            logger.logkv("eval/return_history", np.mean([episode.reward for episode in self._envs.episodes]))

@@ -2,32 +2,127 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
+from msgspec import Meta
+from typing_extensions import Self
 
-from .._engine import checks
-from .._engine.learning.off_policy import ParameterNoise
-from .._engine.learning.target_step import StepSettings
+from .._engine.config.policy import Policy
 from .._engine.network.architecture import NetworkOptions
-from .._engine.network.towers import TowerOutputs
-from .._engine.ops import Array, Ops
-from .._engine.parameters import Role
+from .._engine.off_policy.trainer import OffPolicyTrainer
+from .._engine.trees import Tree
 from .._engine.unsupported import missing_names
-from .._models.built_model import Folder
-from .._models.conventions import replay_conventions
-from .._models.recommendation import Recommendation
-from ..common.noise import ActionNoise, AdaptiveParamNoiseSpec
-from ..common.schedules import Schedulable
-from ..losses import Batch, Loss
-from ..losses.terms import NO_CLIP
-from ..td3.td3 import _ActorLoss, _CriticLoss, _Deterministic, _Td3
+from ..algorithms import (
+    Algorithm,
+    Config,
+    ContinuousRLModel,
+    Network,
+    ParameterNoise,
+    Recommendation,
+    ReplayLearner,
+    Role,
+    StepSettings,
+    constructor,
+)
+from ..common._callback_hooks import CallbackHooks
+from ..common._conventions import replay_conventions
+from ..common.callbacks import Callbacks
+from ..common.noise import AdaptiveParamNoiseSpec
+from ..losses import NO_CLIP, Array, Batch, Loss, Ops, TowerOutputs
+from ..settings import LEARNING_RATES, Count, CountOrZero, Fraction, LogRange, NonNegative, Positive, Schedule, setting
+from ..td3.td3 import ActorLoss, CriticLoss, DeterministicActorCritic, DeterministicConfig
 from ._watching import Watching
 from .policies import DDPGPolicy
 
 __all__ = ["DDPG"]
 __getattr__ = missing_names(__name__)
+
+_A_RANGE = Meta(description="a lowest value, and a highest")
+_Range = Annotated[Sequence[float], _A_RANGE] | Annotated[np.ndarray, _A_RANGE]
+_UNBOUNDED = (-math.inf, math.inf)
+
+
+class DDPGConfig(DeterministicConfig):
+    horizon_setting: ClassVar = "nb_rollout_steps"
+
+    nb_rollout_steps: Count = setting(100, "The number of steps that each environment takes between two updates.")
+    nb_train_steps: CountOrZero = setting(50, "The number of gradient steps in an update.")
+    learning_starts: CountOrZero = 0
+    tau: Fraction = 0.001
+    actor_lr: NonNegative | Schedule = setting(1e-4, "The actor's learning rate.", search=LogRange(1e-5, 3e-3))
+    critic_lr: NonNegative | Schedule = setting(1e-3, "The critic's learning rate.", search=LEARNING_RATES)
+    critic_l2_reg: NonNegative = setting(0.0, "The weight of a penalty on the critic's hidden layers.")
+    clip_norm: Positive | None = setting(None, "Clip each array's gradient to this norm.")
+    reward_scale: float = setting(1.0, "A factor on the rewards.")
+    param_noise: AdaptiveParamNoiseSpec | None = setting(
+        None, "Explore by noise on the actor's weights.", differs_by_rank=True
+    )
+    param_noise_adaption_interval: Count = setting(50, "The number of gradient steps between two changes of its size.")
+    normalize_observations: bool | None = False
+    normalize_returns: bool = setting(
+        False, "With `enable_popart`, the same as `normalize_values`. Alone it does nothing."
+    )
+    enable_popart: bool = setting(False, "See `normalize_returns`.")
+    observation_range: _Range = setting(_UNBOUNDED, "Observations are clipped to it. Upstream's default is ±5.")
+    return_range: _Range = setting(_UNBOUNDED, "Values are clipped to it, in the critic's units.")
+    eval_env: object = setting(
+        None, "Rank 0 plays in this environment after each rollout, for the log.", is_saved=False, is_flag=False
+    )
+    nb_eval_steps: CountOrZero = setting(100, "The number of steps that it plays there.")
+    render: bool = setting(False, "Rank 0 draws each step.")
+    render_eval: bool = setting(False, "Rank 0 draws each step of `eval_env`.")
+    memory_limit: Count | None = setting(None, "Another name for `buffer_size`.", is_flag=False)
+    memory_policy: object = setting(None, "Has no effect.", is_flag=False)
+    n_cpu_tf_sess: Count | None = 1
+
+    @property
+    def gradient_steps_per_update(self) -> int:
+        return self.nb_train_steps
+
+    @property
+    def reward_factor(self) -> float:
+        return self.reward_scale
+
+    def canonical(self) -> Self:
+        return (
+            super()
+            .canonical()
+            .with_values(
+                buffer_size=self.buffer_size if self.memory_limit is None else self.memory_limit,
+                memory_limit=None,
+                memory_policy=None,
+                normalize_values=True if self.normalize_returns and self.enable_popart else self.normalize_values,
+            )
+        )
+
+    def check(self) -> None:
+        super().check()
+        for name in ("observation_range", "return_range"):
+            given = getattr(self, name)
+            if np.shape(given) != (2,) or not given[0] < given[1]:
+                raise ValueError(f"{name} is {given!r}; expected {_A_RANGE.description}")
+
+    def make_algorithm(self) -> "_DDPG":
+        return _DDPG(self)
+
+    @classmethod
+    def recommended(cls, advice: Recommendation, n_envs: int, given: Mapping[str, Any]) -> dict[str, Any]:
+        return super().recommended(advice, n_envs, given) | {
+            "actor_lr": 5e-4,
+            "critic_lr": 1e-3,
+            "tau": 0.01,
+            "nb_rollout_steps": 2,
+            "nb_train_steps": n_envs,
+            "learning_starts": 1000,
+            "action_noise": 0.15,
+            "normalize_observations": True,
+        }
+
+
+def _finite(limits: _Range) -> tuple[float, float]:
+    return max(float(limits[0]), -NO_CLIP), min(float(limits[1]), NO_CLIP)
 
 
 @dataclass(frozen=True)
@@ -44,164 +139,98 @@ class _WeightDecay(Loss[TowerOutputs]):
         return 0.5 * sum(ops.total(x * x) for x in kernels) * ops.to_float(batch.valid)
 
 
-@dataclass(eq=False, repr=False)
-class _Leading:
-    """This puts `normalize_observations`, which other algorithms take only by name, in upstream's position."""
+class _DDPG(DeterministicActorCritic):
+    config: DDPGConfig
 
-    policy: Any
-    env: Any
-    gamma: float = 0.99
-    memory_policy: Any = None
-    eval_env: Any = None
-    nb_train_steps: int = 50
-    nb_rollout_steps: int = 100
-    nb_eval_steps: int = 100
-    param_noise: AdaptiveParamNoiseSpec | None = None
-    action_noise: ActionNoise | float | None = None
-    normalize_observations: bool | None = False
+    def losses(self, learner: ReplayLearner) -> Sequence[Loss]:
+        min_value, max_value = _finite(self.config.return_range)
+        losses: list[Loss] = [
+            CriticLoss(head="qf1", min_value=min_value, max_value=max_value),
+            ActorLoss(min_value=min_value, max_value=max_value),
+        ]
+        if self.config.critic_l2_reg:
+            losses.append(_WeightDecay(weight=self.config.critic_l2_reg))
+        return losses
 
-
-@dataclass(eq=False, repr=False)
-class DDPG(_Deterministic, _Leading):
-    """DDPG, for a bounded Box of actions, in one process or on all ranks of an MPI job.
-
-    Arguments that are not listed here are `SAC`'s. `memory_policy` has no effect, and `memory_limit` is `buffer_size`.
-
-    Args:
-        policy: A class of `ddpg.policies`, or its name.
-        eval_env: Rank 0 plays `nb_eval_steps` in it after each rollout, for the log.
-        nb_train_steps: Gradient steps for every `nb_rollout_steps` steps of each environment.
-        param_noise: Explore by noise on the actor's weights. Its size adapts once in `param_noise_adaption_interval`
-            gradient steps.
-        normalize_returns: With `enable_popart`, the same as TD3's `normalize_values`. Alone it has no effect.
-        observation_range: Observations are clipped to it, whether or not they are normalised. Upstream's default is ±5.
-        critic_l2_reg: The weight of a penalty on the critic's hidden layers.
-        return_range: Values are clipped to it, in the critic's units.
-        clip_norm: Clip each array's gradient to this norm.
-        reward_scale: Multiplies the rewards.
-        render: Rank 0 draws each step; `render_eval`, each of `eval_env`.
-    """
-
-    _name: ClassVar = "DDPG"
-    _policy_base: ClassVar = DDPGPolicy
-    _horizon_name: ClassVar = "nb_rollout_steps"
-    _conventions: ClassVar = replay_conventions(
-        100,
-        "iterations",
-        ep_rewmean="rollout/return_history",
-        eplenmean="rollout/episode_steps",
-        policy_loss="train/loss_actor",
-        qf1_loss="train/loss_critic",
-        time_elapsed="total/duration",
-        fps="total/steps_per_second",
-        episodes="total/episodes",
-        total_timesteps="total/steps",
-    )
-
-    normalize_observations: bool | None = False
-    tau: float = 0.001
-    batch_size: int = 128
-    param_noise_adaption_interval: int = 50
-    normalize_returns: bool = False
-    enable_popart: bool = False
-    observation_range: Sequence[float] = (-math.inf, math.inf)
-    critic_l2_reg: float = 0.0
-    return_range: Sequence[float] = (-math.inf, math.inf)
-    actor_lr: Schedulable = 1e-4
-    critic_lr: Schedulable = 1e-3
-    clip_norm: float | None = None
-    reward_scale: float = 1.0
-    render: bool = False
-    render_eval: bool = False
-    memory_limit: int | None = None
-    buffer_size: int = 50_000
-    random_exploration: float = 0.0
-    verbose: int = 0
-    tensorboard_log: Folder = None
-    _init_setup_model: bool = True
-    policy_kwargs: Mapping[str, Any] | None = None
-    full_tensorboard_log: bool = False
-    seed: int | None = None
-    n_cpu_tf_sess: int | None = 1
-    _: KW_ONLY
-    learning_starts: int = 0
-
-    @classmethod
-    def _recommended_settings(cls, recommendation: Recommendation, environments: int) -> dict[str, Any]:
-        return {
-            "actor_lr": 5e-4,
-            "critic_lr": 1e-3,
-            "tau": 0.01,
-            "nb_rollout_steps": 2,
-            "nb_train_steps": environments,
-            "learning_starts": 1000,
-            "action_noise": 0.15,
-            "normalize_observations": True,
-        }
-
-    def _check_settings(self) -> None:
-        if self.memory_limit is not None:
-            self.buffer_size = self.memory_limit
-            self.memory_limit = None
-        self.memory_policy = None
-        if checks.flag("normalize_returns", self.normalize_returns) and checks.flag(
-            "enable_popart", self.enable_popart
-        ):
-            self.normalize_values = True
-        super()._check_settings()
-
-    def _algorithm(self, remaining: float) -> _Td3:
-        step_settings = StepSettings(
-            policy_learning_rate=self._scheduled("actor_lr", remaining),
-            value_learning_rate=self._scheduled("critic_lr", remaining),
-            tau=checks.number("tau", self.tau, 0, 1),
-            max_grad_norm=self._positive_or_none("clip_norm") or 0.0,
-        )
-        min_value, max_value = self._range("return_range")
-        other_losses: list[Loss] = [_ActorLoss(min_value=min_value, max_value=max_value)]
-        if checks.number("critic_l2_reg", self.critic_l2_reg):
-            other_losses.append(_WeightDecay(self.critic_l2_reg))
-        reward_scale = checks.number("reward_scale", self.reward_scale, -math.inf)
-        return _Td3(
-            **self._off_policy_arguments(step_settings, self._count("nb_train_steps", least=0), reward_scale),
-            critic_losses=(_CriticLoss(head="qf1", min_value=min_value, max_value=max_value),),
-            other_losses=tuple(other_losses),
+    def step_settings(self, learner: ReplayLearner) -> StepSettings:
+        return StepSettings(
+            policy_learning_rate=self.config.actor_lr,
+            value_learning_rate=self.config.critic_lr,
+            tau=self.config.tau,
+            max_grad_norm=self.config.clip_norm or 0.0,
         )
 
-    def _range(self, name: str) -> tuple[float, float]:
-        given = getattr(self, name)
-        if np.shape(given) != (2,) or not given[0] < given[1]:
-            raise ValueError(f"{name} is {given!r}; expected a lowest value, and a highest")
-        return max(float(given[0]), -NO_CLIP), min(float(given[1]), NO_CLIP)
+    def parameter_noise(self, network: Network, steps: int, total_timesteps: float) -> ParameterNoise | None:
+        config = self.config
+        if (spec := config.param_noise) is None:
+            return None
+        gradient_steps = self.n_steps // config.nb_rollout_steps * config.nb_train_steps
+        adaptations = math.ceil(gradient_steps / config.param_noise_adaption_interval)
+        return ParameterNoise(
+            initial_stddev=spec.initial_stddev,
+            distance=spec.desired_action_stddev**2,
+            factor=spec.adoption_coefficient**adaptations,
+        )
 
-    def _amended(self, options: NetworkOptions) -> NetworkOptions:
-        limits = self._range("observation_range")
-        return replace(options, observation_range=None if limits == (-NO_CLIP, NO_CLIP) else limits)
 
-    def _options_for(self, inputs: Mapping[str, Any]) -> NetworkOptions:
+class _DDPGTrainer(OffPolicyTrainer):
+    """`observation_range` is a part of the network, and `param_noise` shows users the noise's present size."""
+
+    config: DDPGConfig
+
+    def amended(self, options: NetworkOptions) -> NetworkOptions:
+        limits = _finite(self.config.observation_range)
+        return replace(options, observation_range=None if limits == _finite(_UNBOUNDED) else limits)
+
+    def options_for(self, inputs: Tree) -> NetworkOptions:
         """An agent keeps the clip that it was trained with, unless this model has one of its own."""
-        options = super()._options_for(inputs)
+        options = super().options_for(inputs)
         saved = inputs["observation_range"]
         return replace(options, observation_range=options.observation_range or (saved and tuple(saved)))
 
-    def _adopt(self, policy: Any, options: NetworkOptions) -> None:
-        super()._adopt(policy, options)
-        if options.observation_range not in (None, self._range("observation_range")):
-            self.observation_range = options.observation_range
+    def adopt(self, policy: Policy, options: NetworkOptions) -> None:
+        super().adopt(policy, options)
+        if options.observation_range not in (None, _finite(self.config.observation_range)):
+            self.config = self.config.with_values(observation_range=options.observation_range)
 
-    def _parameter_noise(self) -> ParameterNoise | None:
-        if (spec := self.param_noise) is None:
-            return None
-        if not isinstance(spec, AdaptiveParamNoiseSpec):
-            raise TypeError(f"param_noise is {spec!r}; expected a common.noise.AdaptiveParamNoiseSpec, or None")
-        spec.current_stddev = float(self._workspace.state.buffers.get("parameter_noise", spec.current_stddev))
-        steps = self._horizon // self._count("nb_rollout_steps") * self._count("nb_train_steps", least=0)
-        factor = spec.adoption_coefficient ** math.ceil(steps / self._count("param_noise_adaption_interval"))
-        return ParameterNoise(spec.initial_stddev, spec.desired_action_stddev**2, factor)
+    def make_algorithm(self, config: Config) -> Algorithm:
+        if (spec := self.config.param_noise) is not None:
+            spec.current_stddev = float(self.state.buffers.get("parameter_noise", spec.current_stddev))
+        return super().make_algorithm(config)
 
-    def _callbacks(self, given: Any) -> Any:
+
+class DDPG(ContinuousRLModel):
+    """DDPG (Lillicrap et al. 2016), for a bounded Box of actions. Its policies are in `ddpg.policies`."""
+
+    policy_base = DDPGPolicy
+    trainer_class = _DDPGTrainer
+    config_class = DDPGConfig
+    __init__ = constructor(
+        DDPGConfig,
+        "gamma memory_policy eval_env nb_train_steps nb_rollout_steps nb_eval_steps param_noise action_noise "
+        "normalize_observations tau batch_size param_noise_adaption_interval normalize_returns enable_popart "
+        "observation_range critic_l2_reg return_range actor_lr critic_lr clip_norm reward_scale render render_eval "
+        "memory_limit buffer_size random_exploration verbose tensorboard_log _init_setup_model policy_kwargs "
+        "full_tensorboard_log seed n_cpu_tf_sess",
+    )
+    _conventions: ClassVar = replay_conventions(
+        log_interval=100,
+        unit="iterations",
+        renamed={
+            "ep_rewmean": "rollout/return_history",
+            "eplenmean": "rollout/episode_steps",
+            "policy_loss": "train/loss_actor",
+            "qf1_loss": "train/loss_critic",
+            "time_elapsed": "total/duration",
+            "fps": "total/steps_per_second",
+            "episodes": "total/episodes",
+            "total timesteps": "total/steps",
+        },
+    )
+
+    def _hooks(self, callback: Callbacks) -> CallbackHooks:
         if self.rank > 0 or (self.eval_env is None and not self.render):
-            return given
-        if given is None:
-            return [Watching()]
-        return [*given, Watching()] if isinstance(given, list | tuple) else [given, Watching()]
+            return super()._hooks(callback)
+        if callback is None:
+            return super()._hooks([Watching()])
+        return super()._hooks([*callback, Watching()] if isinstance(callback, Sequence) else [callback, Watching()])

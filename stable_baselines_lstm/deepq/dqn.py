@@ -3,33 +3,79 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._engine import checks
-from .._engine.learning import bellman
-from .._engine.learning.bellman import BellmanLoss
-from .._engine.learning.learner import Learner
-from .._engine.learning.off_policy import OffPolicy, ParameterNoise
-from .._engine.learning.target_step import StepSettings
-from .._engine.network.towers import TowerOutputs
-from .._engine.ops import Array, Ops
-from .._models.built_model import Folder
-from .._models.conventions import replay_conventions
-from .._models.off_policy_model import OffPolicyModel
-from .._models.recommendation import Recommendation
+from .._engine.envs.gym_compat import Observation
+from ..algorithms import (
+    Network,
+    OffPolicy,
+    OffPolicyConfig,
+    OffPolicyRLModel,
+    ParameterNoise,
+    Recommendation,
+    ReplayLearner,
+    StepSettings,
+    constructor,
+)
+from ..common._conventions import replay_conventions
 from ..common.buffers import PrioritizedReplayBuffer, ReplayBuffer
-from ..common.schedules import LinearSchedule, PolynomialDecay, Schedulable
-from ..losses import Batch, Loss
-from ..losses.terms import clip
+from ..common.policies import ActorCriticPolicy, Probabilities
+from ..common.schedules import LinearSchedule, PolynomialDecay
+from ..losses import Array, Batch, BellmanLoss, Ops, TowerOutputs, clip
+from ..settings import LEARNING_RATES, Count, CountOrZero, Fraction, LogRange, NonNegative, Positive, Schedule, setting
 from .policies import DQNPolicy
 
 __all__ = ["DQN"]
 
 _MAX_GRAD_NORM = 10.0  # of each array
 _SHARE_OF_LARGEST_ERROR = 0.9  # in a sequence's priority; the rest is the mean (Kapturowski et al. 2019)
+
+
+class DQNConfig(OffPolicyConfig):
+    learning_rate: NonNegative | Schedule = setting(5e-4, "Adam's learning rate.", search=LEARNING_RATES)
+    train_freq: Count = setting(1, "The number of steps that each environment takes between two gradient steps.")
+    batch_size: Count = 32
+    learning_starts: CountOrZero = 1000
+    target_network_update_freq: Count = setting(
+        500, "The number of steps between two updates of the target network.", search=[100, 500, 2000]
+    )
+    double_q: bool = setting(True, "Choose the next action by the online network, and value it by the target network.")
+    exploration_initial_eps: Fraction = setting(1.0, "The first value of ε, the probability of a random action.")
+    exploration_final_eps: Fraction = setting(0.02, "The last value of ε.", search=LogRange(0.005, 0.2))
+    exploration_fraction: NonNegative = setting(
+        0.1, "The share of training over which ε falls.", search=LogRange(0.02, 0.5)
+    )
+    param_noise: bool = setting(
+        False,
+        "Explore by noise on the weights, scaled to change about as many actions as ε would.",
+        differs_by_rank=True,
+    )
+    prioritized_replay: bool = setting(False, "Sample a step in proportion to a power of its TD error.")
+    prioritized_replay_alpha: NonNegative = setting(0.6, "That power, α.")
+    prioritized_replay_beta0: Fraction = setting(0.4, "The first exponent β of the importance weights. It rises to 1.")
+    prioritized_replay_beta_iters: Positive | None = setting(
+        None, "The number of steps over which β rises; by default all."
+    )
+    prioritized_replay_eps: Positive = setting(1e-6, "What is added to each TD error, so that no priority is zero.")
+
+    def epsilon(self, total_timesteps: float) -> LinearSchedule:
+        steps = max(1, int(self.exploration_fraction * total_timesteps))
+        return LinearSchedule(steps, self.exploration_final_eps, self.exploration_initial_eps)
+
+    def make_algorithm(self) -> "_DeepQLearning":
+        return _PrioritizedDeepQLearning(self) if self.prioritized_replay else _DeepQLearning(self)
+
+    @classmethod
+    def recommended(cls, advice: Recommendation, n_envs: int, given: Mapping[str, Any]) -> dict[str, Any]:
+        return super().recommended(advice, n_envs, given) | {
+            "learning_rate": PolynomialDecay(1e-3),
+            "train_freq": max(1, 4 // n_envs),
+            "target_network_update_freq": 500,
+            "exploration_fraction": 0.2,
+        }
 
 
 @dataclass(frozen=True)
@@ -61,178 +107,122 @@ def _value_of(ops: Ops, q_values: Array, actions: Array) -> Array:
     return ops.total(q_values * ops.one_hot(actions, q_values.shape[1]))
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Dqn(OffPolicy):
-    is_prioritized: ClassVar[bool] = False
-    double_q: bool
-    epsilon: float
+class _DeepQLearning(OffPolicy):
+    config: DQNConfig
 
-    def terms(self) -> Sequence[Loss]:
-        return [_HuberLoss(double_q=self.double_q)]
+    def random_action_probability(self, steps: np.ndarray, total_timesteps: float) -> np.ndarray:
+        if self.config.param_noise:
+            return np.zeros(len(steps))
+        epsilon = self.config.epsilon(total_timesteps)
+        return np.interp(steps, [0, epsilon.schedule_timesteps], [epsilon.initial_p, epsilon.final_p])
 
-    def update(self, learner: Learner, gradient_steps: int) -> dict[str, float]:
-        self.replay.prioritize(self.is_prioritized)
-        return super().update(learner, gradient_steps) | {"% time spent exploring": int(100 * self.epsilon)}
+    def parameter_noise(self, network: Network, steps: int, total_timesteps: float) -> ParameterNoise | None:
+        """The distance is the KL of an ε-greedy policy from the greedy one (Plappert et al. 2018, appendix C)."""
+        if not self.config.param_noise:
+            return None
+        epsilon = self.config.epsilon(total_timesteps).value(steps)
+        distance = -math.log(1 - epsilon + epsilon / network.distribution.head_size)
+        return ParameterNoise(initial_stddev=0.01, distance=distance, factor=1.01 ** min(self.n_steps, 16))
+
+    def losses(self, learner: ReplayLearner) -> Sequence[_HuberLoss]:
+        return [_HuberLoss(double_q=self.config.double_q)]
+
+    def step_settings(self, learner: ReplayLearner) -> StepSettings:
+        config = self.config
+        steps_per_update = config.train_freq * learner.environments * learner.group.size
+        return StepSettings(
+            policy_learning_rate=config.learning_rate,
+            value_learning_rate=config.learning_rate,
+            tau=1.0,
+            target_period=max(1, round(config.target_network_update_freq / steps_per_update)),
+            max_grad_norm=_MAX_GRAD_NORM,
+        )
+
+    def update(self, learner: ReplayLearner, gradient_steps: int) -> dict[str, float]:
+        learner.replay.prioritize(self.config.prioritized_replay)
+        epsilon = self.config.epsilon(learner.total_timesteps).value(learner.state.num_timesteps)
+        return super().update(learner, gradient_steps) | {"% time spent exploring": int(100 * epsilon)}
 
 
-@dataclass(frozen=True, kw_only=True)
-class _PrioritizedDqn(_Dqn):
-    """Samples in proportion to (|TD error| + priority_epsilon)^α, with importance weights to the power β."""
+class _PrioritizedDeepQLearning(_DeepQLearning):
+    """Samples in proportion to (|TD error| + ε)^α, with importance weights to the power β."""
 
-    is_prioritized: ClassVar = True
-    alpha: float
-    beta: float
-    priority_epsilon: float
-
-    def sample(self, learner: Learner, count: int) -> tuple[np.ndarray, Batch]:
-        assert self.replay.priorities is not None
-        indices, weights = self.replay.priorities.draw(learner.rng.random(count), self.beta)
-        data = self.sampler.at(self.replay, learner.bound.transform, learner.rng, indices)
+    def sample(self, learner: ReplayLearner, count: int) -> tuple[np.ndarray, Batch]:
+        config = self.config
+        beta_steps = config.prioritized_replay_beta_iters or max(learner.total_timesteps, 1)
+        progress = min(1, learner.state.num_timesteps / beta_steps)
+        beta = config.prioritized_replay_beta0 + (1 - config.prioritized_replay_beta0) * progress
+        assert learner.replay.priorities is not None
+        indices, weights = learner.replay.priorities.draw(learner.rng.random(count), beta)
+        data = learner.sequences_at(indices)
         importance = np.broadcast_to(weights, data.valid.shape)
         return indices, data._replace(columns=data.columns | {"importance": importance})
 
-    def learn(self, learner: Learner, indices: np.ndarray, data: Batch, minibatches: np.ndarray) -> dict[str, float]:
-        (loss,) = self.terms()
-        errors = np.abs(learner.each_step(bellman.errors, loss, data), dtype=np.float64)  # [L, B]
+    def learn(
+        self, learner: ReplayLearner, indices: np.ndarray, data: Batch, minibatches: np.ndarray
+    ) -> dict[str, float]:
+        config = self.config
+        (loss,) = self.losses(learner)
+        errors = np.abs(learner.td_errors(loss, data), dtype=np.float64)  # [L, B]
         metrics = super().learn(learner, indices, data, minibatches)  # raises if the errors are not finite
         mean = errors.sum(0) / np.maximum(data.valid.sum(0), 1)
-        priorities = mean + _SHARE_OF_LARGEST_ERROR * (errors.max(0) - mean)
+        by_sequence = mean + _SHARE_OF_LARGEST_ERROR * (errors.max(0) - mean)
         used = minibatches.ravel()
-        self.replay.set_priorities(indices[used], (priorities[used] + self.priority_epsilon) ** self.alpha)
+        priorities = (by_sequence[used] + config.prioritized_replay_eps) ** config.prioritized_replay_alpha
+        learner.replay.set_priorities(indices[used], priorities)
         return metrics
 
 
-@dataclass(eq=False, repr=False)
-class DQN(OffPolicyModel):
-    """Deep Q-learning, for a Discrete action space, in one process or on all ranks of an MPI job.
+class DQN(OffPolicyRLModel):
+    """Deep Q-learning (Mnih et al. 2015), for a Discrete action space. Its policies are in `deepq.policies`."""
 
-    Args:
-        policy: A class of `deepq.policies`, or its name.
-        learning_rate: Adam's learning rate, or a function of the remaining share of training.
-        buffer_size: The number of observations in each rank's replay buffer.
-        exploration_fraction: The share of training over which ε, the probability of a random action, falls.
-        train_freq: The number of steps that each environment takes between two gradient steps.
-        batch_size: The number of steps in each rank's batch; with memory, the number of sequences.
-        learning_starts: The number of steps before the first gradient step.
-        target_network_update_freq: The number of steps between two updates of the target network.
-        prioritized_replay_alpha: The exponent α that turns a step's TD error into its priority.
-        prioritized_replay_beta0: The initial exponent β of the importance weights. It rises to 1.
-        prioritized_replay_beta_iters: The number of steps over which β rises; by default all.
-        prioritized_replay_eps: What is added to each TD error, so that no priority is zero.
-        param_noise: Explore by noise on the weights, scaled to change about as many actions as ε would.
-    """
-
-    _name: ClassVar = "DQN"
-    _policy_base: ClassVar = DQNPolicy
-    _conventions: ClassVar = replay_conventions(100, total_timesteps="steps")
-
-    gamma: float = 0.99
-    learning_rate: Schedulable = 5e-4
-    buffer_size: int = 50_000
-    exploration_fraction: float = 0.1
-    exploration_final_eps: float = 0.02
-    exploration_initial_eps: float = 1.0
-    train_freq: int = 1
-    batch_size: int = 32
-    double_q: bool = True
-    learning_starts: int = 1000
-    target_network_update_freq: int = 500
-    prioritized_replay: bool = False
-    prioritized_replay_alpha: float = 0.6
-    prioritized_replay_beta0: float = 0.4
-    prioritized_replay_beta_iters: int | None = None
-    prioritized_replay_eps: float = 1e-6
-    param_noise: bool = False
-    n_cpu_tf_sess: int | None = None
-    verbose: int = 0
-    tensorboard_log: Folder = None
-    _init_setup_model: bool = True
-    policy_kwargs: Mapping[str, Any] | None = None
-    full_tensorboard_log: bool = False
-    seed: int | None = None
+    policy_base = DQNPolicy
+    config_class = DQNConfig
+    __init__ = constructor(
+        DQNConfig,
+        "gamma learning_rate buffer_size exploration_fraction exploration_final_eps exploration_initial_eps "
+        "train_freq batch_size double_q learning_starts target_network_update_freq prioritized_replay "
+        "prioritized_replay_alpha prioritized_replay_beta0 prioritized_replay_beta_iters prioritized_replay_eps "
+        "param_noise n_cpu_tf_sess verbose tensorboard_log _init_setup_model policy_kwargs full_tensorboard_log seed",
+    )
+    _conventions: ClassVar = replay_conventions(log_interval=100, renamed={"total timesteps": "steps"})
 
     @property
     def exploration(self) -> LinearSchedule:
         """ε by the number of steps, in the latest call of `learn`."""
-        steps = checks.number("exploration_fraction", self.exploration_fraction) * self._total_timesteps
-        final = checks.number("exploration_final_eps", self.exploration_final_eps, 0, 1)
-        initial = checks.number("exploration_initial_eps", self.exploration_initial_eps, 0, 1)
-        return LinearSchedule(max(1, int(steps)), final, initial)
+        return cast(DQNConfig, self._trainer.config).checked.epsilon(self._trainer.total_timesteps)
 
     @property
     def step_model(self) -> "_QModel":
         """Upstream's face of the policy: its `step` gives actions, Q for each action, and the state."""
-        return _QModel(self._policy)
+        return _QModel(self.policy_pi)
 
-    def _public_replay_buffer(self) -> ReplayBuffer:
+    def _replay_buffer(self) -> ReplayBuffer:
         if not self.prioritized_replay:
-            return super()._public_replay_buffer()
-        self._replay().prioritize(True)
-        buffer = PrioritizedReplayBuffer._of(self._replay(), self._bound.network)
+            return super()._replay_buffer()
+        replay = self._trainer.current_replay()
+        replay.prioritize(True)
+        buffer = PrioritizedReplayBuffer._of(replay, self._trainer.bound.network)
         buffer._alpha = self.prioritized_replay_alpha
         return buffer
-
-    @classmethod
-    def _recommended_settings(cls, recommendation: Recommendation, environments: int) -> dict[str, Any]:
-        return {
-            "learning_rate": PolynomialDecay(1e-3),
-            "train_freq": max(1, 4 // environments),
-            "target_network_update_freq": 500,
-            "exploration_fraction": 0.2,
-        }
-
-    def _algorithm(self, remaining: float) -> _Dqn:
-        steps_per_update = self._count("train_freq") * self.n_envs * self._ranks
-        learning_rate = self._scheduled("learning_rate", remaining)
-        step_settings = StepSettings(
-            policy_learning_rate=learning_rate,
-            value_learning_rate=learning_rate,
-            tau=1.0,
-            target_period=max(1, round(self._count("target_network_update_freq") / steps_per_update)),
-            max_grad_norm=_MAX_GRAD_NORM,
-        )
-        shared = self._off_policy_arguments(step_settings, gradient_steps=1)
-        shared["double_q"] = checks.flag("double_q", self.double_q)
-        shared["epsilon"] = self.exploration.value(self.num_timesteps)
-        if not checks.flag("prioritized_replay", self.prioritized_replay):
-            return _Dqn(**shared)
-        beta0 = checks.number("prioritized_replay_beta0", self.prioritized_replay_beta0, 0, 1)
-        beta_steps = self._positive_or_none("prioritized_replay_beta_iters") or max(self._total_timesteps, 1)
-        return _PrioritizedDqn(
-            **shared,
-            alpha=checks.number("prioritized_replay_alpha", self.prioritized_replay_alpha),
-            beta=beta0 + (1 - beta0) * min(1, self.num_timesteps / beta_steps),
-            priority_epsilon=checks.number("prioritized_replay_eps", self.prioritized_replay_eps, above=True),
-        )
-
-    def _random_action_probability(self, steps: np.ndarray) -> np.ndarray:
-        schedule = self.exploration
-        if self.param_noise:
-            return np.zeros(len(steps))
-        return np.interp(steps, [0, schedule.schedule_timesteps], [schedule.initial_p, schedule.final_p])
-
-    def _parameter_noise(self) -> ParameterNoise | None:
-        """The distance is the KL of an ε-greedy policy from the greedy one (Plappert et al. 2018, appendix C)."""
-        if not checks.flag("param_noise", self.param_noise):
-            return None
-        epsilon = self.exploration.value(self.num_timesteps)
-        actions = getattr(self.action_space, "n", 2)
-        return ParameterNoise(0.01, -math.log(1 - epsilon + epsilon / actions), 1.01 ** min(self._horizon, 16))
-
-    def _public_name(self, name: str) -> str:
-        return "deepq/" + name.replace("target/", "target_q_func/model/", name.startswith("target/"))
 
 
 @dataclass(frozen=True)
 class _QModel:
-    _policy: Any
+    _policy: ActorCriticPolicy
 
     def step(
-        self, obs: Any, state: np.ndarray | None = None, mask: ArrayLike | None = None, deterministic: bool = True
-    ) -> tuple[Any, ...]:
+        self,
+        obs: Observation,
+        state: np.ndarray | None = None,
+        mask: ArrayLike | None = None,
+        deterministic: bool = True,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         decision = self._policy._decide(obs, state, mask, None, not deterministic, None)
         actions = self._policy.bound_network.network.distribution.to_space(decision.actions)
         return actions, decision.head, decision.state if self._policy.recurrent else None
 
-    def proba_step(self, obs: Any, state: np.ndarray | None = None, mask: ArrayLike | None = None) -> np.ndarray:
+    def proba_step(
+        self, obs: Observation, state: np.ndarray | None = None, mask: ArrayLike | None = None
+    ) -> Probabilities:
         return self._policy.proba_step(obs, state, mask)

@@ -38,6 +38,11 @@ class DQNPolicy(TowerPolicy):
         if self._architecture.critic_only:
             raise ValueError("critic_only needs a critic, and DQN acts by its own; use ignore_keys")
 
+    def _public_name(self, name: str) -> str:
+        if name.startswith("target/"):
+            name = "target_q_func/model/" + name.removeprefix("target/")
+        return f"deepq/{name}"
+
     def _towers(self) -> list[Tower]:
         def tower(name: str, folder: str, widths: list[int]) -> Tower:
             *layers, output = ((numbered("fully_connected", index), width) for index, width in enumerate(widths))

@@ -17,8 +17,8 @@ from .._engine.network.distributions import clipped
 from .._engine.network.transform import InputTransform
 from .._engine.parameters import Role
 from .._engine.rollout.sequences import fold
-from .._engine.training.agreement import in_words
-from .._engine.training.randomness import Purpose, stream
+from .._engine.trainer.randomness import Purpose, stream
+from .._engine.trainer.words import in_words
 from ..common.policies import FeedForwardPolicy, LstmPolicy
 
 NAME = "adversary"

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from .._compat.reading import read_model
 from .._engine.storage.errors import UnreadableFileError
-from .._models.reading import read_model
 from ..common.base_class import OffPolicyRLModel
 from ..ddpg import DDPG
 from ..deepq import DQN

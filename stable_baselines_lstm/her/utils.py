@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from .._engine.envs.gym_compat import convert_space
 from .._engine.network.leaves import GOAL_KEYS, is_goal_space, split_goals
-from .._engine.rollout.gym_compat import convert_space
 
 __all__ = ["KEY_ORDER", "HERGoalEnvWrapper"]
 

@@ -11,11 +11,12 @@ NO_CLIP = 1e30
 
 
 def clip(ops: Ops, x: Array, low: Array, high: Array) -> Array:
+    """`x`, limited to the range from `low` to `high`."""
     return ops.minimum(ops.maximum(x, low), high)
 
 
 def log_ratio(ops: Ops, batch: Batch, outputs: Outputs) -> Array:
-    """log π(a) - log π_rollout(a)."""
+    """log π(a | s) − log π_old(a | s), where π_old is the policy that acted. It is limited to ±20."""
     difference = outputs.log_probability(batch.actions) - outputs.log_probability(batch.actions, batch.heads)
     return clip(ops, difference, -LOG_RATIO_BOUND, LOG_RATIO_BOUND)
 

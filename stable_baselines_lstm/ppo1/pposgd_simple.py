@@ -1,26 +1,98 @@
-"""Proximal policy optimisation (Schulman et al. 2017): its loss, its update, and PPO1's arguments."""
+"""Proximal policy optimisation. Equations are those of Schulman et al. 2017."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from .. import optimizers
-from .._engine import checks
-from .._engine.learning.algorithm import OnPolicy, advantage_variance_ratio
-from .._engine.learning.learner import Learner, Means
-from .._engine.ops import Array, Ops
-from .._models.built_model import Folder
-from .._models.model import BaseModel
-from .._models.recommendation import Recommendation
-from ..common.base_class import ActorCriticRLModel, _same_space
-from ..common.schedules import SCHEDULES, PolynomialDecay, Schedulable
-from ..losses import Batch, Divergence, Diversity, Entropy, Loss, Outputs, Separation, ValueLoss
-from ..losses.terms import NO_CLIP, clip, log_ratio
+from ..algorithms import (
+    ActorCriticRLModel,
+    Learner,
+    OnPolicy,
+    OnPolicyConfig,
+    Recommendation,
+    advantage_variance_ratio,
+    constructor,
+)
+from ..common.schedules import PolynomialDecay
+from ..losses import NO_CLIP, Array, Batch, Divergence, Entropy, Loss, Ops, Outputs, ValueLoss, clip, log_ratio
+from ..settings import (
+    ENTROPY_WEIGHTS,
+    LEARNING_RATES,
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    Schedule,
+    ScheduleName,
+    setting,
+)
+from ._peers import Peers, TrainerWithPeers
 
 __all__ = ["PPO1"]
 
 _KL_TOLERANCE = 1.5  # an update ends once the KL passes this many times `target_kl`
+
+
+class PPO1Config(OnPolicyConfig):
+    horizon_setting: ClassVar = "timesteps_per_actorbatch"
+    recurrent_defaults: ClassVar = {"normalize_observations": True, "normalize_values": True}
+
+    timesteps_per_actorbatch: Count = setting(
+        256, "The number of steps that each environment of each rank takes in a rollout.", search=[128, 256, 512, 1024]
+    )
+    lam: Fraction = setting(0.95, "The λ of generalised advantage estimation.", search=[0.8, 0.9, 0.95, 0.98])
+    clip_param: NonNegative | Schedule = setting(
+        0.2, "The clip range ε of the probability ratio.", search=[0.1, 0.2, 0.3], scaled_by="schedule"
+    )
+    entcoeff: float | Schedule = setting(0.01, "The weight of the entropy bonus.", search=ENTROPY_WEIGHTS)
+    vf_coef: NonNegative = setting(1.0, "The weight of the values' mean squared error.")
+    clip_value: Positive | bool | None = setting(
+        None, "How far a value may move from the rollout's, in normalised units. True uses the clip range."
+    )
+    optim_epochs: Count = setting(4, "The number of passes over each rollout.", search=[2, 4, 8])
+    optim_batchsize: Count | None = setting(
+        64,
+        "The number of steps in each rank's minibatch, rounded down to whole sequences; None for all.",
+        search=[64, 128, 256],
+    )
+    optim_stepsize: NonNegative | Schedule = setting(
+        1e-3, "Adam's learning rate.", search=LEARNING_RATES, scaled_by="schedule"
+    )
+    adam_epsilon: Positive = setting(1e-5, "Adam's ε.")
+    schedule: ScheduleName = setting(
+        "linear", "Scales `optim_stepsize` and `clip_param` as training goes on, unless they are functions."
+    )
+    adaptive_stepsize: bool | None = setting(
+        None, "Lower the learning rate when the advantages vary less than usual. It is on by default with memory."
+    )
+    max_grad_norm: Positive | None = setting(None, "Clip the gradient to this norm.")
+    target_kl: Positive | None = setting(None, "End an update once the KL from the old policy passes 1.5 times this.")
+    peers: Peers = setting((), "Other models with the same spaces. They are only read.", is_saved=False, is_flag=False)
+    divcoeff: NonNegative = setting(0.0, "Rewards giving actions other probabilities than `peers` do.", is_flag=False)
+    sepcoeff: NonNegative = setting(0.0, "Penalises a small KL to any of `peers`.", is_flag=False)
+    n_cpu_tf_sess: Count | None = 1
+
+    def make_algorithm(self) -> "_PPO":
+        return _PPO(n_steps=self.horizon, lam=self.lam, config=self)
+
+    def make_optimizer(self) -> optimizers.Optimizer:
+        return optimizers.named(self.optimizer or "adam", self.adam_epsilon)
+
+    @classmethod
+    def recommended(cls, advice: Recommendation, n_envs: int, given: Mapping[str, Any]) -> dict[str, Any]:
+        return super().recommended(advice, n_envs, given) | {
+            "lam": advice.lam,
+            "clip_param": PolynomialDecay(0.2, 0.2),
+            "entcoeff": advice.entropy,
+            "optim_epochs": advice.epochs,
+            "optim_stepsize": advice.stepsize,
+            "optim_batchsize": advice.minibatch_steps,
+            "adaptive_stepsize": advice.adaptive,
+            "vf_coef": 0.5,
+            "max_grad_norm": 0.5,
+        }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,34 +136,53 @@ class _ApproximateKl(Loss):
         return 0.5 * log_r * log_r
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Ppo(OnPolicy):
-    """Algorithm 1: several epochs of minibatch gradient descent on the loss of eq. 9."""
+def ppo_losses(
+    clip_range: float, value_weight: float, value_clip: float | None, entropy_weight: float
+) -> Sequence[Loss]:
+    """−L_CLIP + c₁·L_VF − c₂·S (eq. 9), and three terms that are only logged."""
+    return [
+        _ClippedSurrogate(clip_range=clip_range),
+        ValueLoss(weight=value_weight, clip=NO_CLIP if value_clip is None else min(value_clip, NO_CLIP)),
+        Entropy(weight=-entropy_weight),
+        Divergence(),
+        _ApproximateKl(),
+        _ClipFraction(clip_range=clip_range),
+    ]
 
-    epochs: int
-    batch_size: int  # in steps
-    learning_rate: float
-    clip_range: float
-    entropy_coefficient: float
-    value_coefficient: float  # of the mean squared error
-    value_clip: float | None
-    max_grad_norm: float | None
-    target_kl: float | None = None
-    adaptive: bool = False
+
+@dataclass(frozen=True, kw_only=True)
+class _PPO(OnPolicy):
+    """Algorithm 1: several epochs of minibatch gradient descent on each rollout.
+
+    `data` is the rollout as sequences, with the advantages of eq. 11. `learner.descend` takes one optimiser step for
+    each minibatch, on the mean loss over the valid steps of all ranks.
+    """
+
+    config: PPO1Config
 
     def update(self, learner: Learner, data: Batch) -> dict[str, float]:
+        config = self.config
+        value_clip = config.clip_param if config.clip_value is True else config.clip_value or None
+        losses = ppo_losses(config.clip_param, config.vf_coef, value_clip, config.entcoeff)
+        batch_size = config.optim_batchsize or self.n_steps * learner.environments
+        kl_limit = None if config.target_kl is None else ("kl", _KL_TOLERANCE * config.target_kl)
+
         data, advantage_std = learner.standardized(data)
-        learning_rate = self.learning_rate
-        if self.adaptive:
+        learning_rate = config.optim_stepsize
+        if config.adaptive_stepsize or (config.adaptive_stepsize is None and config.policy.recurrent):
             learning_rate *= math.sqrt(advantage_variance_ratio(learner, advantage_std))
+
         with learner.keeping(data, with_state=True):
-            for _ in range(self.epochs):
-                means = self.epoch(learner, data, learning_rate, learner.minibatches(data, self.batch_size))
+            for _ in range(config.optim_epochs):
+                minibatches = learner.minibatches(data, batch_size)
+                means = learner.descend(
+                    losses, data, learning_rate, minibatches, max_grad_norm=config.max_grad_norm, limit=kl_limit
+                )
                 if means.stopped:
                     break
         return {
             "loss_pol_surr": means["policy"],
-            "loss_pol_entpen": -self.entropy_coefficient * means["entropy"],
+            "loss_pol_entpen": -config.entcoeff * means["entropy"],
             "loss_vf_loss": means["value"],
             "loss_kl": means["kl"],
             "loss_ent": means["entropy"],
@@ -100,167 +191,18 @@ class _Ppo(OnPolicy):
             "stepsize": learning_rate,
         }
 
-    def epoch(self, learner: Learner, data: Batch, learning_rate: float, minibatches: Sequence[Array]) -> Means:
-        value_clip = NO_CLIP if self.value_clip is None else min(self.value_clip, NO_CLIP)
-        losses = [
-            _ClippedSurrogate(clip_range=self.clip_range),
-            ValueLoss(weight=self.value_coefficient, clip=value_clip),
-            Entropy(weight=-self.entropy_coefficient),
-            Divergence(),
-            _ApproximateKl(),
-            _ClipFraction(clip_range=self.clip_range),
-        ]
-        limit = None if self.target_kl is None else ("kl", _KL_TOLERANCE * self.target_kl)
-        return learner.descend(losses, data, learning_rate, minibatches, max_grad_norm=self.max_grad_norm, limit=limit)
 
-
-@dataclass(eq=False, repr=False)
-class PPO1(BaseModel):
+class PPO1(ActorCriticRLModel):
     """Proximal policy optimisation (Schulman et al. 2017), in one process or on all ranks of an MPI job.
 
-    Args:
-        policy: A class of `common.policies`, a subclass of one, or its name.
-        env: An environment, an id, a list of those, a VecEnv, or a gymnasium vector environment.
-        gamma: The discount factor.
-        timesteps_per_actorbatch: The number of steps that each environment of each rank takes in a rollout.
-        clip_param: The clip range ε of the probability ratio.
-        entcoeff: The weight of the entropy bonus.
-        optim_epochs: The number of passes over each rollout.
-        optim_stepsize: Adam's learning rate.
-        optim_batchsize: The number of steps in each rank's minibatch, rounded down to whole sequences; None for all.
-        lam: The λ of generalised advantage estimation.
-        adam_epsilon: Adam's ε.
-        schedule: Scales `optim_stepsize` and `clip_param`: "linear", "constant", "double_linear_con", "middle_drop"
-            or "double_middle_drop". Those two and `entcoeff` may instead be functions of the remaining share of
-            training, such as a `PolynomialDecay`, which `schedule` leaves alone.
-        verbose: 1 prints a table after each iteration; 2 also says which backend runs each function.
-        tensorboard_log: A folder for TensorBoard's events.
-        policy_kwargs: Arguments of the policy.
-        full_tensorboard_log: Accepted, and has no effect.
-        seed: Makes a run repeatable. Give all ranks the same; each derives its own streams.
-        n_cpu_tf_sess: TensorFlow's threads; None chooses.
-        sequence_length: The number of steps of backpropagation through time; 16 by default.
-        normalize_observations: Standardise vector observations by running statistics. On by default with an LSTM.
-        normalize_values: Divide value targets by the discounted return's running standard deviation. On by default
-            with an LSTM.
-        bootstrap_time_limits: At a time limit, bootstrap from the value of the episode's last observation.
-        reward_streams: Names, each with a `RewardStream` or a dict of its fields.
-        comm: An mpi4py communicator; by default all ranks that the launcher started.
-        losses: Further terms of the loss; see `losses.Loss`.
-        optimizer: "adam", "adamw", "rmsprop" or an `optimizers.Optimizer`; by default the algorithm's own.
-        backend: "native", "xla" or "pjrt" runs every compiled function on that one. By default each gets the faster.
-        device: "cpu", "gpu", or "auto", which takes a GPU for a large network if all ranks have one. It is not saved.
-        clip_value: How far a value may move from the rollout's, in normalised units. True uses the clip range.
-        vf_coef: The weight of the values' mean squared error.
-        max_grad_norm: Clip the gradient to this norm.
-        target_kl: End an update once the KL from the rollout's policy passes 1.5 times this.
-        adaptive_stepsize: Lower the learning rate when the advantages vary less than they have on average, as they do
-            once a task is solved. On by default with an LSTM.
-        divcoeff: Rewards giving the actions taken other probabilities than `peers` do.
-        sepcoeff: Penalises a small KL to any of `peers`.
-        peers: Other models with the same spaces. They are only read.
+    With memory, observations and values are normalised by default.
     """
 
-    _name: ClassVar = "PPO1"
-    _horizon_name: ClassVar = "timesteps_per_actorbatch"
-    _recurrent_defaults: ClassVar = {"normalize_observations": True, "normalize_values": True}
-
-    gamma: float = 0.99
-    timesteps_per_actorbatch: int = 256
-    clip_param: Schedulable = 0.2
-    entcoeff: Schedulable = 0.01
-    optim_epochs: int = 4
-    optim_stepsize: Schedulable = 1e-3
-    optim_batchsize: int | None = 64
-    lam: float = 0.95
-    adam_epsilon: float = 1e-5
-    schedule: str = "linear"
-    verbose: int = 0
-    tensorboard_log: Folder = None
-    _init_setup_model: bool = True
-    policy_kwargs: Mapping[str, Any] | None = None
-    full_tensorboard_log: bool = False
-    seed: int | None = None
-    n_cpu_tf_sess: int | None = 1
-    _: KW_ONLY
-    clip_value: float | bool | None = None
-    vf_coef: float = 1.0
-    max_grad_norm: float | None = None
-    target_kl: float | None = None
-    adaptive_stepsize: bool | None = None
-    divcoeff: float = 0.0
-    sepcoeff: float = 0.0
-    peers: Sequence[ActorCriticRLModel] = ()
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.observation_space is not None:
-            self._checked_peers()
-
-    @classmethod
-    def _recommended_settings(cls, recommendation: Recommendation, rollout_steps: int) -> dict[str, Any]:
-        return {
-            "lam": recommendation.lam,
-            "clip_param": PolynomialDecay(0.2, 0.2),
-            "entcoeff": recommendation.entropy,
-            "optim_epochs": recommendation.epochs,
-            "optim_stepsize": recommendation.stepsize,
-            "optim_batchsize": recommendation.minibatch_steps,
-            "adaptive_stepsize": recommendation.adaptive,
-            "vf_coef": 0.5,
-            "max_grad_norm": 0.5,
-        }
-
-    def _algorithm(self, remaining: float) -> _Ppo:
-        if self.schedule not in SCHEDULES:
-            raise checks.unknown("schedule", self.schedule, SCHEDULES)
-        checks.number("divcoeff", self.divcoeff)
-        checks.number("sepcoeff", self.sepcoeff)
-
-        def annealed(name: str) -> float:
-            factor = 1.0 if callable(getattr(self, name)) else SCHEDULES[self.schedule](1 - remaining)
-            return self._scheduled(name, remaining) * factor
-
-        adaptive = self.policy.recurrent if self.adaptive_stepsize is None else self.adaptive_stepsize
-        return _Ppo(
-            n_steps=self._horizon,
-            lam=checks.number("lam", self.lam, 0, 1),
-            epochs=self._count("optim_epochs"),
-            batch_size=self._horizon * self.n_envs if self.optim_batchsize is None else self._count("optim_batchsize"),
-            learning_rate=annealed("optim_stepsize"),
-            clip_range=annealed("clip_param"),
-            entropy_coefficient=self._scheduled("entcoeff", remaining, -math.inf),
-            value_coefficient=checks.number("vf_coef", self.vf_coef),
-            value_clip=annealed("clip_param") if self.clip_value is True else self._positive_or_none("clip_value"),
-            max_grad_norm=self._positive_or_none("max_grad_norm"),
-            target_kl=self._positive_or_none("target_kl"),
-            adaptive=checks.flag("adaptive_stepsize", adaptive),
-        )
-
-    def _optimizer(self) -> optimizers.Optimizer:
-        return optimizers._named(self.optimizer or "adam", checks.number("adam_epsilon", self.adam_epsilon, above=True))
-
-    def _terms(self, remaining: float) -> list[Loss]:
-        terms = super()._terms(remaining)
-        if not (self.divcoeff or self.sepcoeff):
-            return terms
-        if not (peers := self._checked_peers()):
-            raise ValueError("divcoeff or sepcoeff is set, but there are no peers; pass peers=[model], or set .peers")
-        for index, peer in enumerate(peers):
-            which = (f"peer{index}", peer.policy_pi.bound_network)
-            terms += [Diversity(-self.divcoeff, *which), Separation(self.sepcoeff, *which)]
-        return terms
-
-    def _checked_peers(self) -> list[ActorCriticRLModel]:
-        """Without this model itself, so that all members of a group can be given one list."""
-        if not isinstance(self.peers, list | tuple) or not all(isinstance(p, ActorCriticRLModel) for p in self.peers):
-            raise TypeError(f"peers is {self.peers!r}; expected a list of models")
-        for index, peer in enumerate(self.peers):
-            if peer.takes_previous_reward and "policy_pi" in vars(self) and not self.takes_previous_reward:
-                raise ValueError(f"peer {index} takes previous_reward, which only a model that takes it too records")
-            for name in ("observation_space", "action_space"):
-                if not _same_space(getattr(peer, name), getattr(self, name)):
-                    raise ValueError(
-                        f"peer {index} has the {name} {getattr(peer, name)}; expected {getattr(self, name)}"
-                    )
-        return [peer for peer in self.peers if peer is not self]
+    trainer_class = TrainerWithPeers
+    config_class = PPO1Config
+    __init__ = constructor(
+        PPO1Config,
+        "gamma timesteps_per_actorbatch clip_param entcoeff optim_epochs optim_stepsize optim_batchsize lam "
+        "adam_epsilon schedule verbose tensorboard_log _init_setup_model policy_kwargs full_tensorboard_log seed "
+        "n_cpu_tf_sess",
+    )

@@ -1,40 +1,93 @@
-"""PPO2: PPO1's epochs, with upstream's other conventions."""
+"""PPO2: PPO1's loss, with upstream's other conventions."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from .. import optimizers
-from .._engine import checks
-from .._engine.learning.learner import Learner
-from .._engine.training.job import Request
-from .._engine.training.reporting import mean
+from .._engine.on_policy.trainer import OnPolicyTrainer
 from .._engine.unsupported import missing_names
-from .._models.built_model import Folder
-from .._models.conventions import RUNNER_CONVENTIONS
-from .._models.model import BaseModel
-from .._models.recommendation import Recommendation
+from ..algorithms import ActorCriticRLModel, Learner, OnPolicy, OnPolicyConfig, Recommendation, constructor
+from ..common._conventions import RUNNER_CONVENTIONS
 from ..common.math_util import safe_mean
 from ..common.policies import ActorCriticPolicy
-from ..common.schedules import PolynomialDecay, Schedulable, constfn, get_schedule_fn
+from ..common.schedules import PolynomialDecay, constfn, get_schedule_fn
 from ..losses import Batch
-from ..ppo1.pposgd_simple import _Ppo
+from ..ppo1.pposgd_simple import ppo_losses
+from ..settings import ENTROPY_WEIGHTS, LEARNING_RATES, Count, Fraction, NonNegative, Positive, Schedule, setting
 
 __all__ = ["PPO2", "constfn", "get_schedule_fn", "safe_mean"]
 __getattr__ = missing_names(__name__)
 
 
-@dataclass(frozen=True)
-class _Ppo2(_Ppo):
+class PPO2Config(OnPolicyConfig):
+    n_steps: Count = setting(
+        128, "The number of steps that each environment of each rank takes in a rollout.", search=[64, 128, 256, 512]
+    )
+    lam: Fraction = setting(0.95, "The λ of generalised advantage estimation.", search=[0.8, 0.9, 0.95, 0.98])
+    cliprange: NonNegative | Schedule = setting(0.2, "The clip range of the probability ratio.", search=[0.1, 0.2, 0.3])
+    cliprange_vf: float | Schedule | None = setting(
+        None, "How far a value may move. None uses `cliprange`, and a negative number sets no limit."
+    )
+    ent_coef: float | Schedule = setting(0.01, "The weight of the entropy bonus.", search=ENTROPY_WEIGHTS)
+    vf_coef: NonNegative = setting(0.5, "The weight of half the values' mean squared error.")
+    learning_rate: NonNegative | Schedule = setting(2.5e-4, "Adam's learning rate.", search=LEARNING_RATES)
+    max_grad_norm: Positive | None = setting(0.5, "Clip the gradient to this norm.")
+    nminibatches: Count = setting(4, "The number of minibatches in each pass over a rollout.", search=[1, 2, 4])
+    noptepochs: Count = setting(4, "The number of passes over each rollout.", search=[2, 4, 8])
+    sequence_length: Count | None = setting(
+        None, "The number of steps of backpropagation through time; by default a rollout, or a shorter minibatch."
+    )
+
+    def minibatch_steps(self, n_envs: int) -> int:
+        return -(-self.n_steps * n_envs // self.nminibatches)
+
+    def default_sequence_length(self, n_envs: int) -> int:
+        return self.minibatch_steps(n_envs)
+
+    def make_algorithm(self) -> "_PPO2":
+        return _PPO2(n_steps=self.n_steps, lam=self.lam, config=self)
+
+    def make_optimizer(self) -> optimizers.Optimizer:
+        return optimizers.named(self.optimizer or "adam", epsilon=1e-5)
+
+    @classmethod
+    def recommended(cls, advice: Recommendation, n_envs: int, given: Mapping[str, Any]) -> dict[str, Any]:
+        shared = super().recommended(advice, n_envs, given)
+        return shared | {
+            "lam": advice.lam,
+            "ent_coef": advice.entropy,
+            "learning_rate": PolynomialDecay(advice.stepsize),
+            "vf_coef": 1.0,
+            "nminibatches": max(1, shared["n_steps"] * n_envs // advice.minibatch_steps),
+            "noptepochs": advice.epochs,
+            "cliprange_vf": -1.0,
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class _PPO2(OnPolicy):
+    """As PPO1's update, but advantages are standardised in each minibatch, and the log has means over all epochs."""
+
+    config: PPO2Config
+
     def update(self, learner: Learner, data: Batch) -> dict[str, float]:
+        config = self.config
+        value_clip = config.cliprange if config.cliprange_vf is None else config.cliprange_vf
+        losses = ppo_losses(
+            config.cliprange, config.vf_coef / 2, None if value_clip < 0 else value_clip, config.ent_coef
+        )
         epochs = []
         with learner.keeping(data, with_state=True):
-            for _ in range(self.epochs):
-                minibatches = learner.minibatches(data, self.batch_size)
+            for _ in range(config.noptepochs):
+                minibatches = learner.minibatches(data, config.minibatch_steps(learner.environments))
                 standardized, _ = learner.standardized(data, minibatches)
-                epochs.append(self.epoch(learner, standardized, self.learning_rate, minibatches))
-        means = {name: mean([epoch[name] for epoch in epochs]) for name in epochs[0].terms}
+                epochs.append(
+                    learner.descend(
+                        losses, standardized, config.learning_rate, minibatches, max_grad_norm=config.max_grad_norm
+                    )
+                )
+        means = {name: sum(epoch[name] for epoch in epochs) / len(epochs) for name in epochs[0].terms}
         return {
             "policy_loss": means["policy"],
             "value_loss": means["value"] / 2,
@@ -44,95 +97,41 @@ class _Ppo2(_Ppo):
         }
 
 
-@dataclass(eq=False, repr=False)
-class PPO2(BaseModel):
-    """Proximal policy optimisation with a clipped value loss and advantages standardised in each minibatch.
+class _PPO2Trainer(OnPolicyTrainer):
+    config: PPO2Config
 
-    Arguments that are not listed here are `PPO1`'s. Nothing is normalised by default. Episodes run on from
-    one call of `learn` into the next.
+    def begin_learning(self, total_timesteps: float) -> None:
+        """As upstream's, it makes functions of two settings, which callbacks then call."""
+        super().begin_learning(total_timesteps)
+        self.config = self.config.with_values(
+            learning_rate=get_schedule_fn(self.config.learning_rate), cliprange=get_schedule_fn(self.config.cliprange)
+        )
 
-    Args:
-        n_steps: Steps of each environment of each rank in a rollout.
-        ent_coef: The weight of the entropy bonus, or a function of the remaining share of training.
-        learning_rate: Adam's learning rate, or such a function.
-        vf_coef: The weight of half the values' mean squared error.
-        nminibatches: Minibatches in each pass over a rollout.
-        noptepochs: Passes over each rollout.
-        cliprange: The clip range of the probability ratio, or such a function.
-        cliprange_vf: How far a value may move, or such a function. None uses `cliprange`; below 0 is no limit.
-        sequence_length: By default the whole rollout, or a minibatch if that is shorter.
+
+class PPO2(ActorCriticRLModel):
+    """Proximal policy optimisation with a clipped value loss, and advantages standardised in each minibatch.
+
+    Nothing is normalised by default. Episodes run on from one call of `learn` into the next.
     """
 
-    _name: ClassVar = "PPO2"
+    trainer_class = _PPO2Trainer
+    config_class = PPO2Config
+    __init__ = constructor(
+        PPO2Config,
+        "gamma n_steps ent_coef learning_rate vf_coef max_grad_norm lam nminibatches noptepochs cliprange "
+        "cliprange_vf verbose tensorboard_log _init_setup_model policy_kwargs full_tensorboard_log seed n_cpu_tf_sess",
+    )
     _conventions: ClassVar = RUNNER_CONVENTIONS
     _requires_vec_env: ClassVar = True
 
-    gamma: float = 0.99
-    n_steps: int = 128
-    ent_coef: Schedulable = 0.01
-    learning_rate: Schedulable = 2.5e-4
-    vf_coef: float = 0.5
-    max_grad_norm: float | None = 0.5
-    lam: float = 0.95
-    nminibatches: int = 4
-    noptepochs: int = 4
-    cliprange: Schedulable = 0.2
-    cliprange_vf: Schedulable | None = None
-    verbose: int = 0
-    tensorboard_log: Folder = None
-    _init_setup_model: bool = True
-    policy_kwargs: Mapping[str, Any] | None = None
-    full_tensorboard_log: bool = False
-    seed: int | None = None
-    n_cpu_tf_sess: int | None = None
-
     @property
     def act_model(self) -> ActorCriticPolicy:
-        return self._policy
+        """Upstream's name for `policy_pi`."""
+        return self.policy_pi
 
     train_model = act_model
 
     @property
     def model(self) -> "PPO2":
-        """Itself. Upstream gives callbacks its runner as `locals["self"]`, so they ask that for its `model`."""
+        """The model itself. Upstream's callbacks get its runner as `locals["self"]`, and ask that for its `model`."""
         return self
-
-    @classmethod
-    def _recommended_settings(cls, recommendation: Recommendation, rollout_steps: int) -> dict[str, Any]:
-        return {
-            "lam": recommendation.lam,
-            "ent_coef": recommendation.entropy,
-            "learning_rate": PolynomialDecay(recommendation.stepsize),
-            "vf_coef": 1.0,
-            "nminibatches": max(1, rollout_steps // recommendation.minibatch_steps),
-            "noptepochs": recommendation.epochs,
-            "cliprange_vf": -1.0,
-        }
-
-    def _algorithm(self, remaining: float) -> _Ppo2:
-        clip = self._scheduled("cliprange", remaining)
-        value_clip = clip if self.cliprange_vf is None else self._scheduled("cliprange_vf", remaining, -math.inf)
-        return _Ppo2(
-            n_steps=self._horizon,
-            lam=checks.number("lam", self.lam, 0, 1),
-            epochs=self._count("noptepochs"),
-            batch_size=self._default_sequence_length(),
-            learning_rate=self._scheduled("learning_rate", remaining),
-            clip_range=clip,
-            entropy_coefficient=self._scheduled("ent_coef", remaining, -math.inf),
-            value_coefficient=checks.number("vf_coef", self.vf_coef) / 2,
-            value_clip=None if value_clip < 0 else value_clip,
-            max_grad_norm=self._positive_or_none("max_grad_norm"),
-        )
-
-    def _optimizer(self) -> optimizers.Optimizer:
-        return optimizers._named(self.optimizer or "adam", epsilon=1e-5)
-
-    def _default_sequence_length(self) -> int:
-        """A whole minibatch."""
-        return -(-self.n_batch // self._count("nminibatches"))
-
-    def _before_learning(self, request: Request) -> None:
-        super()._before_learning(request)
-        self.learning_rate = get_schedule_fn(self.learning_rate)
-        self.cliprange = get_schedule_fn(self.cliprange)

@@ -6,31 +6,66 @@ from functools import reduce
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from .._engine import checks
-from .._engine.learning import bellman, statistics
-from .._engine.learning.bellman import BellmanLoss
-from .._engine.learning.learner import Learner
-from .._engine.learning.off_policy import OffPolicy, with_noise
-from .._engine.learning.target_step import StepSettings
-from .._engine.network.towers import TowerOutputs
-from .._engine.ops import Array, Ops
-from .._models.built_model import Folder
-from .._models.conventions import replay_conventions
-from .._models.off_policy_model import ActorModel
-from .._models.recommendation import Recommendation
-from ..common.noise import ActionNoise
-from ..common.schedules import Schedulable
-from ..losses import Batch, Loss
-from ..losses.terms import NO_CLIP, clip
+from .._engine.learning.statistics import rescale_critics
+from .._engine.off_policy.config import Noise
+from ..algorithms import (
+    ContinuousConfig,
+    ContinuousRLModel,
+    OffPolicy,
+    Recommendation,
+    ReplayLearner,
+    StepSettings,
+    constructor,
+)
+from ..losses import NO_CLIP, Array, Batch, BellmanLoss, Loss, Ops, TowerOutputs, clip
+from ..settings import LEARNING_RATES, Count, CountOrZero, LogRange, NonNegative, Schedule, setting
 from .policies import TD3Policy
 
 __all__ = ["TD3"]
 
 
+class DeterministicConfig(ContinuousConfig):
+    """What TD3 and DDPG share."""
+
+    can_normalize_values: ClassVar = True
+
+    batch_size: Count = 128
+    action_noise: NonNegative | Noise | None = setting(None, search=LogRange(0.03, 0.5), differs_by_rank=True)
+    normalize_values: bool | None = setting(None, "Normalise the critics' targets by running statistics, with Pop-Art.")
+
+
+class TD3Config(DeterministicConfig):
+    learning_rate: NonNegative | Schedule = setting(3e-4, "Adam's learning rate.", search=LEARNING_RATES)
+    train_freq: Count = setting(100, "The number of steps that each environment takes between two updates.")
+    gradient_steps: CountOrZero = setting(100, "The number of gradient steps in an update.")
+    policy_delay: Count = setting(2, "The number of gradient steps between two updates of the actor and the targets.")
+    target_policy_noise: NonNegative = setting(
+        0.2, "The standard deviation of the noise that smooths the target policy."
+    )
+    target_noise_clip: NonNegative = setting(0.5, "The limit of that noise.")
+
+    @property
+    def gradient_steps_per_update(self) -> int:
+        return self.gradient_steps
+
+    def make_algorithm(self) -> "_TD3":
+        return _TD3(self)
+
+    @classmethod
+    def recommended(cls, advice: Recommendation, n_envs: int, given: Mapping[str, Any]) -> dict[str, Any]:
+        return super().recommended(advice, n_envs, given) | {
+            "learning_rate": 1e-3,
+            "learning_starts": 1000,
+            "tau": 0.02,
+            "action_noise": 0.15,
+            "train_freq": 2,
+            "gradient_steps": n_envs,
+        }
+
+
 @dataclass(frozen=True, kw_only=True)
-class _CriticLoss(BellmanLoss):
+class CriticLoss(BellmanLoss):
     """(Q(s, a) − y)², where y = r + γ·minᵢ Q̄ᵢ(s', π̄(s') + ε) and ε = clip(N(0, σ), −c, c) (Algorithm 1).
 
     A bar marks a target network. With Pop-Art the critics give normalised values, and the error is in those units.
@@ -64,7 +99,7 @@ class _CriticLoss(BellmanLoss):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _ActorLoss(Loss[TowerOutputs]):
+class ActorLoss(Loss[TowerOutputs]):
     """−Q₁(s, π(s))."""
 
     name: ClassVar = "policy_loss"
@@ -78,112 +113,56 @@ class _ActorLoss(Loss[TowerOutputs]):
         return -(mean + std * clip(ops, q_value, self.min_value, self.max_value))
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Td3(OffPolicy):
-    critic_losses: tuple[_CriticLoss, ...]
-    other_losses: tuple[Loss, ...]
+class DeterministicActorCritic(OffPolicy):
+    """What TD3 and DDPG share. The first of a subclass's `losses` is a `CriticLoss`."""
 
-    def terms(self) -> Sequence[Loss]:
-        return [*self.critic_losses, *self.other_losses]
-
-    def sample(self, learner: Learner, count: int) -> tuple[np.ndarray, Batch]:
+    def sample(self, learner: ReplayLearner, count: int) -> tuple[np.ndarray, Batch]:
         indices, data = super().sample(learner, count)
-        return indices, data._replace(window=with_noise(learner, data.window))
+        return indices, data._replace(window=learner.with_noise(data.window))
 
-    def learn(self, learner: Learner, indices: np.ndarray, data: Batch, minibatches: np.ndarray) -> dict[str, float]:
-        if learner.bound.network.architecture.normalize_values:
-            targets = learner.each_step(bellman.targets, self.critic_losses[0], data)
-            statistics.rescale_critics(learner.bound, targets[..., None], data.valid, learner.group)
+    def learn(
+        self, learner: ReplayLearner, indices: np.ndarray, data: Batch, minibatches: np.ndarray
+    ) -> dict[str, float]:
+        if self.config.normalize_values:
+            critic_loss = self.losses(learner)[0]
+            assert isinstance(critic_loss, CriticLoss)
+            rescale_critics(learner.bound, learner.targets(critic_loss, data)[..., None], data.valid, learner.group)
         return super().learn(learner, indices, data, minibatches)
 
 
-class _Deterministic(ActorModel):
-    _has_popart: ClassVar = True
+class _TD3(DeterministicActorCritic):
+    config: TD3Config
 
-    def predict(
-        self,
-        observation: Any,
-        state: np.ndarray | None = None,
-        mask: ArrayLike | None = None,
-        deterministic: bool = True,
-        **options: Any,
-    ) -> tuple[Any, np.ndarray | None]:
-        """Deterministic by default; otherwise with `action_noise`."""
-        actions, state = super().predict(observation, state, mask, True, **options)
-        if deterministic or (noise := self._action_noise()) is None:
-            return actions, state
-        distribution = self._bound.network.distribution
-        rows = np.array([row + np.ravel(noise()) for row in distribution.from_space(actions)])
-        return distribution.to_space(rows.clip(-1, 1)).astype(actions.dtype).reshape(actions.shape), state
+    def losses(self, learner: ReplayLearner) -> Sequence[Loss]:
+        noise = self.config.target_policy_noise
+        noise_clip = self.config.target_noise_clip
+        return [
+            CriticLoss(head="qf1", target_noise=noise, target_noise_clip=noise_clip),
+            CriticLoss(head="qf2", target_noise=noise, target_noise_clip=noise_clip),
+            ActorLoss(),
+        ]
+
+    def step_settings(self, learner: ReplayLearner) -> StepSettings:
+        return StepSettings(
+            policy_learning_rate=self.config.learning_rate,
+            value_learning_rate=self.config.learning_rate,
+            tau=self.config.tau,
+            target_period=self.config.policy_delay,
+            policy_period=self.config.policy_delay,
+        )
 
 
-@dataclass(eq=False, repr=False)
-class TD3(_Deterministic):
-    """TD3, for a bounded Box of actions, in one process or on all ranks of an MPI job.
+class TD3(ContinuousRLModel):
+    """TD3 (Fujimoto et al. 2018), for a bounded Box of actions. Its policies are in `td3.policies`.
 
-    Arguments that are not listed here are `SAC`'s. It explores only by `action_noise` and `random_exploration`.
-
-    Args:
-        policy: A class of `td3.policies`, or its name.
-        policy_delay: The number of gradient steps between two updates of the actor and the target networks.
-        target_policy_noise: The standard deviation of the noise that smooths the target policy.
-        target_noise_clip: The limit of that noise.
-        normalize_values: Normalise the critics' targets by their running statistics, with Pop-Art.
+    It explores only by `action_noise` and `random_exploration`.
     """
 
-    _name: ClassVar = "TD3"
-    _policy_base: ClassVar = TD3Policy
-    _conventions: ClassVar = replay_conventions(4)
-
-    gamma: float = 0.99
-    learning_rate: Schedulable = 3e-4
-    buffer_size: int = 50_000
-    learning_starts: int = 100
-    train_freq: int = 100
-    gradient_steps: int = 100
-    batch_size: int = 128
-    tau: float = 0.005
-    policy_delay: int = 2
-    action_noise: ActionNoise | float | None = None
-    target_policy_noise: float = 0.2
-    target_noise_clip: float = 0.5
-    random_exploration: float = 0.0
-    verbose: int = 0
-    tensorboard_log: Folder = None
-    _init_setup_model: bool = True
-    policy_kwargs: Mapping[str, Any] | None = None
-    full_tensorboard_log: bool = False
-    seed: int | None = None
-    n_cpu_tf_sess: int | None = None
-
-    @classmethod
-    def _recommended_settings(cls, recommendation: Recommendation, environments: int) -> dict[str, Any]:
-        return {
-            "learning_rate": 1e-3,
-            "learning_starts": 1000,
-            "tau": 0.02,
-            "action_noise": 0.15,
-            "train_freq": 2,
-            "gradient_steps": environments,
-        }
-
-    def _algorithm(self, remaining: float) -> _Td3:
-        learning_rate = self._scheduled("learning_rate", remaining)
-        policy_delay = self._count("policy_delay")
-        step_settings = StepSettings(
-            policy_learning_rate=learning_rate,
-            value_learning_rate=learning_rate,
-            tau=checks.number("tau", self.tau, 0, 1),
-            target_period=policy_delay,
-            policy_period=policy_delay,
-        )
-        noise = checks.number("target_policy_noise", self.target_policy_noise)
-        noise_clip = checks.number("target_noise_clip", self.target_noise_clip)
-        return _Td3(
-            **self._off_policy_arguments(step_settings, self._count("gradient_steps", least=0)),
-            critic_losses=(
-                _CriticLoss(head="qf1", target_noise=noise, target_noise_clip=noise_clip),
-                _CriticLoss(head="qf2", target_noise=noise, target_noise_clip=noise_clip),
-            ),
-            other_losses=(_ActorLoss(),),
-        )
+    policy_base = TD3Policy
+    config_class = TD3Config
+    __init__ = constructor(
+        TD3Config,
+        "gamma learning_rate buffer_size learning_starts train_freq gradient_steps batch_size tau policy_delay "
+        "action_noise target_policy_noise target_noise_clip random_exploration verbose tensorboard_log "
+        "_init_setup_model policy_kwargs full_tensorboard_log seed n_cpu_tf_sess",
+    )

@@ -2,29 +2,42 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
-from .._engine import checks
-from .._engine.learning.algorithm import OnPolicy, advantage_variance_ratio
-from .._engine.learning.learner import Learner, Means
-from .._engine.learning.traced import differentiated, packed, run
-from .._engine.network.definition import Network
-from .._engine.ops import Array, Ops, TrainingOps
-from .._engine.parameters import Role
-from .._engine.rollout.segment import Segment
+from .._engine.learning.gradients import differentiated, packed, run
+from .._engine.ops import TrainingOps
 from .._engine.rollout.sequences import select
-from .._engine.training.reporting import Progress
-from .._models.built_model import Folder
-from .._models.conventions import Conventions
-from .._models.model import BaseModel
-from .._models.recommendation import Recommendation
-from ..common.schedules import PolynomialDecay, Schedulable
-from ..losses import Batch, Divergence, Entropy, Loss, Outputs, ValueLoss
-from ..losses.terms import log_ratio
+from ..algorithms import (
+    ActorCriticRLModel,
+    Learner,
+    Means,
+    Network,
+    OnPolicy,
+    OnPolicyConfig,
+    Recommendation,
+    Role,
+    Segment,
+    advantage_variance_ratio,
+    constructor,
+)
+from ..common._conventions import Conventions, mpi_row
+from ..common.schedules import PolynomialDecay
+from ..losses import Array, Batch, Divergence, Entropy, Loss, Ops, Outputs, ValueLoss, log_ratio
+from ..settings import (
+    ENTROPY_WEIGHTS,
+    LEARNING_RATES,
+    Count,
+    CountOrZero,
+    Fraction,
+    LogRange,
+    NonNegative,
+    Schedule,
+    setting,
+)
 
 __all__ = ["TRPO"]
 
@@ -33,6 +46,43 @@ _STATISTICS_SHARE = 0.04  # of max_kl: a fifth of a step's length
 _FISHER_STRIDE = 5
 _BACKTRACKS = 10
 _VALUE_BATCH_STEPS = 128
+
+
+class TRPOConfig(OnPolicyConfig):
+    horizon_setting: ClassVar = "timesteps_per_batch"
+    recurrent_defaults: ClassVar = {"normalize_observations": True, "normalize_values": True, "separate_critic": True}
+
+    timesteps_per_batch: Count = setting(
+        1024,
+        "The number of steps that each environment of each rank takes in a rollout.",
+        search=[256, 512, 1024, 2048],
+    )
+    lam: Fraction = setting(0.98, "The λ of generalised advantage estimation.", search=[0.8, 0.9, 0.95, 0.98])
+    max_kl: NonNegative | Schedule = setting(0.01, "The size δ of the trust region.", search=LogRange(1e-3, 0.05))
+    adaptive_kl: bool | None = setting(
+        None, "Shrink the trust region when the advantages vary less than usual. It is on by default with memory."
+    )
+    entcoeff: float | Schedule = setting(0.0, "The weight of the entropy bonus.", search=ENTROPY_WEIGHTS)
+    cg_iters: Count = setting(10, "The number of iterations of conjugate gradient.")
+    cg_damping: NonNegative = setting(1e-2, "What is added to the diagonal of the Fisher matrix.")
+    vf_stepsize: NonNegative | Schedule = setting(3e-4, "Adam's learning rate in the value fit.", search=LEARNING_RATES)
+    vf_iters: CountOrZero = setting(3, "The number of passes of the value fit over each rollout.")
+    n_cpu_tf_sess: Count | None = 1
+
+    def make_algorithm(self) -> "_TRPO":
+        return _TRPO(n_steps=self.horizon, lam=self.lam, config=self)
+
+    @classmethod
+    def recommended(cls, advice: Recommendation, n_envs: int, given: Mapping[str, Any]) -> dict[str, Any]:
+        return super().recommended(advice, n_envs, given) | {
+            "lam": advice.lam,
+            "entcoeff": advice.entropy,
+            "max_kl": PolynomialDecay(0.02),
+            "cg_damping": 0.1,
+            "adaptive_kl": advice.adaptive,
+            "vf_stepsize": advice.stepsize,
+            "vf_iters": max(2, advice.epochs // 2),
+        }
 
 
 @dataclass(frozen=True)
@@ -82,28 +132,25 @@ def _conjugate_gradient(product: Callable[[np.ndarray], np.ndarray], target: np.
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Trpo(OnPolicy):
-    max_kl: float
-    cg_iterations: int
-    cg_damping: float
-    entropy_coefficient: float
-    value_learning_rate: float
-    value_epochs: int
-    adaptive: bool
+class _TRPO(OnPolicy):
+    config: TRPOConfig
 
     def update(self, learner: Learner, data: Batch) -> dict[str, float]:
-        data, deviation = learner.standardized(data)
-        max_kl = self.max_kl * (advantage_variance_ratio(learner, deviation) if self.adaptive else 1)
+        config = self.config
+        data, advantage_std = learner.standardized(data)
+        max_kl = config.max_kl
+        if config.adaptive_kl or (config.adaptive_kl is None and config.policy.recurrent):
+            max_kl *= advantage_variance_ratio(learner, advantage_std)
         with learner.keeping(data):
             means, fraction, skipped = self.step_policy(learner, data, max_kl)
         if skipped:
             learner.warn(f"The policy step was skipped: {skipped}")
         value_loss = math.nan
-        for _ in range(self.value_epochs):  # which leave alone all that the policy uses
+        for _ in range(config.vf_iters):  # which leave alone all that the policy uses
             minibatches = learner.minibatches(data, _VALUE_BATCH_STEPS)
-            fitted = learner.descend([ValueLoss()], data, self.value_learning_rate, minibatches, roles=[Role.VALUE])
+            fitted = learner.descend([ValueLoss()], data, config.vf_stepsize, minibatches, roles=[Role.VALUE])
             value_loss = fitted["value"]
-        bonus = self.entropy_coefficient * means["entropy"]
+        bonus = config.entcoeff * means["entropy"]
         return {
             "optimgain": means["surrogate"] + bonus,
             "meankl": means["kl"],
@@ -118,16 +165,17 @@ class _Trpo(OnPolicy):
 
     def step_policy(self, learner: Learner, data: Batch, max_kl: float) -> tuple[Means, float, str]:
         """The means afterwards, the share of the full step that was taken, and why none was if so."""
-        terms = [_Surrogate(-1.0), Entropy(-self.entropy_coefficient), Divergence()]
-        before: Any = learner.evaluate(terms, data, [Role.POLICY])
+        terms = [_Surrogate(-1.0), Entropy(-self.config.entcoeff), Divergence()]
+        before = learner.evaluate(terms, data, [Role.POLICY])
+        assert before.gradient is not None
         if not before.steps or np.abs(before.gradient).max() <= 1e-8:
             return before, 0.0, "the gradient is zero" if before.steps else "no step counts"
         rows = self.fisher_rows(learner, data)
 
         def product(direction: np.ndarray) -> np.ndarray:
-            return learner.mean_of(_fisher_product, data, rows, direction) + self.cg_damping * direction
+            return learner.mean_of(_fisher_product, data, rows, direction) + self.config.cg_damping * direction
 
-        direction = _conjugate_gradient(product, -before.gradient, self.cg_iterations)
+        direction = _conjugate_gradient(product, -before.gradient, self.config.cg_iters)
         if not 0 < (curvature := float(direction @ product(direction))) < math.inf:
             return before, 0.0, f"the curvature is {curvature:g}"
         parameters = learner.parameters(Role.POLICY)
@@ -161,74 +209,26 @@ class _Trpo(OnPolicy):
         kl = 0.0
         super().conclude(learner, segment, data)
         divergence = partial(learner.mean_of, _kl_since, data, np.arange(data.valid.shape[1]), earlier)
-        if not np.array_equal(earlier, flat) and (kl := divergence()[0]) > (allowed := _STATISTICS_SHARE * self.max_kl):
+        allowed = _STATISTICS_SHARE * self.config.max_kl
+        if not np.array_equal(earlier, flat) and (kl := divergence()[0]) > allowed:
             flat[:] = earlier + math.sqrt(allowed / kl) * (flat - earlier)  # a small KL is quadratic
             kl = divergence()[0]
         if learner.bound.network.standardized_leaves:
             learner.log["statistics_kl"] = float(kl)
 
 
-@dataclass(eq=False, repr=False)
-class TRPO(BaseModel):
+class TRPO(ActorCriticRLModel):
     """Trust region policy optimisation (Schulman et al. 2015), in one process or on all ranks of an MPI job.
 
-    Arguments that are not listed here are `PPO1`'s. With an LSTM, the critic gets a network of its own by default.
-
-    Args:
-        timesteps_per_batch: Steps of each environment of each rank in a rollout.
-        max_kl: The size of the trust region, or a function of the remaining share of training.
-        cg_iters: Iterations of conjugate gradient.
-        entcoeff: The weight of the entropy bonus, or such a function.
-        cg_damping: Added to the Fisher matrix's diagonal.
-        vf_stepsize: Adam's learning rate in the value fit, or such a function.
-        vf_iters: Passes of the value fit over each rollout.
-        adaptive_kl: Shrink the trust region when the advantages vary less than they have on average, as they do once
-            a task is solved. On by default with an LSTM.
+    With memory, observations and values are normalised by default, and the critic has a network of its own.
     """
 
-    _name: ClassVar = "TRPO"
-    _horizon_name: ClassVar = "timesteps_per_batch"
-    _conventions: ClassVar = Conventions(
-        partial(Progress.mpi_row, explained="explained_variance_tdlam_before"), episode_window=40
+    config_class = TRPOConfig
+    __init__ = constructor(
+        TRPOConfig,
+        "gamma timesteps_per_batch max_kl cg_iters lam entcoeff cg_damping vf_stepsize vf_iters verbose "
+        "tensorboard_log _init_setup_model policy_kwargs full_tensorboard_log seed n_cpu_tf_sess",
     )
-    _recurrent_defaults: ClassVar = {"normalize_observations": True, "normalize_values": True, "separate_critic": True}
-
-    gamma: float = 0.99
-    timesteps_per_batch: int = 1024
-    max_kl: Schedulable = 0.01
-    cg_iters: int = 10
-    lam: float = 0.98
-    entcoeff: Schedulable = 0.0
-    cg_damping: float = 1e-2
-    vf_stepsize: Schedulable = 3e-4
-    vf_iters: int = 3
-    verbose: int = 0
-    tensorboard_log: Folder = None
-    _init_setup_model: bool = True
-    policy_kwargs: Mapping[str, Any] | None = None
-    full_tensorboard_log: bool = False
-    seed: int | None = None
-    n_cpu_tf_sess: int | None = 1
-    _: KW_ONLY
-    adaptive_kl: bool | None = None
-
-    @classmethod
-    def _recommended_settings(cls, recommendation: Recommendation, rollout_steps: int) -> dict[str, Any]:
-        critic = {"vf_stepsize": recommendation.stepsize, "vf_iters": max(2, recommendation.epochs // 2)}
-        policy = {"max_kl": PolynomialDecay(0.02), "cg_damping": 0.1, "adaptive_kl": recommendation.adaptive}
-        return {"lam": recommendation.lam, "entcoeff": recommendation.entropy, **policy, **critic}
-
-    def _algorithm(self, remaining: float) -> _Trpo:
-        return _Trpo(
-            self._horizon,
-            checks.number("lam", self.lam, 0, 1),
-            max_kl=self._scheduled("max_kl", remaining),
-            cg_iterations=self._count("cg_iters"),
-            cg_damping=checks.number("cg_damping", self.cg_damping),
-            entropy_coefficient=self._scheduled("entcoeff", remaining, -math.inf),
-            value_learning_rate=self._scheduled("vf_stepsize", remaining),
-            value_epochs=self._count("vf_iters", least=0),
-            adaptive=checks.flag(
-                "adaptive_kl", self.policy.recurrent if self.adaptive_kl is None else self.adaptive_kl
-            ),
-        )
+    _conventions: ClassVar = Conventions(
+        log_row=partial(mpi_row, explained="explained_variance_tdlam_before"), episode_window=40
+    )

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from stable_baselines_lstm._engine.rollout.environments import as_environments
+from stable_baselines_lstm._engine.envs.environments import as_environments
 from stable_baselines_lstm.bench import Monitor, load_results
 from stable_baselines_lstm.bench.monitor import LoadMonitorResultsError, get_monitor_files
 from tests.support.mpi import mpirun

@@ -17,7 +17,7 @@ def test_help_lists_every_setting_and_imports_nothing_heavy():
     assert "numpy" in imported
     assert not imported & {"tensorflow", "matplotlib", "pandas", "mpi4py"}
     for algorithm in catalogue.ALGORITHMS:
-        for name in catalogue.algorithm_parameters(algorithm) | catalogue.policy_parameters():
+        for name in catalogue.algorithm_settings(algorithm) | catalogue.policy_settings():
             assert f"--{name.replace('_', '-')}" in done.stdout
 
 

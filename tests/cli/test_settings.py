@@ -93,7 +93,7 @@ def test_written_settings_read_back_the_same():
 
 @pytest.mark.parametrize("algorithm", catalogue.ALGORITHMS)
 def test_every_argument_takes_its_own_default_as_text_and_that_is_no_change(algorithm):
-    parameters = catalogue.algorithm_parameters(algorithm) | catalogue.policy_parameters()
+    parameters = catalogue.algorithm_settings(algorithm) | catalogue.policy_settings()
     defaults = {
         name: str(list(one.default) if isinstance(one.default, tuple) else one.default)
         for name, one in parameters.items()

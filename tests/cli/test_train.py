@@ -180,7 +180,7 @@ def test_seeds_outlive_the_model_that_they_started_from(command):
 def test_the_statistics_of_the_model_to_start_from_are_taken_over(command):
     command(f"{EVENTFUL} --out first")
     model = building.make_model(choosing.settings_from(None, {"start_from": "first"}, recommended=False))
-    trained = PPO1.load("first/best_model.zip")._bound.transform.normalization
+    trained = PPO1.load("first/best_model.zip")._trainer.bound.transform.normalization
     found, expected = (one.observations["observation"] for one in (model.get_env().normalization(), trained))
     assert abs(expected.mean).max() > 0.1
     np.testing.assert_allclose([found.mean, found.std], [expected.mean, expected.std])

@@ -8,7 +8,7 @@ import numpy as np
 import onnxruntime
 from numpy.testing import assert_allclose
 
-from stable_baselines_lstm._engine.learning.off_policy import OffPolicy
+from stable_baselines_lstm._engine.off_policy.algorithm import OffPolicy
 from stable_baselines_lstm.common.callbacks import BaseCallback
 from stable_baselines_lstm.common.evaluation import evaluate_policy
 from stable_baselines_lstm.common.vec_env import unwrap_vec_normalize

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from stable_baselines_lstm._engine.rollout.borrowing import Claim
+from stable_baselines_lstm._engine.envs.borrowing import Claim
 from stable_baselines_lstm._engine.storage.archive import read_archive, write_archive
 from stable_baselines_lstm.bench import Monitor, load_results
 from stable_baselines_lstm.common.callbacks import (

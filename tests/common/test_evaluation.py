@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from stable_baselines_lstm._engine.rollout.borrowing import Claim
+from stable_baselines_lstm._engine.envs.borrowing import Claim
 from stable_baselines_lstm.bench import Monitor
 from stable_baselines_lstm.common.evaluation import evaluate_policy
 from stable_baselines_lstm.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize

@@ -53,7 +53,7 @@ def test_the_weights_cross_once_for_a_rollout_and_once_for_an_update(monkeypatch
 
     def counting(device, block):
         is_there = device._kept.get(pjrt.address_of(block)) is not None
-        crossings.append(not is_there and np.shares_memory(block, model._workspace.bound.flat))
+        crossings.append(not is_there and np.shares_memory(block, model._trainer.bound.flat))
         return mirror(device, block)
 
     monkeypatch.setattr(pjrt.Device, "_mirror", counting)

@@ -8,7 +8,7 @@ import pytest
 
 from stable_baselines_lstm import PPO1
 from stable_baselines_lstm._engine.backends import compiled
-from stable_baselines_lstm._engine.rollout.compiled_envs import CompiledEnvs
+from stable_baselines_lstm._engine.envs.compiled_envs import CompiledEnvs
 from stable_baselines_lstm.common.evaluation import evaluate_policy
 from stable_baselines_lstm.common.vec_env import CompiledVecEnv, VecNormalize
 from tests.learning.support import log_of
@@ -38,7 +38,7 @@ def test_a_rollout_without_python_is_the_one_that_a_callback_sees(algorithm, kin
     assert "info/is_success" in log
     for key in log.keys() - {"TimeElapsed", "time_elapsed", "fps"}:
         np.testing.assert_allclose(log[key], expected[key], rtol=1e-6, err_msg=key)
-    segment = whole._workspace.collector.segment
+    segment = whole._trainer.collector.segment
     assert segment.truncated.any() and segment.terminated.any() and segment.final_values.any()
 
 
@@ -75,7 +75,7 @@ def test_the_pair_from_gymnax_is_an_environment_whose_time_limit_is_bootstrapped
     env, params = gymnax.make("CartPole-v1")
     model = PPO1("MlpPolicy", (env, params.replace(max_steps_in_episode=5)), timesteps_per_actorbatch=16, seed=0)
     assert (log_of(model, 32)["EpLenMean"] == 5).all() and not steps_in_python
-    segment = model._workspace.collector.segment
+    segment = model._trainer.collector.segment
     assert segment.truncated.sum() == 3 and not segment.terminated.any()
     assert evaluate_policy(model, model.get_env(), 2) == (5, 0)
 
@@ -110,7 +110,7 @@ def test_masks_are_obeyed():
         def state_info(self, state, params=None):
             return {"action_mask": jnp.stack([state[0] > 0.5, state[0] <= 0.5])}
 
-    segment = tiny(env=walks(OneWay)).learn(2 * BATCH)._workspace.collector.segment
+    segment = tiny(env=walks(OneWay)).learn(2 * BATCH)._trainer.collector.segment
     (seen,) = segment.observations.values()
     np.testing.assert_array_equal(segment.actions[..., 0], seen[..., 0] <= 0.5)
 
@@ -120,7 +120,7 @@ def test_xla_runs_the_whole_rollout_of_an_environment_that_the_compiler_cannot_t
         def observation(self, state, rng, params=None):
             return jnp.sort(state)
 
-    (seen,) = tiny(env=walks(Sorting)).learn(BATCH)._workspace.collector.segment.observations.values()
+    (seen,) = tiny(env=walks(Sorting)).learn(BATCH)._trainer.collector.segment.observations.values()
     assert (seen[..., 0] < seen[..., 1]).all() and not steps_in_python
 
 

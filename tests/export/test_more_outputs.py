@@ -76,7 +76,7 @@ def test_off_policy_models_give_what_they_have(tmp_path):
     found = exported(model, "onnx", tmp_path, probabilities=True, value=True)(observation=SEEN)
     np.testing.assert_allclose(
         found["value"],
-        model._bound.decide({"observation": SEEN}, STARTS, model._bound.initial_state(3)).head.max(1),
+        model._trainer.bound.decide({"observation": SEEN}, STARTS, model._trainer.bound.initial_state(3)).head.max(1),
         atol=1e-5,
     )
     np.testing.assert_allclose(found["probabilities"], model.action_probability(SEEN), atol=1e-5)

@@ -68,7 +68,7 @@ def test_a_compiled_optimiser_does_what_its_formula_says(optimizer):
             numpy_ops, weights, learner.evaluate(terms, data).gradient, moments, 0.01, count
         )
         learner.descend(terms, data, 0.01)
-    np.testing.assert_allclose(model._bound.flat[: len(weights)], weights, atol=1e-6)
+    np.testing.assert_allclose(model._trainer.bound.flat[: len(weights)], weights, atol=1e-6)
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", RMSProp(momentum=0.9), Lagging()], ids=repr)

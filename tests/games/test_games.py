@@ -86,13 +86,13 @@ def test_the_pool_holds_past_weights_spread_over_the_whole_run():
     past = []
     model = tiny(env=env)
     for _ in range(13):
-        past.append(model._bound.flat.copy())
+        past.append(model._trainer.bound.flat.copy())
         model.learn(BATCH)
     assert env.past_versions == [0, 4, 8, 12]
     for version, weights in env._pool._weights.items():
         np.testing.assert_array_equal(weights, past[version])
     pool = Pool(env.action_space, 10, 1)
-    pool.follow(model._bound)
+    pool.follow(model._trainer.bound)
     for iterations in range(1000):
         pool.recruit(iterations)
     assert len(pool.versions) == 10 and np.diff(pool.versions).max() <= 256
@@ -121,7 +121,7 @@ def test_all_ranks_hold_one_pool_which_a_larger_job_resumes(tmp_path):
 def test_a_teammate_who_is_away_counts_in_no_loss_and_no_episode():
     model = tiny(env=TeamPlay(pair))
     log = log_of(model, BATCH)
-    segment = model._workspace.collector.segment
+    segment = model._trainer.collector.segment
     rounds = np.arange(HORIZON) % 5
     np.testing.assert_array_equal(segment.valid, np.column_stack([rounds >= 0, (rounds == 1) | (rounds == 2)]))
     np.testing.assert_array_equal(segment.terminated, np.column_stack([rounds == 4, rounds == 2]))
@@ -134,7 +134,7 @@ def test_a_teammate_who_is_away_counts_in_no_loss_and_no_episode():
 @pytest.mark.parametrize("make", [lambda: SelfPlay(Relay, 2), lambda: TeamPlay(pair)])
 def test_an_off_policy_algorithm_plays_legally_too(make):
     model = tiny("DQN", env := make()).learn(3 * BATCH)
-    assert len(env.get_attr("moves")[0]) >= 3 * HORIZON and model._workspace.state.iterations == 3
+    assert len(env.get_attr("moves")[0]) >= 3 * HORIZON and model._trainer.state.iterations == 3
 
 
 @pytest.mark.parametrize("kind", [SelfPlay, TeamPlay])

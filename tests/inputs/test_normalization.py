@@ -141,9 +141,9 @@ def test_raw_observations_are_refused_with_what_to_do(opaque, tmp_path):
 def test_its_replay_gives_what_was_shown():
     shown = []
     model = dqn(Doubled(normalized())).learn(64, lambda variables, _: shown.append(variables["obs"][0]))
-    replay = model._workspace.replay
+    replay = model._trainer.replay
     indices = replay.indices()[replay.columns["is_step"][replay.indices()]]
-    drawn = model._algorithm(1.0).sampler.at(replay, model._bound.transform, np.random.default_rng(0), indices)
+    drawn = model._trainer.sampler().at(replay, model._trainer.bound.transform, np.random.default_rng(0), indices)
     np.testing.assert_allclose(drawn.observations["observation"].ravel(), shown)
 
 

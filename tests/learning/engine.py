@@ -7,7 +7,6 @@ from unittest import mock
 import numpy as np
 
 from stable_baselines_lstm._engine import numpy_ops
-from stable_baselines_lstm._engine.learning.learner import Learner
 from stable_baselines_lstm._engine.network.definition import Inputs
 from stable_baselines_lstm._engine.parallel.group import Group
 from stable_baselines_lstm._engine.parameters import Role
@@ -20,7 +19,7 @@ from stable_baselines_lstm.trpo_mpi.trpo_mpi import _fisher_product, _Surrogate
 @contextmanager
 def updating_by(model, function):
     """Have `function(update, learner, data)` stand in for the algorithm's update."""
-    kind = type(model._algorithm(1.0))
+    kind = type(algorithm_of(model))
     update = kind.update
     with mock.patch.object(kind, "update", lambda self, *given: function(update.__get__(self), *given)):
         yield
@@ -30,36 +29,38 @@ def rollouts(model, count=1):
     """What the update would be given in `count` iterations, as `Sequences`. No weight is trained."""
     given = []
     with updating_by(model, lambda _, __, data: given.append(copy.deepcopy(data)) or {}):
-        model.learn(count * model._horizon * model.n_envs)
+        model.learn(count * model.n_batch)
     return given
 
 
+def algorithm_of(model):
+    return model._trainer.make_algorithm(model._trainer.config.at(1.0))
+
+
 def learner_of(model):
-    recipe = model._recipe(1.0)
-    return Learner(
-        bound=model._bound,
-        state=model._workspace.state,
+    trainer = model._trainer
+    return trainer.make_learner(
+        bound=trainer.bound,
+        state=trainer.state,
         group=Group(),
-        optimizer=recipe.optimizer,
-        rollout_config=model._rollout_config(),
+        optimizer=trainer.config.optimizer_in_use,
+        rollout_config=trainer.rollout_config(),
         environments=model.n_envs,
         make_rng=lambda: np.random.default_rng(0),
-        initial_parameters=model._bound.flat.copy(),
-        extra_terms=recipe.terms,
+        initial_parameters=trainer.bound.flat.copy(),
+        extra_terms=trainer.extra_losses(trainer.config.at(1.0)),
     )
 
 
 def update(model, data):
     """One update with the model's own settings. Returns its row of the log."""
     learner = learner_of(model)
-    return model._algorithm(1.0).update(learner, data) | learner.log
+    return algorithm_of(model).update(learner, data) | learner.log
 
 
 def moment(model):
     """The optimiser's first moment."""
-    return next(
-        x for name, x in model._workspace.state.buffers.items() if name.endswith(("adam/mean", "rmsprop/square"))
-    )
+    return next(x for name, x in model._trainer.state.buffers.items() if name.endswith(("adam/mean", "rmsprop/square")))
 
 
 def sequences(observations, actions, **fields):
@@ -77,17 +78,17 @@ def sequences(observations, actions, **fields):
 
 
 def distribution(model):
-    return model._bound.network.distribution
+    return model._trainer.bound.network.distribution
 
 
 def policy_names(model):
     """The parameters that the action distribution depends on."""
-    return model._bound.network.layout.names(Role.POLICY)
+    return model._trainer.bound.network.layout.names(Role.POLICY)
 
 
 def stepwise(model, ops, weights, data):
     """Heads and normalised values, [L·B, ...], from one single step after another: no unroll, no custom gradient."""
-    network = model._bound.network
+    network = model._trainer.bound.network
     state = data.state
     outputs = []
     for t in range(len(data.valid)):
@@ -124,4 +125,4 @@ def fisher_product(model, data, tangent):
 
 
 def by_name(model, vector, *roles):
-    return model._bound.network.layout.unpack(numpy_ops, vector, *roles)
+    return model._trainer.bound.network.layout.unpack(numpy_ops, vector, *roles)

@@ -49,7 +49,7 @@ def test_three_updates_of_a2c_equal_upstreams(folder, name):
 def test_an_update_of_gails_policy_critic_and_discriminator_equals_upstreams(folder, name):
     model, recorded = assert_learns_alike(GAIL, folder / f"{name}.zip", continuous=name == "gail-box")
     assert model.expert_dataset.num_transition == STEPS
-    found = {"moment": model._workspace.state.buffers["adversary/value/adam/mean"]}
+    found = {"moment": model._trainer.state.buffers["adversary/value/adam/mean"]}
     if name == "gail-box":  # upstream's get_reward takes only one discrete action at a time
         found["rewards"] = model.reward_giver.get_reward(*map(expert(True).get, ("obs", "actions")))
     assert_close(found, {key: recorded[key] for key in found})

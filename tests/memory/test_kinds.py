@@ -128,7 +128,7 @@ def test_a_stack_of_all_kinds_learns_on_two_ranks_and_resumes_bit_for_bit(tmp_pa
 def test_names_objects_and_lists_choose_the_memory_and_are_saved_without_a_pickle():
     options = {"memory": ["lru", KINDS[3], "gru", "gated", "lstm"], "n_lstm": 8}
     PPO1("LstmPolicy", Noise(), policy_kwargs=options).save(file := io.BytesIO())
-    assert PPO1.load(file)._bound.network.architecture.memory == (Lru(8), KINDS[3], Gru(8), Gated(8), Lstm(8))
+    assert PPO1.load(file)._trainer.bound.network.architecture.memory == (Lru(8), KINDS[3], Gru(8), Gated(8), Lstm(8))
 
 
 def test_a_state_from_another_memory_is_named():

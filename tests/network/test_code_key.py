@@ -10,12 +10,12 @@ from gymnasium import spaces
 
 from stable_baselines_lstm._engine.backends import code_key
 from stable_baselines_lstm._engine.backends.code_key import key_of
-from stable_baselines_lstm._engine.learning import traced
+from stable_baselines_lstm._engine.learning import gradients
 from tests.training.tiny import tiny
 
 pytestmark = pytest.mark.quick
 
-ARCHITECTURE = tiny()._bound.network.architecture
+ARCHITECTURE = tiny()._trainer.bound.network.architecture
 
 
 def box(last=1.0, dtype=np.float32):
@@ -48,7 +48,7 @@ def test_every_field_of_the_architecture_counts():
 
 
 def test_a_network_counts_by_its_architecture_and_not_by_its_weights():
-    first, second, wider = (tiny(**how)._bound.network for how in ({"seed": 0}, {"seed": 1}, {"n_lstm": 5}))
+    first, second, wider = (tiny(**how)._trainer.bound.network for how in ({"seed": 0}, {"seed": 1}, {"n_lstm": 5}))
     assert key_of(first) == key_of(second)
     assert_all_differ([first, wider])
 
@@ -70,7 +70,7 @@ def test_sampling_or_printing_a_space_does_not_count():
 
 def test_the_function_and_the_shapes_count():
     shapes = [((2, 3), np.dtype("f4")), ((3, 2), np.dtype("f4")), ((2, 3), np.dtype("i4")), None]
-    assert_all_differ([traced.run, traced.packed, *shapes])
+    assert_all_differ([gradients.run, gradients.packed, *shapes])
 
 
 def test_a_users_own_code_has_no_key():

@@ -44,6 +44,6 @@ def collecting(policy="MlpPolicy", env=None, **settings):
 
 def everything(model):
     """The sequences that open at each stored step."""
-    replay = model._workspace.replay
+    replay = model._trainer.replay
     indices = replay.indices()[replay.columns["is_step"][replay.indices()]]
-    return model._algorithm(1.0).sampler.at(replay, model._bound.transform, np.random.default_rng(0), indices)
+    return model._trainer.sampler().at(replay, model._trainer.bound.transform, np.random.default_rng(0), indices)

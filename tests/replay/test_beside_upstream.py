@@ -2,7 +2,6 @@
 
 import inspect
 import subprocess
-from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -65,10 +64,12 @@ def test_one_update_equals_upstreams(folder, name):
     model.replay_buffer.extend(*(recorded[f"arr_{index}"] for index in range(5)))
     before = model.get_parameters()
     learner = engine.learner_of(model)
-    replay = model._workspace.replay
+    replay = model._trainer.replay
     learner.rng = mock.Mock(standard_normal=lambda shape, _: recorded["noise"][None])
     with mock.patch.object(replay, "draw", lambda _, count: 2 * np.arange(count)):
-        replace(model._algorithm(1.0), n_steps=1, train_freq=1, gradient_steps=1).update(learner, 1)
+        algorithm = engine.algorithm_of(model)
+        indices, data = algorithm.sample(learner, model.batch_size)
+        algorithm.learn(learner, indices, learner.held(data), np.arange(model.batch_size)[None])
     after = model.get_parameters()
     names = [name for name in before if "_rms/" not in name]
     assert set(names) == {
@@ -81,7 +82,7 @@ def test_one_update_equals_upstreams(folder, name):
     if name == "sac":
         return
     # Adam's first step shows only the gradient's signs.
-    (mean,) = [x for key, x in model._workspace.state.buffers.items() if key.endswith("adam/mean")]
+    (mean,) = [x for key, x in model._trainer.state.buffers.items() if key.endswith("adam/mean")]
     unused_temperature = [0] if name == "sac-fixed" else []
     assert_close({"means": np.sort(mean)}, {"means": np.sort(np.append(recorded["means"], unused_temperature))})
 

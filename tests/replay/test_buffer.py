@@ -45,7 +45,7 @@ def test_a_return_ends_with_its_episode_and_a_time_limit_bootstraps_from_the_las
 
 def test_each_observation_is_stored_once():
     model = collecting().learn(300)
-    stored = model._workspace.replay.columns["observation"][model._workspace.replay.indices()]
+    stored = model._trainer.replay.columns["observation"][model._trainer.replay.indices()]
     assert len(np.unique(stored, axis=0)) == len(stored)
     assert len(model.replay_buffer) == 300
 
@@ -53,7 +53,7 @@ def test_each_observation_is_stored_once():
 def test_a_sequence_is_one_environments_steps_and_opens_with_the_memory_that_acted():
     model = collecting("MlpLstmPolicy", sequence_length=6, burn_in=2, normalize_observations=False).learn(300)
     data = everything(model)
-    bound = model._bound
+    bound = model._trainer.bound
     seen = data.observations["observation"]
     assert (seen[..., 0] == seen[0, :, 0]).all()
     np.testing.assert_array_equal(data.starts, seen[..., 2] == 0)
@@ -91,14 +91,14 @@ def test_a_step_that_is_not_finite_never_enters():
     with pytest.raises(ValueError, match="rewards holds inf"):
         model.replay_buffer.add([0, 0], [0], np.inf, [0, 0], False)
     assert len(model.replay_buffer) == BATCH
-    assert all(np.isfinite(column).all() for column in model._workspace.replay.columns.values())
+    assert all(np.isfinite(column).all() for column in model._trainer.replay.columns.values())
 
 
 def test_a_million_atari_frames_take_under_8_gb_and_a_buffer_beyond_the_machine_is_refused():
     env = Noise(spaces.Box(0, 255, (84, 84, 1), np.uint8))
     model = collecting("CnnLstmPolicy", env, buffer_size=100, policy_kwargs={"cnn_extractor": "small"})
     model.replay_buffer.add(env.reset()[0], 0, 0.0, env.reset()[0], False)
-    assert 7056 < sum(column[0].nbytes for column in model._workspace.replay.columns.values()) < 7400
+    assert 7056 < sum(column[0].nbytes for column in model._trainer.replay.columns.values()) < 7400
     tracemalloc.start()
     with pytest.raises(ValueError, match=r"1,000,000,000 steps of 7,07\d bytes needs .* lower buffer_size"):
         DQN("CnnPolicy", env, buffer_size=10**9)

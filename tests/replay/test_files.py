@@ -70,7 +70,7 @@ def test_save_leaves_the_buffer_out_and_its_own_file_brings_it_back(tmp_path):
     assert len(loaded.replay_buffer) == 0
     loaded.load_replay_buffer(tmp_path / "buffer.zip")
     assert contents(loaded) == contents(model)
-    trees = [one._workspace.replay.summary()["priorities"] for one in (loaded, model)]
+    trees = [one._trainer.replay.summary()["priorities"] for one in (loaded, model)]
     np.testing.assert_equal(*trees)
 
 

@@ -10,7 +10,6 @@ import pytest
 from gymnasium import spaces
 
 from stable_baselines_lstm import DDPG, DQN, PPO1, SAC, TD3
-from stable_baselines_lstm._engine.learning import bellman
 from stable_baselines_lstm.common import policies
 from stable_baselines_lstm.common.evaluation import evaluate_policy
 from stable_baselines_lstm.common.noise import ActionNoise, OrnsteinUhlenbeckActionNoise
@@ -54,7 +53,7 @@ def test_a_recurrent_target_is_what_the_target_weights_make_of_the_later_step_pl
         50
     )
     learner = engine.learner_of(model)
-    target_network = copy.deepcopy(model._bound)
+    target_network = copy.deepcopy(model._trainer.bound)
     data = learner.held(everything(model))
     for name in [name for name in target_network.weights if name.startswith("target/")]:
         target_network.weights[name.replace("target/", "model/")][...] = target_network.weights[name]
@@ -64,7 +63,7 @@ def test_a_recurrent_target_is_what_the_target_weights_make_of_the_later_step_pl
     expected = data.returns[..., 0] + data.columns["discounts"] * np.take_along_axis(
         best, np.arange(4)[:, None] + data.columns["bootstrap_offset"], 0
     )
-    found = learner.each_step(bellman.targets, model._algorithm(1.0).terms()[0], data)
+    found = learner.targets(engine.algorithm_of(model).losses(learner)[0], data)
     assert set(data.columns["bootstrap_offset"][data.valid]) == {1, 2, 3} and not window.legal.all()
     np.testing.assert_allclose(found[data.valid], expected[data.valid], atol=1e-5)
 
@@ -195,7 +194,7 @@ def test_pretraining_clones_an_expert_into_the_targets_too(algorithm):
     model = algorithm("MlpPolicy", Noise() if algorithm is DQN else Noise(action_space=BOX), seed=0)
     model.pretrain(ExpertDataset(traj_data=steps, verbose=0), 60, 1e-2)
     assert np.abs(model.predict(seen)[0] - actions).mean() < 0.12
-    weights = model._bound.weights
+    weights = model._trainer.bound.weights
     assert all(np.array_equal(x, weights[name.replace("target", "model")]) for name, x in weights.items())
 
 

@@ -200,4 +200,4 @@ def test_a_loaded_model_refills_its_buffer_before_it_learns_and_says_if_it_never
         model.learn(84, reset_num_timesteps=False)
     np.testing.assert_equal(model.get_parameters(), before)
     model.learn(21, reset_num_timesteps=False)
-    assert model._workspace.state.buffers["updates"] == 2 * 7
+    assert model._trainer.state.buffers["updates"] == 2 * 7

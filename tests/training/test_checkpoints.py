@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from stable_baselines_lstm import PPO1, CheckpointError, logger
+from stable_baselines_lstm._engine.checkpoint import checkpoints
 from stable_baselines_lstm._engine.storage import archive, limits
-from stable_baselines_lstm._engine.training import checkpoints
 from stable_baselines_lstm.bench import Monitor
 from stable_baselines_lstm.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines_lstm.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize

@@ -55,7 +55,11 @@ def test_a_model_comes_back_with_its_parameters_and_settings(algorithm):
     loaded = algorithm.load(saved(model))
     assert same_parameters(loaded.get_parameters(), model.get_parameters())
     np.testing.assert_array_equal(behaviour(loaded), behaviour(model))
-    assert (loaded._saved_settings(), loaded.policy, loaded.env) == (model._saved_settings(), model.policy, None)
+    assert (loaded._trainer.config.saved(), loaded.policy, loaded.env) == (
+        model._trainer.config.saved(),
+        model.policy,
+        None,
+    )
     assert saved(loaded).getvalue() == saved(model).getvalue()
 
 
@@ -181,13 +185,13 @@ def test_a_subclass_with_its_own_constructor_loads():
     assert (type(model), model.gamma) == (Mine, 0.7)
 
 
-def test_a_policy_of_ones_own_is_asked_for_or_unpickled_or_registered(monkeypatch):
+@pytest.mark.usefixtures("policy_registry")
+def test_a_policy_of_ones_own_is_asked_for_or_unpickled_or_registered():
     file = saved(tiny(policy=Own))
     with pytest.raises(ValueError, match=r"\(Own\).*policy=TheClass, or allow_pickle=True"):
         PPO1.load(file)
     for how in ({"policy": Own}, {"custom_objects": {"policy": Own}}, {"allow_pickle": True}):
         assert PPO1.load(file, **how).policy is Own
-    monkeypatch.setattr(policies, "_registry", dict(policies._registry))
     policies.register_policy("Alias", Own)
     assert PPO1.load(file).policy is PPO1.load(saved(tiny(policy="Alias"))).policy is Own
 

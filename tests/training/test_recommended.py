@@ -77,7 +77,10 @@ def test_every_algorithm_has_it_and_overrides_win(algorithm):
     env = "CartPoleNoVelocity-v1" if algorithm is DQN else "PendulumNoVelocity-v1"
     model = algorithm.recommended(make_vec_env(env, 3), gamma=0.5, policy_kwargs={"n_lstm": 5})
     assert (type(model), model.n_envs, model.gamma) == (algorithm, 3, 0.5)
-    assert [(one.name, one.size) for one in model._bound.network.architecture.memory] == [("change", 5), ("lstm", 5)]
+    assert [(one.name, one.size) for one in model._trainer.bound.network.architecture.memory] == [
+        ("change", 5),
+        ("lstm", 5),
+    ]
 
 
 def test_so_has_her():

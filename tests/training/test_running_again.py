@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from stable_baselines_lstm import DQN, PPO1, CheckpointError, NonFiniteError, logger
+from stable_baselines_lstm.algorithms import OffPolicy
 from stable_baselines_lstm.bench import Monitor, load_results
 from stable_baselines_lstm.common.noise import NormalActionNoise
 from stable_baselines_lstm.common.vec_env import VecNormalize
@@ -96,7 +97,7 @@ def test_an_exception_within_the_update_takes_the_rollout_and_its_priorities_bac
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         fail = At(
             6 * BATCH,
-            lambda _: patch.setattr(type(model._algorithm(1.0)), "conclude", lambda *_: throw(KeyboardInterrupt)(0)),
+            lambda _: patch.setattr(OffPolicy, "conclude", lambda *_: throw(KeyboardInterrupt)(0)),
         )
         model.learn(8 * BATCH, fail, checkpoint_dir=tmp_path)
     resumed = tiny("DQN").learn(8 * BATCH, checkpoint_dir=tmp_path)

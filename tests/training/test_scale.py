@@ -108,6 +108,6 @@ def test_images_stay_bytes_up_to_the_update():
     model = PPO1("CnnLstmPolicy", env, timesteps_per_actorbatch=4, policy_kwargs={"n_lstm": 4})
     stored = [
         *engine.rollouts(model)[0].observations.values(),
-        *model._workspace.collector.segment.observations.values(),
+        *model._trainer.collector.segment.observations.values(),
     ]
     assert [array.dtype for array in stored] == [np.uint8, np.uint8]

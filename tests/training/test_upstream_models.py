@@ -95,8 +95,8 @@ def test_the_class_or_its_activation_may_be_given(how):
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_registered_class_of_the_same_name_is_used(monkeypatch):
-    monkeypatch.setattr(policies, "_registry", dict(policies._registry))
+@pytest.mark.usefixtures("policy_registry")
+def test_a_registered_class_of_the_same_name_is_used():
     policies.register_policy("Mine", SubclassedPolicy)
     assert PPO2.load(REFERENCE / "lstm_subclass.zip").policy is SubclassedPolicy
 

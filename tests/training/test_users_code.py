@@ -55,7 +55,9 @@ def test_a_sweep_over_a_value_that_a_function_reads_trains_with_each():
 
 
 def test_spaces_whose_bounds_nearly_agree_share_no_code():
-    first, same, near = (small(env=Shows(spaces.Box(0, high, (2,))))._bound.network for high in (1e-9, 1e-9, 2e-9))
+    first, same, near = (
+        small(env=Shows(spaces.Box(0, high, (2,))))._trainer.bound.network for high in (1e-9, 1e-9, 2e-9)
+    )
     assert first == same and first != near
 
 
@@ -116,10 +118,9 @@ def test_so_it_is_with_a_file_that_records_only_its_policys_name():
         PPO2.load(path, policy_kwargs=options | {"act_fun": "tanh"})
 
 
-def test_a_cell_that_registers_a_policy_runs_twice_but_takes_no_others_name(monkeypatch):
-    from stable_baselines_lstm.common import policies
+@pytest.mark.usefixtures("policy_registry")
+def test_a_cell_that_registers_a_policy_runs_twice_but_takes_no_others_name():
 
-    monkeypatch.setattr(policies, "_registry", dict(policies._registry))
     for policy in (policy_with("tanh"), policy_with("relu")):
         register_policy("Mine", policy)
     assert get_policy_from_name(LstmPolicy, "Mine") is policy

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from stable_baselines_lstm import A2C, DDPG, DQN, GAIL, PPO1, PPO2, SAC, TD3, TRPO
-from stable_baselines_lstm._engine.rollout.gym_compat import layers
+from stable_baselines_lstm._engine.envs.gym_compat import layers
 from stable_baselines_lstm.common.callbacks import BaseCallback
 from stable_baselines_lstm.common.noise import AdaptiveParamNoiseSpec, OrnsteinUhlenbeckActionNoise
 from stable_baselines_lstm.common.policies import ActorCriticPolicy, MlpLstmPolicy
@@ -150,7 +150,7 @@ def fingerprint(model):
     """Of all that learning changes: weights, statistics, Adam's moments, counters and VecNormalize."""
     with np.printoptions(floatmode="unique", threshold=10**9):
         return hashlib.sha256(
-            repr(replace(state := model._workspace.snapshot(), own={}, buffers=sorted(state.buffers.items()))).encode()
+            repr(replace(state := model._trainer.snapshot(), own={}, buffers=sorted(state.buffers.items()))).encode()
         ).hexdigest()[:16]
 
 

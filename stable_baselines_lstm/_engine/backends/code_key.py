@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 _PACKAGE = Path(__file__).parents[2]
-_UNTRACED = ("cli", "common", "_models", "_compat", "logs", "storage", "training", "parallel")
+_UNTRACED = ("cli", "common", "_compat", "logs", "storage", "checkpoint", "trainer", "training", "parallel")
 _FILLED_IN_BY_USE = ("_np_random", "low_repr", "high_repr")  # in a space
 
 

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from .. import checks
 from ..addresses import EachStep, aligned, at_step
 from ..garbage import without_garbage_collection
 from ..trees import arrays_in, mapped, with_paths
@@ -235,8 +234,3 @@ def in_turn(calls: Sequence[Callable[..., Any]], steps: int, flag: np.ndarray) -
         return end
 
     return rounds
-
-
-def check_backend(backend: Any) -> None:
-    if backend is not None and backend not in list(BACKENDS):
-        raise checks.unknown("backend", backend, BACKENDS)

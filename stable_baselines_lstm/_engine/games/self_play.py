@@ -1,10 +1,10 @@
 """What the training loop needs of a self-play environment."""
 
 from abc import ABC, abstractmethod
-from typing import Any
 
 import numpy as np
 
+from ..network.bound import BoundNetwork
 from .pool import Pool
 
 
@@ -14,8 +14,8 @@ class SelfPlayEnv(ABC):
     _pool: Pool  # which checkpoints keep
 
     @abstractmethod
-    def _follow(self, model: Any, iterations: int) -> None:
-        """Called before each rollout, so that the pool can take a new version of the model."""
+    def _follow(self, learner: BoundNetwork, outermost: object, iterations: int) -> None:
+        """Called before each rollout, so that the pool can take a new version. `outermost` is the learner's `env`."""
 
     @abstractmethod
     def _check_learner(self, observations: dict[str, np.ndarray], t: int, sent: np.ndarray) -> None:

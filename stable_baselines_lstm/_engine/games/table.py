@@ -10,10 +10,10 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.utils import EzPickle
 
+from ..envs.adapter import checksum, may_replay
+from ..envs.gym_compat import convert_space
 from ..extras import require
 from ..network.leaves import ACTION_MASK, flatten, leaves_of, usable
-from ..rollout.env_adapter import checksum, may_replay
-from ..rollout.gym_compat import convert_space
 from ..trees import mapped
 
 _seated: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()  # the games that have a table

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -12,22 +12,25 @@ from ..rollout.sequences import Sequences
 from . import statistics
 from .learner import Learner
 
+SomeLearner = TypeVar("SomeLearner", bound=Learner)
+Data = TypeVar("Data")  # what `prepare` hands to `update`
+
 
 @dataclass(frozen=True)
-class Algorithm:
+class Algorithm(Generic[SomeLearner, Data]):
     """One iteration's settings, and what to do with its rollout. It keeps nothing: that belongs in `learner.state`."""
 
     n_steps: int = 128  # of each environment of each rank in a rollout
 
-    def prepare(self, learner: Learner, segment: Segment) -> Any:
+    def prepare(self, learner: SomeLearner, segment: Segment) -> Data:
         """What `update` learns from."""
         raise NotImplementedError(f"{type(self).__name__} must define prepare(learner, segment)")
 
-    def update(self, learner: Learner, data: Any) -> dict[str, float]:
+    def update(self, learner: SomeLearner, data: Data) -> dict[str, float]:
         """Learn. Returns values for the log."""
         raise NotImplementedError(f"{type(self).__name__} must define update(learner, data)")
 
-    def conclude(self, learner: Learner, segment: Segment, data: Any) -> None:
+    def conclude(self, learner: SomeLearner, segment: Segment, data: Data) -> None:
         """Count the observations into the statistics; only now, so that an update begins with the policy that acted."""
         if not learner.state.own.pop("observations_counted", False):
             counted = statistics.steps_that_matter(learner.bound, segment)
@@ -35,7 +38,7 @@ class Algorithm:
 
 
 @dataclass(frozen=True)
-class OnPolicy(Algorithm):
+class OnPolicy(Algorithm[Learner, Sequences]):
     """It learns from the latest rollout, as sequences with `advantages` and `returns` (Schulman et al. 2016)."""
 
     lam: float = 0.95

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,18 +15,18 @@ from ...optimizers import Optimizer
 from ..addresses import aligned
 from ..network.bound import BoundNetwork
 from ..network.definition import Network
+from ..ops import Array
 from ..parallel.group import Group
 from ..parameters import Role
 from ..rollout.collector import RolloutConfig
 from ..rollout.segment import Segment
 from ..rollout.sequences import Sequences, cut
-from ..trees import arrays_in, rebuilt
-from .accumulator import GradientAccumulator
+from .gradients import GradientAccumulator, loss_gradient, with_fields
 from .optimizer_step import NO_LIMIT, OptimizerStep
 from .state import TrainState
 from .statistics import distance_moved
-from .target_step import StepSettings, TargetOptimizerStep
-from .traced import loss_gradient, with_fields
+
+SomeStep = TypeVar("SomeStep", bound=OptimizerStep)
 
 ALL_WEIGHTS = (Role.POLICY, Role.VALUE)
 # A pass over a whole rollout goes in pieces of about this many steps, so that its memory does not grow with it.
@@ -91,7 +91,7 @@ class Learner:
         """A view of the flat vector."""
         return self.bound.flat[self.bound.network.layout.part(*roles)]
 
-    def keeping(self, data: Sequences, with_state: bool = False) -> AbstractContextManager[Any]:
+    def keeping(self, data: Sequences, with_state: bool = False) -> AbstractContextManager[object]:
         """Spares a device the crossings of `data`, which meanwhile must not change, but for its advantages.
 
         `with_state` holds the parameters and the buffers there too, which only `descend` may then touch.
@@ -115,7 +115,7 @@ class Learner:
             rollout_config=replace(self.rollout_config, sequence_length=sequence_length),
             environments=self.environments,
             make_rng=lambda: self.rng,
-            initial_parameters=flat.copy(),
+            initial_parameters=flat,  # nothing asks how far such a network has moved
             prefix=f"{name}/",
             cache=cache,
         )
@@ -133,33 +133,6 @@ class Learner:
             segment, self.rollout_config.sequence_length, self.cache.get("sequences"), **fields
         )
         return self.cache["sequences"]
-
-    def held(self, data: Sequences) -> Sequences:
-        """A copy, in float32, in arrays that compiled calls stay bound to. The next call overwrites it."""
-        arrays = arrays_in(data)
-        kept, places = self.cache.get("held", (None, []))
-        if [x.shape for x in places] != [x.shape for x in arrays]:
-            places = [aligned(x.shape, np.float32 if x.dtype.kind == "f" else x.dtype) for x in arrays]
-            kept, _ = self.cache["held"] = rebuilt(data, places), places
-        for place, array in zip(places, arrays, strict=True):
-            place[...] = array
-        return kept
-
-    def each_step(self, function: Callable[..., Any], term: Loss, data: Sequences) -> np.ndarray:
-        """This rank's [L, B] from a traced `function(ops, network, term, flat, data, hyperparameters)`."""
-        key = (function, _identity(term))
-        if self.cache.get(key, [None])[0] is not data:
-            hyperparameters = aligned((len(term.hyperparameters),))
-            settings = (self.bound.network, _untuned(term))
-            self.cache[key] = (
-                data,
-                hyperparameters,
-                self.bound.compiler.bind(function, settings, self.bound.flat, data, hyperparameters),
-            )
-        _, hyperparameters, (run, (result,)) = self.cache[key]
-        hyperparameters[:] = [getattr(term, name) for name in term.hyperparameters]
-        run()
-        return result.reshape(data.valid.shape)
 
     def minibatches(self, data: Sequences, steps: int) -> list[np.ndarray]:
         """One epoch's: the numbers of whole sequences that make about `steps` steps. The last may be short."""
@@ -206,7 +179,6 @@ class Learner:
         roles: Sequence[Role] = ALL_WEIGHTS,
         max_grad_norm: float | None = None,
         limit: tuple[str, float] | None = None,
-        step_settings: StepSettings | None = None,
     ) -> Means:
         """One step of the optimiser for each minibatch, or one for all of `data`. Returns the means before the steps.
 
@@ -214,27 +186,36 @@ class Learner:
             roles: The parameters to move.
             max_grad_norm: Clip the gradient to this norm.
             limit: A term's name and a bound. The first minibatch whose mean is above it ends the call.
-            step_settings: For a network with a target network, which is then updated too.
         """
         terms = [*terms, *self.extra_terms]
-        batches = [np.arange(data.valid.shape[1])] if minibatches is None else minibatches
-        widest = max(map(len, batches))
-        width = self._width_for_all(data, widest) if minibatches is None else widest
-        accumulator = self._objective(terms, data, (len(batches), width), roles)
-        watched = 0 if limit is None else 1 + [x.name for x in terms].index(limit[0])
-        step: Any = self._optimizer_step(
-            OptimizerStep if step_settings is None else TargetOptimizerStep, accumulator, roles, watched
-        )
-        if step_settings is not None:
-            step.configure(step_settings)
+        if minibatches is None:
+            rows = np.arange(data.valid.shape[1])
+            minibatches = [rows]
+            width = self._width_for_all(data, len(rows))
+        else:
+            width = max(map(len, minibatches))
+        accumulator = self._objective(terms, data, (len(minibatches), width), roles)
+        watched = 0 if limit is None else 1 + [term.name for term in terms].index(limit[0])
+        step = self._optimizer_step(OptimizerStep, accumulator, roles, watched)
         step.limits[:] = stepsize, min(max_grad_norm or NO_LIMIT, NO_LIMIT), math.inf if limit is None else limit[1]
-        pooled: Any = accumulator if self.group.size > 1 or widest > width else None
+        return self._run(step, terms, minibatches, self.environments)
+
+    def _run(
+        self, step: OptimizerStep, terms: Sequence[Loss], minibatches: Sequence[np.ndarray], environments: int
+    ) -> Means:
+        """A lone rank's steps are one call of compiled code, unless the sums of a minibatch need Python."""
+        accumulator = step.accumulator
+        pooled: Callable[[np.ndarray], np.ndarray] | None = None
         if any(term.cap is not None for term in terms):
             pooled = partial(_within_caps, accumulator, terms=terms)
-        stopped = step.run(batches, 0 if step_settings else self.environments, pooled)
+        elif self.group.size > 1 or len(minibatches[0]) > accumulator.rows.shape[1]:
+            pooled = accumulator
+        stopped = step.run(minibatches, environments, pooled)
         return self._means(terms, step.totals, stopped=stopped)
 
-    def mean_of(self, function: Callable[..., Any], data: Sequences, rows: np.ndarray, extra: np.ndarray) -> np.ndarray:
+    def mean_of(
+        self, function: Callable[..., Array], data: Sequences, rows: np.ndarray, extra: np.ndarray
+    ) -> np.ndarray:
         """Masked means from a traced `function(ops, network, flat, data, rows, extra)` that returns `packed` sums."""
         width = self._width_for_all(data, len(rows))
         accumulator = self._accumulator((function, width), function, lambda: (), data, (1, width), len(extra))
@@ -245,18 +226,24 @@ class Learner:
     def _objective(
         self, terms: Sequence[Loss], data: Sequences, shape: tuple[int, int], roles: Sequence[Role]
     ) -> GradientAccumulator:
-        def settings() -> Any:
-            return tuple(map(_untuned, terms)), tuple(roles)
+        def settings() -> tuple:
+            return tuple(map(without_hyperparameters, terms)), tuple(roles)
 
         hyperparameters = [getattr(term, name) for term in terms for name in term.hyperparameters]
         accumulator = self._accumulator(
-            (*map(_identity, terms), shape, *roles), loss_gradient, settings, data, shape, len(hyperparameters)
+            (*map(identity_of, terms), shape, *roles), loss_gradient, settings, data, shape, len(hyperparameters)
         )
         accumulator.extra[:] = hyperparameters
         return accumulator
 
     def _accumulator(
-        self, key: Any, function: Any, settings: Any, data: Sequences, shape: Any, extra: int
+        self,
+        key: Hashable,
+        function: Callable[..., Array],
+        settings: Callable[[], tuple],
+        data: Sequences,
+        shape: tuple[int, int],
+        extra: int,
     ) -> GradientAccumulator:
         if key not in self.cache or self.cache[key].data is not data:
             stale = self.cache.get(key)
@@ -267,8 +254,8 @@ class Learner:
         return self.cache[key]
 
     def _optimizer_step(
-        self, kind: type[OptimizerStep], accumulator: GradientAccumulator, roles: Sequence[Role], watched: int
-    ) -> OptimizerStep:
+        self, kind: type[SomeStep], accumulator: GradientAccumulator, roles: Sequence[Role], watched: int
+    ) -> SomeStep:
         optimizer = self.optimizer
         kept = self.cache.get((accumulator, watched))
         prefix = f"{self.prefix}{'+'.join(role.name.lower() for role in roles)}/{optimizer.name}/"
@@ -282,13 +269,15 @@ class Learner:
             self.cache[accumulator, watched] = kept
         return kept
 
-    def _means(self, terms: Sequence[Loss], sums: np.ndarray, **more: Any) -> Means:
+    def _means(
+        self, terms: Sequence[Loss], sums: np.ndarray, gradient: np.ndarray | None = None, stopped: bool = False
+    ) -> Means:
         loss, *each, steps = sums.tolist()
         means = dict.fromkeys((term.name for term in terms), 0.0)
         for term, total in zip(terms, each, strict=True):
             means[term.name] += min(total / steps, math.inf if term.cap is None else term.cap) if steps else math.nan
         self.log |= {term.name: means[term.name] for term in self.extra_terms}
-        return Means(means, loss / steps if steps else math.nan, steps, **more)
+        return Means(means, loss / steps if steps else math.nan, steps, gradient, stopped)
 
     def _width_for_all(self, data: Sequences, count: int) -> int:
         """The width that takes `count` sequences in the fewest equal pieces."""
@@ -302,13 +291,13 @@ def width_for(steps: int, data: Sequences) -> int:
     return count if steps >= np.count_nonzero(data.present) else max(1, steps // length)
 
 
-def _untuned(term: Loss) -> Loss:
+def without_hyperparameters(term: Loss) -> Loss:
     """Without the values that its compiled code does not depend on."""
     ignored = [name for name, one in term.__dataclass_fields__.items() if not one.compare]
     return with_fields(term, dict.fromkeys([*term.hyperparameters, *ignored]))
 
 
-def _identity(term: Loss) -> tuple[Any, ...]:
+def identity_of(term: Loss) -> tuple[object, ...]:
     """All that its compiled code depends on."""
     fixed = (one for name, one in vars(term).items() if name not in term.hyperparameters)
     return type(term), *(one if isinstance(one, str | int | float | None) else id(one) for one in fixed)
@@ -321,11 +310,10 @@ def _within_caps(accumulator: GradientAccumulator, rows: np.ndarray, terms: Sequ
     capped = [term.cap is not None and total > term.cap * steps for term, total in zip(terms, totals, strict=True)]
     if not any(capped):
         return accumulator.sums
-    accumulator.extra[
-        [
-            is_capped and name == "weight"
-            for term, is_capped in zip(terms, capped, strict=True)
-            for name in term.hyperparameters
-        ]
-    ] = 0
+    is_switched_off = [
+        is_capped and name == "weight"
+        for term, is_capped in zip(terms, capped, strict=True)
+        for name in term.hyperparameters
+    ]
+    accumulator.extra[is_switched_off] = 0
     return accumulator(rows)

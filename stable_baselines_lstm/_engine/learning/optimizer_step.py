@@ -1,5 +1,6 @@
 """An epoch of gradient steps. A lone rank's is one call of machine code."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, ClassVar
@@ -10,8 +11,8 @@ from ...optimizers import Optimizer
 from ..addresses import aligned
 from ..backends.compiled import in_turn
 from ..network.bound import BoundNetwork
-from .accumulator import GradientAccumulator
-from .traced import judge, optimizer_step
+from ..ops import Array, TrainingOps
+from .gradients import GradientAccumulator
 
 NO_LIMIT = 1e30
 
@@ -78,3 +79,40 @@ class OptimizerStep:
                     return True
                 t += 1
         return False
+
+
+def judge(ops: TrainingOps, size: int, watched: int, totals: Array, sums: Array, limits: Array) -> Any:
+    """Between a gradient and its step: the `totals` of the other sums, the optimiser's numbers, and a flag.
+
+    `limits` are the learning rate, the largest gradient norm, and the largest mean of the sum `watched`. The flag asks
+    for the caller's attention, in place of a step.
+    """
+    gradient = sums[:size]
+    rest = sums[size:]
+    # In many short sums side by side, since one long sum waits for each of its additions.
+    whole, left = (x * x for x in ops.split(gradient, [size - size % 64, size % 64]))
+    columns = [ops.total(ops.transpose(ops.reshape(whole, (-1, 64)), (1, 0)))] if size >= 64 else []
+    steps = rest[-1]
+    squared = ops.total(ops.concat([*columns, left]))
+    is_finite = abs(squared + ops.total(rest)) < math.inf
+    is_usual = is_finite & (steps > 0) & (rest[watched] <= limits[2] * steps)
+    scale = ops.minimum(1.0, limits[1] * steps / ops.maximum(ops.sqrt(squared), 1e-30)) / steps
+    return (
+        ops.where(is_finite, totals + rest, totals),
+        ops.concat([limits[:1], scale[None]]),
+        ops.cast(~is_usual, "int32")[None],
+    )
+
+
+def optimizer_step(
+    ops: TrainingOps,
+    optimizer: Optimizer,
+    weights: Array,
+    moments: dict[str, Array],
+    count: Array,
+    gradient: Array,
+    numbers: Array,
+) -> Any:
+    """`numbers` are the learning rate, and a factor for the gradient."""
+    weights, moved = optimizer.step(ops, weights, gradient * numbers[1], moments, numbers[0], count + 1)
+    return weights, {name: moved[name] for name in moments}, count + 1

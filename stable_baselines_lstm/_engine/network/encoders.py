@@ -9,7 +9,7 @@ from gymnasium import spaces
 from ..ops import Array, Ops
 from ..parameters import Role
 from .leaves import Leaf
-from .scope import ONE, Scope
+from .scope import ONE, Scope, current
 
 OBSERVATION_CLIP = 10.0
 DEFAULT_CATEGORIES = 16
@@ -141,3 +141,8 @@ def standardized(scope: Scope, leaf: Leaf, x: Array) -> Array:
 
 def statistics_name(leaf: Leaf) -> str:
     return "/".join(["obs_rms", *map(str, leaf.path)])
+
+
+def nature_cnn(scaled_images: Array, **kwargs: Any) -> Array:
+    """The default `cnn_extractor`, which a custom one may call too: images [N, height, width, channels] to [N, 512]."""
+    return nature(current(), scaled_images, **kwargs)

@@ -65,6 +65,8 @@ class TowerArchitecture(Architecture):
 
 
 class TowerOutputs(Outputs):
+    """What an off-policy network gives for R steps. Its heads are "pi", and the critics of its policy class."""
+
     @property
     def policy(self) -> Array:
         """Q for each action, or what tanh makes an action of."""
@@ -78,7 +80,7 @@ class TowerOutputs(Outputs):
         return self._scope.ops.spread(np.zeros((1, 1), np.float32), self.head("pi"))
 
     def head(self, name: str) -> Array:
-        """One that takes an action takes the batch's."""
+        """The output [R, size] of one head. A critic is given the batch's actions."""
         head = self.network.heads[name]
         actions = self._inputs.actions
         if isinstance(head, Tower) and name not in self._known:
@@ -94,6 +96,12 @@ class TowerOutputs(Outputs):
         features = self._scope.ops.stop_gradient(self.features(head.trunk))
         return head.apply(self.network, self._frozen(False).serving(head.role), features, actions)[:, 0]
 
+    def sample(self, noise: Array) -> tuple[Array, Array]:
+        """From SAC's policy and standard normal `noise` [R, action size]: actions like that, and their log π [R]."""
+        distribution = self.network.distribution
+        assert isinstance(distribution, BoundedGaussian)
+        return distribution.sample(self._scope.ops, self.policy, noise)
+
     def features(self, trunk: str = "") -> Array:
         """The present step also goes round the memory (Ni et al. 2022)."""
         remembered = super().features(trunk)
@@ -101,7 +109,7 @@ class TowerOutputs(Outputs):
         return self._scope.ops.concat(parts) if self.network.architecture.memory else remembered
 
     def on(self, steps: Any, targets: bool) -> "TowerOutputs":
-        """Of other sequences, with no gradient; by the target weights, or by these."""
+        """The outputs for another batch, with no gradient: of the target network if `targets`, and else of this one."""
         if (key := (id(steps), targets)) not in self._known:
             keep = self._scope.ops.to_float(~steps.starts)[:, None]
             inputs = Inputs(steps.observations, keep, steps.state, steps.legal, steps.actions)
@@ -109,6 +117,7 @@ class TowerOutputs(Outputs):
         return self._known[key]
 
     def weight(self, name: str) -> Array:
+        """One of the network's parameters, by its name."""
         return self._scope.lookup(name, (), Role.VALUE, ZERO)
 
     def value_units(self) -> tuple[Array, Array]:

@@ -2,13 +2,22 @@
 
 import os
 import sys
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
 from .launcher import launcher_rank, launcher_size, may_be_one_of_several_ranks
 
 T = TypeVar("T")
+
+
+@runtime_checkable
+class Communicator(Protocol):
+    """What tells one of mpi4py's communicators, whose class cannot be imported without starting MPI."""
+
+    def Get_rank(self) -> int: ...
+    def Get_size(self) -> int: ...
+    def Allreduce(self, sent: object, received: object, /) -> None: ...
 
 
 def import_mpi() -> Any:
@@ -45,7 +54,7 @@ def _foreign_launcher(mpi: Any, symptom: str) -> RuntimeError:
 class Group:
     """Every method is collective: all ranks call it, in the same order."""
 
-    def __init__(self, comm: Any = None) -> None:
+    def __init__(self, comm: Communicator | None = None) -> None:
         self.rank: int = 0 if comm is None else comm.Get_rank()
         self.size: int = 1 if comm is None else comm.Get_size()
         self.comm: Any = comm if self.size > 1 else None
@@ -77,11 +86,11 @@ class Group:
         return values[0]
 
 
-def join(comm: Any = None) -> Group:
+def join(comm: Communicator | None = None) -> Group:
     """The ranks of an mpi4py communicator; by default all that the launcher started."""
     if comm is not None:
-        if not hasattr(comm, "Allreduce") or not comm:
-            given = "MPI.COMM_NULL, or was freed" if hasattr(comm, "Allreduce") else repr(comm)
+        if not isinstance(comm, Communicator) or not comm:
+            given = "MPI.COMM_NULL, or was freed" if isinstance(comm, Communicator) else repr(comm)
             raise ValueError(f"comm is {given}; expected an mpi4py communicator that holds this rank, or None")
         return Group(comm)
     if not may_be_one_of_several_ranks():

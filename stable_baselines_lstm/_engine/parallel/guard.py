@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from . import startup_check
 from .errors import SharedError
-from .group import Group, import_mpi, join
+from .group import Communicator, Group, import_mpi, join
 from .launcher import launcher_rank, may_be_one_of_several_ranks
 
 # How long a rank that has failed waits for the others: inside `learn` to fail too, and outside it to finish a save.
@@ -46,7 +46,7 @@ def install() -> None:
 
 
 @contextmanager
-def collectively(comm: Any) -> Iterator[Group]:
+def collectively(comm: Communicator | None) -> Iterator[Group]:
     """Join the group for a stretch of collective work. An error comes out of it only if every rank has one."""
     group = join(comm)
     if group.comm is None:

@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from ..rollout.environments import is_gym_vector, is_vec_env
-from ..rollout.gym_compat import layers
+from ..envs.gym_compat import is_gym_vector, is_vec_env, layers
 
 Arguments = tuple[Any, Any, dict[str, Any]]  # the achieved goal, the desired one, and the step's info
 

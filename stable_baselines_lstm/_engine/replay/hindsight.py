@@ -10,7 +10,6 @@ from ..network.transform import AS_SHOWN
 from .buffer import INFOS, ReplayStorage
 from .goal_functions import GoalFunction
 
-STRATEGIES = ("future", "final", "episode", "random")  # in the order of upstream's numbers
 _ACHIEVED = "observation/achieved_goal"
 _DESIRED = "observation/desired_goal"
 _TRIES = 2 ** np.arange(1, 11)  # in each round of the search for a slot of one episode

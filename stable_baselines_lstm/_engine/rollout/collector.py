@@ -10,19 +10,19 @@ import numpy as np
 from gymnasium import spaces
 
 from ..addresses import aligned
+from ..envs.batch import Environments
+from ..envs.borrowing import Claim
+from ..envs.transition import TERMINAL_MASK, Transition, mentions
 from ..network.action_masks import legal_row, legal_rows
 from ..network.bound import BoundNetwork
 from ..network.distributions import clipped
 from ..network.leaves import PREVIOUS_REWARD, check_range, flatten, leaves_of, unflatten
 from .action_sources import ActionSource, CompiledSource, Observations
-from .borrowing import Claim
 from .compiled_rollout import CompiledRollout
-from .environments import Environments
 from .episodes import EpisodeStatistics
 from .observation_rows import ObservationRows, rows_for
 from .segment import Fault, Segment, first_fault
 from .streams import Streams
-from .transition import TERMINAL_MASK, Transition, mentions
 
 # (step, the actions that the environments got, what they answered) -> whether to go on
 OnStep = Callable[[int, np.ndarray, Transition], bool]

@@ -1,22 +1,20 @@
 """The return and length of episodes, which may span many rollouts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from operator import add
 from typing import Any
 
 import numpy as np
 
+from ..envs.transition import EPISODE_GOES_ON
 from .segment import Episode
 
-EPISODE_GOES_ON = "Monitor.episode_goes_on"  # in `info`
 _NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 
 
-def logged_keys(chosen: Any) -> tuple[str, ...]:
+def logged_keys(chosen: Sequence[str] | str | None) -> tuple[str, ...]:
     """From a model's `info_keys`."""
     keys = [chosen] if isinstance(chosen, str) else chosen or ()
-    if not isinstance(keys, list | tuple) or not all(isinstance(key, str) for key in keys):
-        raise TypeError(f'info_keys is {chosen!r}; expected a list of keys of `info`, such as ["distance"]')
     return tuple(dict.fromkeys(["is_success", *keys]))
 
 

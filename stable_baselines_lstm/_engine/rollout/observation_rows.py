@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..addresses import aligned
+from ..envs.normalizers import Normalizers
 from ..network.leaves import PREVIOUS_REWARD, Leaf
 from ..network.normalization import Rows
 from ..network.transform import AGE, AS_SHOWN, InputTransform
-from .normalizers import Normalizers
 from .segment import Fault, first_fault
 
 Starts = Callable[[], np.ndarray | bool]  # which observations open an episode; asked only if it matters

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ..network.leaves import stack, usable
+from ..envs.batch import SerialEnvs, combined
+from ..envs.borrowing import note_use
+from ..envs.environments import as_environments
+from ..envs.functional_envs import is_functional
+from ..envs.gym_compat import Env, Info, Observation, instantiate, is_vector
+from ..envs.transition import Transition
 from ..trees import rows_of
-from .borrowing import note_use
-from .env_adapter import EnvAdapter
-from .environments import as_environments, instantiate, is_vector
 from .episodes import EpisodeStatistics
-from .functional_envs import is_functional
 from .segment import Episode
-from .transition import Transition
 
 # (observations, which of them open an episode, action masks) -> actions. Each has one row for each environment.
 Act = Callable[[Any, np.ndarray, Any], Any]
@@ -41,7 +41,7 @@ class PlayEnvs:
         self.is_list = isinstance(env, list | tuple)
         self.env: Any = [instantiate(member) for member in env] if self.is_list else instantiate(env)
         self.is_single = not (self.is_list or is_vector(self.env) or is_functional(self.env))
-        self.environments: Any = _Lone(self.env) if self.is_single else as_environments(self.env)
+        self.environments: Any = _LoneEnv(self.env) if self.is_single else as_environments(self.env)
         self.episodes: list[Episode] = []  # those that count, as they end
         # Of the latest step: the environments' own rewards, and those that came out of their wrappers.
         self.rewards = self.shown_rewards = np.zeros(self.environments.size)
@@ -92,38 +92,19 @@ class PlayEnvs:
                     remaining[index] -= 1
 
 
-class _Lone:
-    """A batch of one that does not reset itself."""
+class _LoneEnv(SerialEnvs):
+    """A batch of one that is reset only when `reset_after` is called."""
 
-    size = 1
-    normalizers = None
-
-    def __init__(self, env: Any) -> None:
-        self._adapter = adapter = EnvAdapter(env)
-        self.whole_space = adapter.observation_space
-        self.action_space = adapter.action_space
-        self.observation_space = usable(self.whole_space)
-
-    def seed(self, seeds: list[int]) -> None:
-        self._adapter.seed(seeds[0])
-
-    def reset(self) -> Any:
-        return stack(self.observation_space, [self._adapter.reset()[0]])
-
-    def may_go_on(self, info: dict[str, Any]) -> bool:
-        return self._adapter.is_monitored and "episode" not in info
-
-    def reset_after(self, info: dict[str, Any]) -> tuple[Any, list[dict[str, Any]]]:
-        observation, info = self._adapter.reset_after(info)
-        return stack(self.observation_space, [observation]), [info]
+    def __init__(self, env: Env) -> None:
+        super().__init__([env])
+        (self._adapter,) = self._adapters
 
     def step(self, actions: np.ndarray) -> Transition:
-        observation, reward, *ends, info = self._adapter.step(actions[0])
-        terminated, truncated = np.array(ends, bool)[:, None]
-        rewards = np.array(reward, np.float64).reshape(1)
-        return Transition(
-            stack(self.observation_space, [observation]), rewards, terminated, truncated, [info], None, {}
-        )
+        return combined([self._adapter.step(actions[0], self._stack, resets=False)], self._stack, self._no_ends)
 
-    def action_masks(self) -> list[Any] | None:
-        return None if (masks := self._adapter.action_masks()) is None else [masks]
+    def may_go_on(self, info: Info) -> bool:
+        return self._adapter.is_monitored and "episode" not in info
+
+    def reset_after(self, info: Info) -> tuple[Observation, list[Info]]:
+        observation, info = self._adapter.reset_after(info)
+        return self._stack([observation]), [info]

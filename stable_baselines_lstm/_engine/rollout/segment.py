@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+# The square of a gradient that is quadratic in such a number is near the end of float32.
+HUGE = 1e9
+
 
 class Episode(NamedTuple):
     reward: float  # as a Monitor reports it, if there is one

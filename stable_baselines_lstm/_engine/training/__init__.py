@@ -1,1 +1,1 @@
-"""Internal. The model that all algorithms share: its loop, reporting, checkpoints and pretraining."""
+"""Internal. The loops of `learn` and `pretrain`, and what runs beside them."""

@@ -12,21 +12,26 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from ..checkpoint.checkpoints import Checkpoints
+from ..config import saved_code
+from ..config.config import Config
+from ..envs.normalizers import stacked_frames
+from ..envs.transition import Transition
 from ..learning.learner import Learner
 from ..parallel.errors import SharedError
 from ..parallel.group import Group
 from ..parallel.guard import collectively
-from ..rollout.collector import Collector
 from ..rollout.episodes import logged_keys
-from ..rollout.normalizers import stacked_frames
 from ..rollout.segment import Episode, Fault, Segment, UpdateFault
-from .agreement import check_equal_across_ranks, check_weights_equal_across_ranks, compared, in_words, synchronize
-from .checkpoints import Checkpoints
-from .job import Job, Recipe, Request
-from .placement import placed
-from .randomness import Purpose, stream
-from .recovery import Recovery, blamed, purge, refuse_bad_weights
-from .reporting import Progress, Reporter
+from ..trainer.hooks import Hooks
+from ..trainer.options import LearnOptions, LoopConventions
+from ..trainer.placement import placed
+from ..trainer.progress import Progress
+from ..trainer.randomness import Purpose, stream
+from ..trainer.trainer import Trainer
+from .agreement import check_settings_equal_across_ranks, check_weights_equal_across_ranks, synchronize
+from .recovery import Recovery, blamed, refuse_bad_weights
+from .reporting import Reporter
 from .signals import Signals
 from .watchdog import Watchdog
 
@@ -46,48 +51,73 @@ class _Status(NamedTuple):
     is_limited_by_masks: bool
 
 
-def train(job: Job, request: Request) -> None:
-    with collectively(job.model.comm) as group, job.workspace.training():
+def check_ready(trainer: Trainer, options: LearnOptions, conventions: LoopConventions) -> None:
+    """Raise whatever can be foreseen, before anything has changed."""
+    if trainer.env is None:
+        raise ValueError("the model has no environment to learn in; pass env= to load, or call set_env(env)")
+    saved_code.refuse_missing(trainer.config.saved())
+    trainer.check_config()
+    trainer.check_size(trainer.n_envs)
+    trainer.check_network()
+    trainer.begin_learning(options.total_timesteps)
+    rollout_steps = trainer.n_envs * trainer.rollout_config().horizon
+    if conventions.rounds_down and 0 < options.total_timesteps < rollout_steps:
+        warnings.warn(
+            f"total_timesteps is {options.total_timesteps}, less than one rollout of {rollout_steps} steps, "
+            "so nothing is learned; raise it, or lower n_steps",
+            stacklevel=3,
+        )
+
+
+def train(trainer: Trainer, options: LearnOptions, conventions: LoopConventions, hooks: Hooks) -> None:
+    """Collective."""
+    before = trainer.state.copy()
+    with collectively(trainer.config.comm) as group, trainer.training():
         sizes = {
-            "number of environments": job.model.n_envs,
-            "number of loss terms, with peers'": len(job.recipe(1).terms),
+            "number of environments": trainer.n_envs,
+            "number of loss terms, with peers'": len(trainer.extra_losses(trainer.config)),
         }
-        synchronize(job, group, total_timesteps=float(request.total_timesteps), **sizes)
-        if group.broadcast(request.reset_num_timesteps):
-            job.workspace.state.num_timesteps = 0
-        with placed(job.model, job.workspace.bound, group):
-            _Run(job, request, group).run()
+        synchronize(trainer, group, total_timesteps=float(options.total_timesteps), **sizes)
+        if group.broadcast(options.reset_num_timesteps):
+            trainer.state.num_timesteps = 0
+        with placed(trainer.config, trainer.n_envs, trainer.bound, group):
+            _Loop(trainer, options, conventions, hooks, group).run()
+    trainer.end_learning(before)
 
 
-class _Run:
-    def __init__(self, job: Job, request: Request, group: Group) -> None:
-        self._job = job
-        self._request = request
+class _Loop:
+    def __init__(
+        self, trainer: Trainer, options: LearnOptions, conventions: LoopConventions, hooks: Hooks, group: Group
+    ) -> None:
+        self._trainer = trainer
+        self._options = options
+        self._conventions = conventions
+        self._hooks = hooks
         self._group = group
-        self._model = job.model
-        self._workspace = job.workspace
-        self._state = job.workspace.state
+        self._state = trainer.state
         self._signals = Signals()
         self._checkpoint_due = False
-        window = job.conventions.episode_window
-        rounds_down = job.conventions.rounds_down
-        self._progress = Progress(request.total_timesteps, window, rounds_down, logged_keys(job.model.info_keys))
-        self._checkpoints = Checkpoints(job, request.checkpoint_dir, request.checkpoint_interval, group, self._progress)
-        self._hooks = job.hooks(job, request.callback, self._progress)
-        self._reporter = Reporter(self._progress, self._model.verbose, group.rank == 0)
-        self._recovery = Recovery(job, self._progress, self._hooks, self._checkpoints, self._signals)
-        self._cached_for = self._workspace.bound
+        self._progress = Progress(
+            total=options.total_timesteps,
+            window=conventions.episode_window,
+            rounds_down=conventions.rounds_down,
+            info_keys=logged_keys(trainer.config.info_keys),
+        )
+        self._checkpoints = Checkpoints(trainer, options, conventions, group, self._progress)
+        self._reporter = Reporter(self._progress, trainer.config.verbose, group.rank == 0)
+        self._recovery = Recovery(trainer, self._progress, hooks, self._checkpoints, self._signals)
+        self._cached_for = trainer.bound
         self._cache: dict[Hashable, Any] = {}
-        if not job.conventions.continues_episodes:
-            self._workspace.collector = None
-        self._collector: Collector = self._workspace.current_collector(job.rollout_config())
+        if not conventions.continues_episodes:
+            trainer.collector = None
+        self._collector = trainer.current_collector()
 
     def run(self) -> None:
         with closing(self._reporter):
             with (
                 closing(self._checkpoints),
                 self._signals.watching(self._checkpoints.enabled, self._group.size > 1),
-                Watchdog(self._request.stall_timeout, self._group.rank, self._signals).watching(),
+                Watchdog(self._options.stall_timeout, self._group.rank, self._signals).watching(),
             ):
                 try:
                     self._open()
@@ -101,19 +131,23 @@ class _Run:
             self._hooks.end()
 
     def _open(self) -> None:
-        model = self._model
-        request = self._request
+        options = self._options
         self._hooks.attach()
         new_run = not self._recovery.resume() and self._state.num_timesteps == 0
-        self._reporter.open(model.tensorboard_log, request.tb_log_name, new_run, request.progress_bar)
-        updates = int(request.total_timesteps // self._batch_steps) if request.total_timesteps < math.inf else math.inf
-        times = dict.fromkeys(("t_start", "t_first_start"), time.time())
-        more = {"writer": self._reporter.writer, "new_tb_log": new_run, "n_updates": updates}
-        self._hooks.start({**vars(request), **times, **more, "policy": model.policy_pi})
+        self._reporter.open(self._trainer.config.tensorboard_log, options.tb_log_name, new_run, options.progress_bar)
+        total = options.total_timesteps
+        variables = {
+            **vars(options),
+            **dict.fromkeys(("t_start", "t_first_start"), time.time()),
+            "writer": self._reporter.writer,
+            "new_tb_log": new_run,
+            "n_updates": int(total // self._batch_steps) if total < math.inf else math.inf,
+        }
+        self._hooks.start(self._progress, variables)
         self._recovery.resume_global_random()
 
     def _is_over(self) -> bool:
-        self._collector = self._workspace.current_collector(self._job.rollout_config())
+        self._collector = self._trainer.current_collector()
         return self._checkpoints.call_has_finished or self._progress.is_complete(self._batch_steps)
 
     def _iterate(self) -> bool:
@@ -138,22 +172,22 @@ class _Run:
         return True
 
     def _seed_environments(self) -> None:
-        if self._workspace.seeds_pending and self._model.seed is not None:
+        if self._trainer.seeds_pending and self._trainer.config.seed is not None:
             seeds = self._stream(Purpose.ENVIRONMENTS).integers(2**30, size=self._collector.batch.size)
             with self._signals.excusing_errors():
                 self._collector.batch.seed(seeds.tolist())
-        self._workspace.seeds_pending = False
+        self._trainer.seeds_pending = False
 
     def _choose_offsets(self) -> None:
         """A new model centres readings that are too large for float32 on rank 0's first."""
-        transform = self._workspace.bound.transform
+        transform = self._trainer.bound.transform
         first = None
         if not transform.awaits_offsets:
             return
         with self._signals.excusing_errors():
             first = {name: np.asarray(rows)[0] for name, rows in self._collector.first_observations().items()}
         if (first := self._group.broadcast(first)) is not None:
-            transform.choose_offsets(first, stacked_frames(self._workspace.env))
+            transform.choose_offsets(first, stacked_frames(self._trainer.env))
 
     def _roll_out(self) -> tuple[Segment | None, _Status]:
         state = self._state
@@ -163,19 +197,19 @@ class _Run:
         stride = self._stride
         alone = self._group.size == 1
         after_step = None
-        game = self._workspace.self_play
+        game = self._trainer.self_play
         left = self._progress.total - self._progress.steps
-        if self._job.conventions.shortens_last_rollout and left < self._batch_steps:
+        if self._conventions.shortens_last_rollout and left < self._batch_steps:
             collector.rollout_config = replace(collector.rollout_config, horizon=math.ceil(left / stride))
         collector.describe_step = lambda t, index: self._describe(self._group.rank, t, index)
         collector.fault = None
         collector.steps_taken = 0
         # A policy whose `step` is overridden, or that a callback asks, draws what ours draws from the first.
-        self._model.policy_pi.draw_from(
-            partial(stream, self._workspace.seed(), Purpose.ACTIONS, self._group.rank, state.iterations)
+        self._trainer.built_policy.draw_from(
+            partial(stream, self._trainer.seed(), Purpose.ACTIONS, self._group.rank, state.iterations)
         )
 
-        def on_step(t: int, sent: np.ndarray, transition: Any) -> bool:
+        def on_step(t: int, sent: np.ndarray, transition: Transition) -> bool:
             state.num_timesteps += stride
             if after_step is not None:
                 after_step(t, sent, transition)
@@ -188,9 +222,9 @@ class _Run:
         segment = None
         with signals.excusing_errors():
             if game is not None:
-                game._follow(self._model, state.iterations)
+                game._follow(self._trainer.bound, self._trainer.env, state.iterations)
             hooks.start_rollout()
-            explorer = self._job.explorer(collector, self._stream(Purpose.ACTIONS), stride)
+            explorer = self._trainer.explorer(collector, self._stream(Purpose.ACTIONS), stride)
             after_step = explorer.after_step
             if collector.can_run_whole and after_step is None and not hooks.is_given:
                 segment = explorer.finish(collector.collect_whole(explorer.noise))
@@ -220,10 +254,10 @@ class _Run:
         for rank, status in enumerate(statuses):
             if status.fault is not None:
                 self._fail(status.fault, rank)
-        if (normalizer := self._workspace.normalizer) is not None:
+        if (normalizer := self._trainer.vec_normalize) is not None:
             normalizer.pool(self._group)
         stopping = any(status.stop_requested for status in statuses)
-        if not stopping or self._job.conventions.ends_a_stopped_rollout:
+        if not stopping or self._conventions.ends_a_stopped_rollout:
             self._hooks.end_rollout(self._collector)
         if stopping:
             self._recovery.save_opening()
@@ -234,71 +268,54 @@ class _Run:
         return not stopping
 
     def _learn_from(self, segment: Segment, statuses: list[_Status]) -> dict[str, float]:
-        group = self._group
-        bound = self._workspace.bound
-        recipe = self._job.recipe(self._progress.remaining(self._batch_steps))
-        if group.size > 1:
-            self._check_ranks_agree(segment, recipe)
-        learner = self._learner(recipe, statuses)
-        if (replay := self._workspace.replay) is not None:
-            replay.mark()
+        trainer = self._trainer
+        bound = trainer.bound
+        config = trainer.config.at(self._progress.remaining(self._batch_steps))
+        algorithm = trainer.make_algorithm(config)
+        learner = self._learner(config, statuses)
+        if self._group.size > 1:  # a callback may have changed a setting on one rank alone
+            sizes = {"steps collected": segment.valid.size, "loss terms": len(learner.extra_terms)}
+            check_settings_equal_across_ranks(self._group, config, environments=trainer.n_envs, **sizes)
         try:
-            if not segment.heads.size:  # an overridden `step` tells nothing of the distributions
-                segment = self._collector.reevaluate(bound)
-            data = recipe.algorithm.prepare(learner, segment)
-            row = recipe.algorithm.update(learner, data)
-            moved = learner.moved
-            recipe.algorithm.conclude(learner, segment, data)
-            refuse_bad_weights(self._state.parameters)
+            with trainer.updating():
+                if not segment.heads.size:  # an overridden `step` tells nothing of the distributions
+                    segment = self._collector.reevaluate(bound)
+                data = algorithm.prepare(learner, segment)
+                row = algorithm.update(learner, data)
+                moved = learner.moved
+                algorithm.conclude(learner, segment, data)
+                refuse_bad_weights(self._state.parameters)
         except UpdateFault as error:
-            fault, rank, cause = blamed(error, segment, group)
-            self._fail(fault, rank, cause + purge(replay, group))
+            fault, rank, cause = blamed(error, segment, self._group)
+            self._fail(fault, rank, cause + trainer.drop_bad_steps(self._group))
         except BaseException:
-            if replay is not None:
-                replay.undo()
             self._recovery.roll_back()  # Ctrl-C must not leave half a line search behind
             raise
-        if replay is not None:
-            replay.commit()
         bound.transform.needs_masks |= any(status.is_limited_by_masks for status in statuses)
         bound.transform.distance_learned += moved
         return row | learner.log
 
-    def _learner(self, recipe: Recipe, statuses: list[_Status]) -> Learner:
-        bound = self._workspace.bound
+    def _learner(self, config: Config, statuses: list[_Status]) -> Learner:
+        trainer = self._trainer
+        bound = trainer.bound
         if bound is not self._cached_for:  # a callback has replaced the network
             self._cached_for = bound
             self._cache = {}
-        return Learner(
+        return trainer.make_learner(
             bound=bound,
             state=self._state,
             group=self._group,
-            optimizer=recipe.optimizer,
+            optimizer=trainer.config.optimizer_in_use,
             rollout_config=self._collector.rollout_config,
             environments=self._collector.batch.size,
             make_rng=partial(self._stream, Purpose.MINIBATCHES),
-            initial_parameters=self._recovery.opening.state.parameters,
+            initial_parameters=self._recovery.opening.parameters,
             reevaluate=partial(self._collector.reevaluate, bound),
-            extra_terms=recipe.terms,
+            extra_terms=trainer.extra_losses(config),
             is_listened_to=any(status.is_listened_to for status in statuses),
-            is_verbose=self._model.verbose >= 1 and self._group.rank == 0,
+            is_verbose=config.verbose >= 1 and self._group.rank == 0,
             cache=self._cache,
         )
-
-    def _check_ranks_agree(self, segment: Segment, recipe: Recipe) -> None:
-        """A callback may have changed a hyperparameter on one rank alone."""
-        rollout_config = self._job.rollout_config()
-        settings = {
-            "steps collected": segment.valid.size,
-            "steps in a rollout": rollout_config.horizon,
-            "environments": self._model.n_envs,
-            "gamma": self._model.gamma,
-            "sequence_length": rollout_config.sequence_length,
-            **compared(recipe.algorithm),
-            "optimizer": in_words(recipe.optimizer),
-            "losses": in_words(recipe.terms),
-        }
-        check_equal_across_ranks(self._group, settings)
 
     def _advance(self, statuses: list[_Status]) -> None:
         progress = self._progress
@@ -309,17 +326,17 @@ class _Run:
 
     def _report(self, row: dict[str, float], statuses: list[_Status]) -> None:
         progress = self._progress
-        conventions = self._job.conventions
+        conventions = self._conventions
         if progress.iterations % _ITERATIONS_BETWEEN_DRIFT_CHECKS == 0:
-            check_weights_equal_across_ranks(self._group, self._workspace.bound)
+            check_weights_equal_across_ranks(self._group, self._trainer.bound)
         if any(status.is_listened_to for status in statuses):
-            is_due = progress.is_due(conventions.log_unit, self._request.log_interval)
+            is_due = progress.is_due(conventions.log_unit, self._options.log_interval)
             self._reporter.record(conventions.log_row(progress, row), is_due)
         self._reporter.tick()
         self._hooks.end_iteration()
 
     def _close(self, stopped: bool) -> None:
-        check_weights_equal_across_ranks(self._group, self._workspace.bound)
+        check_weights_equal_across_ranks(self._group, self._trainer.bound)
         if not stopped:
             self._recovery.finish()
             self._reporter.warn_of_absent_keys()
@@ -330,7 +347,7 @@ class _Run:
         self._recovery.fail(fault, self._describe(rank, fault.step, fault.environment) + cause)
 
     def _describe(self, rank: int, t: int | None, environment: int | None) -> str:
-        step = self._recovery.opening.state.num_timesteps + (self._batch_steps if t is None else self._stride * (t + 1))
+        step = self._recovery.opening.num_timesteps + (self._batch_steps if t is None else self._stride * (t + 1))
         place = f"rank {rank}" + ("" if environment is None else f", environment {environment}")
         return f"{'in the update at' if t is None else 'at'} step {step:,} ({place})"
 
@@ -344,4 +361,4 @@ class _Run:
         return self._stride * self._collector.rollout_config.horizon
 
     def _stream(self, purpose: Purpose) -> np.random.Generator:
-        return stream(self._workspace.seed(), purpose, self._group.rank, self._state.iterations)
+        return stream(self._trainer.seed(), purpose, self._group.rank, self._state.iterations)

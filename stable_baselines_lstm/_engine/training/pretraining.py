@@ -1,9 +1,10 @@
 """Behaviour cloning."""
 
 import math
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from ...losses import Cloning
 from ...optimizers import Adam
 from .. import checks
 from ..addresses import aligned
+from ..envs.normalizers import stacked_frames
 from ..learning import statistics
 from ..learning.learner import Learner, width_for
 from ..learning.state import TrainState
@@ -23,50 +25,64 @@ from ..parallel.errors import NonFiniteError
 from ..parallel.group import Group
 from ..parallel.guard import collectively
 from ..parameters import Role
-from ..rollout.normalizers import stacked_frames
 from ..rollout.segment import UpdateFault
 from ..rollout.sequences import Sequences, fold
+from ..trainer.placement import placed
+from ..trainer.randomness import Purpose, stream
+from ..trainer.trainer import Trainer
 from ..trees import mapped, rows_of
 from .agreement import synchronize
-from .job import Job
-from .placement import placed
-from .randomness import Purpose, stream
+
+
+@runtime_checkable
+class Dataset(Protocol):
+    """What cloning needs of a `gail.ExpertDataset`."""
+
+    batch_size: int
+    randomize: bool
+    _source: str
+
+    def _split(self, by_episode: bool) -> Sequence[dict[str, np.ndarray]]:
+        """The steps to train on, and those to validate on."""
 
 
 def clone_behaviour(
-    job: Job, dataset: Any, epochs: int, stepsize: float, epsilon: float, val_interval: int | None
+    trainer: Trainer, dataset: Dataset, epochs: int, stepsize: float, epsilon: float, val_interval: int | None
 ) -> None:
-    if not hasattr(dataset, "_split"):
+    """Collective."""
+    trainer.check_network()
+    if not isinstance(dataset, Dataset):
         raise TypeError(f"got the dataset {dataset!r}; expected a gail.ExpertDataset")
     epochs = checks.count("n_epochs", epochs)
     stepsize = checks.number("learning_rate", stepsize)
     optimizer = Adam(epsilon=checks.number("adam_epsilon", epsilon, above=True))
     interval = max(1, epochs // 10) if val_interval is None else checks.count("val_interval", val_interval)
-    model = job.model
-    workspace = job.workspace
-    bound = job.workspace.bound
+    config = trainer.config
+    bound = trainer.bound
     parts = dataset._split(by_episode=bound.network.state_size > 0)
     demonstrations = [checked_steps(bound.network, steps, dataset._source) for steps in parts]
     if bound.network.architecture.previous_reward and "rewards" not in parts[0]:
         raise ValueError(
             f"the policy takes previous_reward, but {dataset._source} has no 'rewards', one finite number a step"
         )
-    with collectively(model.comm) as group, workspace.training(), ExitStack() as stack:
+    with collectively(config.comm) as group, trainer.training(), ExitStack() as stack:
         synchronize(
-            job, group, n_epochs=epochs, learning_rate=stepsize, adam_epsilon=epsilon, batch_size=dataset.batch_size
+            trainer, group, n_epochs=epochs, learning_rate=stepsize, adam_epsilon=epsilon, batch_size=dataset.batch_size
         )
-        stack.enter_context(placed(model, bound, group))
-        opening = workspace.snapshot()
-        _fit_transform(job, demonstrations[0], group)
-        train, validation = (Recording(bound, steps, job.rollout_config().sequence_length) for steps in demonstrations)
+        stack.enter_context(placed(config, trainer.n_envs, bound, group))
+        opening = trainer.snapshot()
+        _fit_transform(trainer, demonstrations[0], group)
+        train, validation = (
+            Recording(bound, steps, trainer.rollout_config().sequence_length) for steps in demonstrations
+        )
         statistics.add_observations(bound, train.sequences.observations, train.sequences.valid, group)
-        rng = stream(workspace.seed(), Purpose.PRETRAINING, group.rank, opening.iterations)
+        rng = stream(trainer.seed(), Purpose.PRETRAINING, group.rank, opening.iterations)
         learner = Learner(
             bound=bound,
             state=TrainState(bound.flat),  # with the optimiser's moments apart from those of `learn`
             group=group,
             optimizer=optimizer,
-            rollout_config=job.rollout_config(),
+            rollout_config=trainer.rollout_config(),
             environments=1,
             make_rng=lambda: rng,
             initial_parameters=opening.parameters,
@@ -85,14 +101,14 @@ def clone_behaviour(
                 minibatches = [order[start : start + width] for start in starts]
                 means = learner.descend([Cloning()], train.refreshed(), stepsize, minibatches, roles=[Role.POLICY])
                 distance += statistics.distance_moved(bound, before)
-                if model.verbose > 0 and group.rank == 0 and epoch % interval == 0:
+                if config.verbose > 0 and group.rank == 0 and epoch % interval == 0:
                     loss = means["cloning"]
                     held_out = _validation_loss(validator, validation)
                     print(f"Epoch {epoch} of {epochs}: training loss {loss:.6f}, validation loss {held_out:.6f}")
             bound.reset_targets()
             bound.transform.distance_learned += distance
         except UpdateFault as error:
-            workspace.restore(opening)
+            trainer.restore(opening)
             source, value = error.fault[:2]
             raise NonFiniteError(
                 f"{source} is {value} in pretraining (rank {error.rank}); no weights were changed"
@@ -146,14 +162,13 @@ def shown_to(bound: BoundNetwork, observations: Rows) -> Rows:
     return transform(observations | {AS_SHOWN: np.full(observations[AGE].shape, transform.normalization.is_opaque)})
 
 
-def _fit_transform(job: Job, steps: Demonstrations, group: Group) -> None:
+def _fit_transform(trainer: Trainer, steps: Demonstrations, group: Group) -> None:
     """Collective. A VecNormalize counts the expert's steps in and then stays as it is, or it would undo the clone."""
-    transform = job.workspace.bound.transform
-    environments = job.workspace.environments
-    if environments is not None and environments.normalizers is not None:
-        environments.normalizers.hold_statistics(steps.observations, group)
+    transform = trainer.bound.transform
+    if trainer.normalizers is not None:
+        trainer.normalizers.hold_statistics(steps.observations, group)
     if transform.awaits_offsets:
-        transform.choose_offsets(group.broadcast(rows_of(steps.observations, 0)), stacked_frames(job.workspace.env))
+        transform.choose_offsets(group.broadcast(rows_of(steps.observations, 0)), stacked_frames(trainer.env))
 
 
 class Recording:

@@ -1,95 +1,96 @@
-"""The opening of the iteration under way: a signal, a bad number or a new process goes back to it."""
+"""Going back to the start of the iteration under way, after a signal or a bad number, or in a new process."""
 
 import math
 import signal
 import sys
 from collections.abc import Iterable
-from dataclasses import replace
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
 from ... import logger
+from ..checkpoint import run_state
+from ..checkpoint.checkpoints import Checkpoints
+from ..learning.state import TrainState
 from ..parallel.errors import NonFiniteError
 from ..parallel.group import Group
-from ..replay.buffer import ReplayStorage
-from ..rollout.segment import Fault, Segment, UpdateFault
-from . import randomness
-from .checkpoints import Checkpoints, Snapshot
-from .hooks import Hooks
-from .job import Job
-from .reporting import Progress
+from ..rollout.segment import HUGE, Fault, Segment, UpdateFault
+from ..trainer import randomness
+from ..trainer.hooks import Hooks
+from ..trainer.progress import Progress
+from ..trainer.trainer import Trainer
+from ..trees import Tree
 from .signals import Signals, error_for
 
 
 class Recovery:
-    """Every method that may write a checkpoint is collective."""
+    """Every method that may write a checkpoint is collective.
 
-    def __init__(self, job: Job, progress: Progress, hooks: Hooks, checkpoints: Checkpoints, signals: Signals):
-        self._job = job
-        self._workspace = job.workspace
+    Attributes:
+        opening: The state of learning at the start of the iteration, which is what rolling back restores.
+    """
+
+    opening: TrainState
+
+    def __init__(self, trainer: Trainer, progress: Progress, hooks: Hooks, checkpoints: Checkpoints, signals: Signals):
+        self._trainer = trainer
         self._progress = progress
         self._hooks = hooks
         self._checkpoints = checkpoints
         self._signals = signals
-        self.opening: Snapshot
-        self._resumed: Snapshot | None = None
+        self._run_state: run_state.RunState | None = None  # of the same moment, if there are checkpoints
+        self._global_random: Tree | None = None  # of the checkpoint that was resumed
         self._saved_iteration: int | None = None  # that of the newest checkpoint
 
     def resume(self) -> bool:
         """Take up the folder's checkpoint, if it has one for this call."""
-        self._resumed = saved = self._checkpoints.open()
+        saved = self._checkpoints.read()
         if saved is None:
             return False
-        workspace = self._workspace
-        own = saved.own
-        collector = self._workspace.current_collector(self._job.rollout_config())
-        self._progress.load_state_dict(saved.progress)
         logger.continue_logs()
-        episodes = own.get("collector") if own.get("n_envs") == collector.batch.size else None
-        workspace.restore(replace(saved.state, own=own["carried"] if collector.load_state_dict(episodes) else {}))
-        workspace.seeds_pending = episodes is None or own["seeds_pending"]
-        if saved.pool is not None and workspace.self_play is not None:
-            workspace.self_play._pool.load_state_dict(saved.pool)
-        self._hooks.load_state_dict(own["callbacks"])
-        self._saved_iteration = saved.state.iterations
-        if self._job.model.verbose >= 1 and self._checkpoints.latest is not None:
-            logger.info(f"Resuming from {self._checkpoints.latest}, at step {saved.state.num_timesteps:,}")
+        run_state.resume(self._trainer, self._progress, self._hooks, saved)
+        self._global_random = saved.rank.global_random
+        self._saved_iteration = saved.learning.iterations
+        if self._trainer.config.verbose >= 1 and self._checkpoints.latest is not None:
+            logger.info(f"Resuming from {self._checkpoints.latest}, at step {saved.learning.num_timesteps:,}")
         return True
 
     def resume_global_random(self) -> None:
         """Last of all, since replaying episodes and starting callbacks may draw from it."""
-        if self._resumed is not None and "global_random" in self._resumed.own:
-            randomness.load_global_state(self._resumed.own["global_random"])
-        self._resumed = None
+        if self._global_random is not None:
+            randomness.load_global_state(self._global_random)
 
     def open_iteration(self, checkpoint: bool) -> None:
         """The first always gets a checkpoint, to find out at once whether the folder can be written to."""
-        self.opening = self._snapshot()
+        if not self._checkpoints.enabled:
+            self.opening = self._trainer.snapshot()
+            return
+        collector = self._trainer.current_collector()
+        episodes = None
+        with self._signals.excusing_errors():
+            episodes = collector.state_dict()
+        self._run_state = run_state.capture(self._trainer, self._progress, self._hooks, episodes)
+        self.opening = self._run_state.learning
         is_first = self._saved_iteration is None
         if checkpoint or is_first:
-            self._checkpoints.write(self.opening, must_succeed=is_first)
-            self._saved_iteration = self.opening.state.iterations
+            self._checkpoints.write(self._run_state, must_succeed=is_first)
+            self._saved_iteration = self.opening.iterations
 
     def finish(self) -> None:
         """A job that was finished already leaves its folder as it is."""
-        if self._checkpoints.enabled and self._saved_iteration != self._workspace.state.iterations:
+        if self._checkpoints.enabled and self._saved_iteration != self._trainer.state.iterations:
             self.open_iteration(checkpoint=True)
 
     def roll_back(self) -> None:
-        self._workspace.restore(self.opening.state)
+        self._trainer.restore(self.opening)
 
     def save_opening(self) -> None:
-        """Write its checkpoint, and leave the model as it is now."""
-        if self._checkpoints.enabled:
-            now = self._workspace.snapshot()
-            self.roll_back()  # the file takes its observation transform from the live VecNormalize
-            self._checkpoints.write(self.opening)
-            self._workspace.restore(now)
+        if self._run_state is not None:
+            self._checkpoints.write(self._run_state)
 
     def save_last_whole_iteration(self) -> None:
         """After an exception. If that came once the update was done, the iteration counts."""
-        if self._workspace.state.iterations == self.opening.state.iterations:
+        if self._trainer.state.iterations == self.opening.iterations:
             self.save_opening()
         else:
             self.open_iteration(checkpoint=True)
@@ -100,37 +101,15 @@ class Recovery:
             return
         if in_rollout:
             self.roll_back()
-            self._checkpoints.write(self.opening)
+            self.save_opening()
         if (latest := self._checkpoints.latest) is not None:
             print(f"Stopped by {signal.Signals(number).name}. Run again to resume from {latest}", file=sys.stderr)
         raise error_for(number)
 
     def fail(self, fault: Fault, where: str) -> NoReturn:
         self.roll_back()
-        self._checkpoints.write(self.opening)
+        self.save_opening()
         raise NonFiniteError(f"{fault.source} is {fault.value} {where}; no weights were changed") from None
-
-    def _snapshot(self) -> Snapshot:
-        if not self._checkpoints.enabled:
-            return Snapshot(self._workspace.snapshot())
-        collector = self._workspace.current_collector(self._job.rollout_config())
-        state = self._workspace.snapshot()
-        own: dict[str, Any] = {
-            "collector": None,
-            "carried": state.own,
-            "n_envs": collector.batch.size,
-            "seeds_pending": self._workspace.seeds_pending,
-            "callbacks": self._hooks.state_dict(),
-            "global_random": randomness.global_state(),
-        }
-        with self._signals.excusing_errors():
-            own["collector"] = collector.state_dict()
-        game = self._workspace.self_play
-        return Snapshot(state, self._progress.state_dict(), own, None if game is None else game._pool.state_dict())
-
-
-# The square of a gradient that is quadratic in such a number is near the end of float32.
-_HUGE = 1e9
 
 
 def refuse_bad_weights(flat: np.ndarray) -> None:
@@ -147,20 +126,9 @@ def blamed(error: UpdateFault, segment: Segment, group: Group) -> tuple[Fault, i
     inputs = {"reward": segment.rewards, **segment.observations}
     own = max(_largest(name, array) for name, array in inputs.items() if array.dtype.kind == "f")
     (size, name, environment), rank = max((found, rank) for rank, found in enumerate(group.gather(own)))
-    if size < _HUGE:
+    if size < HUGE:
         return error.fault, error.rank, ""
     return error.fault._replace(environment=environment), rank, f", whose {name} reached a size of {size:.3g}"
-
-
-def purge(replay: ReplayStorage | None, group: Group) -> str:
-    """Collective, after a failed update. Takes the rollout out of the buffer again, and any steps that would make
-    every later attempt fail too. Returns words on those.
-    """
-    if replay is None:
-        return ""
-    replay.undo()
-    dropped = sum(group.gather(replay.drop_absurd(_HUGE)))
-    return f"; {dropped:,} stored step(s) with numbers beyond {_HUGE:.0e} left the replay buffer" if dropped else ""
 
 
 def _largest(name: str, array: np.ndarray) -> tuple[float, str, int]:

@@ -13,9 +13,9 @@ from types import FrameType
 
 from gymnasium.vector import SyncVectorEnv
 
+from ..envs.adapter import EnvAdapter
+from ..envs.watched import ENVIRONMENT_CALLS, RemoteEnv
 from ..parallel.errors import StallError
-from ..rollout.env_adapter import EnvAdapter
-from ..rollout.watched import ENVIRONMENT_CALLS, RemoteEnv
 from .signals import Signals
 
 REPORT_SECONDS = 300.0

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._engine.envs.gym_compat import layers
 from ..._engine.extras import require
-from ..._engine.rollout.gym_compat import layers
 
 
 def render_modes(env: Any) -> list[str]:

@@ -20,8 +20,8 @@ from typing import Any
 import cloudpickle
 
 from ..._engine.alias import WorkerName
-from ..._engine.rollout.watched import RemoteEnv
-from ._auto_reset import AutoResetEnv
+from ..._engine.envs.watched import RemoteEnv
+from ._member import MemberEnv
 
 _POLL_SECONDS = 0.5
 _GRACE_SECONDS = 3.0
@@ -39,7 +39,7 @@ class _Factory:
     travels on our connection: a large one would block the start for ever if the child died while importing.
     """
 
-    def __init__(self, make_env: Callable[[], Any] | None) -> None:
+    def __init__(self, make_env: Callable[[], object] | None) -> None:
         self.make_env = make_env
         self.pickled: bytes | None = None
 
@@ -58,7 +58,7 @@ class _Factory:
 class Worker(RemoteEnv):
     """The parent's end. Each `send` has one reply, which is dropped if the next `send` comes before its `receive`."""
 
-    def __init__(self, context: Any, index: int, make_env: Callable[[], Any]) -> None:
+    def __init__(self, context: Any, index: int, make_env: Callable[[], object]) -> None:
         self.index = index
         self._factory = _Factory(make_env)
         self._connection, theirs = context.Pipe()
@@ -79,7 +79,7 @@ class Worker(RemoteEnv):
     def send(self, method: str, arguments: tuple[Any, ...]) -> None:
         if self._owes_reply:
             self._read([self])
-        dumps = pickle.dumps if method == "step" else cloudpickle.dumps
+        dumps = pickle.dumps if method == "take_step" else cloudpickle.dumps
         self._write(dumps((method, arguments)))
 
     def receive(self, team: Sequence["Worker"]) -> Any:
@@ -180,11 +180,11 @@ def stop(workers: Sequence[Worker]) -> None:
 
 
 class _Server:
-    """The child's end. It answers requests by the methods of `AutoResetEnv`."""
+    """The child's end. It answers requests by the methods of `MemberEnv`."""
 
     def __init__(self, factory: _Factory) -> None:
         self._factory = factory
-        self._auto_reset_env: AutoResetEnv | None = None
+        self._member: MemberEnv | None = None
 
     def answer(self, request: bytes) -> bytes:
         try:
@@ -200,20 +200,20 @@ class _Server:
             return pickle.dumps((None, (pickled, f"{type(error).__name__}: {error}", traceback.format_exc())))
 
     def _run(self, request: Any) -> Any:
-        if self._auto_reset_env is None:
-            self._auto_reset_env = AutoResetEnv((self._factory.make_env or request)())
+        if self._member is None:
+            self._member = MemberEnv((self._factory.make_env or request)())
             return None
-        auto_reset_env = self._auto_reset_env
+        member = self._member
         method, arguments = request
         if method == "close":
-            self._auto_reset_env = None
-        result = getattr(auto_reset_env, method)(*arguments)
+            self._member = None
+        result = getattr(member, method)(*arguments)
         # The mask rides along, to save a round trip on every step.
-        return (result, auto_reset_env.action_masks()) if method == "step" else result
+        return (result, member.copy_of_masks()) if method == "take_step" else result
 
     def close(self) -> None:
-        if self._auto_reset_env is not None:
-            self._auto_reset_env.close()
+        if self._member is not None:
+            self._member.close()
 
 
 def _serve(connection: Connection, factory: _Factory) -> None:

@@ -9,7 +9,9 @@ import cloudpickle
 import numpy as np
 from gymnasium import Space
 
-from ..._engine.rollout.gym_compat import convert_space
+from ..._engine.envs.gym_compat import Info, Observation, convert_space
+from ..._engine.envs.transition import Transition
+from ..._engine.trees import rows_of
 from ..tile_images import tile_images
 from ._rendering import show
 
@@ -17,7 +19,18 @@ __all__ = ["AlreadySteppingError", "CloudpickleWrapper", "NotSteppingError", "Ve
 
 Indices = int | Iterable[int] | None
 State = dict[str, Any]
-StepResult = tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]
+StepResult = tuple[Observation, np.ndarray, np.ndarray, list[Info]]
+
+
+def note_episode_end(info: Info, final: Observation, truncated: bool) -> None:
+    """Internal. Add upstream's keys to the last `info` of an episode. `final` is a batch of one."""
+    info["terminal_observation"] = rows_of(final, 0)
+    info["TimeLimit.truncated"] = truncated
+
+
+def as_step_result(step: Transition) -> StepResult:
+    """Internal. What upstream's `step` returns."""
+    return step.observations, np.array(step.rewards, np.float32), step.terminated | step.truncated, list(step.infos)
 
 
 class AlreadySteppingError(Exception):
@@ -49,7 +62,7 @@ class VecEnv(ABC):
         self.action_space: Any = convert_space(action_space)
 
     @abstractmethod
-    def reset(self) -> Any:
+    def reset(self) -> Observation:
         """Start an episode in every environment, dropping any step under way, and return the observations."""
 
     @abstractmethod
@@ -233,3 +246,9 @@ class CloudpickleWrapper:
 
     def __setstate__(self, state: bytes) -> None:
         self.var = cloudpickle.loads(state)
+
+
+def has_own_step(env: VecEnv, base: type[VecEnv]) -> bool:
+    """Internal. Whether a subclass or a script has replaced one of the methods by which `base` takes a step."""
+    methods = ("step", "step_async", "step_wait")
+    return any(getattr(getattr(env, name), "__func__", None) is not getattr(base, name) for name in methods)

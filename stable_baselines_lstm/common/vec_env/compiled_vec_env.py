@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 
 from ..._engine import checks
-from ..._engine.rollout.functional_envs import rules_of
-from ..._engine.trees import rows_of
+from ..._engine.envs.batch import BatchFace, Environments
+from ..._engine.envs.functional_envs import rules_of
 from ._local_vec_env import LocalVecEnv
-from .base_vec_env import Indices, State, StepResult
+from .base_vec_env import Indices, State, StepResult, as_step_result, note_episode_end
 
 __all__ = ["CompiledVecEnv"]
 
 
-class CompiledVecEnv(LocalVecEnv):
+class CompiledVecEnv(LocalVecEnv, BatchFace):
     """`n_envs` of one of gymnax's environments, or of a gymnasium `FuncEnv` that is written in JAX.
 
     A model runs their whole rollout as compiled code, unless a callback or a wrapper needs to see each step.
@@ -25,7 +25,7 @@ class CompiledVecEnv(LocalVecEnv):
     """
 
     def __init__(self, env: Any, n_envs: int = 1, *, params: Any = None, max_episode_steps: int | None = None) -> None:
-        from ..._engine.rollout.compiled_envs import CompiledEnvs
+        from ..._engine.envs.compiled_envs import CompiledEnvs
 
         limit = None if max_episode_steps is None else checks.count("max_episode_steps", max_episode_steps)
         self._adopt(CompiledEnvs(rules_of(env, params), checks.count("n_envs", n_envs), limit))
@@ -39,19 +39,19 @@ class CompiledVecEnv(LocalVecEnv):
         super().__init__(compiled_envs.size, compiled_envs.observation_space, compiled_envs.action_space)
         self._compiled_envs = compiled_envs
 
+    def _own_batch(self) -> Environments | None:
+        """A subclass may have a `step_wait` or a `reset` of its own."""
+        return self._compiled_envs if type(self) is CompiledVecEnv else None
+
     def reset(self) -> Any:
         self._actions = None
         return self._compiled_envs.reset()
 
     def step_wait(self) -> StepResult:
         step = self._compiled_envs.step(self._take_actions())
-        infos = list(step.infos)
         for index, final in step.finals.items():
-            infos[index] |= {
-                "terminal_observation": rows_of(final, 0),
-                "TimeLimit.truncated": bool(step.truncated[index]),
-            }
-        return step.observations, step.rewards.astype(np.float32), step.terminated | step.truncated, infos
+            note_episode_end(step.infos[index], final, bool(step.truncated[index]))
+        return as_step_result(step)
 
     def close(self) -> None:
         """They hold nothing that needs closing."""

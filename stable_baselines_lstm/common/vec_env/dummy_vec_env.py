@@ -1,18 +1,21 @@
 """Environments that take turns in this process."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ._auto_reset import AutoResetEnv
-from ._auto_reset_vec_env import AutoResetVecEnv, Calls, EnvFactory, checked_factories
-from .base_vec_env import NotSteppingError, StepResult
+from ..._engine.envs.batch import BatchFace
+from ..._engine.envs.gym_compat import Info
+from ..._engine.envs.transition import Transition, new_transition
+from ._member import MemberEnv
+from ._members_vec_env import Calls, EnvFactory, MembersVecEnv, checked_factories
+from .base_vec_env import NotSteppingError, StepResult, as_step_result, has_own_step
 
 __all__ = ["DummyVecEnv"]
 
 
-class DummyVecEnv(AutoResetVecEnv):
+class DummyVecEnv(MembersVecEnv, BatchFace):
     """Steps the environments that `env_fns` make one after another. The fastest choice when a step is cheap.
 
     `envs` lists the environments. `buf_rews`, `buf_dones` and `buf_infos` hold the latest step's results.
@@ -26,12 +29,12 @@ class DummyVecEnv(AutoResetVecEnv):
                 "make a new environment inside each function"
             )
         self._driven = list(self.envs)
-        self._auto_reset_envs = [AutoResetEnv(env, index) for index, env in enumerate(self.envs)]
+        self._members = [MemberEnv(env, index) for index, env in enumerate(self.envs)]
         super().__init__(len(self.envs))
         self.actions: Any = None
         self.buf_rews: np.ndarray = np.zeros(self.num_envs, np.float32)
         self.buf_dones: np.ndarray = np.zeros(self.num_envs, bool)
-        self.buf_infos: list[dict[str, Any]] = [{} for _ in self.envs]
+        self.buf_infos: Sequence[Info] = [{} for _ in self.envs]
 
     def step_async(self, actions: Any) -> None:
         self._check_actions(actions)
@@ -41,28 +44,37 @@ class DummyVecEnv(AutoResetVecEnv):
         actions = self.actions
         if actions is None:
             raise NotSteppingError
-        result = self._batch(list(map(AutoResetEnv.step, self._current_envs(), actions)))
+        result = as_step_result(self._combined(map(MemberEnv.take_step, self._current_members(), actions)))
         _, self.buf_rews, self.buf_dones, self.buf_infos = result
         return result
 
     def action_masks(self) -> list[np.ndarray | None]:
-        return [
-            auto_reset_env.action_masks() if auto_reset_env.adapter.may_mask else None
-            for auto_reset_env in self._current_envs()
-        ]
+        return [member.copy_of_masks() if member.may_mask else None for member in self._current_members()]
+
+    def _steps_as_its_batch(self) -> bool:
+        return not has_own_step(self, DummyVecEnv)
+
+    def _step_batch(self, actions: np.ndarray) -> Transition:
+        self.actions = actions
+        step = self._combined(map(MemberEnv.take_step, self._current_members(), actions))
+        observations, rewards, terminated, truncated, self.buf_infos, idle, finals = step
+        self.buf_rews = np.array(rewards, np.float32)
+        self.buf_dones = terminated | truncated if finals else terminated
+        rounded = self.buf_rews.astype(np.float64)
+        return new_transition((observations, rounded, terminated, truncated, self.buf_infos, idle, finals))
 
     def close(self) -> None:
         self._call_each("close")
 
     def _call(self, method: str, calls: Calls) -> list[Any]:
-        members = self._current_envs()
+        members = self._current_members()
         return [getattr(members[index], method)(*arguments) for index, arguments in calls]
 
-    def _current_envs(self) -> list[AutoResetEnv]:
+    def _current_members(self) -> list[MemberEnv]:
         """The members, after any assignment to `envs[i]`."""
         if self.envs != self._driven:
             for index, env in enumerate(self.envs):
                 if env is not self._driven[index]:
-                    self._auto_reset_envs[index] = AutoResetEnv(env, index)
+                    self._members[index] = MemberEnv(env, index)
                     self._driven[index] = env
-        return self._auto_reset_envs
+        return self._members

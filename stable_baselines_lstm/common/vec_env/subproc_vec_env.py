@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from ..._engine.parallel.launcher import outside_launcher
-from ._auto_reset_vec_env import AutoResetVecEnv, Calls, EnvFactory, checked_factories
+from ._members_vec_env import Calls, EnvFactory, MembersVecEnv, checked_factories
 from ._worker import Worker, stop
-from .base_vec_env import AlreadySteppingError, NotSteppingError, StepResult
+from .base_vec_env import AlreadySteppingError, NotSteppingError, StepResult, as_step_result
 
 __all__ = ["SubprocVecEnv"]
 
 
-class SubprocVecEnv(AutoResetVecEnv):
+class SubprocVecEnv(MembersVecEnv):
     """Runs each environment that `env_fns` make in a worker process. It pays when a step is slow.
 
     `start_method` is one of multiprocessing's; the default is the variable DEFAULT_START_METHOD, or else "spawn".
@@ -55,16 +55,16 @@ class SubprocVecEnv(AutoResetVecEnv):
         self._check_actions(actions)
         self._begin()
         for index, worker in enumerate(self._workers):
-            worker.send("step", (actions[index],))
+            worker.send("take_step", (actions[index],))
         self.waiting = True
 
     def step_wait(self) -> StepResult:
         if not self.waiting:
             raise NotSteppingError
         self.waiting = False
-        transitions, masks = zip(*self._receive(self._workers), strict=True)
+        steps, masks = zip(*self._receive(self._workers), strict=True)
         self._masks = list(masks)
-        return self._batch(transitions)
+        return as_step_result(self._combined(steps))
 
     def action_masks(self) -> list[np.ndarray | None]:
         return super().action_masks() if self._masks is None else list(self._masks)

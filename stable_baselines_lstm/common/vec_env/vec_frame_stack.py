@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from ..._engine.envs.normalizers import RawObservations, RawSource, is_unchanged, raw_source
 from ..._engine.network.leaves import array_leaves
-from ..._engine.rollout.normalizers import RawObservations, RawSource, is_unchanged, raw_source
 from ..._engine.trees import detached, mapped, named_leaves, rebuilt, rows_of
 from ._nest import fits, map_space
 from .base_vec_env import State, StepResult, VecEnv, VecEnvWrapper

@@ -5,17 +5,17 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
 
 from ..._compat.files import read_upstream_moments, read_upstream_vec_normalize
+from ..._engine.envs.normalizers import Normalizer, RawObservations, normalizers_in, raw_source
 from ..._engine.network.leaves import ACTION_MASK, PREVIOUS_REWARD, Leaf
 from ..._engine.network.normalization import Normalization, Rows, Standardizer, clipped
 from ..._engine.network.transform import AGE
 from ..._engine.parallel.group import Group
-from ..._engine.rollout.normalizers import Normalizer, RawObservations, raw_source
 from ..._engine.storage.archive import is_archive, read_archive, write_archive
 from ..._engine.storage.errors import UnreadableFileError
 from ..._engine.storage.reading import PathOrFile, name_of
@@ -376,22 +376,19 @@ def _checked(statistics: Any, source: PathOrFile) -> State:
     return statistics
 
 
-def _normalizers(env: Any) -> Iterator[VecNormalize]:
-    while isinstance(env, VecEnvWrapper):
-        if isinstance(env, VecNormalize):
-            yield env
-        env = env.venv
+def _normalizers(env: object) -> list[VecNormalize]:
+    return cast(list[VecNormalize], normalizers_in(env))
 
 
 def unwrap_vec_normalize(env: Any) -> VecNormalize | None:
     """The outermost VecNormalize among the wrappers of `env`, if there is one."""
-    return next(_normalizers(env), None)
+    return next(iter(_normalizers(env)), None)
 
 
 def sync_envs_normalization(env: Any, eval_env: Any) -> None:
     """Copy the statistics of each VecNormalize around `env` to its counterpart around `eval_env`."""
-    sources = list(_normalizers(env))
-    targets = list(_normalizers(eval_env))
+    sources = _normalizers(env)
+    targets = _normalizers(eval_env)
     if len(targets) < len(sources):
         raise ValueError("env is wrapped in a VecNormalize that eval_env lacks, so there is nowhere to copy to")
     for source, target in zip(sources, targets, strict=False):

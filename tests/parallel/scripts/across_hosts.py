@@ -16,7 +16,7 @@ with suppress(SystemExit):
     tiny().learn(total, At(total // 2, send(signal.SIGTERM)) if world.rank else None, checkpoint_dir=sys.argv[1])
 resumed = tiny().learn(total, checkpoint_dir=sys.argv[1])
 unbroken = tiny().learn(total)
-buffers = resumed._workspace.state.buffers
+buffers = resumed._trainer.state.buffers
 seen = {
     "network": os.readlink("/proc/self/ns/net"),
     "neighbours": world.Split_type(MPI.COMM_TYPE_SHARED).size - 1,

@@ -23,7 +23,7 @@ stop = At(int(os.environ["STOP_AT"]), send(signal.SIGTERM)) if world.rank == 11 
 try:
     model.learn(int(sys.argv[2]) * BATCH, stop, checkpoint_dir=sys.argv[1])
 finally:
-    seen = model._workspace.collector.segment.observations["observation"].sum()
+    seen = model._trainer.collector.segment.observations["observation"].sum()
     reports = world.gather((model.num_timesteps // BATCH, fingerprint(model), float(seen)))
     if world.rank == 0:
         print(json.dumps(reports), flush=True)

@@ -105,15 +105,15 @@ def unequal_counts(algorithm):
     seen = {}
 
     def both_ways(update, learner, data):
-        opening = model._workspace.snapshot()
+        opening = model._trainer.snapshot()
         parts = WORLD.allgather(data)
         alone = engine.learner_of(model)
         for name, (sequences, own) in {"alone": (merged(parts), alone), "together": (data, learner)}.items():
-            model._workspace.restore(opening)
+            model._trainer.restore(opening)
             own.rng = np.random.default_rng(0)
             row = update(own, sequences)
             seen[name] = {
-                "step": model._bound.flat - opening.parameters,
+                "step": model._trainer.bound.flat - opening.parameters,
                 "moment": engine.moment(model).copy(),
                 "row": row,
             }

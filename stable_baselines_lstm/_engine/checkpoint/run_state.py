@@ -1,0 +1,70 @@
+"""All that a run changes, as one value. A checkpoint is that value, and the words that say whose it is."""
+
+from dataclasses import dataclass, replace
+
+from ..learning.state import TrainState
+from ..network.bound import inputs_of
+from ..replay.buffer import ReplayStorage
+from ..trainer import randomness
+from ..trainer.hooks import Hooks
+from ..trainer.progress import Progress
+from ..trainer.trainer import Trainer
+from ..trees import Tree
+from .replay_files import upgrade
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankState:
+    """The part that differs between ranks."""
+
+    collector: Tree | None = None  # the episodes under way, with their memory and their environments' history
+    n_envs: int = 0
+    seeds_pending: bool = True
+    callbacks: Tree
+    global_random: Tree | None = None  # of Python and NumPy
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunState:
+    """One rank's view of the moment between two iterations."""
+
+    learning: TrainState  # weights, statistics, the optimiser's moments, and counters
+    inputs: Tree  # the input transform
+    progress: Tree  # of this call of `learn`
+    opponents: Tree | None  # in self-play
+    rank: RankState
+    replay: ReplayStorage | None  # the buffer itself, which is too large to copy
+
+
+def capture(trainer: Trainer, progress: Progress, hooks: Hooks, collector: Tree | None) -> RunState:
+    """`collector` is its `state_dict`, which the caller asks for, since the environments may fail to give one."""
+    game = trainer.self_play
+    return RunState(
+        learning=trainer.snapshot(),
+        inputs=inputs_of(trainer.bound),
+        progress=progress.state_dict(),
+        opponents=None if game is None else game._pool.state_dict(),
+        rank=RankState(
+            collector=collector,
+            n_envs=trainer.n_envs,
+            seeds_pending=trainer.seeds_pending,
+            callbacks=hooks.state_dict(),
+            global_random=randomness.global_state(),
+        ),
+        replay=trainer.replay,
+    )
+
+
+def resume(trainer: Trainer, progress: Progress, hooks: Hooks, state: RunState) -> None:
+    """The inverse of `capture`, but for the global generators: starting the callbacks may still draw from those."""
+    trainer.resume_inputs(state.inputs)
+    if state.replay is not None:
+        upgrade(state.replay, trainer.environments)
+    progress.load_state_dict(state.progress)
+    episodes = state.rank.collector if state.rank.n_envs == trainer.n_envs else None
+    episodes_go_on = trainer.current_collector().load_state_dict(episodes)
+    trainer.restore(state.learning if episodes_go_on else replace(state.learning, own={}))
+    trainer.seeds_pending = episodes is None or state.rank.seeds_pending
+    if state.opponents is not None and trainer.self_play is not None:
+        trainer.self_play._pool.load_state_dict(state.opponents)
+    hooks.load_state_dict(state.rank.callbacks)

@@ -1,0 +1,1 @@
+"""Internal. Settings: how they are declared, checked, scheduled and saved."""

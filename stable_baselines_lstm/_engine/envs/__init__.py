@@ -1,0 +1,1 @@
+"""Internal. Every kind of environment, behind one batched interface."""

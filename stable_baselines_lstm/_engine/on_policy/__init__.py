@@ -1,0 +1,1 @@
+"""Internal. The config and the trainer of on-policy algorithms."""

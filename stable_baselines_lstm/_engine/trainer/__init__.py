@@ -1,0 +1,1 @@
+"""Internal. The trainer: a model's config, network, environments and state."""

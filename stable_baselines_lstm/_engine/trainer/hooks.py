@@ -1,0 +1,43 @@
+"""The points of the training loop at which a user's code runs."""
+
+from typing import Protocol
+
+import numpy as np
+
+from ..envs.transition import Transition
+from ..rollout.collector import Collector
+from ..trees import Tree
+from .progress import Progress
+
+
+class Hooks(Protocol):
+    """The loop calls these in the order in which they stand."""
+
+    is_given: bool  # if not, the loop need not call `step`
+    stop_requested: bool
+
+    def attach(self) -> None:
+        """Before a checkpoint is resumed."""
+
+    def load_state_dict(self, state: Tree) -> None:
+        """Take up what a checkpoint has kept."""
+
+    def start(self, progress: Progress, variables: dict[str, object]) -> None:
+        """Training begins. `variables` are the arguments of `learn`, and the like."""
+
+    def state_dict(self) -> Tree:
+        """What a checkpoint keeps."""
+
+    def start_rollout(self) -> None: ...
+
+    def step(self, collector: Collector, t: int, sent: np.ndarray, transition: Transition, /) -> None:
+        """After step `t` of a rollout, in which the environments were sent those actions."""
+
+    def idle_step(self) -> None:
+        """In place of `step`, on a rank whose rollout has ended before the others'."""
+
+    def end_rollout(self, collector: Collector) -> None: ...
+
+    def end_iteration(self) -> None: ...
+
+    def end(self) -> None: ...

@@ -1,0 +1,52 @@
+"""Where a model computes: on which device, and on how many threads."""
+
+import os
+import sys
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+from ..backends import gpus
+from ..config.config import Config
+from ..network.bound import BoundNetwork
+from ..parallel.group import Group
+from ..parallel.launcher import ranks_on_this_host
+
+# Weights times environments. A core then spends some 2 ms on each step of theirs, ten times a round trip to a GPU.
+_WORTH_A_GPU = 2**23
+
+
+def check_device(device: str, backend: str | None) -> None:
+    if device == "gpu" and backend not in (None, "pjrt"):
+        raise ValueError(f'backend={backend!r} runs only on the CPU, but device is "gpu"; leave backend at None')
+    if device == "gpu" and (lack := gpus.lack()):
+        raise RuntimeError(f'device is "gpu", but {lack}')
+
+
+def cores() -> int:
+    """That this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def placed(config: Config, n_envs: int, bound: BoundNetwork, group: Group) -> AbstractContextManager[object]:
+    """Collective. Meanwhile NumPy's BLAS is held to one thread, since its idle ones spin on other ranks' cores."""
+    compiler = bound.compiler
+    is_dense = bound.network.architecture.is_dense
+    wins = config.backend in (None, "pjrt") and (not is_dense or bound.flat.size * n_envs >= _WORTH_A_GPU)
+    requested = group.gather(config.device if config.device != "auto" or (wins and gpus.lack() is None) else None)
+    if "gpu" in requested and not set(requested) <= {"gpu", "auto"}:  # the ranks' weights would drift apart
+        raise ValueError('device is "gpu" on some ranks only; give all the same')
+    compiler.device = "gpu" if set(requested) <= {"gpu", "auto"} else "cpu"
+    compiler.threads = int(config.n_cpu_tf_sess or (1 if is_dense else max(1, cores() // ranks_on_this_host())))
+    if sys.modules.get("tensorflow"):  # an environment may use it before we do, after which it is too late
+        from ..backends.tensorflow_runtime import use_threads
+
+        use_threads(compiler.threads)
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

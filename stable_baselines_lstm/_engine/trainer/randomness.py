@@ -1,0 +1,43 @@
+"""Random streams that depend only on a seed and a place, so that a checkpoint need not hold them."""
+
+import random
+import sys
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+
+class Purpose(IntEnum):
+    WEIGHTS = 0
+    ENVIRONMENTS = 1
+    ACTIONS = 2
+    MINIBATCHES = 3
+    PREDICTIONS = 4
+    PRETRAINING = 5
+    OTHER_WEIGHTS = 6
+
+
+def stream(seed: int, purpose: Purpose, rank: int = 0, iteration: int = 0) -> np.random.Generator:
+    return np.random.Generator(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(purpose, rank, iteration))))
+
+
+def set_global_seeds(seed: int | None) -> None:
+    """Seed the global generators of Python and NumPy, and TensorFlow's if it has been imported."""
+    np.random.seed(seed)
+    seed = None if seed is None else int(seed)  # `random` refuses NumPy's integers
+    random.seed(seed)
+    if tensorflow := sys.modules.get("tensorflow"):
+        tensorflow.random.set_seed(seed)
+
+
+def global_state() -> dict[str, Any]:
+    """Of Python's and NumPy's global generators, which many environments and callbacks draw from."""
+    version, words, spare = random.getstate()
+    return {"python": (version, np.array(words, np.uint32), spare), "numpy": np.random.get_state(legacy=False)}
+
+
+def load_global_state(state: dict[str, Any]) -> None:
+    version, words, spare = state["python"]
+    random.setstate((version, tuple(words.tolist()), spare))
+    np.random.set_state(state["numpy"])
