@@ -19,6 +19,7 @@ from ._engine.off_policy.target_step import StepSettings
 from ._engine.on_policy.config import OnPolicyConfig
 from ._engine.parameters import Role
 from ._engine.rollout.segment import Segment
+from ._engine.rollout.sequences import Sequences
 from .common._continuous import ContinuousRLModel
 from .common._signatures import constructor
 from .common.base_class import ActorCriticRLModel, OffPolicyRLModel
@@ -44,6 +45,7 @@ __all__ = [
     "ReplayLearner",
     "Role",
     "Segment",
+    "Sequences",
     "StepSettings",
     "TrainState",
     "advantage_variance_ratio",

@@ -1,6 +1,7 @@
 """Update rules, for `optimizer=`. Ranks feed theirs the same pooled gradient, and so stay bit-identical."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -9,7 +10,7 @@ from ._engine.ops import Array, Ops
 
 __all__ = ["Adam", "AdamW", "Optimizer", "RMSProp"]
 
-Moments = dict[str, Array]
+Moments = Mapping[str, Array]
 
 
 class Optimizer:

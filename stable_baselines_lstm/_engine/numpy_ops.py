@@ -5,41 +5,41 @@ from collections.abc import Callable
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from .ops import Array
+from .ops import OwnArray
 
-exp = np.exp
-log = np.log
-sqrt = np.sqrt
-tanh = np.tanh
-minimum = np.minimum
-maximum = np.maximum
-where = np.where
-matmul = np.matmul
+_Function = Callable[..., OwnArray]
+
+exp: _Function = np.exp
+expm1: _Function = np.expm1
+log: _Function = np.log
+sqrt: _Function = np.sqrt
+sin: _Function = np.sin
+tanh: _Function = np.tanh
+minimum: _Function = np.minimum
+maximum: _Function = np.maximum
+where: _Function = np.where
+matmul: _Function = np.matmul
+cos: _Function = np.cos
 
 
-expm1 = np.expm1
-sin = np.sin
-cos = np.cos
-
-
-def to_float(x: Array) -> Array:
+def to_float(x: OwnArray) -> OwnArray:
     return x if x.dtype == np.float32 else x.astype(np.float32)
 
 
-def reshape(x: Array, shape: tuple[int, ...]) -> Array:
+def reshape(x: OwnArray, shape: tuple[int, ...]) -> OwnArray:
     return x.reshape(shape)
 
 
-def transpose(x: Array, axes: tuple[int, ...]) -> Array:
+def transpose(x: OwnArray, axes: tuple[int, ...]) -> OwnArray:
     return x.transpose(axes)
 
 
-def concat(parts: list[Array], axis: int = -1) -> Array:
+def concat(parts: list[OwnArray], axis: int = -1) -> OwnArray:
     parts = [part for part in parts if part.shape[axis]] or parts[:1]
     return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=axis)
 
 
-def split(x: Array, sizes: list[int]) -> list[Array]:
+def split(x: OwnArray, sizes: list[int]) -> list[OwnArray]:
     parts = []
     start = 0
     for size in sizes:
@@ -48,29 +48,29 @@ def split(x: Array, sizes: list[int]) -> list[Array]:
     return parts
 
 
-def spread(constant: Array, like: Array) -> Array:
+def spread(constant: OwnArray, like: OwnArray) -> OwnArray:
     """`constant`, which is one row, repeated for each row of `like`."""
     return np.broadcast_to(constant, (like.shape[0], *constant.shape[1:]))
 
 
-def total(x: Array, keepdims: bool = False) -> Array:
+def total(x: OwnArray, keepdims: bool = False) -> OwnArray:
     return np.add.reduce(x, axis=-1, keepdims=keepdims)  # type: ignore[call-overload, unused-ignore]
 
 
-def log_softmax(x: Array) -> Array:
+def log_softmax(x: OwnArray) -> OwnArray:
     shifted = x - np.maximum.reduce(x, axis=-1, keepdims=True)
     return shifted - np.log(total(np.exp(shifted), keepdims=True))
 
 
-def argmax(x: Array) -> Array:
+def argmax(x: OwnArray) -> OwnArray:
     return np.argmax(x, axis=-1)
 
 
-def one_hot(indices: Array, size: int) -> Array:
+def one_hot(indices: OwnArray, size: int) -> OwnArray:
     return to_float(indices[..., None] == np.arange(size, dtype=indices.dtype))
 
 
-def _patches(x: Array, size: tuple[int, int], stride: int, padding: str, fill: float) -> Array:
+def _patches(x: OwnArray, size: tuple[int, int], stride: int, padding: str, fill: float) -> OwnArray:
     """[N, rows, columns, *size, channels], padded as TensorFlow does."""
     if padding == "SAME":
         sides = zip(x.shape[1:3], size, strict=True)
@@ -80,23 +80,23 @@ def _patches(x: Array, size: tuple[int, int], stride: int, padding: str, fill: f
     return windows[:, ::stride, ::stride].transpose(0, 1, 2, 4, 5, 3)
 
 
-def conv(x: Array, kernel: Array, stride: int, padding: str) -> Array:
+def conv(x: OwnArray, kernel: OwnArray, stride: int, padding: str) -> OwnArray:
     return np.tensordot(_patches(x, kernel.shape[:2], stride, padding, 0.0), kernel, axes=3)
 
 
-def max_pool(x: Array, size: int, stride: int) -> Array:
+def max_pool(x: OwnArray, size: int, stride: int) -> OwnArray:
     return _patches(x, (size, size), stride, "SAME", -np.inf).max(axis=(3, 4))
 
 
-def _sigmoid(x: Array) -> Array:
+def _sigmoid(x: OwnArray) -> OwnArray:
     return np.tanh(x * 0.5) * 0.5 + 0.5  # unlike 1 / (1 + exp(-x)), it cannot overflow
 
 
-def _elu(x: Array, alpha: float = 1.0) -> Array:
+def _elu(x: OwnArray, alpha: float = 1.0) -> OwnArray:
     return np.maximum(x, 0.0) + np.expm1(np.minimum(x, 0.0)) * alpha
 
 
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+ACTIVATIONS: dict[str, Callable[[OwnArray], OwnArray]] = {
     "tanh": np.tanh,
     "relu": lambda x: np.maximum(x, 0.0),
     "relu6": lambda x: np.minimum(np.maximum(x, 0.0), 6.0),

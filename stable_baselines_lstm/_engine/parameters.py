@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from . import numpy_ops
 from .ops import Array, Ops
 
 Initializer = Callable[[np.random.Generator, tuple[int, ...]], Any]
@@ -70,6 +71,10 @@ class Layout:
         entries = [entry for entry in self.stored if not roles or entry.role in roles]
         parts = ops.split(flat, [entry.size for entry in entries])
         return {entry.name: ops.reshape(part, entry.shape) for entry, part in zip(entries, parts, strict=True)}
+
+    def views(self, flat: np.ndarray) -> dict[str, np.ndarray]:
+        """`unpack` for a NumPy vector. Changing a view changes the vector."""
+        return cast(dict[str, np.ndarray], self.unpack(numpy_ops, flat))
 
     def part(self, *roles: Role) -> slice:
         """Of the flat vector. The roles must be neighbours."""

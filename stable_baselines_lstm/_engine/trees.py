@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-Tree = dict[str, Any]  # of what a file can hold: None, numbers, text, bytes, arrays, and lists and dicts of those
-
 _CONTAINER_SPACES = (spaces.Dict, spaces.Tuple)
 
 

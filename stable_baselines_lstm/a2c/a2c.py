@@ -7,7 +7,16 @@ from typing import Any, ClassVar
 
 from .. import optimizers
 from .._engine.unsupported import missing_names
-from ..algorithms import ActorCriticRLModel, Learner, OnPolicy, OnPolicyConfig, Recommendation, constructor, reward_unit
+from ..algorithms import (
+    ActorCriticRLModel,
+    Learner,
+    OnPolicy,
+    OnPolicyConfig,
+    Recommendation,
+    Sequences,
+    constructor,
+    reward_unit,
+)
 from ..common._conventions import RUNNER_CONVENTIONS, runner_row
 from ..common.policies import ActorCriticPolicy
 from ..losses import Array, Batch, Entropy, Loss, Ops, Outputs, ValueLoss
@@ -85,7 +94,7 @@ class _PolicyGradient(Loss):
 class _A2C(OnPolicy):
     config: A2CConfig
 
-    def update(self, learner: Learner, data: Batch) -> dict[str, float]:
+    def update(self, learner: Learner, data: Sequences) -> dict[str, float]:
         config = self.config
         # Advantages are not standardised, so they take the critic's unit, in which the other terms are weighed.
         unit = reward_unit(learner) if config.normalize_values else 1.0

@@ -1,7 +1,7 @@
 """Which settings the algorithms and the policies take."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 from .._engine import checks
@@ -34,6 +34,14 @@ SYNONYMS = (
     ("steps", "total_timesteps", "num_timesteps", "n_timesteps", "timesteps"),
     ("envs", "n_envs", "num_envs"),
 )
+# These may hold a "module:name", which the policy gets only once it has been imported.
+_CHECKED_BY_THE_POLICY = {
+    "act_fun": object,
+    "cnn_extractor": object,
+    "features_extractor": object,
+    "memory": object,
+    "net_arch": Sequence[object] | None,
+}
 
 
 def algorithm_named(name: object) -> str:
@@ -54,7 +62,9 @@ def policy_settings() -> dict[str, Setting]:
 def optional_arguments(constructor: Callable[..., object]) -> dict[str, Setting]:
     parameters = inspect.signature(constructor).parameters.values()
     return {
-        one.name: Setting(name=one.name, annotation=one.annotation, default=one.default)
+        one.name: Setting(
+            name=one.name, annotation=_CHECKED_BY_THE_POLICY.get(one.name, one.annotation), default=one.default
+        )
         for one in parameters
         if one.default is not one.empty and one.name != "reuse"
     }

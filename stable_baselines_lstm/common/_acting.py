@@ -9,12 +9,14 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from .._engine import numpy_ops
-from .._engine.envs.gym_compat import Observation, is_reset_pair
+from .._engine.aliases import Observation
+from .._engine.envs.gym_compat import is_reset_pair
 from .._engine.games.table import unmasked
 from .._engine.network.action_masks import ALL_LEGAL, masks_in
 from .._engine.network.distributions import clipped
 from .._engine.network.leaves import ACTION_MASK, is_goal_space, split_goals, unflatten
 from .._engine.network.normalization import Rows
+from .._engine.ops import on_host
 from ._tower_policies import TowerPolicy
 from .policies import ActionMasks, ActorCriticPolicy, Probabilities, StepOutput
 
@@ -108,7 +110,7 @@ def log_probability(
     head = policy._decide_rows(query.arrays, state, mask, query.action_masks, False, previous_reward).head
     if len(taken) not in (1, query.size):
         raise ValueError(f"got {len(taken)} actions; expected one for each of the {query.size} observations")
-    result = distribution.log_probability(numpy_ops, head, taken)[:, None]
+    result = on_host(distribution.log_probability(numpy_ops, head, taken))[:, None]
     return result if query.is_batched else result[0]
 
 

@@ -4,9 +4,9 @@ from array import array
 from functools import partial
 from typing import Any
 
+from .._engine.aliases import Tree
 from .._engine.rollout.collector import Collector
 from .._engine.trainer.progress import Progress
-from .._engine.trees import Tree
 from . import callbacks
 from ._conventions import Conventions
 from ._step_locals import Locals

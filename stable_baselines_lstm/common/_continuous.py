@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._engine.envs.gym_compat import Observation
+from .._engine.aliases import Observation
 from ._tower_policies import TowerPolicy
 from .base_class import OffPolicyRLModel
 from .policies import ActorCriticPolicy, Probabilities

@@ -6,12 +6,13 @@ from functools import partial
 from typing import Any
 
 from .._engine import checks
+from .._engine.aliases import Env
 from .._engine.config.config import Config
 from .._engine.config.recommendation import Recommendation, advise
 from .._engine.envs.batch import Environments
 from .._engine.envs.environments import as_environments
 from .._engine.envs.functional_envs import is_functional
-from .._engine.envs.gym_compat import Env, instantiate, is_vector
+from .._engine.envs.gym_compat import instantiate, is_vector
 from .._engine.parallel.guard import collectively
 from .._engine.rollout.survey import survey
 from .._engine.unsupported import POLICY_ADVICE

@@ -4,7 +4,7 @@ from collections import OrderedDict
 
 import numpy as np
 
-from .._engine.trees import Tree
+from .._engine.aliases import Tree
 
 
 class _Shape(tuple[int, ...]):

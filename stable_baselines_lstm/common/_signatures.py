@@ -7,8 +7,8 @@ from types import FunctionType
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, cast, overload
 
 from .._engine import checks
+from .._engine.aliases import Env
 from .._engine.config.config import Config
-from .._engine.envs.gym_compat import Env
 
 Settings = ParamSpec("Settings")
 Value = TypeVar("Value")

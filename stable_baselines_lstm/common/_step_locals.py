@@ -11,6 +11,7 @@ import numpy as np
 from .._engine import numpy_ops
 from .._engine.envs.transition import Transition
 from .._engine.network.leaves import unflatten
+from .._engine.ops import on_host
 from .._engine.rollout.collector import Collector
 
 
@@ -163,7 +164,7 @@ def _negative_log_probabilities(step: Step, first: int) -> np.ndarray:
     if segment.heads.size == 0:
         return np.full(shape, np.nan, np.float32)
     heads, actions = (array[steps].reshape(-1, array.shape[-1]) for array in (segment.heads, segment.actions))
-    return -step.collector.distribution.log_probability(numpy_ops, heads, actions).reshape(shape)
+    return -on_host(step.collector.distribution.log_probability(numpy_ops, heads, actions)).reshape(shape)
 
 
 # PPO2's, for all environments.

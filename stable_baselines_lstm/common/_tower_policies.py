@@ -14,7 +14,7 @@ from .._engine.network.towers import Tower, TowerArchitecture, TowerNetwork
 from .._engine.parameters import Role
 from .._engine.unsupported import POLICY_ADVICE
 from ..memory._choice import stack_of
-from .policies import ActorCriticPolicy, nature_cnn, register_policy
+from .policies import Activation, ActorCriticPolicy, CnnExtractor, FeaturesExtractor, nature_cnn, register_policy
 
 _NAMED = {
     "MlpPolicy": ("mlp", False),
@@ -43,7 +43,7 @@ class TowerPolicy(ActorCriticPolicy):
 
     def __init__(
         self,
-        sess: Any,
+        sess: None,
         ob_space: Space,
         ac_space: Space,
         n_env: int = 1,
@@ -51,15 +51,15 @@ class TowerPolicy(ActorCriticPolicy):
         n_batch: int | None = None,
         reuse: bool = False,
         layers: Sequence[int] | None = None,
-        cnn_extractor: Any = nature_cnn,
+        cnn_extractor: CnnExtractor = nature_cnn,
         feature_extraction: str | None = None,
         *,
         layer_norm: bool | None = None,
-        act_fun: Any = "relu",
-        features_extractor: Any = None,
+        act_fun: Activation = "relu",
+        features_extractor: FeaturesExtractor | None = None,
         ignore_keys: Sequence[str] = (),
         critic_only: Sequence[str] = (),
-        obs_phs: Any = None,
+        obs_phs: None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(sess, ob_space, ac_space, n_env, n_steps, n_batch, reuse, obs_phs=obs_phs)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._engine.envs.gym_compat import Observation
+from .._engine.aliases import Observation
 from .._engine.network.leaves import unflatten
 from .._engine.network.transform import FrameAges
 from ._acting import given_options, query_of

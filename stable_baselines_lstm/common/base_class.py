@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike
 from typing_extensions import Self
 
 from .._engine import checks
+from .._engine.aliases import Env, Observation
 from .._engine.checkpoint.model_files import Saved, write_model
 from .._engine.config.config import Config
-from .._engine.envs.gym_compat import Env, Observation
 from .._engine.network.bound import inputs_of
 from .._engine.off_policy.trainer import OffPolicyTrainer
 from .._engine.on_policy.trainer import OnPolicyTrainer

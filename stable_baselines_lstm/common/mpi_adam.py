@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._engine import numpy_ops
+from .._engine.ops import on_host
 from .._engine.parallel.errors import NonFiniteError, RankMismatchError
 from .._engine.parallel.group import join
 from ..optimizers import Adam
@@ -75,10 +76,10 @@ class MpiAdam:
         self.step += 1
         adam = Adam(self.beta1, self.beta2, self.epsilon)
         moments = {"mean": self.exp_avg, "square": self.exp_avg_sq}
-        parameters, moments = adam.step(numpy_ops, self.getflat(), gradient, moments, learning_rate, self.step)
-        self.exp_avg[:] = moments["mean"]
-        self.exp_avg_sq[:] = moments["square"]
-        self.setfromflat(parameters)
+        parameters, stepped = adam.step(numpy_ops, self.getflat(), gradient, moments, learning_rate, self.step)
+        self.exp_avg[:] = on_host(stepped["mean"])
+        self.exp_avg_sq[:] = on_host(stepped["square"])
+        self.setfromflat(on_host(parameters))
 
     def sync(self) -> None:
         """Give every rank the variables of rank 0."""

@@ -1,7 +1,7 @@
 """Upstream's policies. A policy describes a network and acts with it; it holds no TensorFlow graph."""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any, ClassVar, NoReturn, TypeVar
@@ -11,8 +11,9 @@ from gymnasium import Space, spaces
 from numpy.typing import ArrayLike, DTypeLike
 
 from .._engine import checks, numpy_ops
+from .._engine.aliases import Observation
 from .._engine.config.policy import POLICIES
-from .._engine.envs.gym_compat import Observation, convert_space
+from .._engine.envs.gym_compat import convert_space
 from .._engine.network import encoders
 from .._engine.network.action_masks import legal_rows
 from .._engine.network.architecture import Architecture, NetworkOptions, describe
@@ -21,8 +22,9 @@ from .._engine.network.definition import Decision, Network
 from .._engine.network.distributions import Exploration
 from .._engine.network.encoders import nature_cnn
 from .._engine.network.leaves import PREVIOUS_REWARD, ignoring_any
+from .._engine.ops import Array, on_host
 from .._engine.unsupported import POLICY_ADVICE, UnsupportedAttribute
-from ..memory._choice import stack_of
+from ..memory._choice import MemoryChoice, stack_of
 from .tf_layers import conv, conv_to_fc, linear, lstm
 
 __all__ = [
@@ -50,6 +52,10 @@ __all__ = [
 ActionMasks = ArrayLike | Sequence[ArrayLike | None]  # [N, actions], or a mask or None for each row; or "all"
 Probabilities = np.ndarray | list[np.ndarray]
 StepOutput = tuple[np.ndarray, np.ndarray, np.ndarray | None, np.ndarray]
+Activation = str | Callable[[Array], Array]
+CnnExtractor = str | Callable[..., Array]
+FeaturesExtractor = Callable[..., Array] | Mapping[str, str | Callable[..., Array]] | str
+NetArch = Sequence[int | str | Mapping[str, Sequence[int]]]
 SomePolicy = TypeVar("SomePolicy", bound="BasePolicy")
 
 
@@ -176,7 +182,7 @@ class ActorCriticPolicy(BasePolicy):
         decision = self._decide(obs, state, mask, action_masks, not deterministic, previous_reward)
         distribution = self.bound_network.network.distribution
         state = decision.state if self.recurrent else None
-        neglogp = -distribution.log_probability(numpy_ops, decision.head, decision.actions)
+        neglogp = -on_host(distribution.log_probability(numpy_ops, decision.head, decision.actions))
         return distribution.to_space(decision.actions), self._combined(decision.values), state, neglogp
 
     def proba_step(
@@ -206,7 +212,7 @@ class ActorCriticPolicy(BasePolicy):
 
     def _describe(
         self,
-        cnn_extractor: Any,
+        cnn_extractor: CnnExtractor,
         separate_critic: bool | None,
         extra: dict[str, Any],
         ignore_keys: Sequence[str],
@@ -371,17 +377,17 @@ class LstmPolicy(RecurrentActorCriticPolicy):
         n_lstm: int = 256,
         reuse: bool = False,
         layers: Sequence[int] | None = None,
-        net_arch: Sequence[Any] | None = None,
-        act_fun: Any = "tanh",
-        cnn_extractor: Any = nature_cnn,
+        net_arch: NetArch | None = None,
+        act_fun: Activation = "tanh",
+        cnn_extractor: CnnExtractor = nature_cnn,
         layer_norm: bool = False,
         feature_extraction: str = "auto",
         *,
         separate_critic: bool | None = None,
-        memory: Any = "lstm",
+        memory: MemoryChoice = "lstm",
         previous_action: bool = False,
         previous_reward: bool = False,
-        features_extractor: Any = None,
+        features_extractor: FeaturesExtractor | None = None,
         ignore_keys: Sequence[str] = (),
         critic_only: Sequence[str] = (),
         log_std_init: float = 0.0,
@@ -422,13 +428,13 @@ class FeedForwardPolicy(ActorCriticPolicy):
         n_batch: int | None,
         reuse: bool = False,
         layers: Sequence[int] | None = None,
-        net_arch: Sequence[Any] | None = None,
-        act_fun: Any = "tanh",
-        cnn_extractor: Any = nature_cnn,
+        net_arch: NetArch | None = None,
+        act_fun: Activation = "tanh",
+        cnn_extractor: CnnExtractor = nature_cnn,
         feature_extraction: str = "auto",
         *,
         separate_critic: bool | None = None,
-        features_extractor: Any = None,
+        features_extractor: FeaturesExtractor | None = None,
         ignore_keys: Sequence[str] = (),
         critic_only: Sequence[str] = (),
         log_std_init: float = 0.0,

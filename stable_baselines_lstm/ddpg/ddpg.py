@@ -9,10 +9,10 @@ import numpy as np
 from msgspec import Meta
 from typing_extensions import Self
 
+from .._engine.aliases import Tree
 from .._engine.config.policy import Policy
 from .._engine.network.architecture import NetworkOptions
 from .._engine.off_policy.trainer import OffPolicyTrainer
-from .._engine.trees import Tree
 from .._engine.unsupported import missing_names
 from ..algorithms import (
     Algorithm,

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._engine.envs.gym_compat import Observation
+from .._engine.aliases import Observation
 from ..algorithms import (
     Network,
     OffPolicy,
@@ -17,6 +17,7 @@ from ..algorithms import (
     ParameterNoise,
     Recommendation,
     ReplayLearner,
+    Sequences,
     StepSettings,
     constructor,
 )
@@ -147,7 +148,7 @@ class _DeepQLearning(OffPolicy):
 class _PrioritizedDeepQLearning(_DeepQLearning):
     """Samples in proportion to (|TD error| + ε)^α, with importance weights to the power β."""
 
-    def sample(self, learner: ReplayLearner, count: int) -> tuple[np.ndarray, Batch]:
+    def sample(self, learner: ReplayLearner, count: int) -> tuple[np.ndarray, Sequences]:
         config = self.config
         beta_steps = config.prioritized_replay_beta_iters or max(learner.total_timesteps, 1)
         progress = min(1, learner.state.num_timesteps / beta_steps)
@@ -159,7 +160,7 @@ class _PrioritizedDeepQLearning(_DeepQLearning):
         return indices, data._replace(columns=data.columns | {"importance": importance})
 
     def learn(
-        self, learner: ReplayLearner, indices: np.ndarray, data: Batch, minibatches: np.ndarray
+        self, learner: ReplayLearner, indices: np.ndarray, data: Sequences, minibatches: np.ndarray
     ) -> dict[str, float]:
         config = self.config
         (loss,) = self.losses(learner)

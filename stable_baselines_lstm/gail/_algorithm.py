@@ -8,7 +8,7 @@ import numpy as np
 
 from .._engine.training.pretraining import Demonstrations, shown_to
 from .._engine.trees import rows_of
-from ..algorithms import Learner, Role, Segment
+from ..algorithms import Learner, Role, Segment, Sequences
 from ..losses import Array, Batch, Loss, Ops, Outputs
 from ..trpo_mpi.trpo_mpi import _TRPO, TRPO
 from ._config import GAILConfig
@@ -73,13 +73,13 @@ class GailAlgorithm(_TRPO):
     expert: Demonstrations
     window: int  # steps that the discriminator sees together; its memory is empty before each window, on both sides
 
-    def prepare(self, learner: Learner, segment: Segment) -> Batch:
+    def prepare(self, learner: Learner, segment: Segment) -> Sequences:
         steps = _shown_now(learner, segment), segment.actions, segment.starts[:-1]
         segment.rewards[..., 0] = self.discriminator.rewards(learner.state, *steps, self.window) * ~segment.idle
         learner.log |= _learned_return(learner, segment)
         return super().prepare(learner, segment)
 
-    def conclude(self, learner: Learner, segment: Segment, data: Batch) -> None:
+    def conclude(self, learner: Learner, segment: Segment, data: Sequences) -> None:
         super().conclude(learner, segment, data)
         if (learner.state.iterations + 1) % self.config.g_step == 0:
             learner.log |= self.train_discriminator(learner, segment, self.expert_steps(learner, *segment.valid.shape))

@@ -15,6 +15,7 @@ from .._engine.network.bound import BoundNetwork
 from .._engine.network.definition import Inputs, Network
 from .._engine.network.distributions import clipped
 from .._engine.network.transform import InputTransform
+from .._engine.ops import on_host
 from .._engine.parameters import Role
 from .._engine.rollout.sequences import fold
 from .._engine.trainer.randomness import Purpose, stream
@@ -76,15 +77,15 @@ class Discriminator:
         """-log(1 - D) for steps [T, N], with the memory empty before each `window` of them."""
         inputs = {name: fold(x, window) for name, x in self.inputs(state, seen, actions).items()}
         keep = fold(1.0 - starts[..., None], window)
-        weights = self.network.layout.unpack(numpy_ops, self.flat(state))
+        weights = self.network.layout.views(self.flat(state))
         logits = np.empty(keep.shape[:2], np.float32)
         for rows in (slice(first, first + _ROWS_AT_ONCE) for first in range(0, keep.shape[1], _ROWS_AT_ONCE)):
             memory = np.zeros((len(keep[0, rows]), self.network.state_size), np.float32)
             for t in range(window):
                 now = Inputs({name: x[t, rows] for name, x in inputs.items()}, keep[t, rows], memory)
                 outputs = self.network.run(numpy_ops, weights, now)
-                logits[t, rows] = outputs.values[:, 0]
-                memory = outputs.next_state(None)
+                logits[t, rows] = on_host(outputs.values)[:, 0]
+                memory = on_host(outputs.next_state(None))
         by_time = logits.reshape(window, -1, starts.shape[1]).swapaxes(0, 1).reshape(-1, starts.shape[1])
         return np.minimum(numpy_ops.softplus(by_time[: len(starts)]), _LARGEST_REWARD)
 
@@ -99,7 +100,7 @@ class Discriminator:
 
     def weights(self, state: TrainState) -> dict[str, np.ndarray]:
         """Views, under upstream's names where it has them."""
-        return {_public(name): x for name, x in self.network.layout.unpack(numpy_ops, self.flat(state)).items()}
+        return {_public(name): x for name, x in self.network.layout.views(self.flat(state)).items()}
 
     def inputs(self, state: TrainState, observations: np.ndarray, actions: np.ndarray) -> dict[str, np.ndarray]:
         """From the policy's arrays [T, N, ...]. The action is the one that the environment got."""

@@ -5,13 +5,13 @@ from typing import cast
 
 import numpy as np
 
+from .._engine.aliases import Tree
 from .._engine.config.config import Config
 from .._engine.envs.adapter import checksum
 from .._engine.network.architecture import NetworkOptions
 from .._engine.on_policy.trainer import OnPolicyTrainer
 from .._engine.trainer import transfer
 from .._engine.training.pretraining import Demonstrations, checked_steps
-from .._engine.trees import Tree
 from ._algorithm import GailAlgorithm
 from ._config import GAILConfig
 from ._discriminator import NAME, Discriminator

@@ -3,7 +3,7 @@
 from .._engine.network.definition import Outputs
 from .._engine.network.towers import TowerOutputs
 from .._engine.ops import Array, Ops
-from .._engine.rollout.sequences import Sequences as Batch
+from .._engine.rollout.sequences import Batch
 from .base import Loss
 from .bellman import BellmanLoss
 from .peers import Diversity, Separation

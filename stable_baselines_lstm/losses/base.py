@@ -10,7 +10,7 @@ from gymnasium import Space
 from .._engine.network.definition import Outputs
 from .._engine.ops import Array, Ops
 from .._engine.rollout.segment import Segment
-from .._engine.rollout.sequences import Sequences as Batch
+from .._engine.rollout.sequences import Batch
 
 SomeOutputs = TypeVar("SomeOutputs", bound=Outputs)  # off-policy networks have further ones
 

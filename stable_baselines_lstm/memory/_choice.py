@@ -1,5 +1,6 @@
 """From a policy's `memory` argument to a stack."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from .._engine import checks
@@ -10,10 +11,12 @@ from .gru import Gru
 from .linear import Gated, Lru
 from .lstm import LayerNormLstm, Lstm
 
+MemoryChoice = str | Memory | Sequence[str | Memory]
+
 KINDS: dict[str, Any] = {kind.name: kind for kind in (Lstm, Gru, Lru, Gated, Attention, Change)}
 
 
-def stack_of(choice: Any, size: int, layer_norm: bool) -> tuple[Memory, ...]:
+def stack_of(choice: MemoryChoice, size: int, layer_norm: bool) -> tuple[Memory, ...]:
     kinds = KINDS | ({"lstm": LayerNormLstm} if layer_norm else {})
     stack = []
     for one in choice if isinstance(choice, list | tuple) and choice else [choice]:

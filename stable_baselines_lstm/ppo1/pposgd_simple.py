@@ -12,6 +12,7 @@ from ..algorithms import (
     OnPolicy,
     OnPolicyConfig,
     Recommendation,
+    Sequences,
     advantage_variance_ratio,
     constructor,
 )
@@ -160,7 +161,7 @@ class _PPO(OnPolicy):
 
     config: PPO1Config
 
-    def update(self, learner: Learner, data: Batch) -> dict[str, float]:
+    def update(self, learner: Learner, data: Sequences) -> dict[str, float]:
         config = self.config
         value_clip = config.clip_param if config.clip_value is True else config.clip_value or None
         losses = ppo_losses(config.clip_param, config.vf_coef, value_clip, config.entcoeff)

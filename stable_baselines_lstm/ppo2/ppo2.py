@@ -7,12 +7,11 @@ from typing import Any, ClassVar
 from .. import optimizers
 from .._engine.on_policy.trainer import OnPolicyTrainer
 from .._engine.unsupported import missing_names
-from ..algorithms import ActorCriticRLModel, Learner, OnPolicy, OnPolicyConfig, Recommendation, constructor
+from ..algorithms import ActorCriticRLModel, Learner, OnPolicy, OnPolicyConfig, Recommendation, Sequences, constructor
 from ..common._conventions import RUNNER_CONVENTIONS
 from ..common.math_util import safe_mean
 from ..common.policies import ActorCriticPolicy
 from ..common.schedules import PolynomialDecay, constfn, get_schedule_fn
-from ..losses import Batch
 from ..ppo1.pposgd_simple import ppo_losses
 from ..settings import ENTROPY_WEIGHTS, LEARNING_RATES, Count, Fraction, NonNegative, Positive, Schedule, setting
 
@@ -71,7 +70,7 @@ class _PPO2(OnPolicy):
 
     config: PPO2Config
 
-    def update(self, learner: Learner, data: Batch) -> dict[str, float]:
+    def update(self, learner: Learner, data: Sequences) -> dict[str, float]:
         config = self.config
         value_clip = config.cliprange if config.cliprange_vf is None else config.cliprange_vf
         losses = ppo_losses(

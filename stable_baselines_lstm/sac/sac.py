@@ -19,6 +19,7 @@ from ..algorithms import (
     OffPolicy,
     Recommendation,
     ReplayLearner,
+    Sequences,
     StepSettings,
     constructor,
 )
@@ -163,7 +164,7 @@ class _SoftActorCritic(OffPolicy):
         if self.config.learns_alpha:
             weights[_LOG_ALPHA][...] = math.log(self.config.initial_alpha)
 
-    def sample(self, learner: ReplayLearner, count: int) -> tuple[np.ndarray, Batch]:
+    def sample(self, learner: ReplayLearner, count: int) -> tuple[np.ndarray, Sequences]:
         indices, data = super().sample(learner, count)
         return indices, learner.with_noise(data)  # the ε of eq. 11
 

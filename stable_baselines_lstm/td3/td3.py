@@ -15,6 +15,7 @@ from ..algorithms import (
     OffPolicy,
     Recommendation,
     ReplayLearner,
+    Sequences,
     StepSettings,
     constructor,
 )
@@ -116,12 +117,12 @@ class ActorLoss(Loss[TowerOutputs]):
 class DeterministicActorCritic(OffPolicy):
     """What TD3 and DDPG share. The first of a subclass's `losses` is a `CriticLoss`."""
 
-    def sample(self, learner: ReplayLearner, count: int) -> tuple[np.ndarray, Batch]:
+    def sample(self, learner: ReplayLearner, count: int) -> tuple[np.ndarray, Sequences]:
         indices, data = super().sample(learner, count)
         return indices, data._replace(window=learner.with_noise(data.window))
 
     def learn(
-        self, learner: ReplayLearner, indices: np.ndarray, data: Batch, minibatches: np.ndarray
+        self, learner: ReplayLearner, indices: np.ndarray, data: Sequences, minibatches: np.ndarray
     ) -> dict[str, float]:
         if self.config.normalize_values:
             critic_loss = self.losses(learner)[0]

@@ -21,6 +21,7 @@ from ..algorithms import (
     Recommendation,
     Role,
     Segment,
+    Sequences,
     advantage_variance_ratio,
     constructor,
 )
@@ -95,7 +96,9 @@ class _Surrogate(Loss):
         return ops.exp(log_ratio(ops, batch, outputs)) * batch.advantages
 
 
-def _fisher_product(ops: TrainingOps, network: Network, flat: Array, data: Batch, rows: Array, vector: Array) -> Array:
+def _fisher_product(
+    ops: TrainingOps, network: Network, flat: Array, data: Sequences, rows: Array, vector: Array
+) -> Array:
     """Jᵀ·M·J·v, where J is the policy head's Jacobian and M the distribution's own Fisher matrix."""
     batch = select(ops, data, rows)
     head, pull_back = differentiated(ops, network, flat, [Role.POLICY], lambda w: run(ops, network, w, batch).policy)
@@ -104,7 +107,7 @@ def _fisher_product(ops: TrainingOps, network: Network, flat: Array, data: Batch
     return packed(ops, pull_back(weighted), batch.valid)
 
 
-def _kl_since(ops: TrainingOps, network: Network, flat: Array, data: Batch, rows: Array, earlier: Array) -> Array:
+def _kl_since(ops: TrainingOps, network: Network, flat: Array, data: Sequences, rows: Array, earlier: Array) -> Array:
     batch = select(ops, data, rows)
     before, now = (run(ops, network, network.layout.unpack(ops, one), batch) for one in (earlier, flat))
     return packed(ops, {}, batch.valid, [now.kl(before.policy, now.policy)])
@@ -135,7 +138,7 @@ def _conjugate_gradient(product: Callable[[np.ndarray], np.ndarray], target: np.
 class _TRPO(OnPolicy):
     config: TRPOConfig
 
-    def update(self, learner: Learner, data: Batch) -> dict[str, float]:
+    def update(self, learner: Learner, data: Sequences) -> dict[str, float]:
         config = self.config
         data, advantage_std = learner.standardized(data)
         max_kl = config.max_kl
@@ -163,7 +166,7 @@ class _TRPO(OnPolicy):
             "step_skipped": int(bool(skipped)),
         }
 
-    def step_policy(self, learner: Learner, data: Batch, max_kl: float) -> tuple[Means, float, str]:
+    def step_policy(self, learner: Learner, data: Sequences, max_kl: float) -> tuple[Means, float, str]:
         """The means afterwards, the share of the full step that was taken, and why none was if so."""
         terms = [_Surrogate(-1.0), Entropy(-self.config.entcoeff), Divergence()]
         before = learner.evaluate(terms, data, [Role.POLICY])
@@ -189,16 +192,16 @@ class _TRPO(OnPolicy):
         parameters[:] = opening
         return before, 0.0, "the line search found no better policy within the KL bound"
 
-    def fisher_rows(self, learner: Learner, data: Batch) -> np.ndarray:
+    def fisher_rows(self, learner: Learner, data: Sequences) -> np.ndarray:
         """A fifth of the sequences; without memory, every fifth step of each environment."""
         count = data.valid.shape[1]
         if not data.state.size and data.valid.all():
             return np.arange(count).reshape(-1, learner.environments)[::_FISHER_STRIDE].ravel()
         # Steps that count may recur with any period, which a fixed stride could miss entirely.
         order = learner.rng.permutation(count)
-        return order[np.argsort(~data.valid.any(0)[order], kind="stable")][: -(-count // _FISHER_STRIDE)]
+        return order[np.argsort(~data.valid[:, order].any(0), kind="stable")][: -(-count // _FISHER_STRIDE)]
 
-    def conclude(self, learner: Learner, segment: Segment, data: Batch) -> None:
+    def conclude(self, learner: Learner, segment: Segment, data: Sequences) -> None:
         """New statistics go only part of the way if they would move the policy too far.
 
         Left alone they shift the policy, which shifts the observations and so the statistics again, faster than steps

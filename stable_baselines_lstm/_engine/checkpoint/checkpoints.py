@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ..aliases import Tree
 from ..learning.state import TrainState
 from ..parallel.errors import CheckpointError
 from ..parallel.group import Group
@@ -21,7 +22,6 @@ from ..trainer.options import LearnOptions, LoopConventions
 from ..trainer.progress import Progress
 from ..trainer.trainer import Trainer
 from ..trainer.words import first_difference, hyperparameters_in_words
-from ..trees import Tree
 from . import model_files, rerun
 from .folder import KEPT, CheckpointFolder, Entry
 from .replay_files import ReplayFiles

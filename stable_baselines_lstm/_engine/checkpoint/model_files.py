@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._version import __version__
 from ...losses.terms import NO_CLIP
+from ..aliases import Tree
 from ..config import saved_code
 from ..learning.state import TrainState
 from ..network.bound import BoundNetwork, inputs_of
@@ -18,7 +19,6 @@ from ..storage.errors import UnreadableFileError
 from ..storage.reading import PathOrFile
 from ..storage.spaces import space_from_tree, space_to_tree
 from ..trainer.trainer import Trainer
-from ..trees import Tree
 from . import policy_check
 
 KIND = "model"

@@ -5,12 +5,12 @@ import zlib
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from ..aliases import Env, Tree
 from ..config import saved_code
 from ..config.config import Config
-from ..envs.gym_compat import Env, is_vec_env
+from ..envs.gym_compat import is_vec_env
 from ..trainer.trainer import Trainer
 from ..trainer.words import hyperparameters_in_words, in_words
-from ..trees import Tree
 
 _NOISES = ("action_noise", "param_noise")
 _VEC_NORMALIZE_SETTINGS = ("norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from ..aliases import Tree
 from ..learning.state import TrainState
 from ..network.bound import inputs_of
 from ..replay.buffer import ReplayStorage
@@ -9,7 +10,6 @@ from ..trainer import randomness
 from ..trainer.hooks import Hooks
 from ..trainer.progress import Progress
 from ..trainer.trainer import Trainer
-from ..trees import Tree
 from .replay_files import upgrade
 
 

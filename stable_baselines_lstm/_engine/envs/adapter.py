@@ -12,11 +12,13 @@ import gymnasium
 import numpy as np
 
 from .. import numpy_ops
+from ..aliases import Env, Info, Observation, Tree
 from ..network.action_masks import has_mask, legal_row, masks_in
 from ..network.distributions import distribution_for
 from ..network.leaves import ACTION_MASK, array_leaves
-from ..trees import Tree, detached
-from .gym_compat import Env, Info, Observation, calm_old_checker, convert_space, layers, split_reset, split_step
+from ..ops import on_host
+from ..trees import detached
+from .gym_compat import calm_old_checker, convert_space, layers, split_reset, split_step
 from .transition import EPISODE_GOES_ON, TERMINAL_MASK
 from .watched import watched
 
@@ -185,7 +187,7 @@ class EnvAdapter:
         if (masks := self.action_masks()) is None:
             return True
         distribution = distribution_for(self.action_space)
-        taken = distribution.encode(numpy_ops, distribution.from_space(action))[0]
+        taken = on_host(distribution.encode(numpy_ops, distribution.from_space(action)))[0]
         return bool(legal_row(distribution, masks)[taken > 0].all())
 
     def _checksum(self, observation: Observation) -> int:

@@ -8,10 +8,9 @@ import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import ArrayLike
 
+from ..aliases import Env, Observation, Tree
 from ..network.leaves import stack, usable
-from ..trees import Tree
 from .adapter import EnvAdapter, EnvStep
-from .gym_compat import Env, Observation
 from .normalizers import Normalizers
 from .transition import Transition, new_transition
 from .watched import watched

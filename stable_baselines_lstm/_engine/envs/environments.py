@@ -2,9 +2,10 @@
 
 import cloudpickle
 
+from ..aliases import Env
 from .batch import BatchFace, Environments, SerialEnvs
 from .functional_envs import is_functional, rules_of
-from .gym_compat import Env, instantiate, is_gym_vector, is_vec_env
+from .gym_compat import instantiate, is_gym_vector, is_vec_env
 from .vector import GymnasiumVectorAdapter, VecEnvAdapter
 
 

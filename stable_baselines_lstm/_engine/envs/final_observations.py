@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .gym_compat import Env, Observation, layers
+from ..aliases import Env, Observation
+from .gym_compat import layers
 
 _TRUSTED = ("stable_baselines_lstm.", "gymnasium.wrappers.vector.common")
 

@@ -11,10 +11,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
-# A user's environment is anything with the right methods, of gym, of gymnasium or of neither.
-Env = Any
-Observation = Any  # an element of a space, or a batch of them: an array, or dicts and tuples of arrays
-Info = dict[str, Any]
+from ..aliases import Env, Info, Observation
 
 
 def convert_space(space: Any) -> spaces.Space:

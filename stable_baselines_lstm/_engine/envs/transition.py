@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .gym_compat import Info, Observation
+from ..aliases import Info, Observation
 
 EPISODE_GOES_ON = "Monitor.episode_goes_on"  # in `info`
 TERMINAL_MASK = "terminal_action_mask"  # in `info`: what would be legal after a step that a time limit made the last

@@ -10,12 +10,12 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from ..aliases import Env, Info, Observation, Tree
 from ..network.action_masks import has_mask, masks_in
 from ..network.leaves import ACTION_MASK, flatten, leaves_of, stack, unflatten, usable
-from ..trees import Tree
 from .batch import BatchFace, Masks, if_any
 from .final_observations import FinalObservationCheck
-from .gym_compat import Env, Info, Observation, calm_old_checker, convert_space, layers, split_reset
+from .gym_compat import calm_old_checker, convert_space, layers, split_reset
 from .normalizers import Normalizers
 from .transition import TERMINAL_MASK, Rows, Transition, mentions, new_transition, split_info
 from .watched import watched

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._version import __version__
 from ..extras import require
+from ..ops import OwnArray
 from . import onnx_ops
 from .onnx_ops import Symbol
 from .step import Step
@@ -36,7 +37,7 @@ def to_onnx(step: Step) -> bytes:
     return model.SerializeToString()
 
 
-def _graph(onnx: Any, inputs: dict[str, Symbol], outputs: dict[str, Symbol]) -> Any:
+def _graph(onnx: Any, inputs: dict[str, Symbol], outputs: dict[str, OwnArray]) -> Any:
     helper = onnx.helper
     type_code = onnx.helper.np_dtype_to_tensor_dtype
     names = {symbol: name for name, symbol in (inputs | outputs).items()}

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import numpy_ops
-from ..ops import Array
+from ..ops import OwnArray
 
 _PADDING = {"VALID": "VALID", "SAME": "SAME_UPPER"}
 _CHANNELS_FIRST = (0, 3, 1, 2)
@@ -22,11 +22,11 @@ _CHANNELS_LAST = (0, 2, 3, 1)
 _serials = count()
 
 
-def _node(kind: str, inputs: Sequence[Array], sample: np.ndarray, **attributes: Any) -> Array:
+def _node(kind: str, inputs: Sequence[OwnArray], sample: np.ndarray, **attributes: Any) -> OwnArray:
     return Symbol(sample, kind, inputs, attributes) if any(isinstance(x, Symbol) for x in inputs) else sample
 
 
-def _sample(x: Array) -> Array:
+def _sample(x: OwnArray) -> OwnArray:
     return x.sample if isinstance(x, Symbol) else x
 
 
@@ -34,12 +34,14 @@ def _integers(*values: int) -> np.ndarray:
     return np.array(values, np.int64)
 
 
-def _unary(kind: str, function: Callable[[Array], Array], **attributes: Any) -> Callable[[Array], Array]:
+def _unary(kind: str, function: Callable[[OwnArray], OwnArray], **attributes: Any) -> Callable[[OwnArray], OwnArray]:
     return lambda x: _node(kind, [x], function(_sample(x)), **attributes)
 
 
-def _binary(kind: str, function: Callable[[Array, Array], Array], reflected: bool = False) -> Callable[..., Array]:
-    def apply(first: Array, second: Array) -> Array:
+def _binary(
+    kind: str, function: Callable[[OwnArray, OwnArray], OwnArray], reflected: bool = False
+) -> Callable[..., OwnArray]:
+    def apply(first: OwnArray, second: OwnArray) -> OwnArray:
         dtype = (second if isinstance(second, Symbol) else first).dtype  # ONNX promotes no types
         inputs = [x if isinstance(x, Symbol) else np.asarray(x, dtype) for x in (first, second)]
         if reflected:
@@ -49,7 +51,7 @@ def _binary(kind: str, function: Callable[[Array, Array], Array], reflected: boo
     return apply
 
 
-def _operator(kind: str, function: Callable[[Array, Array], Array]) -> tuple[Callable[..., Array], ...]:
+def _operator(kind: str, function: Callable[[OwnArray, OwnArray], OwnArray]) -> tuple[Callable[..., OwnArray], ...]:
     return _binary(kind, function), _binary(kind, function, reflected=True)
 
 
@@ -59,7 +61,7 @@ class Symbol:
 
     sample: np.ndarray  # [1, ...]
     kind: str = ""
-    inputs: Sequence[Array] = ()
+    inputs: Sequence[OwnArray] = ()
     attributes: dict[str, Any] = field(default_factory=dict)
     serial: int = field(default_factory=_serials.__next__)  # greater than those of its inputs
 
@@ -85,14 +87,14 @@ class Symbol:
     def dtype(self) -> np.dtype:
         return self.sample.dtype
 
-    def __getitem__(self, key: Any) -> Array:
+    def __getitem__(self, key: Any) -> OwnArray:
         """Slices, whole numbers and None, on any axis but that of the batch."""
         parts = list(key) if isinstance(key, tuple) else [key]
         if ... in parts:
             at = parts.index(...)
             named = sum(part is not None for part in parts) - 1
             parts[at : at + 1] = [slice(None)] * (self.sample.ndim - named)
-        x: Array = self
+        x: OwnArray = self
         for axis, (part, size) in enumerate(
             zip([one for one in parts if one is not None], self.sample.shape, strict=False)
         ):
@@ -118,32 +120,32 @@ maximum = _binary("Max", np.maximum)
 _equal = _binary("Equal", np.equal)
 
 
-def expm1(x: Array) -> Array:
+def expm1(x: OwnArray) -> OwnArray:
     return exp(x) - 1.0
 
 
-def where(condition: Array, chosen: Array, otherwise: Array) -> Array:
+def where(condition: OwnArray, chosen: OwnArray, otherwise: OwnArray) -> OwnArray:
     inputs = [condition, *(np.float32(x) if isinstance(x, int | float) else x for x in (chosen, otherwise))]
     return _node("Where", inputs, np.where(*map(_sample, inputs)))
 
 
-def cast(x: Array, dtype: DTypeLike) -> Array:
+def cast(x: OwnArray, dtype: DTypeLike) -> OwnArray:
     return x if x.dtype == dtype else _node("Cast", [x], _sample(x).astype(dtype), to=np.dtype(dtype))
 
 
-def to_float(x: Array) -> Array:
+def to_float(x: OwnArray) -> OwnArray:
     return cast(x, np.float32)
 
 
-def reshape(x: Array, shape: tuple[int, ...]) -> Array:
+def reshape(x: OwnArray, shape: tuple[int, ...]) -> OwnArray:
     return _node("Reshape", [x, _integers(*shape)], _sample(x).reshape(shape))
 
 
-def transpose(x: Array, axes: tuple[int, ...]) -> Array:
+def transpose(x: OwnArray, axes: tuple[int, ...]) -> OwnArray:
     return _node("Transpose", [x], _sample(x).transpose(axes), perm=axes)
 
 
-def concat(parts: list[Array], axis: int = -1) -> Array:
+def concat(parts: list[OwnArray], axis: int = -1) -> OwnArray:
     parts = [part for part in parts if part.shape[axis]] or parts[:1]
     return (
         parts[0]
@@ -152,11 +154,11 @@ def concat(parts: list[Array], axis: int = -1) -> Array:
     )
 
 
-def split(x: Array, sizes: list[int]) -> list[Array]:
+def split(x: OwnArray, sizes: list[int]) -> list[OwnArray]:
     return [x[..., start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
 
 
-def spread(constant: Array, like: Array) -> Array:
+def spread(constant: OwnArray, like: OwnArray) -> OwnArray:
     shape = _node("Shape", [like], _integers(*like.sample.shape))
     rows = _node("Slice", [shape, _integers(0), _integers(1)], _integers(1))
     return _node(
@@ -166,33 +168,39 @@ def spread(constant: Array, like: Array) -> Array:
     )
 
 
-def total(x: Array, keepdims: bool = False) -> Array:
+def total(x: OwnArray, keepdims: bool = False) -> OwnArray:
     return _node("ReduceSum", [x, _integers(-1)], numpy_ops.total(_sample(x), keepdims), keepdims=int(keepdims))
 
 
-def one_hot(indices: Array, size: int) -> Array:
+def one_hot(indices: OwnArray, size: int) -> OwnArray:
     return to_float(_equal(indices[..., None], np.arange(size)))
 
 
-def conv(x: Array, kernel: Array, stride: int, padding: str) -> Array:
+def conv(x: OwnArray, kernel: OwnArray, stride: int, padding: str) -> OwnArray:
     sample = numpy_ops.conv(x.sample, kernel, stride, padding)
     return _windowed("Conv", x, [transpose(kernel, (3, 2, 0, 1))], sample, kernel.shape[:2], stride, padding)
 
 
-def max_pool(x: Array, size: int, stride: int) -> Array:
+def max_pool(x: OwnArray, size: int, stride: int) -> OwnArray:
     return _windowed("MaxPool", x, [], numpy_ops.max_pool(x.sample, size, stride), (size, size), stride, "SAME")
 
 
 def _windowed(
-    kind: str, x: Array, weights: list[Array], sample: np.ndarray, window: tuple[int, int], stride: int, padding: str
-) -> Array:
+    kind: str,
+    x: OwnArray,
+    weights: list[OwnArray],
+    sample: np.ndarray,
+    window: tuple[int, int],
+    stride: int,
+    padding: str,
+) -> OwnArray:
     """ONNX's images have their channels first."""
     inputs = [transpose(x, _CHANNELS_FIRST), *weights]
     attributes = {"kernel_shape": window, "strides": (stride, stride), "auto_pad": _PADDING[padding]}
     return transpose(_node(kind, inputs, sample.transpose(_CHANNELS_FIRST), **attributes), _CHANNELS_LAST)
 
 
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+ACTIVATIONS: dict[str, Callable[[OwnArray], OwnArray]] = {
     **{
         name: _unary(name.capitalize(), numpy_ops.ACTIVATIONS[name])
         for name in ("tanh", "relu", "elu", "selu", "sigmoid", "softplus")

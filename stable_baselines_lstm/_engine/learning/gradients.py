@@ -15,12 +15,12 @@ from ..ops import Array, TrainingOps
 from ..parallel.group import Group
 from ..parameters import Role
 from ..rollout.segment import Fault, UpdateFault
-from ..rollout.sequences import Sequences, select
+from ..rollout.sequences import Batch, Sequences, select
 
 SomeLoss = TypeVar("SomeLoss", bound=Loss)
 
 
-def run(ops: TrainingOps, network: Network, weights: dict[str, Array], batch: Sequences) -> Outputs:
+def run(ops: TrainingOps, network: Network, weights: dict[str, Array], batch: Batch) -> Outputs:
     """The network on each step of a selected batch. Episodes reset inside the unroll."""
     keep = ops.to_float(~batch.starts)[:, None]
     return network.run(ops, weights, Inputs(batch.observations, keep, batch.state, batch.legal, batch.actions))

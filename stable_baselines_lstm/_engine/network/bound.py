@@ -5,11 +5,12 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .. import numpy_ops
 from ..addresses import aligned
 from ..backends.compiled import Compiler
-from ..ops import Array, Ops
+from ..ops import Array, Ops, on_host
 from ..parameters import Role
 from ..trees import arrays_in, mapped, rebuilt
 from .call_tape import CallTape
@@ -30,7 +31,7 @@ class BoundNetwork:
         self.network = network
         self.transform = InputTransform(network) if transform is None else transform
         self.flat = aligned((network.layout.size,)) if flat is None else flat
-        self.weights = network.layout.unpack(numpy_ops, self.flat)  # views of `flat`
+        self.weights = network.layout.views(self.flat)
         self.compiler = Compiler()
         self._tapes: dict[Any, Any] = {}
 
@@ -51,12 +52,17 @@ class BoundNetwork:
         return np.zeros((rows, self.network.state_size), np.float32)
 
     def value_scale(self) -> np.ndarray:
-        return self.network.value_scale(numpy_ops, self.weights)
+        return on_host(self.network.value_scale(numpy_ops, self.weights))
 
     # OpenBLAS's AVX-512 product of 5 columns by a vector computes on lanes of stale stack, which it then discards.
     @np.errstate(invalid="ignore")
     def decide(
-        self, observations: Mapping[str, Array], starts: Any, state: Any, legal: Any = None, noise: Any = None
+        self,
+        observations: Mapping[str, np.ndarray],
+        starts: ArrayLike,
+        state: np.ndarray,
+        legal: np.ndarray | None = None,
+        noise: np.ndarray | None = None,
     ) -> Decision:
         """One step of any number of rows."""
         inputs = Inputs(observations, np.logical_not(starts).astype(np.float32)[:, None], state, legal)
@@ -79,14 +85,19 @@ class BoundNetwork:
     def policy_once(self, observations: Mapping[str, Array], state: np.ndarray) -> np.ndarray:
         """The head of the policy, with nothing recorded or traced."""
         if not self.network.architecture.needs_tensorflow:
-            return self.network.run(numpy_ops, self.weights, Inputs(observations, None, state)).policy
+            return on_host(self.network.run(numpy_ops, self.weights, Inputs(observations, None, state)).policy)
         from ..backends.tensorflow_ops import tf
 
         flat, observations, state = mapped(tf.constant, (self.flat, observations, state))
         return self._graph.python_function(flat, Inputs(observations, None, state), None).head.numpy()
 
     def retrace(
-        self, observations: Mapping[str, Array], starts: Array, actions: Array, legal: Array | None, state: Array
+        self,
+        observations: Mapping[str, np.ndarray],
+        starts: np.ndarray,
+        actions: np.ndarray,
+        legal: np.ndarray | None,
+        state: np.ndarray,
     ) -> Iterator[Decision]:
         """What this network makes of each of the recorded steps [T, N], given the actions that were really taken."""
         distribution = self.network.distribution
@@ -95,7 +106,7 @@ class BoundNetwork:
             decision = self.decide(rows, starts[t], state, None if legal is None else legal[t])
             state = decision.state
             if self.network.architecture.previous_action:
-                state[:, -distribution.encoded_size :] = distribution.encode(numpy_ops, actions[t])
+                state[:, -distribution.encoded_size :] = on_host(distribution.encode(numpy_ops, actions[t]))
             yield decision
 
     def _record(self, *given: Any) -> tuple[list[np.ndarray], CallTape]:

@@ -12,7 +12,7 @@ from ...memory.base import Memory, Parameter
 from .. import numpy_ops
 from ..backends.code_key import digest_of
 from ..memory_limits import check_fits_in_memory
-from ..ops import Array, Ops, TrainingOps
+from ..ops import Array, HostArray, Ops, TrainingOps, on_host
 from ..parameters import Entry, Initializer, Layout, Role
 from . import encoders
 from .architecture import EXTRA_HEADS, FLAT, Architecture, Dense, is_image
@@ -38,10 +38,10 @@ class Inputs(NamedTuple):
 
 
 class Decision(NamedTuple):
-    head: Array  # [B, head_size]
-    values: Array  # [B, K], in raw units
-    actions: Array  # [B, action_size]
-    state: Array  # [B, state_size]
+    head: HostArray  # [B, head_size]
+    values: HostArray  # [B, K], in raw units
+    actions: HostArray  # [B, action_size]
+    state: HostArray  # [B, state_size]
 
 
 class Outputs:
@@ -214,7 +214,7 @@ class Network:
             for leaf, encoder in zip(self.leaves, architecture.encoders, strict=True)
             if encoder == "categories"
         }
-        self.input_types = {name: array.dtype for name, array in self.blank_inputs(0).observations.items()}
+        self.input_types = {name: on_host(x).dtype for name, x in self.blank_inputs(0).observations.items()}
         self.layout = self._declare()
 
     def __reduce__(self) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from .. import checks, numpy_ops
-from ..ops import Array, Ops
+from ..ops import Array, Ops, on_host
 from ..parameters import constant
 from .scope import Scope
 
@@ -92,7 +92,7 @@ class Categorical:
 
     def probabilities(self, head: np.ndarray) -> Any:
         """In the form of upstream's `proba_step`."""
-        grid = np.exp(self._logs(numpy_ops, head))
+        grid = np.exp(on_host(self._logs(numpy_ops, head)))
         if self._binary:
             return grid[:, :, 1].reshape(self._shape)
         branches = [grid[:, branch, :size] for branch, size in enumerate(self.sizes)]
@@ -150,7 +150,7 @@ class Gaussian:
         self.head_size = 2 * self.action_size
         self._low, self._high = (np.ravel(bound).astype(np.float32) for bound in (space.low, space.high))
 
-    def head(self, scope: Scope, latent: Array, legal: None) -> Array:
+    def head(self, scope: Scope, latent: Array, legal: Array | None) -> Array:
         mean = scope.linear(latent, "pi", self.action_size, HEAD_GAIN)
         log_std = scope.weight("pi/logstd", (1, self.action_size), constant(self._exploration.log_std_init))
         return scope.ops.concat([mean, scope.ops.spread(log_std, mean)])
@@ -194,14 +194,14 @@ class Gaussian:
 
     def probabilities(self, head: np.ndarray) -> list[np.ndarray]:
         """In the form of upstream's `proba_step`: the mean and the standard deviation."""
-        return list(Gaussian.described(self, numpy_ops, head).values())
+        return list(map(on_host, Gaussian.described(self, numpy_ops, head).values()))
 
     def described(self, ops: Ops, head: Array) -> dict[str, Array]:
         mean, log_std = self._parts(ops, head)
         return {"mean": ops.reshape(mean, self._shape), "std": ops.reshape(ops.exp(log_std), self._shape)}
 
     def to_space(self, actions: np.ndarray) -> np.ndarray:
-        return self.meant(numpy_ops, actions).reshape(self._shape).copy()
+        return on_host(self.meant(numpy_ops, actions)).reshape(self._shape).copy()
 
     def from_space(self, actions: Any) -> np.ndarray:
         return _as_rows(actions, self.action_size, self.space).astype(np.float32)
@@ -250,7 +250,7 @@ class StateDependent(Gaussian):
         self.head_size = self.head_size + _SDE_FEATURES
         self.noise_size = self.action_size * _SDE_FEATURES
 
-    def head(self, scope: Scope, latent: Array, legal: None) -> Array:
+    def head(self, scope: Scope, latent: Array, legal: Array | None) -> Array:
         ops = scope.ops
         used = min(latent.shape[1], _SDE_FEATURES - 1)
         filler = np.zeros((1, _SDE_FEATURES - used), np.float32)

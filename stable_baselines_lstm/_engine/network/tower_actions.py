@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from .. import numpy_ops
-from ..ops import Array, Ops
+from ..ops import Array, Ops, on_host
 from .distributions import IMPOSSIBLE, Categorical, Exploration, Gaussian, centre_and_radius
 
 _OUTWEIGHS_ANY_VALUE = 1e12  # and still not a mask
@@ -29,7 +29,7 @@ class Greedy(Categorical):
         return rng.random((*is_random.shape, self.noise_size)) * (_OUTWEIGHS_ANY_VALUE * is_random[..., None])
 
     def distance(self, head: np.ndarray, other: np.ndarray) -> np.ndarray:
-        return self.kl(numpy_ops, head, other)
+        return on_host(self.kl(numpy_ops, head, other))
 
 
 class Bounded(Gaussian):
@@ -79,7 +79,7 @@ class Bounded(Gaussian):
         raise ValueError("got probabilities=True, but this model's policy is deterministic")
 
     def distance(self, head: np.ndarray, other: np.ndarray) -> np.ndarray:
-        return np.square(self.choose(numpy_ops, head, None) - self.choose(numpy_ops, other, None)).mean(1)
+        return np.square(on_host(self.choose(numpy_ops, head, None) - self.choose(numpy_ops, other, None))).mean(1)
 
     def _drawn(self, ops: Ops, head: Array, normal: Array) -> Array:
         return ops.tanh(head)

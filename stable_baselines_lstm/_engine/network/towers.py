@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -114,7 +114,7 @@ class TowerOutputs(Outputs):
             keep = self._scope.ops.to_float(~steps.starts)[:, None]
             inputs = Inputs(steps.observations, keep, steps.state, steps.legal, steps.actions)
             self._known[key] = TowerOutputs(self.network, self._frozen(targets), inputs)
-        return self._known[key]
+        return cast(TowerOutputs, self._known[key])
 
     def weight(self, name: str) -> Array:
         """One of the network's parameters, by its name."""

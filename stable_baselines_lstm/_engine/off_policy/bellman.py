@@ -7,11 +7,11 @@ from ..learning.gradients import run, with_fields
 from ..network.definition import Network
 from ..network.towers import TowerOutputs
 from ..ops import Array, TrainingOps
-from ..rollout.sequences import select
+from ..rollout.sequences import Sequences, select
 
 
 def targets(
-    ops: TrainingOps, network: Network, loss: BellmanLoss, flat: Array, data: Batch, hyperparameters: Array
+    ops: TrainingOps, network: Network, loss: BellmanLoss, flat: Array, data: Sequences, hyperparameters: Array
 ) -> Array:
     """The Bellman target of each step."""
     loss, batch, outputs = _forward(ops, network, loss, flat, data, hyperparameters)
@@ -19,7 +19,7 @@ def targets(
 
 
 def errors(
-    ops: TrainingOps, network: Network, loss: BellmanLoss, flat: Array, data: Batch, hyperparameters: Array
+    ops: TrainingOps, network: Network, loss: BellmanLoss, flat: Array, data: Sequences, hyperparameters: Array
 ) -> Array:
     """The TD error of each step."""
     loss, batch, outputs = _forward(ops, network, loss, flat, data, hyperparameters)
@@ -27,7 +27,7 @@ def errors(
 
 
 def _forward(
-    ops: TrainingOps, network: Network, loss: BellmanLoss, flat: Array, data: Batch, hyperparameters: Array
+    ops: TrainingOps, network: Network, loss: BellmanLoss, flat: Array, data: Sequences, hyperparameters: Array
 ) -> tuple[BellmanLoss, Batch, TowerOutputs]:
     batch = select(ops, data, np.arange(data.valid.shape[1], dtype=np.int32))
     loss = with_fields(loss, {name: hyperparameters[i] for i, name in enumerate(loss.hyperparameters)})

@@ -74,7 +74,7 @@ def _step_with_targets(
     packed_settings: Array,
 ) -> tuple[Array, Array, dict[str, Array], Array]:
     """Returns the new weights, targets, moments and counts."""
-    settings = StepSettings(*(packed_settings[i] for i in range(packed_settings.shape[0])))
+    settings = StepSettings._make(packed_settings[i] for i in range(packed_settings.shape[0]))
     gradient = gradient * numbers[1]
     if clips_gradient:
         gradient = _clip_each_array(ops, network, gradient, settings.max_grad_norm)

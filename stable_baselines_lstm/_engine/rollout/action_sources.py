@@ -14,7 +14,7 @@ from ..network.definition import Decision, Inputs, Network
 from ..network.distributions import Distribution, distribution_for
 from ..network.leaves import PREVIOUS_REWARD, unflatten
 from ..network.transform import InputTransform
-from ..ops import Array, Ops
+from ..ops import Array, Ops, on_host
 from .segment import Segment
 
 Observations = dict[str, np.ndarray]
@@ -103,7 +103,9 @@ class CompiledSource:
             network = self._bound.network
             rows = self._rows
             noise, legal, _ = self._bound_to
-            seen, _, memory, *_ = network.blank_inputs(rows, aligned)
+            blank = network.blank_inputs(rows, aligned)
+            seen = blank.observations
+            memory = on_host(blank.state)
             distribution = network.distribution
             opening = aligned((rows,), bool)
             into = [aligned((rows, self.head_size)), aligned((rows, len(network.architecture.value_weights)))]

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ..aliases import Env, Info, Observation
 from ..envs.batch import SerialEnvs, combined
 from ..envs.borrowing import note_use
 from ..envs.environments import as_environments
 from ..envs.functional_envs import is_functional
-from ..envs.gym_compat import Env, Info, Observation, instantiate, is_vector
+from ..envs.gym_compat import instantiate, is_vector
 from ..envs.transition import Transition
 from ..trees import rows_of
 from .episodes import EpisodeStatistics

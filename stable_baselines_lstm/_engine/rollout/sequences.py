@@ -4,10 +4,9 @@ from operator import is_
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ..addresses import aligned
-from ..ops import Array, TrainingOps
+from ..ops import Array, HostArray, TrainingOps
 from ..trees import mapped
 from .segment import Segment
 
@@ -15,26 +14,64 @@ _FLOAT = np.dtype(np.float32)
 
 
 class Sequences(NamedTuple):
-    """B sequences of L steps. Sequence `b` belongs to environment `b % N`. Only a rollout's tail is padded.
+    """B sequences of L steps, as NumPy arrays, with K reward streams. A field that is not needed is None.
 
-    A loss term sees some of them, with [L, B] flattened to R rows, time first. A field that is not needed is None.
+    In a rollout's sequences, sequence `b` belongs to environment `b % N`, and only the tail is padded.
     """
 
-    observations: dict[str, Array]  # [L, B, ...], by the names of their parts; a plain space's is "observation"
-    actions: Array  # [L, B, action_size]: indices from 0, or reals before clipping
-    starts: Array  # [L, B]
-    present: Array  # [L, B]: False in the padding
-    valid: Array  # [L, B]
-    state: Array  # [B, state_size], before the first step
-    legal: Array = None  # [L, B, mask_size]
-    heads: Array = None  # [L, B, head_size]: the policy, as the rollout saw it
-    advantages: Array = None  # [L, B]
-    returns: Array = None  # [L, B, K], normalised
-    values: Array = None  # [L, B, K], normalised, as the rollout saw them
-    rewards: Array = None  # [L, B, K]
-    next_observations: Any = None  # like `observations`; at an episode's end, its last one
-    columns: Any = None  # by name, [L, B, ...]: what the loss terms have prepared
-    window: Any = None  # off-policy: other `Sequences`, with the steps whose values complete the returns
+    observations: dict[str, np.ndarray]
+    """[L, B, ...], by the names of the space's parts. That of a plain space is "observation"."""
+    actions: np.ndarray
+    """[L, B, action size]: indices from 0, or real numbers before any clipping."""
+    starts: np.ndarray
+    """[L, B]: True where an episode starts."""
+    present: np.ndarray
+    """[L, B]: False in the padding."""
+    valid: np.ndarray
+    """[L, B]: True where a step counts in losses."""
+    state: np.ndarray
+    """[B, state size]: the memory before the first step."""
+    legal: HostArray = None
+    """[L, B, number of actions]: the action masks."""
+    heads: HostArray = None
+    """[L, B, ...]: the parameters of the action distribution, as they were in the rollout."""
+    advantages: HostArray = None
+    """[L, B]."""
+    returns: HostArray = None
+    """[L, B, K]: the critic's targets, normalised. Off-policy, the discounted sum of `n_step` rewards."""
+    values: HostArray = None
+    """[L, B, K]: the critic's values, normalised, as they were in the rollout."""
+    rewards: HostArray = None
+    """[L, B, K]."""
+    next_observations: dict[str, np.ndarray] | Any = None
+    """Like `observations`. At an episode's end, it is the last observation."""
+    columns: dict[str, np.ndarray] | Any = None
+    """[L, B, ...], by name: further arrays that the algorithm or a loss has prepared."""
+    window: "Sequences | Any" = None
+    """Off-policy: the later steps, whose values complete the returns."""
+
+
+class Batch(NamedTuple):
+    """What a loss sees: a minibatch of `Sequences`, which explains the fields.
+
+    [L, B] is flattened to R rows, time first. So `advantages` is [R], and `returns` is [R, K]. `state` is [B, ...].
+    """
+
+    observations: dict[str, Array]
+    actions: Array
+    starts: Array
+    present: Array
+    valid: Array
+    state: Array
+    legal: Array = None
+    heads: Array = None
+    advantages: Array = None
+    returns: Array = None
+    values: Array = None
+    rewards: Array = None
+    next_observations: dict[str, Array] | Any = None
+    columns: dict[str, Array] | Any = None
+    window: "Batch | Any" = None
 
 
 def fold(array: np.ndarray, length: int, into: np.ndarray | None = None) -> np.ndarray:
@@ -78,7 +115,7 @@ def cut(segment: Segment, length: int, into: Sequences | None = None, **more: An
     return into if into is not None and all(map(is_, into, result)) else result
 
 
-def select(ops: TrainingOps, data: Sequences, rows: Any) -> Sequences:
+def select(ops: TrainingOps, data: Sequences, rows: Array) -> Batch:
     """In a traced function: the sequences `rows` [B], as [L·B, ...]. A row of -1 is padding.
 
     Zero times NaN is NaN, in gradients too, so whatever must not count is overwritten before the network sees it.
@@ -87,10 +124,10 @@ def select(ops: TrainingOps, data: Sequences, rows: Any) -> Sequences:
     real = rows >= 0
     rows = ops.maximum(rows, 0)
 
-    def take(x: Any) -> Any:
+    def take(x: Array) -> Array:
         return ops.reshape(ops.take(x, rows, axis=1), (x.shape[0] * rows.shape[0], *x.shape[2:]))
 
-    def take_where(mask: ArrayLike, tree: Any, safe: Any = 0) -> Any:
+    def take_where(mask: Array, tree: Any, safe: float = 0) -> Any:
         def masked(x: Any) -> Any:
             if x is None or x.dtype == np.uint8:
                 return x if x is None else take(x)
@@ -103,7 +140,7 @@ def select(ops: TrainingOps, data: Sequences, rows: Any) -> Sequences:
     inputs = {name: take_where(present, getattr(data, name)) for name in ("observations", "actions")}
     targets = {name: take_where(valid, getattr(data, name)) for name in Sequences._fields[7:-1]}
     legal = take_where(present, data.legal, safe=True)
-    return Sequences(
+    return Batch(
         starts=take(data.starts),
         present=present,
         valid=valid,

@@ -15,6 +15,7 @@ from ..network.action_masks import legal_rows
 from ..network.architecture import is_image
 from ..network.distributions import clipped, distribution_for
 from ..network.leaves import leaves_of
+from ..ops import on_host
 from ..parallel.launcher import launcher_rank
 from .playing import PlayEnvs
 
@@ -112,7 +113,7 @@ def _play(stage: PlayEnvs, changed: float, largest: dict[str, float]) -> Iterato
             largest[name] = max(largest[name], float(seen[name].max()) if are_ids else math.inf)
         noise = [distribution.noise(rng, (batch.size,)) for _ in range(2)][int(rng.random() < changed)]
         head = even if legal is None else np.where(legal, even, np.float32(-1e9))
-        return clipped(batch.action_space, distribution.to_space(distribution.choose(numpy_ops, head, noise)))
+        return clipped(batch.action_space, distribution.to_space(on_host(distribution.choose(numpy_ops, head, noise))))
 
     batch.seed(list(range(batch.size)))
     playing = stage.play(act, [-(-_EPISODES // batch.size)] * batch.size)

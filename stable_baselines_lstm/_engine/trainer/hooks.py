@@ -4,9 +4,9 @@ from typing import Protocol
 
 import numpy as np
 
+from ..aliases import Tree
 from ..envs.transition import Transition
 from ..rollout.collector import Collector
-from ..trees import Tree
 from .progress import Progress
 
 

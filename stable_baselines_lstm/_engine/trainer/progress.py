@@ -5,8 +5,8 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
+from ..aliases import Tree
 from ..rollout.segment import Episode
-from ..trees import Tree
 
 
 class Progress:

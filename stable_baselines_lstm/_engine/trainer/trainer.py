@@ -16,10 +16,10 @@ from typing_extensions import Self
 from ... import logger
 from ...losses.base import Loss
 from .. import checks
+from ..aliases import Env, Tree
 from ..config.config import Config
 from ..config.policy import Policy
 from ..envs.batch import Environments
-from ..envs.gym_compat import Env
 from ..envs.normalizers import Normalizer, Normalizers, normalizers_in
 from ..envs.spaces import same_once_normalized, same_space
 from ..games.self_play import SelfPlayEnv
@@ -39,7 +39,6 @@ from ..replay.buffer import ReplayStorage
 from ..rollout.action_sources import ActionSource, CompiledSource, StepMethodSource
 from ..rollout.collector import Collector, RolloutConfig
 from ..rollout.exploring import Explorer
-from ..trees import Tree
 from . import networks, sizes, transfer
 from .placement import check_device
 from .randomness import Purpose, set_global_seeds, stream

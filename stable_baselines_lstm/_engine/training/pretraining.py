@@ -188,7 +188,7 @@ class Recording:
         bound = self._bound
         data = self.sequences
         states = self.sequences.state
-        self_contained = data.starts.any(0)
+        self_contained = data.starts.max(0, initial=False)
         rows = np.flatnonzero(self_contained[:-1] & bool(states.size))
         while len(rows):
             observations = {name: array[:, rows] for name, array in data.observations.items()}

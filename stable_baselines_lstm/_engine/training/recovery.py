@@ -9,6 +9,7 @@ from typing import NoReturn
 import numpy as np
 
 from ... import logger
+from ..aliases import Tree
 from ..checkpoint import run_state
 from ..checkpoint.checkpoints import Checkpoints
 from ..learning.state import TrainState
@@ -19,7 +20,6 @@ from ..trainer import randomness
 from ..trainer.hooks import Hooks
 from ..trainer.progress import Progress
 from ..trainer.trainer import Trainer
-from ..trees import Tree
 from .signals import Signals, error_for
 
 

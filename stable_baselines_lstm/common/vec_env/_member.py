@@ -7,8 +7,9 @@ import numpy as np
 from gymnasium import Space
 from numpy.typing import ArrayLike
 
+from ..._engine.aliases import Env
 from ..._engine.envs.adapter import EnvAdapter, EnvStep
-from ..._engine.envs.gym_compat import Env, layers
+from ..._engine.envs.gym_compat import layers
 from ..._engine.trees import detached
 from ._nest import stack
 from ._rendering import metadata_of, render

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from ..._engine.aliases import Env, Observation
 from ..._engine.envs.adapter import EnvStep
 from ..._engine.envs.batch import combined, saved_members
-from ..._engine.envs.gym_compat import Env, Observation
 from ..._engine.envs.transition import Transition
 from ._nest import stack
 from .base_vec_env import Indices, State, VecEnv

@@ -9,7 +9,8 @@ import cloudpickle
 import numpy as np
 from gymnasium import Space
 
-from ..._engine.envs.gym_compat import Info, Observation, convert_space
+from ..._engine.aliases import Info, Observation
+from ..._engine.envs.gym_compat import convert_space
 from ..._engine.envs.transition import Transition
 from ..._engine.trees import rows_of
 from ..tile_images import tile_images

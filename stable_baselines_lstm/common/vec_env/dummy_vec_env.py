@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._engine.aliases import Info
 from ..._engine.envs.batch import BatchFace
-from ..._engine.envs.gym_compat import Info
 from ..._engine.envs.transition import Transition, new_transition
 from ._member import MemberEnv
 from ._members_vec_env import Calls, EnvFactory, MembersVecEnv, checked_factories
