@@ -9,7 +9,7 @@ import os
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, ClassVar
 
 from ._engine.logs.formats import (
@@ -82,18 +82,18 @@ class Logger:
     CURRENT: ClassVar["Logger"]
     _ever_configured: ClassVar[bool] = False
 
-    def __init__(self, folder: str | None, output_formats: list[Any]) -> None:
+    def __init__(self, folder: str | None, output_formats: list[KVWriter]) -> None:
         self.name2val: defaultdict[Any, Any] = defaultdict(float)
         self.name2cnt: defaultdict[Any, int] = defaultdict(int)
         self.level = INFO
         self.dir = folder
         self.output_formats = output_formats
 
-    def logkv(self, key: Any, val: Any) -> None:
+    def logkv(self, key: Hashable, val: object) -> None:
         """Record a value for the next row."""
         self.name2val[key] = val
 
-    def logkv_mean(self, key: Any, val: Any) -> None:
+    def logkv_mean(self, key: object, val: Any) -> None:
         """Record a value. The next row gets the mean of all that were recorded under this key."""
         if val is None:
             self.name2val[key] = None
@@ -108,7 +108,7 @@ class Logger:
         """Write the recorded values as one row, and forget them."""
         self._dump(self.output_formats)
 
-    def log(self, *args: Any, level: int = INFO) -> None:
+    def log(self, *args: object, level: int = INFO) -> None:
         """Write a message, if its level is high enough."""
         if level >= self.level:
             for output in self.output_formats:
@@ -128,7 +128,7 @@ class Logger:
         for output in self.output_formats:
             output.close()
 
-    def _dump(self, outputs: Iterable[Any]) -> None:
+    def _dump(self, outputs: Iterable[KVWriter]) -> None:
         if self.level == DISABLED:
             return
         for output in outputs:
@@ -200,17 +200,17 @@ class ScopedConfigure:
         Logger.CURRENT = self.prevlogger
 
 
-def logkv(key: Any, val: Any) -> None:
+def logkv(key: Hashable, val: object) -> None:
     """Set a value of the next row."""
     _current().logkv(key, val)
 
 
-def logkv_mean(key: Any, val: Any) -> None:
+def logkv_mean(key: str | int, val: object) -> None:
     """Add a number to those whose mean the next row will hold."""
     _current().logkv_mean(key, val)
 
 
-def logkvs(key_values: Mapping[Any, Any]) -> None:
+def logkvs(key_values: Mapping[Any, object]) -> None:
     """Set several values of the next row."""
     for key, value in key_values.items():
         logkv(key, value)
@@ -230,27 +230,27 @@ record_tabular = logkv
 dump_tabular = dumpkvs
 
 
-def log(*args: Any, level: int = INFO) -> None:
+def log(*args: object, level: int = INFO) -> None:
     """Write a message to stdout and log.txt, unless its level is below the logger's."""
     _current().log(*args, level=level)
 
 
-def debug(*args: Any) -> None:
+def debug(*args: object) -> None:
     """Write a message at the level DEBUG."""
     log(*args, level=DEBUG)
 
 
-def info(*args: Any) -> None:
+def info(*args: object) -> None:
     """Write a message at the level INFO."""
     log(*args, level=INFO)
 
 
-def warn(*args: Any) -> None:
+def warn(*args: object) -> None:
     """Write a message at the level WARN."""
     log(*args, level=WARN)
 
 
-def error(*args: Any) -> None:
+def error(*args: object) -> None:
     """Write a message at the level ERROR."""
     log(*args, level=ERROR)
 
@@ -286,9 +286,9 @@ class ProfileKV:
 def profile(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """`ProfileKV` as a decorator."""
 
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+    def decorate(function: Callable[..., object]) -> Callable[..., Any]:
         @functools.wraps(function)
-        def timed(*args: Any, **kwargs: Any) -> Any:
+        def timed(*args: object, **kwargs: object) -> Any:
             with ProfileKV(name):
                 return function(*args, **kwargs)
 

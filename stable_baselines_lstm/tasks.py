@@ -16,6 +16,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ._engine import checks
+from ._engine.aliases import Info
 
 __all__ = ["Cue", "DelayedCue", "HideObservations"]
 
@@ -33,13 +34,13 @@ class Cue(gymnasium.Env[np.ndarray, int]):
         self.action_space = spaces.Discrete(self.cues)  # type: ignore[assignment]
         self._cue = self._time = 0
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: object = None) -> tuple[np.ndarray, Info]:
         super().reset(seed=seed)
         self._cue = int(self.np_random.integers(self.cues))
         self._time = 0
         return self._observe(), {}
 
-    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, Info]:
         self._time += 1
         ended = self._time == self.length
         return self._observe(), float(ended and action == self._cue), ended, False, {}
@@ -64,7 +65,7 @@ class DelayedCue(gymnasium.Env[np.ndarray, int]):
         self.observation_space = spaces.Box(0.0, 1.0, (self.cues + 2,), np.float32)
         self.action_space = spaces.Discrete(self.cues)  # type: ignore[assignment]
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: object = None) -> tuple[np.ndarray, Info]:
         super().reset(seed=seed)
         marked = int(self.np_random.integers(self.lead))
         symbols = self.np_random.integers(self.cues, size=marked + self.delay + 2)
@@ -74,7 +75,7 @@ class DelayedCue(gymnasium.Env[np.ndarray, int]):
         self._shown[marked, -2] = self._shown[-2, -1] = 1
         return self._shown[0], {}
 
-    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, Info]:
         self._time += 1
         ended = self._time == len(self._shown) - 1
         return self._shown[self._time], float(ended and action == self._cue), ended, False, {}
@@ -85,7 +86,7 @@ class HideObservations(
 ):
     """Leaves the elements `hidden` out of a vector observation."""
 
-    def __init__(self, env: gymnasium.Env[np.ndarray, Any], hidden: Sequence[int]) -> None:
+    def __init__(self, env: gymnasium.Env[np.ndarray, object], hidden: Sequence[int]) -> None:
         gymnasium.utils.RecordConstructorArgs.__init__(self, hidden=hidden)
         super().__init__(env)
         space: Any = env.observation_space

@@ -1,10 +1,10 @@
 """Searching for the best settings, with Optuna. `sb-lstm tune` does the same."""
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ._engine.aliases import Arguments, GivenArguments
 from .cli.errors import Failure, UsageError
 from .cli.tune import TRIALS, search
 
@@ -16,7 +16,7 @@ class Tuned(NamedTuple):
 
     settings_file: Path
     """The best settings, for `sb-lstm train --settings`."""
-    parameters: dict[str, Any]
+    parameters: Arguments
     """The best trial's values of the settings that were searched."""
     score: float
     """Its mean return."""
@@ -31,7 +31,7 @@ def tune(
     out: str | os.PathLike[str] | None = None,
     trials: int = TRIALS,
     workers: int = 1,
-    space: Mapping[str, Any] | None = None,
+    space: GivenArguments | None = None,
     settings_file: str | os.PathLike[str] | None = None,
     recommended: bool = False,
     storage: str | None = None,

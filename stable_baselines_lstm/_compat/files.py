@@ -7,6 +7,7 @@ from typing import IO, Any
 import numpy as np
 from gymnasium import spaces
 
+from .._engine.aliases import Tree
 from .._engine.storage import limits
 from .._engine.storage.errors import ContentError
 from .._engine.storage.npy import decode_array
@@ -25,7 +26,7 @@ _SPACES = ("observation_space", "action_space")
 
 @dataclass(frozen=True)
 class UpstreamModel:
-    data: dict[str, Any]  # Plain values as they were, gymnasium's spaces, and a StandIn for anything else.
+    data: Tree  # Plain values as they were, gymnasium's spaces, and a StandIn for anything else.
     parameters: dict[str, np.ndarray] | list[np.ndarray]  # Old files have no names.
 
 
@@ -42,14 +43,14 @@ def read_upstream_model(source: PathOrFile) -> UpstreamModel:
         return UpstreamModel(data, parameters)
 
 
-def read_upstream_moments(source: PathOrFile) -> dict[str, Any]:
+def read_upstream_moments(source: PathOrFile) -> Tree:
     """`mean`, `var` and `count` from an obs_rms.pkl or a ret_rms.pkl."""
     with opened(source) as file:
         rebuilder = Rebuilder()
         return _moments(rebuilder, _parse(rebuilder, file, _MOMENTS))
 
 
-def read_upstream_vec_normalize(source: PathOrFile) -> dict[str, Any]:
+def read_upstream_vec_normalize(source: PathOrFile) -> Tree:
     """The statistics and settings of a pickled VecNormalize, and its spaces if it has them."""
     numbers = ("clip_obs", "clip_reward", "gamma", "epsilon")
     switches = ("training", "norm_obs", "norm_reward")
@@ -57,7 +58,7 @@ def read_upstream_vec_normalize(source: PathOrFile) -> dict[str, Any]:
         rebuilder = Rebuilder()
         root = _parse(rebuilder, file, _VEC_NORMALIZE)
         nodes = _attributes(rebuilder, root, ("obs_rms", "ret_rms", *numbers, *switches), _VEC_NORMALIZE)
-        result: dict[str, Any] = {key: _moments(rebuilder, nodes[key]) for key in ("obs_rms", "ret_rms")}
+        result: Tree = {key: _moments(rebuilder, nodes[key]) for key in ("obs_rms", "ret_rms")}
         result |= {key: float(rebuilder.value(nodes[key])) for key in numbers}
         result |= {key: bool(rebuilder.value(nodes[key])) for key in switches}
         found = {key: rebuilder.value(nodes.get(key)) for key in _SPACES}
@@ -76,7 +77,7 @@ def _read_zip(file: IO[bytes]) -> tuple[Any, Any]:
     return Rebuilder().value(archive.read_json("data")), parameters
 
 
-def _read_model_pickle(file: IO[bytes]) -> tuple[Any, Any]:
+def _read_model_pickle(file: IO[bytes]) -> tuple[object, object]:
     rebuilder = Rebuilder()
     root = _parse(rebuilder, file, _MODEL)
     if not (isinstance(root, tuple) and len(root) == 2):
@@ -84,20 +85,20 @@ def _read_model_pickle(file: IO[bytes]) -> tuple[Any, Any]:
     return rebuilder.value(root[0]), rebuilder.value(root[1])
 
 
-def _parse(rebuilder: Rebuilder, file: IO[bytes], expected: str) -> Any:
+def _parse(rebuilder: Rebuilder, file: IO[bytes], expected: str) -> object:
     if not head_of(file).startswith(PICKLE_MAGIC):
         raise foreign(file, expected)
     limits.check_limit("size in bytes", size_of(file), limits.MAX_BYTES)
     return rebuilder.parse(file.read())
 
 
-def _other_pickle(rebuilder: Rebuilder, node: Any, expected: str) -> ContentError:
+def _other_pickle(rebuilder: Rebuilder, node: object, expected: str) -> ContentError:
     value = rebuilder.value(node)
     found = value.name if isinstance(value, StandIn) else type(value).__name__
     return ContentError(f"it holds a pickled {found}, which is not {expected}")
 
 
-def _attributes(rebuilder: Rebuilder, node: Any, required: tuple[str, ...], expected: str) -> dict[str, Any]:
+def _attributes(rebuilder: Rebuilder, node: object, required: tuple[str, ...], expected: str) -> Tree:
     """An object's attributes, not yet rebuilt. Its class may be a user's subclass, so the attributes decide."""
     attributes = fields_of(node.state) if isinstance(node, Call) else {}
     if not attributes.keys() >= set(required):
@@ -105,7 +106,7 @@ def _attributes(rebuilder: Rebuilder, node: Any, required: tuple[str, ...], expe
     return attributes
 
 
-def _moments(rebuilder: Rebuilder, node: Any) -> dict[str, Any]:
+def _moments(rebuilder: Rebuilder, node: Any) -> Tree:
     nodes = _attributes(rebuilder, node, ("mean", "var", "count"), _MOMENTS)
     mean, var = (np.array(_numbers(rebuilder.value(nodes[key]), key), np.float64) for key in ("mean", "var"))
     if mean.shape != var.shape:
@@ -113,7 +114,7 @@ def _moments(rebuilder: Rebuilder, node: Any) -> dict[str, Any]:
     return {"mean": mean, "var": var, "count": float(rebuilder.value(nodes["count"]))}
 
 
-def _numbers(value: Any, what: str) -> np.ndarray | np.generic:
+def _numbers(value: object, what: str) -> np.ndarray | np.generic:
     if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind not in "biuf":
         raise ContentError(f"{what} in it is not an array of numbers")
     return value

@@ -1,14 +1,14 @@
 """Gymnasium's spaces from the attributes of old gym's."""
 
-from typing import Any
-
 import numpy as np
 from gymnasium import spaces
+
+from .._engine.aliases import Tree
 
 SPACE_NAMES = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
 
 
-def space_from_gym(name: str, attributes: dict[str, Any]) -> spaces.Space:
+def space_from_gym(name: str, attributes: Tree) -> spaces.Space:
     match name, attributes:
         case "Box", {"low": np.ndarray() | np.generic() as low, "high": np.ndarray() | np.generic() as high}:
             dtype = np.dtype(attributes.get("dtype", low.dtype)).type

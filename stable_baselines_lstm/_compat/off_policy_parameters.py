@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._engine.aliases import Arguments, GivenArguments
 from .._engine.network.definition import Network
 from .._engine.network.encoders import statistics_name
 from .._engine.network.leaves import split_goals
@@ -17,7 +18,7 @@ _SMALLEST_VARIANCE = 1e-2  # of DDPG's statistics
 _NATURE_ARRAYS = 8
 
 
-def as_ours(given: Any, names: list[str], network: Network, normalize_returns: bool) -> dict[str, Any]:
+def as_ours(given: Any, names: list[str], network: Network, normalize_returns: bool) -> Arguments:
     """`names` are the model's public ones, in order. Without Pop-Art, the returns' statistics are saved but idle."""
     shape = network.architecture
     kinds = ["obs_rms"] if network.standardized_leaves else []
@@ -46,7 +47,7 @@ def as_ours(given: Any, names: list[str], network: Network, normalize_returns: b
     return ours
 
 
-def _by_name(arrays: list[Any], names: list[str], kinds: list[str]) -> dict[str, Any]:
+def _by_name(arrays: list[np.ndarray], names: list[str], kinds: list[str]) -> Arguments:
     """An old file's list: DQN's ε, the weights, copies that are of no use, the targets, and DDPG's statistics."""
     if len(arrays) == len(names) and np.ndim(arrays[-1]):  # one of ours, which ends with the targets
         return dict(zip(names, arrays, strict=True))
@@ -59,14 +60,16 @@ def _by_name(arrays: list[Any], names: list[str], kinds: list[str]) -> dict[str,
     return dict(zip(weights, arrays, strict=False)) | dict(zip(ending, arrays[-len(ending) :], strict=True))
 
 
-def inferred_policy(name: str, given: Mapping[str, Any], parameters: Any, is_dqn: bool) -> dict[str, Any]:
+def inferred_policy(
+    name: str, given: GivenArguments, parameters: Mapping[str, np.ndarray] | list[np.ndarray], is_dqn: bool
+) -> Arguments:
     """The arguments of the subclass `name`, from its parameters' shapes. `given` are those that are known."""
     shapes = [x.shape for x in (parameters.values() if isinstance(parameters, Mapping) else parameters) if x.ndim]
     has_cnn = len(shapes[0]) == 4
     shapes = shapes[_NATURE_ARRAYS * has_cnn + 2 * (has_cnn and is_dqn) :]
     kernels = [shape for shape in shapes if len(shape) == 2]
     depth = next((i for i, (one, then) in enumerate(pairwise(kernels)) if one[1] != then[0]), len(kernels) - 1)
-    options: dict[str, Any] = {
+    options: Arguments = {
         "layers": [width for _, width in kernels[:depth]],
         "feature_extraction": "cnn" if has_cnn else "mlp",
     }

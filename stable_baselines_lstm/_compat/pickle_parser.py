@@ -8,6 +8,7 @@ import pickletools
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._engine.aliases import Observation, Tree
 from .._engine.storage import limits
 
 PICKLE_MAGIC = tuple(b"\x80" + bytes([protocol]) for protocol in range(2, 6))
@@ -25,13 +26,13 @@ class Name:
 class Call:
     """An object that the pickle would make, and what it would then put into it."""
 
-    callee: Any
-    args: tuple[Any, ...] = ()
+    callee: object
+    args: tuple[object, ...] = ()
     state: Any = None
     items: list[Any] = field(default_factory=list)  # A mapping's keys and values take turns.
 
 
-def fields_of(mapping: Any) -> dict[str, Any]:
+def fields_of(mapping: object) -> Tree:
     """The named entries of a parsed dict of attributes. Only the first are read, which are all that a real one has."""
     items = mapping.items[:400] if isinstance(mapping, Call) else []
     return {key: value for key, value in zip(items[::2], items[1::2], strict=True) if isinstance(key, str)}
@@ -70,9 +71,9 @@ class _Machine:
     """Pickle's stack machine, for protocols 2 to 5."""
 
     def __init__(self) -> None:
-        self.stack: list[Any] = []
-        self.outer_stacks: list[list[Any]] = []
-        self._memo: dict[int, Any] = {}
+        self.stack: list[Observation] = []
+        self.outer_stacks: list[list[object]] = []
+        self._memo: dict[int, object] = {}
 
     def run(self, opcode: str, argument: Any) -> None:
         match opcode:
@@ -102,7 +103,7 @@ class _Machine:
                 value = self._make(opcode, argument)  # This may switch stacks.
                 self.stack.append(value)
 
-    def _make(self, opcode: str, argument: Any) -> Any:
+    def _make(self, opcode: str, argument: Any) -> object:
         if opcode in _LITERALS:
             return argument
         if opcode in _CONSTANTS:
@@ -132,15 +133,15 @@ class _Machine:
                 return _call(*self._pop(3)[:2])
         raise ValueError(f"the pickle has a step that Stable Baselines never writes, {opcode}")
 
-    def _pop(self, count: int) -> list[Any]:
+    def _pop(self, count: int) -> list[object]:
         return [self.stack.pop() for _ in range(count)][::-1]
 
-    def _pop_marked(self) -> list[Any]:
+    def _pop_marked(self) -> list[object]:
         marked = self.stack
         self.stack = self.outer_stacks.pop()
         return marked
 
-    def _add(self, items: list[Any]) -> None:
+    def _add(self, items: list[object]) -> None:
         container = self.stack[-1]
         (container.items if isinstance(container, Call) else container).extend(items)
 
@@ -151,7 +152,7 @@ def _name(module: object, name: object) -> Name:
     return Name("builtins" if module == "__builtin__" else module, name)
 
 
-def _call(callee: Any, args: Any) -> Call:
+def _call(callee: object, args: object) -> Call:
     if not (isinstance(callee, Name | Call) and isinstance(args, tuple)):
         raise ValueError("the pickle has an impossible call")
     if isinstance(callee, Name) and "cloudpickle" in callee.module and callee.name in _FILLERS:

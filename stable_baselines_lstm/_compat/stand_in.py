@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from .._engine.aliases import Tree
 from .pickle_parser import Call, Name, fields_of
 
 _CLASS_MAKERS = ("ABCMeta", "type", "ClassType", "TypeType")
@@ -55,7 +56,7 @@ def function_stand_in(call: Call) -> StandIn | None:
 
 
 def _mentions(call: Call, word: str) -> bool:
-    waiting: list[Any] = [call]
+    waiting: list[object] = [call]
     visited = set()
     while waiting:
         part = waiting.pop()
@@ -74,17 +75,17 @@ def _maker(call: Call) -> str:
     return ""
 
 
-def _text(fields: dict[str, Any], *keys: str) -> str:
+def _text(fields: Tree, *keys: str) -> str:
     return next((fields[key] for key in keys if isinstance(fields.get(key), str)), "")
 
 
-def _name_in_code(code: Any) -> str:
+def _name_in_code(code: object) -> str:
     # The only texts among a code object's arguments are its file's name and then its own.
     texts = [argument for argument in code.args[:20] if isinstance(argument, str)] if isinstance(code, Call) else []
     return texts[1] if len(texts) > 1 else "<function>"
 
 
-def _only_captured_number(fields: dict[str, Any]) -> float | None:
+def _only_captured_number(fields: Tree) -> float | None:
     match fields.get("__closure__", fields.get("closure_values")):
         case [int() | float() as number] | [Call(Name(name="_make_cell"), (int() | float() as number,))]:
             return float(number)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from .._engine.aliases import Agent, Arguments, GivenArguments
 from .._engine.config import saved_code
 from .._engine.config.policy import POLICIES
 from .._engine.network.encoders import nature_cnn
@@ -46,7 +47,7 @@ _SETS_ACTIVATION = "policy sets act_fun"  # beside the settings
 _DENSE = re.compile(r"model/(shared|pi|vf)_fc(\d+)/w:0")
 
 
-def translate(upstream: UpstreamModel, name: str) -> tuple[str | None, dict[str, Any]]:
+def translate(upstream: UpstreamModel, name: str) -> tuple[str | None, Arguments]:
     """The algorithm, if it is one of ours, and the encoded settings."""
     data = upstream.data
     if isinstance(data.get("her_obs_space"), spaces.Dict):
@@ -68,7 +69,7 @@ def translate(upstream: UpstreamModel, name: str) -> tuple[str | None, dict[str,
     }
 
 
-def _recording(dataset: Any) -> dict[str, Any] | None:
+def _recording(dataset: object) -> Arguments | None:
     """From the attributes of an ExpertDataset, which no longer knows where its episodes start."""
     match dataset:
         case {"observations": np.ndarray(ndim=1 | 2) as seen, "actions": actions, "returns": returns}:
@@ -76,7 +77,7 @@ def _recording(dataset: Any) -> dict[str, Any] | None:
     return None
 
 
-def check_activation(settings: Mapping[str, Any], policy: Any, given: Mapping[str, Any]) -> None:
+def check_activation(settings: GivenArguments, policy: Agent, given: GivenArguments) -> None:
     """A subclass's activation does not show in its parameters, so the usual one would be a wrong guess."""
     if settings.get(_SETS_ACTIVATION) and isinstance(policy, saved_code.Missing) and "act_fun" not in given:
         raise ValueError(
@@ -85,7 +86,9 @@ def check_activation(settings: Mapping[str, Any], policy: Any, given: Mapping[st
         )
 
 
-def stand_in_policy(policy: Any, given: Mapping[str, Any], parameters: Any, algorithm: str | None) -> dict[str, Any]:
+def stand_in_policy(
+    policy: Agent, given: GivenArguments, parameters: Mapping[str, np.ndarray] | list[np.ndarray], algorithm: str | None
+) -> Arguments:
     """A subclass's code cannot run here, but its layers show in its parameters' names and shapes.
 
     `given` are the policy's arguments. Returns the `policy` and `policy_kwargs` to use, or nothing.
@@ -119,7 +122,7 @@ def _is_nature(shapes: dict[str, tuple[int, ...]]) -> bool:
     return [shape[-1] for shape in found] == [32, 64, 64, 512] and [shape[0] for shape in found[:3]] == [8, 4, 3]
 
 
-def _dense_options(shapes: dict[str, tuple[int, ...]]) -> dict[str, Any]:
+def _dense_options(shapes: dict[str, tuple[int, ...]]) -> Arguments:
     widths: dict[str, dict[int, int]] = {"shared": {}, "pi": {}, "vf": {}}
     for name, shape in shapes.items():
         if match := _DENSE.fullmatch(name):

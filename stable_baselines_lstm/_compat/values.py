@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .._engine.aliases import Tree
 from .._engine.storage import limits
 from .._engine.storage.npy import array_over
 from .gym_spaces import SPACE_NAMES, space_from_gym
@@ -30,7 +31,7 @@ class Noise:
     """The class of common.noise, and its arguments."""
 
     kind: str
-    arguments: dict[str, Any]
+    arguments: Tree
 
 
 class Rebuilder:
@@ -46,7 +47,7 @@ class Rebuilder:
         self._surplus_bytes -= len(pickled)
         return self._parser.parse(pickled)
 
-    def value(self, node: Any, depth: int = 0) -> Any:
+    def value(self, node: object, depth: int = 0) -> Any:
         """The value of a parsed pickle, or of upstream's JSON with pickles in it."""
         self._values += 1
         limits.check_limit("number of values", self._values, self._max_steps)
@@ -94,7 +95,7 @@ class Rebuilder:
         pairs = [*given, *zip(items[::2], items[1::2], strict=True)]
         return dict(pairs) if all(_is_key(key) for key, _ in pairs) else None
 
-    def _numpy(self, name: str, call: Call) -> Any:
+    def _numpy(self, name: str, call: Call) -> object:
         match name, call.args, call.state:
             case "dtype", _, _:
                 return _dtype(call)
@@ -107,7 +108,7 @@ class Rebuilder:
                 return None if array is None else array[()]
         return None
 
-    def _array(self, data: Any, dtype_node: Any, shape: tuple[int, ...], fortran: bool) -> np.ndarray | None:
+    def _array(self, data: object, dtype_node: object, shape: tuple[int, ...], fortran: bool) -> np.ndarray | None:
         dtype = _dtype(dtype_node)
         if dtype is None or dtype.itemsize == 0:
             return None
@@ -136,7 +137,7 @@ class Rebuilder:
         return replace(named, bases=(), by_value=True, constant=None)
 
 
-def _dtype(node: Any) -> np.dtype | None:
+def _dtype(node: object) -> np.dtype | None:
     """The dtype of numbers or text that `node` describes, or None for objects and records."""
     match node:
         case Call(Name(name="dtype"), (str(code), *_), (_, "<" | ">" | "|" as order, *_)):

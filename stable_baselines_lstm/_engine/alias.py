@@ -2,10 +2,10 @@
 
 import importlib
 import sys
+from collections.abc import Hashable
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
 
 from .unsupported import PACKAGE, missing_modules
 
@@ -16,7 +16,7 @@ _OURS = PACKAGE
 class _Alias(MetaPathFinder, Loader):
     """Gives the very same modules, and no second copy whose classes would be other classes."""
 
-    def find_spec(self, fullname: str, path: Any, target: Any = None) -> ModuleSpec | None:
+    def find_spec(self, fullname: str, path: Hashable, target: object = None) -> ModuleSpec | None:
         return ModuleSpec(fullname, self) if fullname.partition(".")[0] == _THEIRS else None
 
     def exec_module(self, module: ModuleType) -> None:
@@ -39,7 +39,7 @@ def install_as_stable_baselines() -> None:
 class WorkerName(str):
     """Takes the alias along to a new process, which unpickles its name before it imports the main script."""
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         return _named_with_alias if missing_modules.tolerated else str, (str(self),)
 
 

@@ -14,7 +14,7 @@ from .ops import Array, Ops
 Initializer = Callable[[np.random.Generator, tuple[int, ...]], Any]
 
 
-def constant(value: Any) -> Initializer:
+def constant(value: object) -> Initializer:
     return lambda _rng, _shape: value
 
 

@@ -1,11 +1,11 @@
 """Upstream's names and modules that do not carry over, each with what to use instead."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import NoReturn
 
 PACKAGE = "stable_baselines_lstm"
 _SAVED_AGENTS = "Its saved files open through A2C.load, and play as they did"
@@ -92,7 +92,7 @@ class UnsupportedAttribute:
         self._name = name
         self._advice = advice
 
-    def __get__(self, instance: Any, owner: type) -> Any:
+    def __get__(self, instance: object, owner: type) -> object:
         if instance is None:
             return self
         raise UnsupportedAttributeError(f"{owner.__name__}.{self._name} does not carry over: {self._advice}")
@@ -103,11 +103,11 @@ class Placeholder:
 
     _refusal: str
 
-    def __new__(cls, *_args: Any, **_kwargs: Any) -> "Placeholder":
+    def __new__(cls, *_args: object, **_kwargs: object) -> "Placeholder":
         cls.load()
 
     @classmethod
-    def load(cls, *_args: Any, **_kwargs: Any) -> NoReturn:
+    def load(cls, *_args: object, **_kwargs: object) -> NoReturn:
         raise NotImplementedError(cls._refusal)
 
 
@@ -132,7 +132,7 @@ class _MissingModules(MetaPathFinder, Loader):
 
     tolerated = False
 
-    def find_spec(self, fullname: str, path: Any, target: Any = None) -> ModuleSpec | None:
+    def find_spec(self, fullname: str, path: Hashable, target: object = None) -> ModuleSpec | None:
         package, _, inner = fullname.partition(".")
         advice = _MODULES.get(inner) or _MODULES.get(inner.partition(".")[0])
         return (

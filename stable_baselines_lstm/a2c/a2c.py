@@ -1,11 +1,11 @@
 """Advantage actor-critic (Mnih et al. 2016), in its synchronous form: one gradient step on each short rollout."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from .. import optimizers
+from .._engine.aliases import Arguments, GivenArguments
 from .._engine.unsupported import missing_names
 from ..algorithms import (
     ActorCriticRLModel,
@@ -71,7 +71,7 @@ class A2CConfig(OnPolicyConfig):
         return optimizers.named(self.optimizer, self.epsilon)
 
     @classmethod
-    def recommended(cls, advice: Recommendation, n_envs: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    def recommended(cls, advice: Recommendation, n_envs: int, given: GivenArguments) -> Arguments:
         return super().recommended(advice, n_envs, given) | {
             "ent_coef": advice.entropy,
             "learning_rate": advice.stepsize,

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from .._engine.aliases import Action, Env, Info, Observation, Tree
 from .._engine.envs.gym_compat import is_vector, layers, split_step
 from .._engine.extras import require
 from .._engine.logs.episodes import ABANDONED, COLUMNS, SUFFIX, EpisodeLog, read_episodes
@@ -34,11 +35,11 @@ class Monitor(gymnasium.Wrapper):
 
     EXT = SUFFIX
     file_handler = None
-    env: Any
+    env: Env
 
     def __init__(
         self,
-        env: Any,
+        env: Env,
         filename: str | os.PathLike[str] | None,
         allow_early_resets: bool = True,
         reset_keywords: Iterable[str] = (),
@@ -61,14 +62,14 @@ class Monitor(gymnasium.Wrapper):
             self.file_handler = self.logger.file
         self.rewards: list[float] = []
         self.needs_reset = True
-        self.current_reset_info: dict[str, Any] = {}
+        self.current_reset_info: Info = {}
         self.episode_rewards: list[float] = []
         self.episode_lengths: list[int] = []
         self.episode_times: list[float] = []
         self.total_steps = 0
         self._abandoned: tuple[float, float] | None = None
 
-    def reset(self, **kwargs: Any) -> Any:
+    def reset(self, **kwargs: Any) -> Observation:
         if not (self.needs_reset or self.allow_early_resets):
             raise RuntimeError("reset was called in mid-episode; to permit that, give Monitor allow_early_resets=True")
         for key in self.reset_keywords:
@@ -81,7 +82,7 @@ class Monitor(gymnasium.Wrapper):
         self.needs_reset = False
         return result
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: Action) -> Any:
         if self.needs_reset:
             raise RuntimeError("step was called with no episode under way; call reset first")
         result = self.env.step(action)
@@ -94,7 +95,7 @@ class Monitor(gymnasium.Wrapper):
         # A new dict, as an environment that reuses its own would report this episode at every later step.
         return *result[:-1], {**info, "episode": self._record_episode(info)}
 
-    def _record_episode(self, info: dict[str, Any]) -> dict[str, Any]:
+    def _record_episode(self, info: Info) -> Info:
         if missing := [key for key in self.info_keywords if key not in info]:
             raise KeyError(f"Monitor's info_keywords has {missing}, but the episode's last info has only {list(info)}")
         if self.logger is not None:
@@ -112,7 +113,7 @@ class Monitor(gymnasium.Wrapper):
             self.logger.writerow(episode)
         return episode
 
-    def render(self, *args: Any, **kwargs: Any) -> Any:
+    def render(self, *args: object, **kwargs: object) -> Any:
         return self.env.render(*args, **kwargs)
 
     def close(self) -> None:
@@ -143,7 +144,7 @@ class Monitor(gymnasium.Wrapper):
             self.logger.continue_log()
             self.t_start = self.logger.t_start
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> Tree:
         """Internal: the counters, for a checkpoint. The episode under way is restored by replaying it."""
         if self.logger is not None:
             self.logger.forget_earlier()  # any later resumption is from this run
@@ -160,7 +161,7 @@ class Monitor(gymnasium.Wrapper):
             "episode_times": np.array(self.episode_times[latest], np.float64),
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: Tree) -> None:
         """Internal: take up `state_dict`."""
         self.total_steps = state["total_steps"]
         self.episode_rewards = state["episode_rewards"].tolist()
@@ -182,7 +183,7 @@ class Monitor(gymnasium.Wrapper):
         raise AttributeError(f"neither Monitor nor the environment inside it has the attribute {name!r}")
 
     @property
-    def unwrapped(self) -> Any:
+    def unwrapped(self) -> Env:
         return getattr(self.env, "unwrapped", self.env)
 
     @property
@@ -195,7 +196,7 @@ class Monitor(gymnasium.Wrapper):
     def get_wrapper_attr(self, name: str) -> Any:
         return getattr(next((layer for layer in layers(self) if hasattr(layer, name)), self), name)
 
-    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+    def set_wrapper_attr(self, name: str, value: object, *, force: bool = True) -> bool:
         for layer in layers(self):
             if name in dir(layer):  # unlike hasattr, not fooled by forwarding
                 setattr(layer, name, value)

@@ -4,13 +4,15 @@ import importlib
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import gymnasium
 
 from .._engine import checks
+from .._engine.aliases import Arguments, Env, GivenArguments
 from .._engine.envs import gym_compat
 from ..common.base_class import BaseRLModel
 from ..common.callbacks import _as_callback
@@ -33,7 +35,7 @@ def make_env(settings: Settings, monitor_dir: Path | None = None) -> VecEnv:
     return VecNormalize(env, gamma=settings.arguments.get("gamma", default))
 
 
-def make_raw_env(settings: Settings, *outermost: Callable[[Any], Any], **options: Any) -> VecEnv:
+def make_raw_env(settings: Settings, *outermost: Callable[[Env], Env], **options: Any) -> VecEnv:
     """Environments with no normalisation; one, unless the `options` of `make_vec_env` say otherwise.
 
     The wrappers go around the Monitor, so scores stay in the environment's own units.
@@ -65,7 +67,7 @@ def make_model(settings: Settings, env: VecEnv | None = None) -> BaseRLModel:
         if settings.start_from is None:
             return kind(env=env, **arguments)
     with checking(settings.start_from):
-        unsaid: dict[str, Any] = {"policy": Settings.policy, "policy_kwargs": {}, "reward_streams": None}
+        unsaid: Arguments = {"policy": Settings.policy, "policy_kwargs": {}, "reward_streams": None}
         given = {name: value for name, value in arguments.items() if name not in unsaid or value != unsaid[name]}
         model = kind.load(settings.start_from, **given)
         if isinstance(env, VecNormalize) and not model._trainer.bound.transform.normalization.observations:
@@ -74,13 +76,13 @@ def make_model(settings: Settings, env: VecEnv | None = None) -> BaseRLModel:
     return model
 
 
-def users_code(settings: Settings) -> dict[str, Any]:
+def users_code(settings: Settings) -> Arguments:
     """Those of the constructor's arguments that hold a `module:name`, with what it names in its place."""
     given = {name: getattr(settings, name) for name in ("policy", "policy_kwargs", "reward_streams")}
     return {name: imported for name, value in given.items() if (imported := _imported(value)) != value}
 
 
-def _make_one(name: str, arguments: Mapping[str, Any]) -> Any:
+def _make_one(name: str, arguments: GivenArguments) -> Env:
     """Takes a name, not an object, so that a worker process can import the module for itself."""
     module, _, env_id = name.rpartition(":")
     if module:
@@ -90,23 +92,23 @@ def _make_one(name: str, arguments: Mapping[str, Any]) -> Any:
     return gym_compat.make_env(env_id, **arguments)
 
 
-def _wrapped(parts: Sequence[Any] | None, outermost: Sequence[Callable[[Any], Any]], env: Any) -> Any:
+def _wrapped(parts: Sequence[object] | None, outermost: Sequence[Callable[[Env], Env]], env: Env) -> Env:
     for wrapper, arguments in [*map(_part, parts or ()), *((one, {}) for one in outermost)]:
         env = wrapper(env, **arguments)
     return env
 
 
-def _part(part: Any) -> tuple[Callable[..., Any], dict[str, Any]]:
+def _part(part: Any) -> tuple[Callable[..., Any], Arguments]:
     arguments = dict(part) if isinstance(part, Mapping) else {"use": part}
     return _named(arguments.pop("use")), {name: None if x == NONE else x for name, x in arguments.items()}
 
 
-def _scheduled(name: str, value: Any) -> Any:
+def _scheduled(name: str, value: object) -> Any:
     with checking(name):
         return PolynomialDecay(**value) if isinstance(value, Mapping) else value
 
 
-def _imported(value: Any) -> Any:
+def _imported(value: object) -> Any:
     if isinstance(value, Mapping):
         return {key: _imported(item) for key, item in value.items()}
     return _named(value) if isinstance(value, str) and ":" in value else value
@@ -115,14 +117,16 @@ def _imported(value: Any) -> Any:
 def _named(reference: str) -> Callable[..., Any]:
     module_name, _, name = reference.rpartition(":")
     module = _import(module_name)
-    found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
+    found: object = module
+    for part in name.split("."):
+        found = getattr(found, part, None)
     if not callable(found):
         hint = checks.suggestion(name, [*(other for other in dir(module) if other != name), *gymnasium.registry])
         raise UsageError(f"{reference}: {module_name} has no class or function {name!r}{hint}")
     return found
 
 
-def _import(name: str) -> Any:
+def _import(name: str) -> ModuleType:
     """A console script, unlike `python -m`, does not look in the working directory."""
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())

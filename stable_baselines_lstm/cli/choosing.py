@@ -9,9 +9,9 @@ from contextlib import closing
 from dataclasses import asdict, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 from .._compat.reading import read_model
+from .._engine.aliases import Arguments, GivenArguments
 from .._engine.config.recommendation import advise
 from .._engine.config.settings import Setting
 from .._engine.rollout.survey import survey
@@ -40,9 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _settings_help()
 
 
-def settings_from(
-    file: Path | None, overrides: Mapping[str, Any], recommended: bool, inherits: bool = True
-) -> Settings:
+def settings_from(file: Path | None, overrides: GivenArguments, recommended: bool, inherits: bool = True) -> Settings:
     """They go on top of our advice, or of what the model to start from was trained with."""
     over = partial(read_over, path=file, overrides=overrides)
     with checking(file):
@@ -80,7 +78,7 @@ def named_in(arguments: argparse.Namespace) -> dict[str, str]:
     return {"algorithm" if difflib.get_close_matches(first.upper(), catalogue.ALGORITHMS) else "env": first}
 
 
-def names_a_task(file: Path | None, given: Mapping[str, Any]) -> bool:
+def names_a_task(file: Path | None, given: GivenArguments) -> bool:
     """A command that names none resumes what is in its folder."""
     return file is not None or bool(given.keys() & {"env", "start_from"})
 
@@ -107,7 +105,7 @@ def try_out(settings: Settings, env: VecEnv, ranks: int = 1) -> BaseRLModel:
     return model
 
 
-def _advised(given: Settings, over: Callable[[dict[str, Any]], Settings]) -> Settings:
+def _advised(given: Settings, over: Callable[[Arguments], Settings]) -> Settings:
     """What `recommended` chooses, spelled out, so that the run's file shows it and a resumed run keeps it."""
     with closing(building.make_raw_env(given)) as env:
         recommendation = advise(survey(env))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._engine.extras import require
 
@@ -13,29 +14,29 @@ _AT_ONCE = 500
 
 class Estimate(NamedTuple):
     value: Any
-    low: Any  # of a 95% interval; None if there is a single run
-    high: Any
+    low: ArrayLike | None  # of a 95% interval; None if there is a single run
+    high: ArrayLike | None
 
     def __str__(self) -> str:
         return f"{self.value:.4g}" + ("" if self.low is None else f" [{self.low:.4g}, {self.high:.4g}]")
 
 
-def interquartile_mean(scores: Any, resamples: int = _RESAMPLES) -> Estimate:
+def interquartile_mean(scores: ArrayLike | None, resamples: int = _RESAMPLES) -> Estimate:
     """The mean without the best and the worst quarter of the runs."""
     stats = require("scipy.stats", extra="plot")
     return _bootstrapped(lambda x, axis: stats.trim_mean(x, 0.25, axis), resamples, scores)
 
 
-def probability_of_improvement(scores: Any, others: Any) -> Estimate:
+def probability_of_improvement(scores: ArrayLike, others: ArrayLike) -> Estimate:
     """That a run of the first scores above one of the second. A tie counts half."""
 
-    def share(x: np.ndarray, y: np.ndarray, axis: int) -> Any:
+    def share(x: np.ndarray, y: np.ndarray, axis: int) -> object:
         return (np.sign(x[..., :, None] - y[..., None, :]).mean((-2, -1)) + 1) / 2
 
     return _bootstrapped(share, _RESAMPLES, scores, others)
 
 
-def _bootstrapped(statistic: Callable[..., Any], resamples: int, *scores: Any) -> Estimate:
+def _bootstrapped(statistic: Callable[..., Any], resamples: int, *scores: object) -> Estimate:
     """By percentiles, and from a fixed seed, so that the same runs give the same figures."""
     samples = [np.asarray(one, float) for one in scores]
     value = statistic(*samples, axis=-1)

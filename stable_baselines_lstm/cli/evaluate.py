@@ -10,10 +10,10 @@ import math
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from .._engine.aliases import Arguments
 from . import scoring, staging
 from .scoring import Score
 from .settings import Settings
@@ -55,7 +55,7 @@ def _verdict(score: Score, wiped: Score) -> str:
     return "the agent relies on its memory" if losses.mean() > 2 * error else "no clear loss in these episodes"
 
 
-def _as_json(path: Path, settings: Settings, score: Score, wiped: Score | None, video: Path | None) -> dict[str, Any]:
+def _as_json(path: Path, settings: Settings, score: Score, wiped: Score | None, video: Path | None) -> Arguments:
     return {
         "model": str(path),
         "env": settings.env,

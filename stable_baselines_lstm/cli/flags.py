@@ -3,9 +3,9 @@
 import argparse
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from .._engine import checks
+from .._engine.aliases import Arguments
 from .._engine.config.settings import Setting
 from . import catalogue
 from .errors import UsageError
@@ -16,7 +16,7 @@ from .values import literal, name_of
 def parse(parser: argparse.ArgumentParser, words: Sequence[str]) -> argparse.Namespace:
     """If the parser has a default for `overrides`, that gets the settings, with a dotted name as a nested table."""
     declared = parser._option_string_actions
-    overrides: dict[str, Any] = {}
+    overrides: Arguments = {}
     waiting = deque(words)
     rest = []
     while waiting:
@@ -49,7 +49,7 @@ def count(least: int) -> Callable[[str], int]:
     return convert
 
 
-def _take_setting(flag: str, text: str | None, waiting: deque[str], overrides: dict[str, Any]) -> None:
+def _take_setting(flag: str, text: str | None, waiting: deque[str], overrides: Arguments) -> None:
     first, *keys = flag[2:].split(".")
     name = name_of(first)
     parameters = _parameters()

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .._engine.aliases import Action, Observation
 from .._engine.extras import require
 from ..common.vec_env import VecEnv, VecEnvWrapper
 from ..common.vec_env._rendering import show
@@ -60,10 +61,10 @@ class _Window(VecEnvWrapper):
         self._clock = pygame.time.Clock()
         self._rate = rate or venv.metadata.get("render_fps") or _USUAL_FRAME_RATE
 
-    def reset(self) -> Any:
+    def reset(self) -> Observation:
         return self.venv.reset()
 
-    def step_async(self, actions: Any) -> None:
+    def step_async(self, actions: Action) -> None:
         show(self.venv.get_images()[0])
         if self._pygame.event.get(self._pygame.QUIT):
             raise _Closed

@@ -9,7 +9,7 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from . import curves, flags
 from .curves import Curve
 from .errors import UsageError, checking
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 _PANELS_IN_A_ROW = 3
 _LINE_STYLES = ("-", "--", ":", "-.")
 _MARKED_BELOW_POINTS = 3
@@ -56,7 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"Wrote {arguments.out}")
 
 
-def save(figure: Any, path: Path) -> None:
+def save(figure: "Figure", path: Path) -> None:
     if (kind := path.suffix[1:].lower()) not in figure.canvas.get_supported_filetypes():
         raise UsageError(f"--out is {path}; expected a name that ends in .png, .svg or .pdf")
     with atomic_write(path) as file:

@@ -13,6 +13,7 @@ import gymnasium
 import numpy as np
 
 from .. import logger
+from .._engine.aliases import Action, Agent, Arguments, Env, Observation
 from .._engine.envs.gym_compat import split_step
 from .._engine.extras import require
 from .._engine.storage.atomic import atomic_write
@@ -45,7 +46,7 @@ class Score:
     def __str__(self) -> str:
         return f"{_rounded(self.mean)} +/- {_rounded(self.std)}"
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> Arguments:
         finite = [value if math.isfinite(value) else None for value in (self.mean, self.std, *self.returns)]
         summary = {"mean": finite[0], "std": finite[1], "mean_length": float(np.mean(self.lengths))}
         return {**summary, "returns": finite[2:], "lengths": self.lengths}
@@ -56,7 +57,7 @@ def make_evaluation_env(settings: Settings) -> VecEnv:
     return make_raw_env(settings.for_evaluation(), partial(_Ending, limit=settings.eval_max_length))
 
 
-def score(model: Any, env: VecEnv, settings: Settings, wipe_memory: bool = False) -> Score:
+def score(model: Agent, env: VecEnv, settings: Settings, wipe_memory: bool = False) -> Score:
     """The same settings give the same episodes, so that two scores differ only by what the agents did."""
     return _play(model, env, settings, settings.eval_episodes, wipe_memory)
 
@@ -65,7 +66,7 @@ def can_be_filmed(env: VecEnv) -> bool:
     return "rgb_array" in (env.metadata.get("render_modes") or env.metadata.get("render.modes") or ())
 
 
-def film(model: Any, env: VecEnv, settings: Settings, path: Path, episodes: int = 1) -> Score:
+def film(model: Agent, env: VecEnv, settings: Settings, path: Path, episodes: int = 1) -> Score:
     """The first of the episodes that `score` plays."""
     with atomic_write(path) as file, tempfile.TemporaryDirectory() as folder, logger.ScopedConfigure(folder, []):
         # The picture after the last step is already of the next episode.
@@ -88,7 +89,7 @@ def check_video(path: Path, env: VecEnv, settings: Settings) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
 
 
-def selection_callback(kind: Any, settings: Settings, env: VecEnv, ranks: int = 1, **options: Any) -> Any:
+def selection_callback(kind: Any, settings: Settings, env: VecEnv, ranks: int = 1, **options: object) -> object:
     """An EvalCallback for evaluations during training, which do not see the episodes that `score` plays."""
     env.seed(settings.seed + _SELECTION_SEED_OFFSET)
     every = settings.eval_every or settings.steps // _EVALUATIONS
@@ -102,7 +103,7 @@ def selection_callback(kind: Any, settings: Settings, env: VecEnv, ranks: int = 
     )
 
 
-def _play(model: Any, env: VecEnv, settings: Settings, episodes: int, wipe_memory: bool = False) -> Score:
+def _play(model: Agent, env: VecEnv, settings: Settings, episodes: int, wipe_memory: bool = False) -> Score:
     model.set_random_seed(settings.seed)
     set_global_seeds(settings.seed)
     env.seed(settings.seed)
@@ -117,31 +118,31 @@ def _rounded(value: float) -> str:
 class _WithoutMemory:
     """A model whose memory is wiped before every step."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Agent) -> None:
         self._model = model
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._model, name)
 
-    def predict(self, observations: Any, state: Any, **options: Any) -> Any:
+    def predict(self, observations: Observation, state: np.ndarray | None, **options: object) -> Action:
         return self._model.predict(observations, np.zeros_like(state), **options)
 
 
 class _Ending(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Unlike gymnasium's TimeLimit, this takes old gym's steps too, and warns of a cut that nobody asked for."""
 
-    def __init__(self, env: Any, limit: int | None) -> None:
+    def __init__(self, env: Env, limit: int | None) -> None:
         super().__init__(env)
         self._is_asked_for = limit is not None
         self._length = 0
         has_own = getattr(env.spec, "max_episode_steps", None) is not None
         self._limit = limit or (math.inf if has_own else _LENGTH_WITHOUT_A_TIME_LIMIT)
 
-    def reset(self, **kwargs: Any) -> Any:
+    def reset(self, **kwargs: Any) -> Observation:
         self._length = 0
         return self.env.reset(**kwargs)
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: Action) -> Any:
         observation, reward, terminated, truncated, info = split_step(self.env.step(action))
         self._length += 1
         if self._length >= self._limit and not (terminated or truncated):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._engine import checks
+from .._engine.aliases import Arguments, GivenArguments
 from .._engine.config.settings import LogRange
 from .._engine.extras import require
 from . import catalogue
@@ -20,10 +21,10 @@ _NOT_TUNED = ("algorithm", "env", "seed", "steps", "start_from")
 
 @dataclass(frozen=True)
 class SearchSpace:
-    table: dict[str, Any]  # by setting: a list of choices, or {low, high, log, step}
+    table: Arguments  # by setting: a list of choices, or {low, high, log, step}
 
     @classmethod
-    def of(cls, settings: Settings, changes: Any, fixed: Collection[str], has_memory: bool) -> "SearchSpace":
+    def of(cls, settings: Settings, changes: object, fixed: Collection[str], has_memory: bool) -> "SearchSpace":
         """The algorithm's own without the settings that are `fixed`, under `changes`, in which false removes one."""
         if not isinstance(changes, Mapping):
             raise UsageError(f"search is {changes!r}; expected a table, such as {{gamma = [0.9, 0.99]}}")
@@ -47,10 +48,10 @@ class SearchSpace:
                     changed(settings, {name: value})
         return space
 
-    def distributions(self) -> dict[str, Any]:
+    def distributions(self) -> Arguments:
         return {name: _distribution(entry) for name, entry in self.table.items()}
 
-    def values(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    def values(self, parameters: GivenArguments) -> Arguments:
         """From what Optuna holds of a trial."""
         lists = {name: entry for name, entry in self.table.items() if isinstance(entry, list)}
         return {
@@ -69,8 +70,8 @@ def _usual_space(algorithm: str) -> dict[str, object]:
     return table | {"n_lstm": _MEMORY_SIZES}
 
 
-def changed(settings: Settings, values: Mapping[str, Any]) -> Settings:
-    overrides: dict[str, Any] = {}
+def changed(settings: Settings, values: GivenArguments) -> Settings:
+    overrides: Arguments = {}
     for name, value in values.items():
         *tables, last = name.split(".")
         table = overrides
@@ -80,9 +81,9 @@ def changed(settings: Settings, values: Mapping[str, Any]) -> Settings:
     return read_over(settings.as_table(), None, overrides)
 
 
-def _flattened(changes: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def _flattened(changes: GivenArguments, prefix: str = "") -> Arguments:
     """By dotted name. The policy's arguments go by their own."""
-    flat: dict[str, Any] = {}
+    flat: Arguments = {}
     for key, entry in changes.items():
         first, dot, rest = f"{prefix}{key}".partition(".")
         name = name_of(first) + dot + rest
@@ -101,7 +102,7 @@ def _check_known(name: str, algorithm: str) -> None:
         raise UsageError(f"{algorithm} has no setting {name!r}{checks.suggestion(name, known)}")
 
 
-def _distribution(entry: Any) -> Any:
+def _distribution(entry: Any) -> object:
     kinds = require("optuna.distributions", extra="tune")
     if isinstance(entry, list) and entry:
         return kinds.CategoricalDistribution(list(map(_label, entry)))
@@ -116,6 +117,6 @@ def _distribution(entry: Any) -> Any:
     return (kinds.IntDistribution if all(type(x) is int for x in numbers) else kinds.FloatDistribution)(**entry)
 
 
-def _label(choice: Any) -> Any:
+def _label(choice: object) -> Any:
     """Optuna stores only plain choices."""
     return json.dumps(choice) if isinstance(choice, list | tuple | Mapping) else choice

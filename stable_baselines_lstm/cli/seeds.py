@@ -7,8 +7,8 @@ from collections import deque
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from .._engine.aliases import Arguments
 from .._engine.trainer.placement import cores
 from . import catalogue, choosing, scoring
 from .children import children
@@ -45,14 +45,14 @@ def train(arguments: argparse.Namespace) -> None:
     print(f"Next\n  {PROGRAM} compare {shlex.join(map(str, [out] if out else [run.folder for run in runs]))}")
 
 
-def _new(given: dict[str, Any], arguments: argparse.Namespace) -> list[Settings]:
+def _new(given: Arguments, arguments: argparse.Namespace) -> list[Settings]:
     first = choosing.settings_from(arguments.settings, given, arguments.recommended, inherits=True)
     with closing(scoring.make_evaluation_env(first)) as env:
         choosing.try_out(first, env)
     return [replace(first, seed=first.seed + index) for index in range(arguments.seeds)]
 
 
-def _resumed(earlier: list[Run], given: dict[str, Any], arguments: argparse.Namespace) -> list[Settings]:
+def _resumed(earlier: list[Run], given: Arguments, arguments: argparse.Namespace) -> list[Settings]:
     """Each with its own seed and settings. `--seed` names others, and `--seeds` says how many there are in all."""
     every = [choosing.settings_from(run.settings_file, given, arguments.recommended, inherits=False) for run in earlier]
     count = arguments.seeds or len(every)

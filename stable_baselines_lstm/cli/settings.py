@@ -10,6 +10,7 @@ from typing import Any
 import tomli_w
 
 from .._engine import checks
+from .._engine.aliases import Arguments, GivenArguments
 from .._engine.config.settings import Count, CountOrZero, NonNegative, Setting, setting, settings_of
 from .._engine.rollout.streams import RewardStream
 from .._engine.trainer.options import StallTimeout
@@ -52,13 +53,13 @@ class Settings:
     stall_timeout: StallTimeout | None = setting(
         None, "end the run if an environment takes this many seconds to answer"
     )
-    arguments: dict[str, Any] = field(default_factory=dict)  # of the algorithm's constructor
-    policy_kwargs: dict[str, Any] = field(default_factory=dict)
-    env_kwargs: dict[str, Any] = field(default_factory=dict)
-    eval_env_kwargs: dict[str, Any] = field(default_factory=dict)
-    reward_streams: dict[str, dict[str, Any]] = field(default_factory=dict)
+    arguments: Arguments = field(default_factory=dict)  # of the algorithm's constructor
+    policy_kwargs: Arguments = field(default_factory=dict)
+    env_kwargs: Arguments = field(default_factory=dict)
+    eval_env_kwargs: Arguments = field(default_factory=dict)
+    reward_streams: dict[str, Arguments] = field(default_factory=dict)
 
-    def as_table(self) -> dict[str, Any]:
+    def as_table(self) -> Arguments:
         """In the layout of the file."""
         own = {name: value for name in own_settings() if (value := getattr(self, name)) is not None}
         return {**own, **self.arguments, **{name: table for name in TABLES if (table := getattr(self, name))}}
@@ -74,7 +75,7 @@ class Settings:
         return replace(self, env=env, env_kwargs=arguments, eval_env=None, eval_env_kwargs={})
 
 
-def read(path: str | os.PathLike[str] | None = None, /, **overrides: Any) -> Settings:
+def read(path: str | os.PathLike[str] | None = None, /, **overrides: object) -> Settings:
     """The settings in the file `path`, if there is one, under `overrides`, which have the same names.
 
     Raises:
@@ -83,9 +84,7 @@ def read(path: str | os.PathLike[str] | None = None, /, **overrides: Any) -> Set
     return read_over({}, path, overrides)
 
 
-def read_over(
-    defaults: Mapping[str, Any], path: str | os.PathLike[str] | None, overrides: Mapping[str, Any]
-) -> Settings:
+def read_over(defaults: GivenArguments, path: str | os.PathLike[str] | None, overrides: GivenArguments) -> Settings:
     """The same, on top of `defaults`, which are in the layout of the file."""
     with checking(path):
         in_file = _arranged({} if path is None else read_toml(Path(path)))
@@ -107,7 +106,7 @@ def read_over(
         return Settings(**own, arguments=table)
 
 
-def given_in(path: str | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> dict[str, Any]:
+def given_in(path: str | os.PathLike[str] | None, overrides: GivenArguments) -> Arguments:
     """What the file and the overrides say, unchecked, with the policy's arguments under their own names too."""
     table = _merged(_arranged({} if path is None else read_toml(Path(path))), _arranged(overrides))
     return table["policy_kwargs"] | table
@@ -124,7 +123,7 @@ def differences(before: Settings, after: Settings) -> dict[str, tuple[Any, Any]]
     return {name: (old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)}
 
 
-def env_arguments(table: Any) -> dict[str, Any]:
+def env_arguments(table: Any) -> Arguments:
     """An environment's arguments keep their case and their types, which only the environment knows."""
     arguments = _renamed(_table("env_kwargs", table), lambda key: key.replace("-", "_"))
     if arguments.get("max_episode_steps") is not None:
@@ -132,15 +131,15 @@ def env_arguments(table: Any) -> dict[str, Any]:
     return {name: None if isinstance(value, str) and value == NONE else value for name, value in arguments.items()}
 
 
-def _in_full(settings: Settings) -> dict[str, Any]:
+def _in_full(settings: Settings) -> Arguments:
     parameters = catalogue.algorithm_settings(settings.algorithm) | catalogue.policy_settings()
-    table = {name: whole(one.default) for name, one in parameters.items()} | settings.as_table()
+    table: Arguments = {name: whole(one.default) for name, one in parameters.items()} | settings.as_table()
     nested = {f"{name}.{key}": value for name in TABLES[1:] for key, value in (table.pop(name, None) or {}).items()}
     policy_kwargs = table.pop("policy_kwargs", {})
     return table | policy_kwargs | nested
 
 
-def _arranged(given: Mapping[str, Any]) -> dict[str, Any]:
+def _arranged(given: GivenArguments) -> Arguments:
     """Each name in its one spelling, and the policy's arguments in their table."""
     table = _renamed(given)
     tables = {name: _table(name, table.pop(name, None)) for name in TABLES}
@@ -152,7 +151,7 @@ def _arranged(given: Mapping[str, Any]) -> dict[str, Any]:
     return {**table, **tables, "policy_kwargs": policy_kwargs}
 
 
-def _checked(table: dict[str, Any], algorithm: str) -> dict[str, Any]:
+def _checked(table: Arguments, algorithm: str) -> Arguments:
     parameters = own_settings() | catalogue.algorithm_settings(algorithm)
     for name in table:
         if name not in parameters and name not in TABLES:
@@ -174,7 +173,7 @@ def _checked(table: dict[str, Any], algorithm: str) -> dict[str, Any]:
     }
 
 
-def _parts(name: str, given: Sequence[Any] | None) -> list[Any] | None:
+def _parts(name: str, given: Sequence[object] | None) -> list[Any] | None:
     for part in given or ():
         reference = part.get("use") if isinstance(part, Mapping) else part
         if not isinstance(reference, str) or ":" not in reference:
@@ -225,7 +224,7 @@ def _parsed(text: str, kinds: set[object]) -> object:
     return text if stays_text else value
 
 
-def _fields(subject: str, given: Any, kind: type) -> dict[str, Any]:
+def _fields(subject: str, given: object, kind: type) -> Arguments:
     """A table of a dataclass's fields."""
     table = _renamed(_table(subject, given))
     parameters = settings_of(kind)
@@ -236,14 +235,14 @@ def _fields(subject: str, given: Any, kind: type) -> dict[str, Any]:
     return {name: value if name == "reward" else _typed(value, parameters[name]) for name, value in table.items()}
 
 
-def _table(name: str, value: Any) -> Mapping[str, Any]:
+def _table(name: str, value: object) -> GivenArguments:
     table = literal(value) if isinstance(value, str) else value
     if not isinstance(table, Mapping | None):
         raise UsageError(f"{name} is {value!r}; expected a table, such as {{name = 1}}")
     return table or {}
 
 
-def _renamed(table: Mapping[str, Any], spell: Callable[[str], str] = name_of) -> dict[str, Any]:
+def _renamed(table: GivenArguments, spell: Callable[[str], str] = name_of) -> Arguments:
     keys: dict[str, str] = {}
     for key in table:
         if (other := keys.setdefault(spell(str(key)), key)) != key:
@@ -251,7 +250,7 @@ def _renamed(table: Mapping[str, Any], spell: Callable[[str], str] = name_of) ->
     return {name: table[key] for name, key in keys.items()}
 
 
-def _merged(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+def _merged(below: GivenArguments, above: GivenArguments) -> Arguments:
     merged = dict(below)
     for name, value in above.items():
         both_tables = isinstance(value, dict) and isinstance(below.get(name), dict)
@@ -259,7 +258,7 @@ def _merged(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any
     return merged
 
 
-def _without_none(value: Any) -> Any:
+def _without_none(value: object) -> Any:
     if isinstance(value, Mapping):
         return {key: _without_none(item) for key, item in value.items()}
     return NONE if value is None else value

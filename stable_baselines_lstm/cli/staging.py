@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from ..common.base_class import BaseRLModel
 from ..common.vec_env import VecEnv
 from . import flags, loading, scoring
 from .errors import UsageError, checking
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser, episodes: str) -> None:
 
 
 @contextmanager
-def staged(arguments: argparse.Namespace) -> Iterator[tuple[Any, Path, Settings, VecEnv]]:
+def staged(arguments: argparse.Namespace) -> Iterator[tuple[BaseRLModel, Path, Settings, VecEnv]]:
     """The model, its file, the settings and the environment."""
     model, path, saved = loading.load(arguments.source, arguments.vec_normalize, arguments.allow_pickle)
     settings = _settings(arguments, saved)

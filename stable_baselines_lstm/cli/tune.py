@@ -8,13 +8,14 @@ import argparse
 import math
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._engine import checks
+from .._engine.aliases import GivenArguments
 from .._engine.extras import require
 from .._engine.parallel.group import join
 from .._engine.trainer.placement import cores
@@ -26,6 +27,9 @@ from .runs import name_for
 from .search_space import SearchSpace, changed
 from .settings import SEARCH, Settings, given_in, read_over
 from .study import STORAGES, Study
+
+if TYPE_CHECKING:
+    import optuna
 
 TRIALS = 50
 # So that no trial trains on the seeds that the best settings are then judged on.
@@ -62,7 +66,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def search(
     file: Path | None,
-    given: Mapping[str, Any],
+    given: GivenArguments,
     *,
     out: Path | None,
     trials: int,
@@ -98,7 +102,7 @@ def search(
 
 
 def _settings_and_space(
-    file: Path | None, given: Mapping[str, Any], out: Path | None, advise: bool
+    file: Path | None, given: GivenArguments, out: Path | None, advise: bool
 ) -> tuple[Settings, SearchSpace]:
     overrides = {name: value for name, value in given.items() if name != SEARCH}
     if out is not None and not choosing.names_a_task(file, given):
@@ -174,7 +178,7 @@ def _work(study: Study, trials: int, quiet: bool, threads: int | None = None) ->
             print(f"  Trial {trial.number}: {verdict}  {_in_words(trial.params)}", flush=True)
 
 
-def _score(study: Study, trial: Any, threads: int | None) -> float:
+def _score(study: Study, trial: "optuna.Trial", threads: int | None) -> float:
     """Every trial's final agent plays the same episodes."""
     settings = changed(study.settings, study.space.values(trial.params))
     own = replace(settings, seed=settings.seed + _FIRST_TRIAL_SEED + trial.number * settings.envs)
@@ -193,7 +197,7 @@ def _score(study: Study, trial: Any, threads: int | None) -> float:
 
 
 class _Reporting(EvalCallback):
-    def __init__(self, *arguments: Any, trial: Any, **options: Any) -> None:
+    def __init__(self, *arguments: Any, trial: "optuna.Trial", **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._trial = trial
 
@@ -215,5 +219,5 @@ def _quiet_optuna() -> Iterator[None]:
         logging.set_verbosity(before)
 
 
-def _in_words(parameters: Mapping[str, Any]) -> str:
+def _in_words(parameters: GivenArguments) -> str:
     return ", ".join(f"{name}={x:.3g}" if isinstance(x, float) else f"{name}={x}" for name, x in parameters.items())

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
 
+from .._engine.aliases import Arguments
 from .._engine.logs.table import decode
 from .errors import UsageError
 
@@ -23,7 +23,7 @@ WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "of
 _MULTIPLE = re.compile(r"(\d+(?:\.\d+)?)([kKM])")
 
 
-def literal(text: str) -> Any:
+def literal(text: str) -> object:
     """What `text` means in TOML or in Python, or else the text itself. 50k and 1.5M are numbers."""
     bare = text.strip()
     if bare.lower() in WORDS:
@@ -39,7 +39,7 @@ def literal(text: str) -> Any:
     return text
 
 
-def whole(value: Any) -> Any:
+def whole(value: object) -> object:
     """1e5 as 100000, also inside lists and tables."""
     if isinstance(value, Mapping):
         return {key: whole(item) for key, item in value.items()}
@@ -53,7 +53,7 @@ def name_of(key: str) -> str:
     return key.strip().lower().replace("-", "_")
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> Arguments:
     text = decode(path.read_bytes(), path).replace("\r\n", "\n").replace("\r", "\n")
     try:
         return tomllib.loads(text)
@@ -66,5 +66,5 @@ def read_toml(path: Path) -> dict[str, Any]:
         ) from error
 
 
-def _with_lists(value: Any) -> Any:
+def _with_lists(value: object) -> object:
     return [_with_lists(item) for item in value] if isinstance(value, list | tuple) else value

@@ -2,9 +2,8 @@
 
 from array import array
 from functools import partial
-from typing import Any
 
-from .._engine.aliases import Tree
+from .._engine.aliases import Agent, Tree
 from .._engine.rollout.collector import Collector
 from .._engine.trainer.progress import Progress
 from . import callbacks
@@ -18,7 +17,7 @@ class CallbackHooks:
 
     _progress: Progress
 
-    def __init__(self, model: Any, conventions: Conventions, given: callbacks.Callbacks) -> None:
+    def __init__(self, model: Agent, conventions: Conventions, given: callbacks.Callbacks) -> None:
         self._model = model
         self._conventions = conventions
         self.callback = callbacks._as_callback(given)
@@ -52,7 +51,7 @@ class CallbackHooks:
     def start_rollout(self) -> None:
         self.callback.on_rollout_start()
 
-    def step(self, *step: Any) -> None:
+    def step(self, *step: object) -> None:
         """`step` is the collector, and what it gives its `on_step`."""
         self._locals.advance(step)
         if self._wants_updates:

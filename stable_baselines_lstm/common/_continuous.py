@@ -2,12 +2,11 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._engine.aliases import Observation
+from .._engine.aliases import Action, Observation
 from ._tower_policies import TowerPolicy
 from .base_class import OffPolicyRLModel
 from .policies import ActorCriticPolicy, Probabilities
@@ -27,8 +26,8 @@ class ContinuousRLModel(OffPolicyRLModel):
         state: np.ndarray | None = None,
         mask: ArrayLike | None = None,
         deterministic: bool = True,
-        **options: Any,
-    ) -> tuple[Any, np.ndarray | None]:
+        **options: object,
+    ) -> tuple[Action, np.ndarray | None]:
         """Deterministic by default. Otherwise SAC samples its policy, and a deterministic one adds `action_noise`."""
         policy = self.policy_pi
         if isinstance(policy, TowerPolicy) and policy._actions == "gaussian":
@@ -48,7 +47,7 @@ class ContinuousRLModel(OffPolicyRLModel):
         mask: ArrayLike | None = None,
         actions: ArrayLike | None = None,
         logp: bool = False,
-        **_: Any,
+        **_: object,
     ) -> None:
         """Warn, and return None: these algorithms give no probabilities. With `actions`, raise a ValueError."""
         if actions is not None:

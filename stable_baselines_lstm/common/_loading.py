@@ -37,13 +37,13 @@ _loads = itertools.count()
 class LoadMethod:
     """A class method that notices when it is called on an instance, which it leaves as it was."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         self._method = classmethod(function)
 
     def __get__(self, instance: object, owner: type) -> Callable[..., Any]:
         load = self._method.__get__(None, owner)
 
-        def load_on_instance(*args: Any, **kwargs: Any) -> Any:
+        def load_on_instance(*args: object, **kwargs: object) -> Any:
             warnings.warn(
                 f"load returns a new model, and leaves this one as it is; write model = {owner.__name__}.load(path), "
                 "or model.load_parameters(path)",
@@ -140,7 +140,7 @@ def _settings(model_class: Model, saved: Saved, given: Values, code: Values, all
     names = {name for name, one in declared.items() if one.is_saved} - {"tensorboard_log", *given}
     with blaming(saved.name):
         wanted = {name: node for name, node in saved.settings.items() if name in names}
-        settings = saved_code.decode(wanted, "", code, allow_pickle and bool(saved.tree))
+        settings = saved_code.decode(wanted, "", dict(code), allow_pickle and bool(saved.tree))
         settings |= model_class._attached_settings(saved, given)
     settings |= {name: saved.settings.get(name) for name in (*SPACES, "n_envs")} | dict(given)
     if not saved.tree:  # one of upstream's

@@ -1,12 +1,10 @@
 """From a constructor's `policy` and `env` to what the trainer takes, and from an environment to advised settings."""
 
-from collections.abc import Mapping
 from contextlib import closing, nullcontext
 from functools import partial
-from typing import Any
 
 from .._engine import checks
-from .._engine.aliases import Env
+from .._engine.aliases import Arguments, Env, GivenArguments
 from .._engine.config.config import Config
 from .._engine.config.recommendation import Recommendation, advise
 from .._engine.envs.batch import Environments
@@ -48,7 +46,7 @@ def environments(env: Env, needs_vec_env: bool) -> tuple[Env, Environments]:
     return vec_env, as_environments(vec_env)
 
 
-def recommended(config_class: type[Config], env: Env, n_envs: int | None, given: Mapping[str, Any]) -> dict[str, Any]:
+def recommended(config_class: type[Config], env: Env, n_envs: int | None, given: GivenArguments) -> Arguments:
     """Collective. The constructor's arguments."""
     can_make_more = isinstance(env, str | type) or (callable(env) and not hasattr(env, "step"))
     if n_envs is not None and not can_make_more:
@@ -64,8 +62,8 @@ def recommended(config_class: type[Config], env: Env, n_envs: int | None, given:
 
 
 def advised_settings(
-    config_class: type[Config], advice: Recommendation, n_envs: int, given: Mapping[str, Any]
-) -> dict[str, Any]:
+    config_class: type[Config], advice: Recommendation, n_envs: int, given: GivenArguments
+) -> Arguments:
     """What is `given` replaces ours, and its `policy_kwargs` do so key by key."""
     ours = config_class.recommended(advice, n_envs, given)
     return {**ours, **given, "policy_kwargs": ours["policy_kwargs"] | dict(given.get("policy_kwargs") or {})}

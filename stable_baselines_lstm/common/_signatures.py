@@ -7,7 +7,7 @@ from types import FunctionType
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, cast, overload
 
 from .._engine import checks
-from .._engine.aliases import Env
+from .._engine.aliases import Agent, Env
 from .._engine.config.config import Config
 
 Settings = ParamSpec("Settings")
@@ -39,7 +39,7 @@ def constructor(config_class: Callable[Settings, Config], positional: str = "") 
     """
     signature = _signature(cast(type[Config], config_class), positional.split())
 
-    def __init__(*args: Any, **kwargs: Any) -> None:
+    def __init__(*args: object, **kwargs: object) -> None:
         for name in kwargs.keys() - signature.parameters.keys():
             hint = checks.suggestion(name, signature.parameters)
             raise TypeError(f"{type(args[0]).__name__} got an unexpected keyword argument {name!r}{hint}")
@@ -93,12 +93,12 @@ class SettingAttribute:
     def __init__(self, name: str) -> None:
         self._name = name
 
-    def __get__(self, model: Any, owner: Any) -> object:
+    def __get__(self, model: Agent, owner: Any) -> object:
         if model is None:
             return owner.config_class.settings()[self._name].default
         return getattr(model._trainer.config, self._name)
 
-    def __set__(self, model: Any, value: object) -> None:
+    def __set__(self, model: Agent, value: object) -> None:
         if (trainer := vars(model).get("_trainer")) is not None:  # until then, the constructor has yet to set it
             trainer.config = trainer.config.with_values(**{self._name: value})
 
@@ -109,10 +109,10 @@ class TrainerAttribute(Generic[Value]):
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, model: Any, owner: type) -> Value:
+    def __get__(self, model: Agent, owner: type) -> Value:
         return cast(Value, self if model is None else getattr(model._trainer, self._name, None))
 
-    def __set__(self, model: Any, value: Value) -> None:
+    def __set__(self, model: Agent, value: Value) -> None:
         if "_trainer" in vars(model):
             setattr(model._trainer, self._name, value)
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._engine import numpy_ops
+from .._engine.aliases import Observation
 from .._engine.envs.transition import Transition
 from .._engine.network.leaves import unflatten
 from .._engine.ops import on_host
@@ -32,16 +33,16 @@ class Locals(dict[str, Any]):
 
     step: tuple[Any, ...] | None = None  # the fields of a Step
 
-    def __init__(self, table: Table, values: Mapping[str, Any]) -> None:
+    def __init__(self, table: Table, values: Mapping[str, object]) -> None:
         super().__init__(values)
         self._table = table
         self._deferred: dict[str, Callable[[], Any]] = {}
 
-    def defer(self, name: str, compute: Callable[[], Any]) -> None:
+    def defer(self, name: str, compute: Callable[[], object]) -> None:
         self._deferred[name] = compute
         self.setdefault(name)
 
-    def advance(self, step: tuple[Any, ...]) -> None:
+    def advance(self, step: tuple[object, ...]) -> None:
         if self.step is None:
             self.update(dict.fromkeys(self._table))
         self.step = step
@@ -57,7 +58,7 @@ class Locals(dict[str, Any]):
         """Its mere presence makes `dict(…)`, `{**…}` and `copy` go through `__getitem__`."""
         return super().__iter__()
 
-    def get(self, name: str, default: Any = None) -> Any:
+    def get(self, name: str, default: object = None) -> Any:
         return self[name] if name in self else default  # noqa: SIM401
 
     def values(self) -> Any:
@@ -90,7 +91,7 @@ def _observations(step: Step) -> dict[str, np.ndarray]:
     return {name: array[:-1] for name, array in step.collector.rows.given.items()}
 
 
-def _stored_observations(step: Step, part: Callable[[np.ndarray], np.ndarray]) -> Any:
+def _stored_observations(step: Step, part: Callable[[np.ndarray], np.ndarray]) -> Observation:
     arrays = {name: part(array) for name, array in _observations(step).items()}
     return unflatten(step.collector.space, arrays)
 
@@ -101,7 +102,7 @@ def _stored_actions(step: Step) -> np.ndarray:
 
 
 # Upstream's generator calls back before it resets, and before it counts the step. So do the next three.
-def _observation(step: Step) -> Any:
+def _observation(step: Step) -> Observation:
     final = step.transition.finals.get(0)
     collector = step.collector
     seen = step.transition.observations if final is None else final
@@ -190,7 +191,7 @@ RUNNER_VARIABLES: Table = {
 }
 
 
-def _first_observation(step: Step) -> Any:
+def _first_observation(step: Step) -> Observation:
     return _stored_observations(step, lambda array: array[step.t, 0].copy())
 
 

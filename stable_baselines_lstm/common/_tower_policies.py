@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from gymnasium import Space, spaces
 
 from .._engine import checks
+from .._engine.aliases import Arguments
 from .._engine.network.architecture import Architecture, Dense, NetworkOptions, checked_widths
 from .._engine.network.distributions import Exploration
 from .._engine.network.leaves import GOAL_KEYS, is_goal_space
@@ -74,7 +75,7 @@ class TowerPolicy(ActorCriticPolicy):
             )
         self.layers = checked_widths("layers", [64, 64] if layers is None else layers)
         self.layer_norm = checks.flag("layer_norm", self._preset[1] if layer_norm is None else layer_norm)
-        remembering: dict[str, Any] = {"memory": (), "net_arch": []}
+        remembering: Arguments = {"memory": (), "net_arch": []}
         if self.recurrent:
             stack = stack_of(kwargs.pop("memory", "lstm"), checks.count("n_lstm", kwargs.pop("n_lstm", 64)), False)
             fed = {name: kwargs.pop(name, name == "previous_action") for name in ("previous_action", "previous_reward")}

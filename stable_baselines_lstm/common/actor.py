@@ -1,11 +1,9 @@
 """Playing a trained model, with no state to thread."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._engine.aliases import Observation
+from .._engine.aliases import Action, Agent, Observation
 from .._engine.network.leaves import unflatten
 from .._engine.network.transform import FrameAges
 from ._acting import given_options, query_of
@@ -21,7 +19,7 @@ class Actor:
         state: The memory, [rows, size]; None before the first call, and for a feed-forward policy.
     """
 
-    def __init__(self, model: Any, deterministic: bool, normalize: bool) -> None:
+    def __init__(self, model: Agent, deterministic: bool, normalize: bool) -> None:
         self._model = model
         self._normalizes = normalize
         self._ages = FrameAges()
@@ -35,7 +33,7 @@ class Actor:
         action_masks: ArrayLike | None = None,
         *,
         previous_reward: ArrayLike | None = None,
-    ) -> Any:
+    ) -> Action:
         """The action for one observation, or the actions for a batch [N, ...].
 
         Args:

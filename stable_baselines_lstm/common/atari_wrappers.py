@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces, wrappers
 from numpy.typing import DTypeLike
 
+from .._engine.aliases import Action, Env, Game, Observation
 from .._engine.envs.gym_compat import make_env
 from .._engine.extras import require
 
@@ -39,7 +40,7 @@ class _AtariWrapper(gymnasium.Wrapper):
         return [seed]
 
     @property
-    def _game(self) -> Any:
+    def _game(self) -> Game:
         return self.unwrapped
 
     def _expect_action(self, index: int, meaning: str, at_least: int = 1) -> None:
@@ -50,7 +51,7 @@ class _AtariWrapper(gymnasium.Wrapper):
                 f"but this game has {meanings}; leave the wrapper out"
             )
 
-    def _play(self, actions: list[int], opening: _Reset, options: dict[str, Any] | None) -> _Reset:
+    def _play(self, actions: list[int], opening: _Reset, options: dict[str, object] | None) -> _Reset:
         observation, info = opening
         for action in actions:
             observation, _, terminated, truncated, info = self.env.step(action)
@@ -69,7 +70,7 @@ class NoopResetEnv(_AtariWrapper):
         self.noop_action = 0
         self.override_num_noops: int | None = None
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> _Reset:
+    def reset(self, *, seed: int | None = None, options: dict[str, object] | None = None) -> _Reset:
         opening = self.env.reset(seed=seed, options=options)
         count = self.override_num_noops
         if count is None:
@@ -84,7 +85,7 @@ class FireResetEnv(_AtariWrapper):
         super().__init__(env)
         self._expect_action(1, "FIRE", at_least=3)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> _Reset:
+    def reset(self, *, seed: int | None = None, options: dict[str, object] | None = None) -> _Reset:
         return self._play([1, 2], self.env.reset(seed=seed, options=options), options)
 
 
@@ -96,7 +97,7 @@ class EpisodicLifeEnv(_AtariWrapper):
         self.lives = 0
         self.was_real_done = True
 
-    def step(self, action: Any) -> _Step:
+    def step(self, action: Action) -> _Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
         self.was_real_done = terminated or truncated
         before = self.lives
@@ -104,7 +105,7 @@ class EpisodicLifeEnv(_AtariWrapper):
         # Some games show zero lives for a while before they end, and that must not count twice.
         return observation, reward, terminated or before > self.lives > 0, truncated, info
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> _Reset:
+    def reset(self, *, seed: int | None = None, options: dict[str, object] | None = None) -> _Reset:
         if self.was_real_done or seed is not None:
             opening = self.env.reset(seed=seed, options=options)
         else:
@@ -149,7 +150,7 @@ class ScaledFloatFrame(gymnasium.ObservationWrapper, _AtariWrapper):
         super().__init__(env)
         self.observation_space = spaces.Box(0.0, 1.0, env.observation_space.shape, np.float32)
 
-    def observation(self, observation: Any) -> np.ndarray:
+    def observation(self, observation: Observation) -> np.ndarray:
         return np.asarray(observation, np.float32) / 255
 
 
@@ -163,12 +164,12 @@ class FrameStack(_AtariWrapper):
         height, width, channels = env.observation_space.shape or ()
         self.observation_space = _pixels((height, width, channels * n_frames), env)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> _Reset:
+    def reset(self, *, seed: int | None = None, options: dict[str, object] | None = None) -> _Reset:
         frame, info = self.env.reset(seed=seed, options=options)
         self.frames.extend([frame] * self.n_frames)
         return LazyFrames(list(self.frames)), info
 
-    def step(self, action: Any) -> _Step:
+    def step(self, action: Action) -> _Step:
         frame, reward, terminated, truncated, info = self.env.step(action)
         self.frames.append(frame)
         return LazyFrames(list(self.frames)), reward, terminated, truncated, info
@@ -190,7 +191,7 @@ class LazyFrames:
         return np.asarray(self)[i]
 
 
-def _pixels(shape: tuple[int, ...], env: Any) -> spaces.Box:
+def _pixels(shape: tuple[int, ...], env: Env) -> spaces.Box:
     return spaces.Box(0, 255, shape, env.observation_space.dtype)
 
 
@@ -210,7 +211,7 @@ def wrap_deepmind(
     scale: bool = False,
 ) -> gymnasium.Env:
     """Add the rest of the preprocessing to the result of `make_atari`."""
-    game: Any = env.unwrapped
+    game: Game = env.unwrapped
     for wanted, wrapper in (
         (episode_life, EpisodicLifeEnv),
         ("FIRE" in game.get_action_meanings(), FireResetEnv),

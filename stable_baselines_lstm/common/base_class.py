@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from typing_extensions import Self
 
 from .._engine import checks
-from .._engine.aliases import Env, Observation
+from .._engine.aliases import Action, Env, GivenArguments, Observation
 from .._engine.checkpoint.model_files import Saved, write_model
 from .._engine.config.config import Config
 from .._engine.network.bound import inputs_of
@@ -65,11 +65,11 @@ class BaseRLModel:
 
     if TYPE_CHECKING:  # the settings
 
-        def __init__(self, policy: str | type, env: Env, *args: Any, **settings: Any) -> None: ...
+        def __init__(self, policy: str | type, env: Env, *args: object, **settings: object) -> None: ...
         def __getattr__(self, name: str) -> Any: ...
         def __setattr__(self, name: str, value: object) -> None: ...
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, **options: object) -> None:
         """Derive an algorithm's constructor, attributes and docstring from its config."""
         super().__init_subclass__(**options)
         if "config_class" not in vars(cls):
@@ -94,7 +94,7 @@ class BaseRLModel:
             self.setup_model()
 
     @classmethod
-    def recommended(cls, env: Env, *, n_envs: int | None = None, **overrides: Any) -> Self:
+    def recommended(cls, env: Env, *, n_envs: int | None = None, **overrides: object) -> Self:
         """The model that we advise for a task that needs memory. It first plays a few episodes at random. Collective.
 
         Args:
@@ -293,7 +293,7 @@ class BaseRLModel:
         *,
         action_masks: ActionMasks | None = None,
         previous_reward: ArrayLike | None = None,
-    ) -> tuple[Any, np.ndarray | None]:
+    ) -> tuple[Action, np.ndarray | None]:
         """Choose the action for one observation, or the actions for a batch of any size N.
 
         Args:
@@ -445,10 +445,10 @@ class BaseRLModel:
         cls,
         load_path: PathOrFile,
         env: Env = None,
-        custom_objects: Mapping[str, Any] | None = None,
+        custom_objects: GivenArguments | None = None,
         *,
         allow_pickle: bool = False,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> Self:
         """A new model from a file of ours or of Stable Baselines 2.
 
@@ -574,6 +574,6 @@ class OffPolicyRLModel(ActorCriticRLModel):
         mask: ArrayLike | None = None,
         deterministic: bool = True,
         **options: Any,
-    ) -> tuple[Any, np.ndarray | None]:
+    ) -> tuple[Action, np.ndarray | None]:
         """As `BaseRLModel.predict`, but deterministic by default."""
         return super().predict(observation, state, mask, deterministic, **options)

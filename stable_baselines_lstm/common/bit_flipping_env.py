@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from .._engine.aliases import Action, Info, Observation
 from .._engine.network.leaves import GOAL_KEYS
 
 __all__ = ["BitFlippingEnv"]
@@ -35,12 +36,12 @@ class BitFlippingEnv:
         self.np_random = np.random.default_rng(seed)
         return [seed]
 
-    def reset(self) -> dict[str, Any]:
+    def reset(self) -> Info:
         self.current_step = 0
         self.state = self.np_random.integers(2, size=len(self.desired_goal), dtype=np.int8)
         return self._observe()
 
-    def step(self, action: Any) -> tuple[dict[str, Any], float, bool, dict[str, Any]]:
+    def step(self, action: Action) -> tuple[Info, float, bool, Info]:
         self.state[np.asarray(action) > 0 if self.continuous else action] ^= 1
         self.current_step += 1
         is_solved = bool(self.state.all())
@@ -48,7 +49,7 @@ class BitFlippingEnv:
         info = {"is_success": is_solved, "TimeLimit.truncated": is_late and not is_solved}
         return self._observe(), is_solved - 1.0, is_solved or is_late, info
 
-    def compute_reward(self, achieved_goal: Any, desired_goal: Any, _info: Any) -> float:
+    def compute_reward(self, achieved_goal: Observation, desired_goal: Observation, _info: object) -> float:
         return -float(np.asarray(achieved_goal != desired_goal).any())
 
     def render(self, mode: str = "human") -> np.ndarray:
@@ -57,8 +58,8 @@ class BitFlippingEnv:
     def close(self) -> None:
         """There is nothing to release."""
 
-    def _observe(self) -> dict[str, Any]:
-        def shown(bits: np.ndarray) -> Any:
+    def _observe(self) -> dict[str, Observation]:
+        def shown(bits: np.ndarray) -> Observation:
             return int(bits @ 2 ** np.arange(len(bits))) if self.discrete_obs_space else bits.copy()
 
         return dict(zip(GOAL_KEYS, map(shown, (self.state, self.state, self.desired_goal)), strict=True))

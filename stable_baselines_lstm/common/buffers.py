@@ -1,12 +1,12 @@
 """Upstream's face of the replay buffer: single transitions in, and out."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from typing_extensions import Self
 
 from .._engine import checks
+from .._engine.aliases import Action, Env, Nest, Observation
 from .._engine.network.definition import Network
 from .._engine.network.leaves import PREVIOUS_REWARD, unflatten
 from .._engine.replay.buffer import ReplayStorage
@@ -52,7 +52,7 @@ class ReplayBuffer:
         return self._replay.steps
 
     @property
-    def storage(self) -> list[tuple[Any, ...]]:
+    def storage(self) -> list[tuple[Nest, ...]]:
         """A copy of all transitions, the oldest first."""
         return [tuple(rows_of(self._transitions(np.array([index]), None), 0)) for index in self._steps()]
 
@@ -64,7 +64,7 @@ class ReplayBuffer:
         """Whether the next transition will replace the oldest."""
         return len(self._replay) == self._replay.capacity
 
-    def add(self, obs_t: Any, action: Any, reward: float, obs_tp1: Any, done: bool) -> None:
+    def add(self, obs_t: Observation, action: Action, reward: float, obs_tp1: Observation, done: bool) -> None:
         """Store one transition. A policy with memory treats it as a whole episode of one step.
 
         Raises:
@@ -99,12 +99,14 @@ class ReplayBuffer:
         self._replay.write(np.array([self._replay.count]), after | {"opened": [1]})
         self._replay.collected += 1
 
-    def extend(self, obs_t: Any, action: Any, reward: Any, obs_tp1: Any, done: Any) -> None:
+    def extend(
+        self, obs_t: Observation, action: Action, reward: np.ndarray, obs_tp1: Observation, done: np.ndarray
+    ) -> None:
         """Store several transitions. Each argument is that of `add`, with a leading batch axis."""
         for transition in zip(obs_t, action, reward, obs_tp1, done, strict=True):
             self.add(*transition)
 
-    def sample(self, batch_size: int, env: Any = None, **_kwargs: Any) -> tuple[Any, ...]:
+    def sample(self, batch_size: int, env: Env = None, **_kwargs: object) -> tuple[Nest, ...]:
         """Sample transitions uniformly, with replacement.
 
         Args:
@@ -133,7 +135,7 @@ class ReplayBuffer:
         indices = self._replay.indices()
         return indices[self._replay.columns["is_step"][indices]] if len(indices) else indices
 
-    def _arrays(self, observation: Any) -> dict[str, np.ndarray]:
+    def _arrays(self, observation: Observation) -> dict[str, np.ndarray]:
         if self._network is None:
             return {"observation": np.asarray(observation)[None]}
         fed = {PREVIOUS_REWARD: np.zeros((1, 1), np.float32)} if self._network.architecture.previous_reward else {}
@@ -141,11 +143,11 @@ class ReplayBuffer:
         self._network.check_ids(rows)
         return rows | fed
 
-    def _transitions(self, indices: np.ndarray, env: Any) -> tuple[Any, ...]:
+    def _transitions(self, indices: np.ndarray, env: Env) -> tuple[Nest, ...]:
         columns = self._replay.columns
         network = self._network
 
-        def seen(at: np.ndarray) -> Any:
+        def seen(at: np.ndarray) -> Observation:
             rows = {name: column[at] for name, column in columns.items() if name.startswith("observation")}
             nested = rows["observation"] if network is None else unflatten(network.architecture.observation_space, rows)
             return nested if env is None else env.normalize_obs(nested)
@@ -168,14 +170,14 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         self._alpha = checks.number("alpha", alpha)
         self._replay.prioritize(True)
 
-    def sample(self, batch_size: int, beta: float = 0, env: Any = None) -> tuple[Any, ...]:  # type: ignore[override]
+    def sample(self, batch_size: int, beta: float = 0, env: Env = None) -> tuple[Nest, ...]:  # type: ignore[override]
         """Also the weights that undo the share `beta` of the bias, and the indices for `update_priorities`."""
         self._refuse_if_empty()
         assert self._replay.priorities is not None
         indices, weights = self._replay.priorities.draw(np.random.random(batch_size), checks.number("beta", beta))
         return *self._transitions(indices, env), weights, indices
 
-    def update_priorities(self, idxes: Any, priorities: Any) -> None:
+    def update_priorities(self, idxes: np.ndarray, priorities: np.ndarray) -> None:
         """Set the priorities [n] of the transitions at the indices [n] that `sample` returned.
 
         Raises:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import logger
+from .._engine.aliases import Agent, Env, Tree
 from .._engine.envs.environments import as_environments
 from .._engine.envs.functional_envs import is_functional
 from .._engine.envs.gym_compat import instantiate, is_vector, layers
@@ -46,8 +47,8 @@ class BaseCallback:
 
     def __init__(self, verbose: int = 0) -> None:
         super().__init__()
-        self.model: Any = None
-        self.training_env: Any = None
+        self.model: Agent = None
+        self.training_env: Env = None
         self.n_calls = 0
         self.num_timesteps = 0
         self.verbose = verbose
@@ -56,7 +57,7 @@ class BaseCallback:
         self.logger: Any = None
         self.parent: Any = None
 
-    def init_callback(self, model: Any) -> None:
+    def init_callback(self, model: Agent) -> None:
         """Attach the callback to a model. To extend this, override `_init_callback`."""
         self.model = model
         self.training_env = model.get_env()
@@ -111,11 +112,11 @@ class BaseCallback:
     def _on_training_end(self) -> None:
         """Runs before `learn` returns."""
 
-    def _progress(self) -> dict[str, Any]:
+    def _progress(self) -> Tree:
         """What a checkpoint keeps of this callback and those inside it, as JSON values and arrays."""
         return {"callbacks": [_snapshot(callback) for callback in _flattened(self)]}
 
-    def _resume(self, progress: dict[str, Any]) -> None:
+    def _resume(self, progress: Tree) -> None:
         """Take up `_progress`. Callbacks pair up by class, in order, and one with no partner starts afresh."""
         saved = list(progress.get("callbacks", ()))
         for callback in _flattened(self):
@@ -123,10 +124,10 @@ class BaseCallback:
             if type(callback).__name__ in kinds:
                 _restore(callback, saved.pop(kinds.index(type(callback).__name__)))
 
-    def _checkpoint_fields(self) -> dict[str, Any]:
+    def _checkpoint_fields(self) -> Tree:
         return {"n_calls": int(self.n_calls), "num_timesteps": int(self.num_timesteps)}
 
-    def _load_checkpoint_fields(self, fields: dict[str, Any]) -> None:
+    def _load_checkpoint_fields(self, fields: Tree) -> None:
         self.n_calls = fields["n_calls"]
         self.num_timesteps = fields["num_timesteps"]
 
@@ -140,7 +141,7 @@ class EventCallback(BaseCallback):
         if self.callback is not None:
             self.callback.parent = self
 
-    def init_callback(self, model: Any) -> None:
+    def init_callback(self, model: Agent) -> None:
         super().init_callback(model)
         if self.callback is not None:
             self.callback.init_callback(model)
@@ -240,7 +241,7 @@ class EvalCallback(EventCallback):
 
     def __init__(
         self,
-        eval_env: Any,
+        eval_env: Env,
         callback_on_new_best: BaseCallback | None = None,
         n_eval_episodes: int = 5,
         eval_freq: int = 10000,
@@ -332,12 +333,12 @@ class EvalCallback(EventCallback):
             },
         }
 
-    def _checkpoint_fields(self) -> dict[str, Any]:
+    def _checkpoint_fields(self) -> Tree:
         # In an array, because JSON has no infinity.
         scores = np.array([self.best_mean_reward, self.last_mean_reward], np.float64)
         return {**super()._checkpoint_fields(), **self._evaluation_arrays(), "scores": scores}
 
-    def _load_checkpoint_fields(self, fields: dict[str, Any]) -> None:
+    def _load_checkpoint_fields(self, fields: Tree) -> None:
         super()._load_checkpoint_fields(fields)
         self.best_mean_reward, self.last_mean_reward = fields["scores"].tolist()
         played = fields["ep_lengths"] > 0
@@ -390,10 +391,10 @@ class EveryNTimesteps(EventCallback):
         self.last_time_trigger = self.num_timesteps
         return self._on_event()
 
-    def _checkpoint_fields(self) -> dict[str, Any]:
+    def _checkpoint_fields(self) -> Tree:
         return {**super()._checkpoint_fields(), "last_time_trigger": int(self.last_time_trigger)}
 
-    def _load_checkpoint_fields(self, fields: dict[str, Any]) -> None:
+    def _load_checkpoint_fields(self, fields: Tree) -> None:
         super()._load_checkpoint_fields(fields)
         self.last_time_trigger = fields["last_time_trigger"]
 
@@ -426,7 +427,7 @@ def _goes_on(answer: object) -> bool:
     return answer is not False and answer is not np.False_
 
 
-def _on_first_rank(model: Any) -> bool:
+def _on_first_rank(model: Agent) -> bool:
     return bool((model.rank if hasattr(model, "rank") else launcher_rank()) == 0)
 
 
@@ -436,7 +437,7 @@ def _flattened(callback: BaseCallback) -> list[BaseCallback]:
     return [callback, *(leaf for member in members for leaf in _flattened(member))]
 
 
-def _snapshot(callback: BaseCallback) -> dict[str, Any]:
+def _snapshot(callback: BaseCallback) -> Tree:
     child = callback.callback if isinstance(callback, EventCallback) else None
     return {
         "class": type(callback).__name__,
@@ -446,7 +447,7 @@ def _snapshot(callback: BaseCallback) -> dict[str, Any]:
     }
 
 
-def _restore(callback: BaseCallback, snapshot: dict[str, Any]) -> None:
+def _restore(callback: BaseCallback, snapshot: Tree) -> None:
     # A class of the same name may since have been given another base.
     if callback._checkpoint_fields().keys() <= snapshot["fields"].keys():
         callback._load_checkpoint_fields(snapshot["fields"])

@@ -4,12 +4,12 @@ import argparse
 import os
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import gymnasium
 from gymnasium.wrappers import FilterObservation, FlattenObservation
 
 from .. import logger
+from .._engine.aliases import Arguments, Env
 from .._engine.envs.gym_compat import make_env
 from .._engine.parallel.launcher import launcher_rank
 from ..bench.monitor import Monitor
@@ -34,15 +34,15 @@ _Folder = str | os.PathLike[str] | None
 
 
 def make_vec_env(
-    env_id: str | Callable[..., Any],
+    env_id: str | Callable[..., Env],
     n_envs: int = 1,
     seed: int | None = None,
     start_index: int = 0,
     monitor_dir: _Folder = None,
-    wrapper_class: Callable[[Any], Any] | None = None,
-    env_kwargs: dict[str, Any] | None = None,
+    wrapper_class: Callable[[Env], Env] | None = None,
+    env_kwargs: Arguments | None = None,
     vec_env_cls: Callable[..., VecEnv] | None = None,
-    vec_env_kwargs: dict[str, Any] | None = None,
+    vec_env_kwargs: Arguments | None = None,
 ) -> VecEnv:
     """`n_envs` monitored environments, made from an id, a class or a function, with `env_kwargs`.
 
@@ -61,7 +61,7 @@ def make_atari_env(
     env_id: str,
     num_env: int,
     seed: int | None,
-    wrapper_kwargs: dict[str, Any] | None = None,
+    wrapper_kwargs: Arguments | None = None,
     start_index: int = 0,
     allow_early_resets: bool = True,
     start_method: str | None = None,
@@ -90,15 +90,15 @@ def make_robotics_env(env_id: str, seed: int, rank: int = 0, allow_early_resets:
     return Monitor(env, _monitor_file(logger.get_dir(), rank), allow_early_resets, info_keywords=("is_success",))
 
 
-def _maker(env_id: str) -> Callable[..., Any]:
+def _maker(env_id: str) -> Callable[..., Env]:
     """A spec, unlike its id, also works in a worker that has not seen the registration."""
     spec = gymnasium.registry.get(env_id)
     return partial(make_env, env_id) if spec is None else partial(gymnasium.make, spec)
 
 
 def _vectorized(
-    make: Callable[[], Any],
-    wrap: Callable[[Any], Any] | None,
+    make: Callable[[], Env],
+    wrap: Callable[[Env], Env] | None,
     vectorize: Callable[..., VecEnv],
     count: int,
     start_index: int,
@@ -110,7 +110,7 @@ def _vectorized(
         raise ValueError(f"asked for {count} environments; expected 1 or more")
     first_seed = _on_this_rank(seed)
 
-    def build(index: int, file: str | None) -> Any:
+    def build(index: int, file: str | None) -> Env:
         env = Monitor(make(), file, allow_early_resets)
         if first_seed is not None and hasattr(env.action_space, "seed"):
             env.action_space.seed(first_seed + index)
@@ -128,7 +128,7 @@ def _on_this_rank(seed: int | None) -> int | None:
     return None if seed is None else int(seed) + _SEEDS_PER_RANK * launcher_rank()
 
 
-def _seeded(env: Any, seed: int | None) -> Any:
+def _seeded(env: Env, seed: int | None) -> Env:
     set_global_seeds(seed)
     env.reset(seed=seed)
     return env

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from .._engine.aliases import Action, Env, Info
 from .._engine.envs.gym_compat import convert_space, layers, split_reset
 from .._engine.network.leaves import leaves_of
 from .._engine.trees import named_leaves
@@ -19,7 +20,7 @@ _STEPS = 10
 _SMALLEST_IMAGE = 36  # for the default CNN
 
 
-def check_env(env: Any, warn: bool = True, skip_render_check: bool = True) -> None:
+def check_env(env: Env, warn: bool = True, skip_render_check: bool = True) -> None:
     """Play a few random steps of an old gym, gymnasium or duck-typed environment.
 
     What would break training is an AssertionError. With `warn`, what could hinder it is a warning. Unless
@@ -48,7 +49,7 @@ def check_env(env: Any, warn: bool = True, skip_render_check: bool = True) -> No
         _check_rendering(env)
 
 
-def _expect(condition: Any, problem: str) -> None:
+def _expect(condition: object, problem: str) -> None:
     if not condition:  # not an assert statement, which `python -O` would drop
         raise AssertionError(problem)
 
@@ -76,7 +77,7 @@ def _action_advice(space: spaces.Space) -> Iterator[str]:
         yield f"the action space is {space}, but a new policy's actions are about N(0, 1); rescale it to [-1, 1]"
 
 
-def _play(env: Any, observation_space: spaces.Space, action_space: spaces.Space) -> None:
+def _play(env: Env, observation_space: spaces.Space, action_space: spaces.Space) -> None:
     ended = True
     for _ in range(_STEPS):
         if ended:
@@ -98,7 +99,7 @@ def _play(env: Any, observation_space: spaces.Space, action_space: spaces.Space)
         ended = any(flags)
 
 
-def _legal_action(env: Any, info: dict[str, Any], space: Space) -> Any:
+def _legal_action(env: Env, info: Info, space: Space) -> Action:
     """A random action that the environment's mask, if it has one, allows."""
     source = next((layer for layer in layers(env) if hasattr(layer, "action_masks")), None)
     mask = info.get("action_mask") if source is None else source.action_masks
@@ -144,7 +145,7 @@ def _check_leaf(value: Any, space: Any, name: str) -> None:
     _expect(space.contains(value), f"{name} is {value!r}, which is outside its space {space}")
 
 
-def _check_rendering(env: Any) -> None:
+def _check_rendering(env: Env) -> None:
     chosen = getattr(env, "render_mode", None)
     for mode in [chosen] if chosen else render_modes(env):
         picture = render(env, mode)

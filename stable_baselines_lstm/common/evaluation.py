@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._engine import checks
+from .._engine.aliases import Agent, Env
 from .._engine.envs.gym_compat import is_vector
 from .._engine.rollout.player import Player
 from .._engine.rollout.playing import PlayedStep, PlayEnvs
@@ -21,8 +22,8 @@ _StepCallback = Callable[[dict[str, Any], dict[str, Any]], Any]
 
 
 def evaluate_policy(
-    model: Any,
-    env: Any,
+    model: Agent,
+    env: Env,
     n_eval_episodes: int = 10,
     deterministic: bool = True,
     render: bool = False,
@@ -56,8 +57,8 @@ def evaluate_policy(
 
 
 def _play(
-    model: Any,
-    env: Any,
+    model: Agent,
+    env: Env,
     n_eval_episodes: int,
     deterministic: bool,
     render: bool = False,
@@ -81,7 +82,7 @@ def _play(
     return envs.episodes
 
 
-def _variables(envs: PlayEnvs, played: PlayedStep) -> dict[str, Any]:
+def _variables(envs: PlayEnvs, played: PlayedStep) -> dict[str, object]:
     """Under the names that upstream's callbacks look for."""
     step = played.transition
     own = played.index if envs.is_single else slice(played.index, played.index + 1)
@@ -101,16 +102,16 @@ def _variables(envs: PlayEnvs, played: PlayedStep) -> dict[str, Any]:
 
 
 @contextmanager
-def _seeded(model: Any, envs: PlayEnvs, seed: int) -> Iterator[None]:
+def _seeded(model: Agent, envs: PlayEnvs, seed: int) -> Iterator[None]:
     """Afterwards the model samples as if it had not been evaluated."""
     seed = checks.count("seed", seed, least=0)
     envs.environments.seed([seed + index for index in range(envs.environments.size)])
-    policy: Any = getattr(model, "policy_pi", None)
+    policy: Agent = getattr(model, "policy_pi", None)
     # Not the stream that gymnasium gives an environment of this seed.
     with policy._drawing_from(np.random.default_rng([seed, 1])) if hasattr(policy, "_drawing_from") else nullcontext():
         yield
 
 
-def _check_episode_count(count: Any) -> None:
+def _check_episode_count(count: int) -> None:
     if not (isinstance(count, numbers.Real) and float(count) >= 1 and float(count).is_integer()):
         raise ValueError(f"n_eval_episodes is {count!r}; expected a whole number of at least 1")

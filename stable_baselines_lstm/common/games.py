@@ -1,11 +1,12 @@
 """Environments made of PettingZoo's games: one policy against its past selves, or in every seat of a team."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._engine import checks
+from .._engine.aliases import Action, Agent, Env, Game, Nest, Observation
 from .._engine.envs.batch import BatchFace
 from .._engine.envs.transition import TERMINAL_MASK
 from .._engine.games.pool import LATEST, Pool
@@ -47,7 +48,7 @@ class _Games(LocalVecEnv):
     def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
         return [getattr(game, attr_name) for game in self._games(indices)]
 
-    def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
+    def set_attr(self, attr_name: str, value: object, indices: Indices = None) -> None:
         for game in self._games(indices):
             setattr(game, attr_name, value)
 
@@ -60,13 +61,13 @@ class _Games(LocalVecEnv):
         self._rng.bit_generator.state = state["random"]
         return all(table.load_state_dict(own) for table, own in zip(self._tables, state["tables"], strict=True))
 
-    def _games(self, indices: Indices) -> list[Any]:
+    def _games(self, indices: Indices) -> list[Game]:
         return [self._tables[index // self._seats].game.unwrapped for index in self._get_indices(indices)]
 
     def _views(self) -> list[View]:
         return [view for table in self._tables for view in table.views]
 
-    def _observations(self, views: Sequence[View]) -> Any:
+    def _observations(self, views: Sequence[View]) -> Observation:
         return stack(self.observation_space, [view.observation for view in views])
 
     def _open(self, table: Table) -> None:
@@ -103,11 +104,11 @@ class SelfPlay(_Games, SelfPlayEnv):
 
     def __init__(
         self,
-        game: Any,
+        game: Game,
         n_envs: int = 1,
         *,
-        seat: Any = None,
-        opponent: Any = None,
+        seat: Hashable = None,
+        opponent: Agent = None,
         pool_size: int = 20,
         pool_interval: int = 10,
         latest_share: float = 0.2,
@@ -123,10 +124,10 @@ class SelfPlay(_Games, SelfPlayEnv):
         self._pool = Pool(self.action_space, *sizes)
         self._own_seats = np.zeros(self.num_envs, int)
         self._versions = np.full((self.num_envs, len(agents)), LATEST)
-        self._memories: list[list[Any]] = [[None] * len(agents) for _ in self._tables]
+        self._memories: list[list[Nest]] = [[None] * len(agents) for _ in self._tables]
         self._owed = np.zeros(self.num_envs, np.float32)  # earned before the learner's first move
         self._is_wrapped = False
-        self._received: Any = None  # the learner's latest actions
+        self._received: Action = None  # the learner's latest actions
         self._unplayed = np.zeros(self.num_envs, int)  # games in a row that ended before its turn
         if opponent is not None:
             if not hasattr(opponent, "policy_pi"):
@@ -139,7 +140,7 @@ class SelfPlay(_Games, SelfPlayEnv):
         """After how many iterations of training each of the past versions was kept."""
         return self._pool.versions
 
-    def reset(self) -> Any:
+    def reset(self) -> Observation:
         self._actions = None
         self._deal(list(range(self.num_envs)))
         return self._observations(self._views())
@@ -179,7 +180,7 @@ class SelfPlay(_Games, SelfPlayEnv):
         self._memories = list(map(list, state["memories"]))
         return True
 
-    def _follow(self, learner: BoundNetwork, outermost: object, iterations: int) -> None:
+    def _follow(self, learner: BoundNetwork, outermost: Env, iterations: int) -> None:
         self._is_wrapped = outermost is not self
         if self._opponent is None:
             self._check_spaces(learner, "a wrapper around SelfPlay changes what the learner sees or does, so the model")
@@ -263,12 +264,12 @@ class TeamPlay(_Games, BatchFace):
         n_games: How many games are played at once.
     """
 
-    def __init__(self, game: Any, n_games: int = 1) -> None:
+    def __init__(self, game: Game, n_games: int = 1) -> None:
         tables = list(map(TeamTable, games_of(game, checks.count("n_games", n_games), parallel=True)))
         super().__init__(tables, len(tables[0].agents))
         self._idle_players = np.zeros(self.num_envs, bool)  # in the latest step
 
-    def reset(self) -> Any:
+    def reset(self) -> Observation:
         self._actions = None
         for table in self._tables:
             self._open(table)

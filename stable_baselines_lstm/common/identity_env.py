@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from .._engine.aliases import Action, Info, Observation
 from .._engine.envs.gym_compat import convert_space
 
 __all__ = ["IdentityEnv", "IdentityEnvBox", "IdentityEnvMultiBinary", "IdentityEnvMultiDiscrete"]
@@ -32,13 +33,13 @@ class IdentityEnv:
         self.observation_space.seed(seed)
         return [seed]
 
-    def reset(self) -> Any:
+    def reset(self) -> Observation:
         self.num_resets += 1
         self.current_step = 0
         self._choose_next_state()
         return self.state
 
-    def step(self, action: Any) -> tuple[Any, int, bool, dict[str, Any]]:
+    def step(self, action: Action) -> tuple[Any, int, bool, Info]:
         reward = self._get_reward(action)
         self.current_step += 1
         self._choose_next_state()
@@ -53,7 +54,7 @@ class IdentityEnv:
     def _choose_next_state(self) -> None:
         self.state = self.observation_space.sample()
 
-    def _get_reward(self, action: Any) -> int:
+    def _get_reward(self, action: Action) -> int:
         return int(np.all(action == self.state))
 
 
@@ -64,7 +65,7 @@ class IdentityEnvBox(IdentityEnv):
         super().__init__(None, spaces.Box(low, high, (1,), np.float32), ep_length)
         self.eps = eps
 
-    def _get_reward(self, action: Any) -> int:
+    def _get_reward(self, action: Action) -> int:
         return int(np.all(np.abs(action - self.state) <= self.eps))
 
 

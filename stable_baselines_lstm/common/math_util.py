@@ -19,7 +19,7 @@ __all__ = [
 ]
 
 
-def safe_mean(arr: Any) -> float:
+def safe_mean(arr: np.ndarray) -> float:
     """The mean, or NaN without a warning if there is nothing to average."""
     return float(np.mean(arr)) if len(arr) else np.nan
 

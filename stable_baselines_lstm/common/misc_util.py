@@ -18,7 +18,7 @@ def mpi_rank_or_zero() -> int:
     return launcher_rank()
 
 
-def zipsame(*seqs: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+def zipsame(*seqs: Sequence[object]) -> Iterator[tuple[Any, ...]]:
     """`zip`, for sequences that must be equally long."""
     lengths = [len(sequence) for sequence in seqs]
     if len(set(lengths)) > 1:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from .._engine import numpy_ops
 from .._engine.ops import on_host
 from .._engine.parallel.errors import NonFiniteError, RankMismatchError
-from .._engine.parallel.group import join
+from .._engine.parallel.group import Communicator, join
 from ..optimizers import Adam
 from .math_util import flatten_arrays, unflatten_vector
 
@@ -34,8 +34,8 @@ class MpiAdam:
         beta2: float = 0.999,
         epsilon: float = 1e-8,
         scale_grad_by_procs: bool = True,
-        comm: Any = None,
-        sess: Any = None,
+        comm: Communicator | None = None,
+        sess: object = None,
     ) -> None:
         if sess is not None:
             raise TypeError("TensorFlow 2 has no sessions; leave out sess, and pass tf.Variables or NumPy arrays")
@@ -98,7 +98,7 @@ class MpiAdam:
         return vector
 
 
-def _is_variable(value: Any) -> bool:
+def _is_variable(value: object) -> bool:
     if isinstance(value, np.ndarray):
         return value.dtype.kind == "f" and value.flags.writeable
     return hasattr(value, "assign")

@@ -11,7 +11,7 @@ from gymnasium import Space, spaces
 from numpy.typing import ArrayLike, DTypeLike
 
 from .._engine import checks, numpy_ops
-from .._engine.aliases import Observation
+from .._engine.aliases import Arguments, Observation
 from .._engine.config.policy import POLICIES
 from .._engine.envs.gym_compat import convert_space
 from .._engine.network import encoders
@@ -59,7 +59,7 @@ NetArch = Sequence[int | str | Mapping[str, Sequence[int]]]
 SomePolicy = TypeVar("SomePolicy", bound="BasePolicy")
 
 
-def mlp_extractor(*_args: Any, **_kwargs: Any) -> NoReturn:
+def mlp_extractor(*_args: object, **_kwargs: object) -> NoReturn:
     """Does not carry over: pass `net_arch` to the policy."""
     raise NotImplementedError(POLICY_ADVICE)
 
@@ -214,7 +214,7 @@ class ActorCriticPolicy(BasePolicy):
         self,
         cnn_extractor: CnnExtractor,
         separate_critic: bool | None,
-        extra: dict[str, Any],
+        extra: Arguments,
         ignore_keys: Sequence[str],
         **rest: Any,
     ) -> None:
@@ -276,7 +276,7 @@ class ActorCriticPolicy(BasePolicy):
             observations, mask, state, legal, distribution.noise(self._generator, (rows,)) if sample else None
         )
 
-    def _memory(self, state: Any, mask: Any, rows: int) -> tuple[Any, Any]:
+    def _memory(self, state: np.ndarray | None, mask: ArrayLike | None, rows: int) -> tuple[Any, Any]:
         """A user's `state` and `mask`, checked, with one row for each observation."""
         if not self.recurrent:
             return state, mask
@@ -288,7 +288,7 @@ class ActorCriticPolicy(BasePolicy):
         return (values * np.array(self.bound_network.network.architecture.value_weights, np.float32)).sum(-1)
 
 
-def _options_of_encoders(chosen: Sequence[Any]) -> Sequence[str] | None:
+def _options_of_encoders(chosen: Sequence[object]) -> Sequence[str] | None:
     """The extra policy arguments that the encoders take; None if they take any."""
     for encoder in chosen:
         if callable(encoder) and not hasattr(encoder, "stateless_call"):
@@ -297,7 +297,7 @@ def _options_of_encoders(chosen: Sequence[Any]) -> Sequence[str] | None:
     return [name for one in chosen if one in encoders.IMAGE_ENCODERS for name in encoders.IMAGE_ENCODERS[one].options]
 
 
-def _checked_state(state: Any, rows: int, network: Network) -> np.ndarray:
+def _checked_state(state: np.ndarray | None, rows: int, network: Network) -> np.ndarray:
     shape = (rows, network.state_size)
     if state is None:
         return np.zeros(shape, np.float32)
@@ -314,7 +314,7 @@ def _checked_state(state: Any, rows: int, network: Network) -> np.ndarray:
     return state.reshape(shape)
 
 
-def _one_for_each(value: Any, rows: int, dtype: DTypeLike, name: str) -> np.ndarray:
+def _one_for_each(value: object, rows: int, dtype: DTypeLike, name: str) -> np.ndarray:
     array = np.asarray(value, dtype)
     if array.ndim and array.size != rows:
         raise ValueError(f"{name} has shape {array.shape}; expected ({rows},), one for each observation")
@@ -394,7 +394,7 @@ class LstmPolicy(RecurrentActorCriticPolicy):
         squash_output: bool = False,
         use_sde: bool = False,
         sde_sample_freq: int = 8,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         super().__init__(sess, ob_space, ac_space, n_env, n_steps, n_batch, state_shape=(), reuse=reuse)
         self._describe(
@@ -441,7 +441,7 @@ class FeedForwardPolicy(ActorCriticPolicy):
         squash_output: bool = False,
         use_sde: bool = False,
         sde_sample_freq: int = 8,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         super().__init__(sess, ob_space, ac_space, n_env, n_steps, n_batch, reuse)
         self._describe(
@@ -461,7 +461,7 @@ class FeedForwardPolicy(ActorCriticPolicy):
 
 
 class _PresetFeedForward(FeedForwardPolicy):
-    _preset: ClassVar[dict[str, Any]]
+    _preset: ClassVar[Arguments]
 
     def __init__(
         self,
@@ -478,7 +478,7 @@ class _PresetFeedForward(FeedForwardPolicy):
 
 
 class _PresetLstm(LstmPolicy):
-    _preset: ClassVar[dict[str, Any]]
+    _preset: ClassVar[Arguments]
 
     def __init__(
         self,

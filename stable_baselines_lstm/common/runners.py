@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._engine import checks
+from .._engine.aliases import Agent, Env
 from .._engine.envs.environments import as_environments
 from .._engine.network.leaves import unflatten
 from .._engine.parallel.errors import NonFiniteError
@@ -15,7 +16,7 @@ from .._engine.rollout.segment import Segment
 from .._engine.rollout.streams import Streams
 from .._engine.unsupported import missing_names
 from ._step_locals import GENERATOR_VARIABLES, Step
-from .callbacks import _goes_on
+from .callbacks import BaseCallback, _goes_on
 
 __all__ = ["traj_segment_generator"]
 
@@ -23,7 +24,12 @@ __getattr__ = missing_names(__name__)
 
 
 def traj_segment_generator(
-    policy: Any, env: Any, horizon: int, reward_giver: Any = None, gail: bool = False, callback: Any = None
+    policy: Agent,
+    env: Env,
+    horizon: int,
+    reward_giver: object = None,
+    gail: bool = False,
+    callback: BaseCallback | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Rollouts of `horizon` steps, without end, through `policy.step(obs, state, mask)`.
 
@@ -46,7 +52,7 @@ def traj_segment_generator(
     return _segments(Collector(env, batch, source, rollout_config), policy, callback)
 
 
-def _segments(collector: Collector, policy: Any, callback: Any) -> Iterator[dict[str, Any]]:
+def _segments(collector: Collector, policy: Agent, callback: BaseCallback | None) -> Iterator[dict[str, object]]:
     going_on = True
 
     def on_step(*step: Any) -> bool:
@@ -74,7 +80,7 @@ def _segments(collector: Collector, policy: Any, callback: Any) -> Iterator[dict
         }
 
 
-def _as_upstream_segment(collector: Collector, segment: Segment) -> dict[str, Any]:
+def _as_upstream_segment(collector: Collector, segment: Segment) -> dict[str, object]:
     batch = collector.batch
     steps = len(segment.valid)
 

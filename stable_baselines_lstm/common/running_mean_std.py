@@ -1,6 +1,6 @@
 """A running mean and variance."""
 
-from typing import Any
+import numpy as np
 
 from .._engine.network.moments import Moments
 
@@ -13,10 +13,10 @@ class RunningMeanStd(Moments):
     def __init__(self, epsilon: float = 1e-4, shape: tuple[int, ...] = ()) -> None:
         super().__init__(shape, epsilon)
 
-    def update(self, arr: Any) -> None:
+    def update(self, arr: np.ndarray) -> None:
         """Take in a batch of rows."""
         super().update(arr)
 
-    def update_from_moments(self, batch_mean: Any, batch_var: Any, batch_count: float) -> None:
+    def update_from_moments(self, batch_mean: np.ndarray, batch_var: np.ndarray, batch_count: float) -> None:
         """Take in a batch of which only the statistics are known."""
         self.merge(batch_mean, batch_var, batch_count)

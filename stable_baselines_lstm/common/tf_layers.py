@@ -1,11 +1,12 @@
 """Upstream's helpers for writing a `cnn_extractor`. Their weights become the model's, under upstream's names."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
 from .._engine.network.scope import current
+from .._engine.ops import Array
 from .._engine.parameters import orthogonal
 from .._engine.unsupported import POLICY_ADVICE
 
@@ -13,7 +14,7 @@ __all__ = ["conv", "conv_to_fc", "linear", "lnlstm", "lstm", "mlp", "ortho_init"
 
 
 def conv(
-    input_tensor: Any,
+    input_tensor: Array,
     scope: str,
     *,
     n_filters: int,
@@ -23,19 +24,19 @@ def conv(
     init_scale: float = 1.0,
     data_format: str = "NHWC",
     one_dim_bias: bool = False,
-) -> Any:
+) -> Array:
     """A 2-D convolution with a bias, and no activation."""
     return current().conv(
         input_tensor, scope, n_filters, filter_size, stride, init_scale, pad, data_format, one_dim_bias
     )
 
 
-def linear(input_tensor: Any, scope: str, n_hidden: int, *, init_scale: float = 1.0, init_bias: float = 0.0) -> Any:
+def linear(input_tensor: Array, scope: str, n_hidden: int, *, init_scale: float = 1.0, init_bias: float = 0.0) -> Array:
     """A dense layer on [batch, features], with no activation."""
     return current().linear(input_tensor, scope, n_hidden, init_scale, init_bias)
 
 
-def conv_to_fc(input_tensor: Any) -> Any:
+def conv_to_fc(input_tensor: Array) -> Array:
     """Flatten all axes but the first."""
     return current().flatten(input_tensor)
 
@@ -43,13 +44,13 @@ def conv_to_fc(input_tensor: Any) -> Any:
 def ortho_init(scale: float = 1.0) -> Callable[..., np.ndarray]:
     """An orthogonal initialiser for Keras layers, which draws from NumPy's global generator."""
 
-    def initialize(shape: tuple[int, ...], *_args: Any, **_kwargs: Any) -> np.ndarray:
+    def initialize(shape: tuple[int, ...], *_args: object, **_kwargs: object) -> np.ndarray:
         return orthogonal(scale)(np.random.default_rng(np.random.randint(2**31)), tuple(shape)).astype(np.float32)
 
     return initialize
 
 
-def lstm(*_args: Any, **_kwargs: Any) -> NoReturn:
+def lstm(*_args: object, **_kwargs: object) -> NoReturn:
     """Does not carry over: it served policies written as TensorFlow 1 graphs."""
     raise NotImplementedError(POLICY_ADVICE)
 

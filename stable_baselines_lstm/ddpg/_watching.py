@@ -1,11 +1,11 @@
 """DDPG's `render` and `eval_env`."""
 
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
 from .. import logger
+from .._engine.aliases import Agent
 from .._engine.rollout.player import Player
 from .._engine.rollout.playing import PlayEnvs
 from ..common.callbacks import BaseCallback
@@ -13,7 +13,7 @@ from ..common.callbacks import BaseCallback
 
 class Watching(BaseCallback):
     def _on_training_start(self) -> None:
-        model: Any = self.model
+        model: Agent = self.model
         if model.eval_env is not None:
             self._envs = PlayEnvs(model.eval_env)
             self._player = Player(model, self._envs, deterministic=True)
@@ -25,7 +25,7 @@ class Watching(BaseCallback):
         return True
 
     def _on_rollout_end(self) -> None:
-        model: Any = self.model
+        model: Agent = self.model
         if model.eval_env is None:
             return
         with self._player.playing():

@@ -1,15 +1,15 @@
 """Deep deterministic policy gradient (Lillicrap et al. 2016): TD3 with one critic, no delay and no target noise."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 from msgspec import Meta
 from typing_extensions import Self
 
-from .._engine.aliases import Tree
+from .._engine.aliases import Arguments, GivenArguments, Tree
 from .._engine.config.policy import Policy
 from .._engine.network.architecture import NetworkOptions
 from .._engine.off_policy.trainer import OffPolicyTrainer
@@ -108,7 +108,7 @@ class DDPGConfig(DeterministicConfig):
         return _DDPG(self)
 
     @classmethod
-    def recommended(cls, advice: Recommendation, n_envs: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    def recommended(cls, advice: Recommendation, n_envs: int, given: GivenArguments) -> Arguments:
         return super().recommended(advice, n_envs, given) | {
             "actor_lr": 5e-4,
             "critic_lr": 1e-3,

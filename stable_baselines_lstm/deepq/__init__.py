@@ -1,7 +1,6 @@
 """DQN, and its policies."""
 
-from typing import Any
-
+from .._engine.aliases import Env
 from .._engine.unsupported import missing_names as _missing_names
 from ..common.buffers import PrioritizedReplayBuffer, ReplayBuffer
 from .dqn import DQN
@@ -23,7 +22,7 @@ __all__ = [
 __getattr__ = _missing_names(__name__)
 
 
-def wrap_atari_dqn(env: Any) -> Any:
+def wrap_atari_dqn(env: Env) -> Env:
     """DeepMind's wrappers, with four frames stacked."""
     from ..common.atari_wrappers import wrap_deepmind
 

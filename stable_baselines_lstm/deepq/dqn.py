@@ -1,14 +1,14 @@
 """Deep Q-learning (Mnih et al. 2015), double (van Hasselt et al. 2016) and prioritised (Schaul et al. 2016)."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, cast
+from typing import ClassVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._engine.aliases import Observation
+from .._engine.aliases import Arguments, GivenArguments, Observation
 from ..algorithms import (
     Network,
     OffPolicy,
@@ -70,7 +70,7 @@ class DQNConfig(OffPolicyConfig):
         return _PrioritizedDeepQLearning(self) if self.prioritized_replay else _DeepQLearning(self)
 
     @classmethod
-    def recommended(cls, advice: Recommendation, n_envs: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    def recommended(cls, advice: Recommendation, n_envs: int, given: GivenArguments) -> Arguments:
         return super().recommended(advice, n_envs, given) | {
             "learning_rate": PolynomialDecay(1e-3),
             "train_freq": max(1, 4 // n_envs),

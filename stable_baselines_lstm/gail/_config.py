@@ -1,12 +1,12 @@
 """GAIL's settings."""
 
 import os
-from collections.abc import Mapping
 from typing import Annotated, Any
 
 from msgspec import Meta
 from typing_extensions import Self
 
+from .._engine.aliases import Arguments, GivenArguments
 from ..algorithms import Recommendation
 from ..settings import LEARNING_RATES, Count, NonNegative, Schedule, setting
 from ..trpo_mpi.trpo_mpi import TRPOConfig
@@ -42,6 +42,6 @@ class GAILConfig(TRPOConfig):
             raise ValueError("GAIL learns from the discriminator's reward alone; leave reward_streams out")
 
     @classmethod
-    def recommended(cls, advice: Recommendation, n_envs: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    def recommended(cls, advice: Recommendation, n_envs: int, given: GivenArguments) -> Arguments:
         """What a survey says of the environment's reward says nothing of the discriminator's."""
         return super().recommended(advice, n_envs, given) | {"gamma": 0.99, "entcoeff": 0.0, "g_step": 1, "d_step": 4}

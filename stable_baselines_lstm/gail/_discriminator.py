@@ -2,13 +2,14 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from .._engine import numpy_ops
+from .._engine.aliases import Action, Arguments, Observation
 from .._engine.learning.state import TrainState
 from .._engine.network.architecture import FLAT, Head
 from .._engine.network.bound import BoundNetwork
@@ -21,6 +22,7 @@ from .._engine.rollout.sequences import fold
 from .._engine.trainer.randomness import Purpose, stream
 from .._engine.trainer.words import in_words
 from ..common.policies import FeedForwardPolicy, LstmPolicy
+from ..memory._choice import MemoryChoice
 
 NAME = "adversary"
 _LARGEST_REWARD = -math.log(1e-8)
@@ -36,7 +38,7 @@ class Discriminator:
     It keeps nothing: its weights and its normaliser's sums are buffers of a `TrainState`.
     """
 
-    def __init__(self, policy: Network, width: int, memory: Any) -> None:
+    def __init__(self, policy: Network, width: int, memory: MemoryChoice | None) -> None:
         if policy.leaves[0].path:
             space = policy.architecture.observation_space
             raise ValueError(
@@ -53,7 +55,7 @@ class Discriminator:
         done = spaces.flatten_space(actions) if isinstance(actions, spaces.Box) else actions
         # An image gets an encoder of the policy's kind. A user's own cannot serve two networks.
         parts = {"0": encoder} if isinstance(encoder, str) else {"0": "impala" if len(self._leaf.shape) == 3 else FLAT}
-        options: dict[str, Any] = {"feature_extraction": "mlp", "features_extractor": parts, "net_arch": [width, width]}
+        options: Arguments = {"feature_extraction": "mlp", "features_extractor": parts, "net_arch": [width, width]}
         if memory is not None:
             options |= {"net_arch": [width, "lstm"], "memory": memory, "n_lstm": width}
         kind = FeedForwardPolicy if memory is None else LstmPolicy
@@ -112,7 +114,7 @@ class Discriminator:
         pairs = zip(self.network.leaves, (observations, sent), strict=True)
         return {leaf.name: x.reshape(*actions.shape[:2], *leaf.shape).astype(leaf.dtype) for leaf, x in pairs}
 
-    def count(self, state: TrainState, observations: np.ndarray, pooled: Any) -> None:
+    def count(self, state: TrainState, observations: np.ndarray, pooled: Callable[[np.ndarray], np.ndarray]) -> None:
         """Add these rows, and through `pooled` those of the other ranks, to the normaliser."""
         if self._is_standardized:
             rows = observations.astype(np.float64)
@@ -131,7 +133,7 @@ class RewardGiver:
     _state: TrainState
     _transform: InputTransform
 
-    def get_reward(self, obs: Any, actions: Any) -> np.ndarray:
+    def get_reward(self, obs: Observation, actions: Action) -> np.ndarray:
         """[steps, 1], for one step or several. A discriminator with a memory takes them as one sequence."""
         policy = self._transform.network
         (seen,) = self._transform.cast(policy.rows_of(obs)[0]).values()

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from .._engine.aliases import Action, Env, Observation
 from .._engine.envs.gym_compat import convert_space
 from .._engine.network.leaves import GOAL_KEYS, is_goal_space, split_goals
 
@@ -16,7 +17,7 @@ KEY_ORDER = list(GOAL_KEYS)
 class HERGoalEnvWrapper:
     """Joins the observation, the achieved goal and the desired one. It speaks the API that `env` speaks."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Env) -> None:
         self.env = env
         self.action_space = env.action_space
         self._space = convert_space(env.observation_space)
@@ -34,17 +35,17 @@ class HERGoalEnvWrapper:
             raise AttributeError(name)
         return getattr(self.env, name)
 
-    def convert_dict_to_obs(self, obs_dict: Any) -> np.ndarray:
+    def convert_dict_to_obs(self, obs_dict: Observation) -> np.ndarray:
         return np.concatenate([np.ravel(obs_dict[key]) for key in KEY_ORDER])
 
-    def convert_obs_to_dict(self, observations: Any) -> dict[str, np.ndarray]:
+    def convert_obs_to_dict(self, observations: Observation) -> dict[str, np.ndarray]:
         return split_goals(self._space, np.asarray(observations))
 
-    def reset(self, **options: Any) -> Any:
+    def reset(self, **options: object) -> Observation:
         result = self.env.reset(**options)
         return self._joined(result) if isinstance(result, tuple) else self.convert_dict_to_obs(result)
 
-    def step(self, action: Any) -> tuple[Any, ...]:
+    def step(self, action: Action) -> tuple[Any, ...]:
         return self._joined(self.env.step(action))
 
     def _joined(self, result: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from .._engine import checks
+from .._engine.ops import ArrayTree
 from .base import Array, Ops, Parameter, TrainingOps, Weights, dense, filled, ones
 from .block import Block
 
@@ -92,7 +93,7 @@ class Attention(Block):
         query, key, value = ops.split(ops.matmul(x, weights["qkv"]), [self.size] * 3)
         return query / math.sqrt(self.size // self.heads), key, value
 
-    def _parts(self, ops: Ops, state: Array) -> Any:
+    def _parts(self, ops: Ops, state: Array) -> ArrayTree:
         return ops.split(state, [self.window * self.size] * 2 + [self.window])
 
     def _bias(self, ops: Ops, weights: Weights) -> Array:

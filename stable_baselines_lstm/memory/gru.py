@@ -1,8 +1,9 @@
 """The GRU (Cho et al. 2014)."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
+from .._engine.ops import ArrayTree
 from .base import Array, Memory, Ops, Parameter, TrainingOps, Weights, dense, filled
 
 
@@ -20,7 +21,7 @@ class Gru(Memory):
         return self._advance(ops, weights["wh"], x @ weights["wx"] + weights["b"], state)
 
     def unroll(self, ops: TrainingOps, weights: Weights, x: Array, keep: Array, state: Array) -> Array:
-        def forth(kernel: Array, now: Any, state: Array) -> Any:
+        def forth(kernel: Array, now: ArrayTree, state: Array) -> ArrayTree:
             return self._advance(ops, kernel, now[0], state * now[1])
 
         return ops.scan(forth, weights["wh"], (ops.matmul(x, weights["wx"]) + weights["b"], keep), state)

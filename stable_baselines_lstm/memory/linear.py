@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from .._engine import checks
+from .._engine.ops import ArrayTree
 from .base import Array, Ops, Parameter, TrainingOps, Weights, dense, filled
 from .block import Block, log_spans
 
@@ -29,17 +30,17 @@ class _Linear(Block):
         return state @ weights["read"], state
 
     def _mix_sequences(self, ops: TrainingOps, weights: Weights, x: Array, keep: Array, state: Array) -> Array:
-        def forth(constants: Any, now: Any, state: Array) -> Any:
+        def forth(constants: ArrayTree, now: ArrayTree, state: Array) -> ArrayTree:
             return (self._advance(ops, constants, now[0], state * now[1]),) * 2
 
         constants, inputs = self._terms(ops, weights, x)
         return ops.matmul(ops.scan(forth, constants, (inputs, keep), state), weights["read"])
 
-    def _terms(self, ops: Ops, weights: Weights, x: Array) -> tuple[Any, Any]:
+    def _terms(self, ops: Ops, weights: Weights, x: Array) -> tuple[ArrayTree, ArrayTree]:
         """What the recurrence takes from the weights alone, and what from each step's input."""
         raise NotImplementedError
 
-    def _advance(self, ops: Ops, constants: Any, inputs: Any, state: Array) -> Array:
+    def _advance(self, ops: Ops, constants: ArrayTree, inputs: ArrayTree, state: Array) -> Array:
         raise NotImplementedError
 
 
@@ -64,14 +65,14 @@ class Lru(_Linear):
             "read": dense(2 * self.size, self.size),
         }
 
-    def _terms(self, ops: Ops, weights: Weights, x: Array) -> tuple[Any, Any]:
+    def _terms(self, ops: Ops, weights: Weights, x: Array) -> tuple[ArrayTree, ArrayTree]:
         rate = ops.exp(-weights["log_span"])
         phase = weights["phase"]
         gain = ops.sqrt(1e-8 - ops.expm1(-2 * rate))
         written = ops.matmul(x, weights["write"]) * ops.concat([gain, gain])
         return (ops.exp(-rate) * ops.cos(phase), ops.exp(-rate) * ops.sin(phase)), written
 
-    def _advance(self, ops: Ops, constants: Any, inputs: Any, state: Array) -> Array:
+    def _advance(self, ops: Ops, constants: ArrayTree, inputs: ArrayTree, state: Array) -> Array:
         cosine, sine = constants
         real, imaginary = ops.split(state, [self.size] * 2)
         return ops.concat([real * cosine - imaginary * sine, real * sine + imaginary * cosine]) + inputs
@@ -96,9 +97,9 @@ class Gated(_Linear):
             "read": dense(self.size, self.size),
         }
 
-    def _terms(self, ops: Ops, weights: Weights, x: Array) -> tuple[Any, Any]:
+    def _terms(self, ops: Ops, weights: Weights, x: Array) -> tuple[ArrayTree, ArrayTree]:
         gate, value = ops.split(ops.matmul(x, weights["write"]) + weights["write_bias"], [self.size] * 2)
         return None, (ops.sigmoid(self.gain * gate - weights["log_span"]), value)
 
-    def _advance(self, ops: Ops, constants: Any, inputs: Any, state: Array) -> Array:
+    def _advance(self, ops: Ops, constants: ArrayTree, inputs: ArrayTree, state: Array) -> Array:
         return state + inputs[0] * (inputs[1] - state)

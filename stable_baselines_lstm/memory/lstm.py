@@ -1,10 +1,11 @@
 """The LSTM (Hochreiter and Schmidhuber 1997), in upstream's layout: state [c, h], gates i, f, o, g."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
+from .._engine.ops import ArrayTree
 from .base import Array, Memory, Ops, Parameter, TrainingOps, Weights, dense, filled, normalized
 
 
@@ -35,11 +36,11 @@ class Lstm(Memory):
         def before(first: Array, steps: Array) -> Array:
             return ops.concat([first, steps[: -first.shape[0]]], axis=0) * keep
 
-        def forth(kernel: Array, now: Any, state: Any) -> Any:
+        def forth(kernel: Array, now: ArrayTree, state: ArrayTree) -> ArrayTree:
             cell, hidden, gates = self._advance(ops, {"wh": kernel}, now[0], state[0] * now[1], state[1] * now[1])
             return (cell, gates), (cell, hidden)
 
-        def back(kernel: Array, now: Any, d_state: Any) -> Any:
+        def back(kernel: Array, now: ArrayTree, d_state: ArrayTree) -> ArrayTree:
             d_output, by_gate, by_cell, carry, keep = now
             d_hidden = d_state[1] + d_output
             d_cell = d_state[0] + d_hidden * by_cell
@@ -47,13 +48,13 @@ class Lstm(Memory):
             return d_gates, (d_cell * carry, ops.times_transpose(d_gates, kernel) * keep)
 
         @ops.custom_gradient
-        def run(projected: Array, kernel: Array) -> Any:
+        def run(projected: Array, kernel: Array) -> ArrayTree:
             cells, gates = ops.scan(forth, kernel, (projected, keep), first)
             i, f, o, g = ops.split(gates, [self.size] * 4)
             squashed = ops.tanh(cells)
             hiddens = o * squashed
 
-            def backward(d_hiddens: Array) -> Any:
+            def backward(d_hiddens: Array) -> ArrayTree:
                 entering = before(first_cell, cells)
                 by_gate = ops.concat([g * i * (1 - i), entering * f * (1 - f), squashed * o * (1 - o), i * (1 - g * g)])
                 slopes = (d_hiddens, by_gate, o * (1 - squashed * squashed), f * keep, keep)
@@ -91,7 +92,7 @@ class LayerNormLstm(Lstm):
         return super().parameters(inputs) | norms
 
     def unroll(self, ops: TrainingOps, weights: Weights, x: Array, keep: Array, state: Array) -> Array:
-        def forth(weights: Weights, now: Any, state: Any) -> Any:
+        def forth(weights: Weights, now: ArrayTree, state: ArrayTree) -> ArrayTree:
             cell, hidden, _ = self._advance(ops, weights, now[0], state[0] * now[1], state[1] * now[1])
             return hidden, (cell, hidden)
 

@@ -1,11 +1,12 @@
 """Proximal policy optimisation. Equations are those of Schulman et al. 2017."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from .. import optimizers
+from .._engine.aliases import Arguments, GivenArguments
 from ..algorithms import (
     ActorCriticRLModel,
     Learner,
@@ -82,7 +83,7 @@ class PPO1Config(OnPolicyConfig):
         return optimizers.named(self.optimizer or "adam", self.adam_epsilon)
 
     @classmethod
-    def recommended(cls, advice: Recommendation, n_envs: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    def recommended(cls, advice: Recommendation, n_envs: int, given: GivenArguments) -> Arguments:
         return super().recommended(advice, n_envs, given) | {
             "lam": advice.lam,
             "clip_param": PolynomialDecay(0.2, 0.2),

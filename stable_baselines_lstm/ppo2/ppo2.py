@@ -1,10 +1,10 @@
 """PPO2: PPO1's loss, with upstream's other conventions."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from .. import optimizers
+from .._engine.aliases import Arguments, GivenArguments
 from .._engine.on_policy.trainer import OnPolicyTrainer
 from .._engine.unsupported import missing_names
 from ..algorithms import ActorCriticRLModel, Learner, OnPolicy, OnPolicyConfig, Recommendation, Sequences, constructor
@@ -51,7 +51,7 @@ class PPO2Config(OnPolicyConfig):
         return optimizers.named(self.optimizer or "adam", epsilon=1e-5)
 
     @classmethod
-    def recommended(cls, advice: Recommendation, n_envs: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    def recommended(cls, advice: Recommendation, n_envs: int, given: GivenArguments) -> Arguments:
         shared = super().recommended(advice, n_envs, given)
         return shared | {
             "lam": advice.lam,

@@ -9,10 +9,11 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
+from .._engine.aliases import Arguments, GivenArguments
 from ..algorithms import (
     ContinuousConfig,
     ContinuousRLModel,
@@ -68,7 +69,7 @@ class SACConfig(ContinuousConfig):
         return _SoftActorCritic(self)
 
     @classmethod
-    def recommended(cls, advice: Recommendation, n_envs: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    def recommended(cls, advice: Recommendation, n_envs: int, given: GivenArguments) -> Arguments:
         return super().recommended(advice, n_envs, given) | {
             "learning_rate": 1e-3,
             "learning_starts": 1000,

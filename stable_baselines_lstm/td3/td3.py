@@ -1,12 +1,13 @@
 """Twin delayed deep deterministic policy gradient (Fujimoto et al. 2018). DDPG is this with one critic."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
+from .._engine.aliases import Arguments, GivenArguments
 from .._engine.learning.statistics import rescale_critics
 from .._engine.off_policy.config import Noise
 from ..algorithms import (
@@ -54,7 +55,7 @@ class TD3Config(DeterministicConfig):
         return _TD3(self)
 
     @classmethod
-    def recommended(cls, advice: Recommendation, n_envs: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    def recommended(cls, advice: Recommendation, n_envs: int, given: GivenArguments) -> Arguments:
         return super().recommended(advice, n_envs, given) | {
             "learning_rate": 1e-3,
             "learning_starts": 1000,

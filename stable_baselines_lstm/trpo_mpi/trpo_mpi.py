@@ -1,13 +1,14 @@
 """Trust region policy optimisation (Schulman et al. 2015): a natural-gradient step in a KL ball, and a value fit."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
+from .._engine.aliases import Arguments, GivenArguments
 from .._engine.learning.gradients import differentiated, packed, run
 from .._engine.ops import TrainingOps
 from .._engine.rollout.sequences import select
@@ -74,7 +75,7 @@ class TRPOConfig(OnPolicyConfig):
         return _TRPO(n_steps=self.horizon, lam=self.lam, config=self)
 
     @classmethod
-    def recommended(cls, advice: Recommendation, n_envs: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    def recommended(cls, advice: Recommendation, n_envs: int, given: GivenArguments) -> Arguments:
         return super().recommended(advice, n_envs, given) | {
             "lam": advice.lam,
             "entcoeff": advice.entropy,

@@ -6,6 +6,8 @@ from functools import reduce
 from types import SimpleNamespace
 from typing import Any
 
+from ..aliases import Observation
+from ..ops import ArrayTree
 from ..trees import arrays_in, mapped, rebuilt
 from . import tensorflow_ops
 from .tensorflow_runtime import Tensor, custom_gradient, kept_apart, tf
@@ -13,15 +15,17 @@ from .tensorflow_runtime import Tensor, custom_gradient, kept_apart, tf
 _LARGE_KERNEL = 2**16
 
 
-def vjp(function: Callable[[Any], Any], primal: Any) -> tuple[Any, Callable[[Any], Any]]:
+def vjp(
+    function: Callable[[ArrayTree], ArrayTree], primal: ArrayTree
+) -> tuple[ArrayTree, Callable[[ArrayTree], ArrayTree]]:
     """`function(primal)`, and the map from its cotangent to the primal's. A cotangent of None stands for zeros."""
     with tf.GradientTape(persistent=True) as tape:
         sources = [tf.identity(one) for one in arrays_in(primal)]
         tape.watch(sources)
         result = function(rebuilt(primal, sources))
 
-    def pull_back(cotangent: Any) -> Any:
-        pairs: list[Any] = []
+    def pull_back(cotangent: ArrayTree) -> ArrayTree:
+        pairs: list[ArrayTree] = []
         mapped(lambda y, dy: None if y is None or dy is None else pairs.append((y, dy)), result, cotangent)
         targets, given = zip(*pairs, strict=True)
         found = tape.gradient(list(targets), sources, list(given), unconnected_gradients="zero")
@@ -30,12 +34,18 @@ def vjp(function: Callable[[Any], Any], primal: Any) -> tuple[Any, Callable[[Any
     return result, pull_back
 
 
-def push_forward(pull_back: Callable[[Any], Any], like: Tensor, tangent: Any) -> Tensor:
+def push_forward(pull_back: Callable[[ArrayTree], ArrayTree], like: Tensor, tangent: ArrayTree) -> Tensor:
     """J·v. `pull_back` is linear, so this is its gradient; TensorFlow's forward mode does not work through loops."""
     return vjp(pull_back, tf.zeros_like(like))[1](tangent)
 
 
-def scan(body: Callable[[Any, Any, Any], Any], weights: Any, inputs: Any, state: Any, reverse: bool = False) -> Any:
+def scan(
+    body: Callable[[ArrayTree, ArrayTree, ArrayTree], ArrayTree],
+    weights: ArrayTree,
+    inputs: ArrayTree,
+    state: ArrayTree,
+    reverse: bool = False,
+) -> ArrayTree:
     """`outputs, state = body(weights, inputs, state)` for each step. Rows must not affect one another.
 
     The inputs and the outputs are [L·B, ...], time first, and the state is [B, ...]. No gradient reaches the first
@@ -43,12 +53,12 @@ def scan(body: Callable[[Any, Any, Any], Any], weights: Any, inputs: Any, state:
     """
 
     @custom_gradient
-    def run(*arrays: Tensor) -> Any:
+    def run(*arrays: Tensor) -> ArrayTree:
         w, x = rebuilt((weights, inputs), arrays)
         outputs, entering = _loop(lambda x, s: _with_entering(body(w, x, s), s), x, state, reverse)
         shape[:] = [outputs]
 
-        def back(w: Any, given: Any, d_next: Any) -> Any:
+        def back(w: ArrayTree, given: ArrayTree, d_next: ArrayTree) -> ArrayTree:
             x, s, d_outputs = given
             d_x, d_state = vjp(lambda now: body(w, *now), (x, s))[1]((d_outputs, d_next))
             return (d_x, d_next), d_state
@@ -66,23 +76,25 @@ def scan(body: Callable[[Any, Any, Any], Any], weights: Any, inputs: Any, state:
     return rebuilt(shape[0], results)
 
 
-def _with_entering(result: Any, entering: Any) -> Any:
+def _with_entering(result: ArrayTree, entering: ArrayTree) -> ArrayTree:
     return (result[0], entering), result[1]
 
 
-def _loop(body: Callable[[Any, Any], Any], inputs: Any, state: Any, reverse: bool) -> Any:
+def _loop(
+    body: Callable[[ArrayTree, ArrayTree], ArrayTree], inputs: ArrayTree, state: ArrayTree, reverse: bool
+) -> ArrayTree:
     rows = arrays_in(state)[0].shape[0]
     steps = [tf.reshape(x, (-1, rows, *x.shape[1:])) for x in arrays_in(inputs)]
     length = steps[0].shape[0]
 
-    def at(t: Any) -> Any:
+    def at(t: Any) -> ArrayTree:
         return rebuilt(inputs, [tf.gather(x, t) for x in steps])
 
     like = body(at(0), state)[0]  # for longer loops only its shapes are used, so it is never computed
     if length == 1:
         return like
 
-    def advance(count: Tensor, now: list[Tensor], stacks: list[Any]) -> Any:
+    def advance(count: Tensor, now: list[Tensor], stacks: list[Observation]) -> ArrayTree:
         t = length - 1 - count if reverse else count
         outputs, then = body(at(t), rebuilt(state, now))
         return count + 1, arrays_in(then), [one.write(t, y) for one, y in zip(stacks, arrays_in(outputs), strict=True)]
@@ -98,7 +110,7 @@ def _loop(body: Callable[[Any, Any], Any], inputs: Any, state: Any, reverse: boo
 
 
 @custom_gradient
-def _apart(x: Tensor) -> Any:
+def _apart(x: Tensor) -> ArrayTree:
     return kept_apart(x), lambda d: d
 
 
@@ -115,7 +127,7 @@ def times_transpose(rows: Tensor, kernel: Tensor) -> Tensor:
 
 
 @custom_gradient
-def _dense(x: Tensor, kernel: Tensor) -> Any:
+def _dense(x: Tensor, kernel: Tensor) -> ArrayTree:
     return x @ kernel, lambda d_output: (tf.matmul(d_output, kernel, transpose_b=True), summed_outer(x, d_output))
 
 

@@ -6,7 +6,6 @@ from dataclasses import fields, is_dataclass
 from functools import cache
 from pathlib import Path
 from types import FunctionType
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -20,7 +19,7 @@ class _Unknown(Exception):
     """Something cannot be told from its name, as a user's function cannot."""
 
 
-def key_of(question: Any) -> str | None:
+def key_of(question: object) -> str | None:
     """None if the code must not outlive this process."""
     try:
         return digest_of((question, _source()))
@@ -28,7 +27,7 @@ def key_of(question: Any) -> str | None:
         return None
 
 
-def digest_of(value: Any) -> str | None:
+def digest_of(value: object) -> str | None:
     """Equal only for values that are exactly alike. None for a user's code, which may read anything."""
     try:
         return hashlib.sha256(repr(_described(value)).encode()).hexdigest()
@@ -36,7 +35,7 @@ def digest_of(value: Any) -> str | None:
         return None
 
 
-def _described(value: Any) -> Any:
+def _described(value: object) -> object:
     """As plain data, whose `repr` leaves nothing out."""
     if value is None or isinstance(value, str | bytes | int | float | np.dtype):
         return value
@@ -57,7 +56,7 @@ def _described(value: Any) -> Any:
     raise _Unknown
 
 
-def _is_ours(code: Any) -> bool:
+def _is_ours(code: object) -> bool:
     return bool(code.__module__.startswith(f"{_PACKAGE.name}."))
 
 

@@ -65,11 +65,11 @@ class Executable(Protocol):
     @property
     def results(self) -> list[cache.Spec]: ...
 
-    def bind(self, arguments: Sequence[Any], results: Sequence[Any]) -> Callable[..., Any]:
+    def bind(self, arguments: Sequence[object], results: Sequence[object]) -> Callable[..., object]:
         """A call that reads `arguments` as they are by then, and overwrites `results`."""
 
 
-def _kept_on_disk(question: Any, make: Callable[[], cache.Code]) -> cache.Code:
+def _kept_on_disk(question: object, make: Callable[[], cache.Code]) -> cache.Code:
     """A process that finds all it needs there never imports TensorFlow."""
     key = key_of(question)
     if key is not None and (code := cache.load(key)) is not None:
@@ -137,9 +137,15 @@ class Compiler:
     device: str = "cpu"  # "gpu" implies the backend "pjrt"
     threads: int = 1
     report: Callable[[str], Any] = lambda _: None
-    _own: list[tuple[Any, Compiled]] = field(default_factory=list)
+    _own: list[tuple[object, Compiled]] = field(default_factory=list)
 
-    def bind(self, function: Any, settings: tuple[Any, ...], *arrays: Any, into: Sequence[Any] = ()) -> Bound:
+    def bind(
+        self,
+        function: Any,
+        settings: tuple[object, ...],
+        *arrays: object,
+        into: Sequence[object] = (),
+    ) -> Bound:
         """`arrays` may be nested, and are not copied, so each run sees what they hold by then.
 
         The first results overwrite the arrays `into`, which may be among the arguments. Any may be an `EachStep`.
@@ -155,7 +161,7 @@ class Compiler:
         arguments = [x if isinstance(x, EachStep) or x.flags.c_contiguous else x.copy() for x in arguments]
         return Bound(executable.bind(arguments, results), results)
 
-    def keeping(self, *arrays: Any) -> AbstractContextManager[Any]:
+    def keeping(self, *arrays: Any) -> AbstractContextManager[object]:
         """Meanwhile a device holds these arrays, and the host does not see what compiled code writes there."""
         return nullcontext() if self._device is None else self._device.keeping(arrays_in(arrays))
 
@@ -211,12 +217,12 @@ _shared: dict[str | None, Compiled] = {}  # the one used last comes last
 compilations = 0  # how many functions have been compiled so far, or read from disk
 
 
-def run_together(calls: Sequence[Callable[..., Any]]) -> bool:
+def run_together(calls: Sequence[Callable[..., object]]) -> bool:
     """Whether `in_turn` needs no Python between them."""
     return len(set(map(type, calls))) == 1 and hasattr(calls[0], "in_turn")
 
 
-def in_turn(calls: Sequence[Callable[..., Any]], steps: int, flag: np.ndarray) -> Callable[[int, int], int]:
+def in_turn(calls: Sequence[Callable[..., object]], steps: int, flag: np.ndarray) -> Callable[[int, int], int]:
     """`rounds(first, end)` makes all the calls for each of those steps, until one of them sets the int32 `flag[0]`.
 
     It returns the step at which that happened, or else `end`. Only if they `run_together` may any but the first

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..ops import ArrayTree
 from ..trees import arrays_in, mapped
 from .jax_runtime import jax
 
@@ -42,8 +43,8 @@ class JaxFunction:
 
     digest: str
 
-    def __init__(self, function: Callable[..., Any], *arrays: Any) -> None:
-        def apply(*given: Any) -> list[Any]:
+    def __init__(self, function: Callable[..., object], *arrays: Any) -> None:
+        def apply(*given: object) -> list[ArrayTree]:
             remaining = iter(given)
             nested = mapped(lambda x: x if x is None or not x.size else next(remaining), arrays)
             return [one for one in arrays_in(function(*nested)) if one.size]

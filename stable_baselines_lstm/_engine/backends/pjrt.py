@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..addresses import EachStep, address_of, allocation_of, at_step
+from ..ops import ArrayTree
 from .jax_runtime import device_of, jax
 
 
@@ -36,7 +37,7 @@ class _Plan(NamedTuple):
 @dataclass
 class Device:
     handle: Any
-    _kept: dict[int, Any] = field(default_factory=dict)  # mirrors, by the host's address; None until first used
+    _kept: dict[int, ArrayTree] = field(default_factory=dict)  # mirrors, by the host's address; None until first used
     _ahead: set[int] = field(default_factory=set)  # those of them that the host has yet to get
 
     @contextmanager
@@ -59,7 +60,7 @@ class Device:
 
     def run(self, plan: _Plan, blocks: list[np.ndarray], first: int, end: int) -> int:
         written = {place.mirror for _, _, results in plan.calls for place in results}
-        given: tuple[dict[int, Any], ...] = ({}, {})
+        given: tuple[dict[int, ArrayTree], ...] = ({}, {})
         try:
             for index, block in enumerate(blocks):
                 given[index in written][index] = self._mirror(block)
@@ -79,7 +80,7 @@ class Device:
             blocks[index][:] = values
         return int(t)
 
-    def _mirror(self, block: np.ndarray) -> Any:
+    def _mirror(self, block: np.ndarray) -> ArrayTree:
         if (address := address_of(block)) not in self._kept:
             return block
         if self._kept[address] is None:
@@ -97,12 +98,12 @@ class Function(NamedTuple):
     results: list[tuple[tuple[int, ...], np.dtype]]
     kind: str
 
-    def bind(self, arguments: Sequence[Any], results: Sequence[Any]) -> "Call":
+    def bind(self, arguments: Sequence[object], results: Sequence[object]) -> "Call":
         return Call(self, arguments, results)
 
 
 class Call:
-    def __init__(self, function: Function, arguments: Sequence[Any], results: Sequence[Any]) -> None:
+    def __init__(self, function: Function, arguments: Sequence[object], results: Sequence[object]) -> None:
         self.function = function
         self.arguments = arguments
         self.results = results
@@ -137,20 +138,20 @@ def _planned(calls: Sequence[Call], flag: np.ndarray | None) -> tuple[_Plan, lis
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=2)
-def _run(plan: _Plan, fixed: dict[int, Any], written: dict[int, Any], span: Any) -> Any:
-    def start_of(place: _Place, t: Any) -> tuple[Any, tuple[int, ...]]:
+def _run(plan: _Plan, fixed: dict[int, ArrayTree], written: dict[int, ArrayTree], span: Any) -> ArrayTree:
+    def start_of(place: _Place, t: ArrayTree) -> tuple[Any, tuple[int, ...]]:
         if not place.period:
             return place.start, place.shape
         return place.start + t // place.period * prod(place.shape[1:]), place.shape[1:]
 
-    def read(now: dict[int, Any], place: _Place, t: Any) -> Any:
+    def read(now: dict[int, ArrayTree], place: _Place, t: ArrayTree) -> ArrayTree:
         start, shape = start_of(place, t)
         return jax.lax.dynamic_slice((fixed | now)[place.mirror], [start], [prod(shape)]).reshape(shape)
 
-    def is_clear(now: dict[int, Any]) -> Any:
+    def is_clear(now: dict[int, ArrayTree]) -> ArrayTree:
         return True if plan.flag is None or plan.flag.mirror not in now else read(now, plan.flag, 0)[0] == 0
 
-    def one_round(state: Any) -> Any:
+    def one_round(state: ArrayTree) -> ArrayTree:
         t = state[0]
         now = dict(state[1])
         for apply, arguments, results in plan.calls:

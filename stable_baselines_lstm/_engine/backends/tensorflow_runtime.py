@@ -80,7 +80,7 @@ def kept_apart(x: Tensor) -> Tensor:
     return gen_xla_ops.xla_optimization_barrier([x])[0]
 
 
-def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
+def custom_gradient(function: Callable[..., Any]) -> Callable[..., object]:
     """`tf.custom_gradient`, with the inside of `function` hidden from the tapes.
 
     For a loop that a tape sees, TensorFlow builds three gradients that nobody needs, which doubles the time to trace.

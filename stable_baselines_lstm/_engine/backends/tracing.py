@@ -15,7 +15,7 @@ from .tensorflow_runtime import Tensor, direct_call, lowered, tf, use_threads
 class Traced:
     """`function(ops, *settings, *arrays)`. Arrays with no elements, such as the state of no memory, are not passed."""
 
-    def __init__(self, function: Callable[..., Any], settings: tuple[Any, ...], arrays: Any, threads: int) -> None:
+    def __init__(self, function: Callable[..., Any], settings: tuple[object, ...], arrays: Any, threads: int) -> None:
         use_threads(threads)
 
         def of_tensors(*tensors: Tensor) -> list[Tensor]:

@@ -6,8 +6,9 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from ..aliases import Tree
 from ..parallel.errors import CheckpointError
 from ..storage.atomic import try_lock, unlock
 from ..storage.errors import NewerFormatError, UnreadableFileError
@@ -50,7 +51,7 @@ class CheckpointFolder:
     def path_for(self, iteration: int) -> Path:
         return self._path / f"checkpoint-{self.label(iteration)}.zip"
 
-    def read_newest(self, read: Callable[[Entry], dict[str, Any]]) -> tuple[Entry, dict[str, Any]] | None:
+    def read_newest(self, read: Callable[[Entry], Tree]) -> tuple[Entry, Tree] | None:
         """This call's newest sound checkpoint. Failing that a later call's, which shows that this one has finished."""
         entries = self._entries()
         found = None

@@ -1,16 +1,14 @@
 """Whether loaded weights compute what they did when they were saved. Their shapes tell only part of that."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
+from ..aliases import Tree
 from ..network.bound import BoundNetwork
 from ..parameters import Role
 from ..trainer.words import in_words
 
 
-def evidence(bound: BoundNetwork) -> dict[str, Any]:
+def evidence(bound: BoundNetwork) -> Tree:
     """The network's answer to a fixed question, which decides, and words with which to explain a difference."""
     shape = bound.network.architecture
     words = {name: in_words(getattr(shape, name)) for name in ("activation", "encoders", "encoder_options")}
@@ -19,7 +17,7 @@ def evidence(bound: BoundNetwork) -> dict[str, Any]:
     return {"words": words, "answer": _answer(bound)}
 
 
-def difference(recorded: Mapping[str, Any], bound: BoundNetwork) -> str | None:
+def difference(recorded: Tree, bound: BoundNetwork) -> str | None:
     now = evidence(bound)
     if np.shape(recorded["answer"]) == now["answer"].shape and np.allclose(
         recorded["answer"], now["answer"], 1e-3, 1e-5, True

@@ -7,13 +7,14 @@ import io
 import os
 import warnings
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..aliases import Tree
 from ..envs.batch import Environments
 from ..network.definition import Network
 from ..network.leaves import PREVIOUS_REWARD
@@ -35,7 +36,11 @@ class ReplayFiles:
     """Those in a folder of checkpoints. Every method is collective, and only rank 0 touches the folder."""
 
     def __init__(
-        self, folder: Path, group: Group, on_first_rank: Callable[[Callable[[], Any]], Any], of_earlier_calls: set[str]
+        self,
+        folder: Path,
+        group: Group,
+        on_first_rank: Callable[[Callable[[], object]], Any],
+        of_earlier_calls: set[str],
     ) -> None:
         """`of_earlier_calls` are pieces that stay, since a script that is run again goes through those calls too."""
         self._of_earlier_calls = of_earlier_calls
@@ -44,7 +49,7 @@ class ReplayFiles:
         self._on_first_rank = on_first_rank
         self._needed: dict[str, set[str]] = {}  # by checkpoint, the oldest first
 
-    def write(self, replay: ReplayStorage, checkpoint: str) -> dict[str, Any]:
+    def write(self, replay: ReplayStorage, checkpoint: str) -> Tree:
         """What the checkpoint must hold to find them again."""
         present = self._on_first_rank(self._names)
         files = [(name, end) for name, end in replay.files if end > replay.oldest]
@@ -73,9 +78,7 @@ class ReplayFiles:
     def finish_call(self) -> None:
         self._of_earlier_calls.update(*list(self._needed.values())[-1:])
 
-    def read(
-        self, replay: ReplayStorage, listing: Mapping[str, Any] | None, orphans: Sequence[Mapping[str, Any]]
-    ) -> None:
+    def read(self, replay: ReplayStorage, listing: Tree | None, orphans: Sequence[Tree]) -> None:
         """Replace what `replay` holds. A rank that the saved job lacked has no listing.
 
         `orphans` are the listings of ranks that are gone, whose steps this one takes over as far as they fit.
@@ -92,7 +95,7 @@ class ReplayFiles:
             self._read_into(other, orphans[index] if index < len(orphans) else None, skipped=0)
             replay.absorb(other)
 
-    def _read_into(self, replay: ReplayStorage, listing: Mapping[str, Any] | None, skipped: int) -> None:
+    def _read_into(self, replay: ReplayStorage, listing: Tree | None, skipped: int) -> None:
         names = [] if listing is None else [name for name, _ in listing["files"][skipped:]]
         wanted = self._group.gather(names)
         for index in range(max(map(len, wanted))):
@@ -147,7 +150,7 @@ def load_buffer(replay: ReplayStorage, path: str | os.PathLike[str], network: Ne
         if outer.namelist()[-1:] != ["summary.zip"]:
             raise ContentError(f"it is a zip of {outer.namelist()[:5]}; expected what save_replay_buffer wrote")
 
-        def unpacked(member: zipfile.ZipInfo, kind: str) -> dict[str, Any]:
+        def unpacked(member: zipfile.ZipInfo, kind: str) -> Tree:
             limits.check_limit("size in bytes", member.file_size, limits.MAX_BYTES)
             return read_archive(io.BytesIO(outer.read(member)), kind)
 
@@ -179,6 +182,6 @@ def upgrade(replay: ReplayStorage, environments: Environments | None) -> None:
     replay.is_of_format_2 = False
 
 
-def _packed(kind: str, tree: dict[str, Any]) -> bytes:
+def _packed(kind: str, tree: Tree) -> bytes:
     write_archive(file := io.BytesIO(), kind, tree)
     return file.getvalue()

@@ -12,6 +12,7 @@ from typing_extensions import Self, dataclass_transform
 from ... import optimizers
 from ...losses.base import Loss
 from .. import checks
+from ..aliases import Arguments, GivenArguments
 from ..learning.algorithm import Algorithm
 from ..learning.gradients import with_fields
 from ..parallel.group import Communicator
@@ -107,7 +108,7 @@ class Config:
         raise NotImplementedError
 
     @classmethod
-    def recommended(cls, advice: Recommendation, n_envs: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    def recommended(cls, advice: Recommendation, n_envs: int, given: GivenArguments) -> Arguments:
         """The settings that we advise for `n_envs` environments. Those that the user has `given` then replace them."""
         raise NotImplementedError
 
@@ -117,7 +118,7 @@ class Config:
     def settings(cls) -> dict[str, Setting]:
         return settings_of(cast(type, cls))
 
-    def saved(self) -> dict[str, Any]:
+    def saved(self) -> Arguments:
         """The values of the settings that a file keeps, but for the policy."""
         return {name: getattr(self, name) for name, one in self.settings().items() if one.is_saved and name != "policy"}
 

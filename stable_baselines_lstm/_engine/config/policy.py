@@ -1,7 +1,7 @@
 """What the engine needs of a policy, and the names that policies are saved under."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 from gymnasium import Space
@@ -22,7 +22,7 @@ class Policy(Protocol):
     bound_network: BoundNetwork
 
     def __init__(
-        self, sess: None, ob_space: Space, ac_space: Space, n_env: int, n_steps: int, n_batch: int, **kwargs: Any
+        self, sess: None, ob_space: Space, ac_space: Space, n_env: int, n_steps: int, n_batch: int, **kwargs: object
     ) -> None: ...
 
     @property

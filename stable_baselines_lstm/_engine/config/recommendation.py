@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from ..aliases import Arguments
 from ..network.architecture import is_image
 from ..network.distributions import distribution_for
 from ..network.encoders import IMAGE_ENCODERS
@@ -34,7 +35,7 @@ class Recommendation:
     entropy: PolynomialDecay
     gamma: float
     lam: float
-    policy_kwargs: dict[str, Any]
+    policy_kwargs: Arguments
     adaptive: bool = True  # steps shrink with the advantages
 
     def horizon(self, environments: int) -> int:
@@ -63,7 +64,7 @@ def advise(task: Survey) -> Recommendation:
     return recall
 
 
-def _for_control(task: Survey, network: dict[str, Any]) -> Recommendation:
+def _for_control(task: Survey, network: Arguments) -> Recommendation:
     """Smooth measurements of what the actions steer, and a reward on most steps: the recent past is what counts."""
     network |= {"memory": ["change", "lstm"], "n_lstm": 32, "net_arch": ["lstm", 64, 64], "separate_critic": True}
     choices = distribution_for(task.action_space).mask_size
@@ -85,7 +86,7 @@ def _whole_episode(lengths: tuple[int, ...]) -> int:
     return min(_LONGEST_SEQUENCE, max(32, 2 ** math.ceil(math.log2(2 * float(np.median(lengths))))))
 
 
-def _encoders(task: Survey) -> dict[str, Any]:
+def _encoders(task: Survey) -> Arguments:
     leaves = leaves_of(task.observation_space)
     names = {leaf.name for leaf in leaves}
     unusable = [

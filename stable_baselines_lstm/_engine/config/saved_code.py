@@ -15,6 +15,7 @@ import cloudpickle
 import numpy as np
 
 from ... import losses, memory, optimizers
+from ..aliases import Agent, Tree
 from ..network.architecture import activation_name
 from ..network.encoders import nature_cnn
 from ..replay import noise
@@ -37,7 +38,7 @@ class Missing:
     pickled: bytes | None = None
     key: str = ""  # in `custom_objects`
 
-    def __call__(self, *_args: Any) -> NoReturn:
+    def __call__(self, *_args: object) -> NoReturn:
         raise ValueError(self.advice)
 
     @property
@@ -50,7 +51,7 @@ class Missing:
 class Sampled:
     """A user's schedule, as the straight lines between its saved values. Saving it again loses nothing."""
 
-    def __init__(self, node: dict[str, Any]) -> None:
+    def __init__(self, node: Tree) -> None:
         self.node = node
         self.__name__ = node["name"].rpartition(".")[2]
         self._places, self._values = np.asarray(node["samples"], np.float64)
@@ -90,7 +91,7 @@ def encode(value: Any, key: str = "", is_schedule: bool = False) -> Any:
     return value if is_numeric or value is None or type(value) in (bool, int, float, str, bytes) else _pickled(value)
 
 
-def decode(node: Any, key: str, replacements: Mapping[str, Any], allow_pickle: bool) -> Any:
+def decode(node: Any, key: str, replacements: Tree, allow_pickle: bool) -> Any:
     """Code that is neither among `replacements` nor allowed to run becomes `Missing`."""
     if isinstance(node, list | tuple):
         if key in replacements and key in ("memory", "losses"):  # lists of code, which are replaced whole
@@ -122,24 +123,24 @@ def decode(node: Any, key: str, replacements: Mapping[str, Any], allow_pickle: b
         raise ValueError(f"unpickling failed ({error!r}): {Missing(missing.name, None, key).advice}") from error
 
 
-def registered_policy(node: Mapping[str, Any]) -> type | None:
+def registered_policy(node: Tree) -> type | None:
     """The user's registered class that has the name under which a saved policy was registered, or its class's name."""
     own = {name: policy for (_, name), policy in POLICIES.items() if not _is_built_in(policy)}
     by_class = {policy.__name__: policy for policy in own.values()}
     return own.get(node.get("registered", "")) or by_class.get(node["name"].rpartition(".")[2])
 
 
-def part(kind: str, arguments: dict[str, Any]) -> dict[str, Any]:
+def part(kind: str, arguments: Tree) -> Tree:
     """The tree of one of the library's own memories, losses, optimisers or noises."""
     return {_OBJECT: "part", "kind": kind, "fields": arguments}
 
 
-def lacking(name: str) -> dict[str, Any]:
+def lacking(name: str) -> Tree:
     """The tree of code that is known only by its name."""
     return {_OBJECT: "code", "name": name, "pickle": None}
 
 
-def samples_of(schedule: Any) -> np.ndarray | None:
+def samples_of(schedule: Callable[[float], float]) -> np.ndarray | None:
     """[2, n]: shares of the training that remain, in rising order, and a user's schedule there."""
     node = encode(schedule, is_schedule=True)
     return node.get("samples") if isinstance(node, dict) else None
@@ -151,7 +152,7 @@ def fields_of(value: Any) -> Any:
     return {x.name: getattr(value, x.name) for x in fields(value) if x.init} if is_part else value
 
 
-def missing_in(value: Any) -> Iterator[Missing]:
+def missing_in(value: object) -> Iterator[Missing]:
     if isinstance(value, Missing):
         yield value
     elif isinstance(value, Mapping | list | tuple):
@@ -159,7 +160,7 @@ def missing_in(value: Any) -> Iterator[Missing]:
             yield from missing_in(item)
 
 
-def refuse_missing(value: Any) -> None:
+def refuse_missing(value: object) -> None:
     for missing in missing_in(value):
         missing()
 
@@ -168,11 +169,11 @@ def _is_built_in(policy: type) -> bool:
     return policy.__module__.startswith(f"{PACKAGE}.")
 
 
-def _registered_name(policy: Any) -> str | None:
+def _registered_name(policy: Agent) -> str | None:
     return next((name for (_, name), known in POLICIES.items() if known is policy), None)
 
 
-def _with_samples(schedule: Callable[[float], float]) -> dict[str, Any]:
+def _with_samples(schedule: Callable[[float], float]) -> Tree:
     """At 1,025 even places, and at more wherever straight lines between those would miss a bend or a jump."""
     node = _pickled(schedule)
     values = {}
@@ -200,7 +201,7 @@ def _with_samples(schedule: Callable[[float], float]) -> dict[str, Any]:
     return {**node, "samples": np.array(sorted(values.items())).T} if values and is_function else node
 
 
-def _pickled(value: Any) -> dict[str, Any]:
+def _pickled(value: object) -> Tree:
     name = getattr(value, "__qualname__", type(value).__qualname__)
     try:
         return {**lacking(name), "pickle": cloudpickle.dumps(value)}

@@ -5,14 +5,15 @@ import inspect
 import pickle
 import random
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .. import numpy_ops
-from ..aliases import Env, Info, Observation, Tree
+from ..aliases import Action, Env, Info, Observation, Tree
 from ..network.action_masks import has_mask, legal_row, masks_in
 from ..network.distributions import distribution_for
 from ..network.leaves import ACTION_MASK, array_leaves
@@ -64,7 +65,9 @@ class EnvAdapter:
         self._leaves = array_leaves(self.observation_space)
         self._next_seed: int | None = None
         self._opening: Tree = {}
-        self._history: list[tuple[Any, int, float]] | None = None  # each action, its observation's checksum, its reward
+        self._history: list[tuple[Action, int, float]] | None = (
+            None  # each action, its observation's checksum, its reward
+        )
         self._terminated = False
         self._observation: Observation = None
         self._info: Info = {}
@@ -106,7 +109,9 @@ class EnvAdapter:
         info = dict(info)
         return self.reset(), info | {EPISODE_GOES_ON: _episode_token(self._monitor) is token}
 
-    def step(self, action: Any, stack: Callable[[Sequence[Observation]], Observation], resets: bool = True) -> EnvStep:
+    def step(
+        self, action: Action, stack: Callable[[Sequence[Observation]], Observation], resets: bool = True
+    ) -> EnvStep:
         """`stack` copies the last observation of an episode into a batch, before the reset can overwrite it."""
         taken = action.copy() if type(action) is np.ndarray else action
         result = self.env.step(action)
@@ -183,7 +188,7 @@ class EnvAdapter:
                 return False
         return True
 
-    def _allows(self, action: Any) -> bool:
+    def _allows(self, action: Action) -> bool:
         if (masks := self.action_masks()) is None:
             return True
         distribution = distribution_for(self.action_space)
@@ -198,13 +203,13 @@ class EnvAdapter:
     def _stateful_layers(self) -> list[Env]:
         return [layer for layer in self._layers if hasattr(type(layer), "load_state_dict")]
 
-    def _random_state(self) -> Any:
+    def _random_state(self) -> Mapping[str, Any] | None:
         generator = getattr(self._base, "np_random", None)
         if isinstance(generator, np.random.Generator):
             return generator.bit_generator.state
         return generator.get_state(legacy=False) if isinstance(generator, np.random.RandomState) else None
 
-    def _set_random_state(self, state: Any) -> None:
+    def _set_random_state(self, state: Tree | None) -> None:
         generator = getattr(self._base, "np_random", None)
         if state is not None and isinstance(generator, np.random.Generator):
             generator.bit_generator.state = state
@@ -216,7 +221,7 @@ def may_replay(env: Env) -> bool:
     return bool(getattr(env, "metadata", {}).get("replay_on_resume", True))
 
 
-def checksum(parts: Iterable[Any]) -> int:
+def checksum(parts: Iterable[ArrayLike]) -> int:
     """Of numbers and arrays."""
     return zlib.crc32(b"".join(np.asarray(part).tobytes() for part in parts))
 
@@ -233,7 +238,7 @@ def _global_generators() -> bytes:
     return pickle.dumps((np.random.get_state(), random.getstate()))
 
 
-def _episode_token(layer: Env) -> Any:
+def _episode_token(layer: Env) -> object:
     """An object that a wrapper which records episodes replaces at each reset; None for any other."""
     kinds = {kind.__name__ for kind in type(layer).__mro__}
     name = "rewards" if "Monitor" in kinds else "episode_start_time" if "RecordEpisodeStatistics" in kinds else ""

@@ -1,12 +1,12 @@
 """Tell a collector that someone else has played on its environment, so that its episodes are no longer its own."""
 
 import weakref
-from typing import Any
 
+from ..aliases import Env
 from .gym_compat import layers
 
 
-def _innermost(env: Any) -> set[int]:
+def _innermost(env: Env) -> set[int]:
     if isinstance(env, list | tuple):
         return set().union(*map(_innermost, env))
     base = [env, *layers(env)][-1]
@@ -17,7 +17,7 @@ def _innermost(env: Any) -> set[int]:
 class Claim:
     """`disturbed` turns True when `note_use` is given the same environment, under whatever wrappers."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Env) -> None:
         self._env = env  # keeps the ids from being reused
         self.identities = _innermost(env)
         self.disturbed = False
@@ -27,7 +27,7 @@ class Claim:
 _claims: "weakref.WeakSet[Claim]" = weakref.WeakSet()
 
 
-def note_use(env: Any) -> None:
+def note_use(env: Env) -> None:
     used = _innermost(env)
     for claim in _claims:
         claim.disturbed |= not used.isdisjoint(claim.identities)

@@ -5,9 +5,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space, spaces
 
 from ..addresses import aligned
+from ..aliases import Info, Nest, Tree
 from ..backends.compiled import Compiler
 from ..backends.jax_runtime import device_of, jax
 from ..backends.jax_tracing import JaxFunction, naming_the_operation
@@ -15,6 +16,7 @@ from ..network.action_masks import has_mask
 from ..network.distributions import distribution_for
 from ..network.leaves import ACTION_MASK, leaves_of, unflatten
 from ..trees import arrays_in, mapped
+from .batch import Masks
 from .functional_envs import Functional, Gymnax
 from .transition import TERMINAL_MASK, Rows, Transition
 
@@ -26,21 +28,21 @@ _NO_LIMIT = 2**31 - 1
 class State(NamedTuple):
     """Each is [N, ...]. Keys and unsigned numbers are kept as int32."""
 
-    key: Any
-    time: Any
-    own: tuple[Any, ...]
+    key: Nest
+    time: Nest
+    own: tuple[Nest, ...]
 
 
 class Record(NamedTuple):
     """What a step tells. Each is [N, ...]."""
 
-    observations: dict[str, Any]  # after any reset
-    legal: Any
-    finals: dict[str, Any]  # before it
-    rewards: Any  # [N, 1]
-    ended: Any
-    truncated: Any
-    info: dict[str, Any]
+    observations: dict[str, Nest]  # after any reset
+    legal: Nest
+    finals: dict[str, Nest]  # before it
+    rewards: Nest  # [N, 1]
+    ended: Nest
+    truncated: Nest
+    info: Info
 
 
 class CompiledEnvs:
@@ -64,11 +66,11 @@ class CompiledEnvs:
         self.advance = JaxFunction(step, self.state, self._actions)
         self.seed(np.random.default_rng().integers(2**31, size=size).tolist())
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         """Compiled code holds addresses, so a copy needs arrays and calls of its own."""
         return CompiledEnvs, (self.rules, self.size, self.limit), self.state_dict()
 
-    def __setstate__(self, state: Any) -> None:
+    def __setstate__(self, state: Nest) -> None:
         self.load_state_dict(state)
 
     @property
@@ -79,7 +81,7 @@ class CompiledEnvs:
     def seed(self, seeds: Sequence[int]) -> None:
         self.state.key[:] = np.array([divmod(int(seed) % 2**64, 2**32) for seed in seeds], np.uint32).view(np.int32)
 
-    def reset(self) -> Any:
+    def reset(self) -> Nest:
         with jax.default_device(device_of("cpu")):
             opened = self._reset(self.state.key.copy())
         for own, new in zip(arrays_in((self.state, *self.record[:2])), arrays_in(opened), strict=True):
@@ -97,13 +99,13 @@ class CompiledEnvs:
         infos = Rows(mapped(np.array, record.info), self.size)
         return Transition(observations, rewards, record.ended ^ truncated, truncated, infos, None, finals)
 
-    def action_masks(self) -> list[Any] | None:
+    def action_masks(self) -> Masks | None:
         return None if self.record.legal is None else list(self.record.legal.copy())
 
-    def state_dict(self) -> Any:
+    def state_dict(self) -> Tree:
         return {"arrays": [array.copy() for array in arrays_in((self.state, self.record.legal))]}
 
-    def load_state_dict(self, state: Any) -> bool:
+    def load_state_dict(self, state: Nest) -> bool:
         own = arrays_in((self.state, self.record.legal))
         saved = (state or {}).get("arrays", [])
         if [(x.shape, x.dtype) for x in own] != [(x.shape, x.dtype) for x in saved]:
@@ -117,14 +119,14 @@ class CompiledEnvs:
         into = [x for x in arrays_in((self.state, self.record)) if x.size]
         return Compiler().bind(self.advance, (), self.state, self._actions, into=into).run
 
-    def _observed(self, arrays: dict[str, np.ndarray], rows: slice) -> Any:
+    def _observed(self, arrays: dict[str, np.ndarray], rows: slice) -> Nest:
         return unflatten(
             self.observation_space, {x.name: arrays[x.name][rows].astype(x.space.dtype) for x in self._leaves}
         )
 
     # What follows is traced, and is of one environment.
 
-    def _opened(self, key: Any) -> tuple[State, dict[str, Any], Any]:
+    def _opened(self, key: Nest) -> tuple[State, dict[str, Nest], Nest]:
         key, *keys = _split(key, 1 + _KEYS)
         observation, own = self.rules.reset(keys)
         self._like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), jnp.asarray(x).dtype), own)
@@ -134,7 +136,7 @@ class CompiledEnvs:
             self._legal(own, self._fitted(observation)),
         )
 
-    def environment(self, state: State, action: Any) -> tuple[State, Record]:
+    def environment(self, state: State, action: Nest) -> tuple[State, Record]:
         key, *keys = _split(state.key, 1 + 2 * _KEYS)
         likes, nesting = jax.tree.flatten(self._like)
         before = nesting.unflatten(map(_typed, state.own, likes))
@@ -160,29 +162,29 @@ class CompiledEnvs:
             observations, legal, final, reward, ended, ended & ~terminated, info
         )
 
-    def _legal(self, own: Any, observations: dict[str, Any]) -> Any:
+    def _legal(self, own: Nest, observations: dict[str, Nest]) -> Nest:
         legal = self.rules.legal(own)
         if legal is None and has_mask(self.observation_space, self.action_space):
             branches = [x.name for x in self._leaves if x.path[0] == ACTION_MASK]
             return jnp.concatenate([jnp.ravel(observations[name]) for name in branches]) != 0
         return legal
 
-    def _sent(self, action: Any) -> Any:
-        space: Any = self.action_space
+    def _sent(self, action: Nest) -> Nest:
+        space: Space = self.action_space
         action = jnp.reshape(action, space.shape)
         if not isinstance(space, spaces.Box):
             return action.astype(jnp.int32) + np.asarray(getattr(space, "start", 0), np.int32)
         inside = jnp.clip(action, space.low, space.high)
         return inside if space.dtype.kind == "f" else jnp.rint(inside).astype(jnp.int32)
 
-    def _fitted(self, observation: Any) -> dict[str, Any]:
+    def _fitted(self, observation: Nest) -> dict[str, Nest]:
         for leaf in self._leaves:
             if (found := jnp.shape(leaf.pick(observation))) != leaf.shape and np.prod(found) != np.prod(leaf.shape):
                 raise ValueError(f"the environment's {leaf.name} has shape {found}; its space says {leaf.shape}")
         arrays = {x.name: jnp.asarray(x.pick(observation)).astype(x.dtype).reshape(x.shape) for x in self._leaves}
         return dict(sorted(arrays.items()))  # as JAX returns them
 
-    def _packed(self, own: Any) -> tuple[Any, ...]:
+    def _packed(self, own: Nest) -> tuple[Nest, ...]:
         """With the shapes and types that a reset gives."""
         pairs = zip(jax.tree.leaves(own), jax.tree.leaves(self._like), strict=True)
         return tuple(
@@ -190,28 +192,28 @@ class CompiledEnvs:
         )
 
 
-def _zeros(shapes: Any) -> Any:
+def _zeros(shapes: Nest) -> Nest:
     return mapped(lambda x: None if x is None else aligned(x.shape, x.dtype), shapes)
 
 
-def _is_key(x: Any) -> bool:
+def _is_key(x: Nest) -> bool:
     return bool(jnp.issubdtype(x.dtype, jax.dtypes.prng_key))
 
 
-def _plain(x: Any) -> Any:
+def _plain(x: Nest) -> Nest:
     x = jax.random.key_data(x) if _is_key(x) else x
     return x.view(jnp.int32) if x.dtype == jnp.uint32 else x
 
 
-def _typed(x: Any, like: Any) -> Any:
+def _typed(x: Nest, like: Nest) -> Nest:
     return jax.random.wrap_key_data(x.view(jnp.uint32)) if _is_key(like) else x.view(like.dtype)
 
 
-def _split(key: Any, count: int) -> Any:
+def _split(key: Nest, count: int) -> Nest:
     return jax.random.split(jax.random.wrap_key_data(key.view(jnp.uint32), impl="threefry2x32"), count)
 
 
-def _numbers_in(info: Any) -> dict[str, Any]:
+def _numbers_in(info: Any) -> dict[str, object]:
     """Dicts of numbers and arrays. gymnax's "discount" is left out, since it costs each step and tells nothing new."""
     wanted = {key: x for key, x in info.items() if isinstance(x, dict | jax.Array | np.ndarray | int | float)}
     return {

@@ -8,13 +8,14 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space, spaces
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
+from numpy.typing import DTypeLike
 
 from ..aliases import Env, Info, Observation
 
 
-def convert_space(space: Any) -> spaces.Space:
+def convert_space(space: Space) -> spaces.Space:
     """gymnasium's equal of one of gym's spaces, or of a class that only looks like one."""
     if isinstance(space, spaces.Space):
         return space
@@ -28,7 +29,7 @@ def convert_space(space: Any) -> spaces.Space:
     if "MultiBinary" in kinds:
         return spaces.MultiBinary(space.n)
     if hasattr(space, "low") and hasattr(space, "high"):
-        dtype: Any = np.dtype(getattr(space, "dtype", np.float32))
+        dtype: DTypeLike = np.dtype(getattr(space, "dtype", np.float32))
         shape = getattr(space, "shape", np.shape(space.low))
         low, high = (np.broadcast_to(bound, shape).astype(dtype) for bound in (space.low, space.high))
         return spaces.Box(low, high, dtype=dtype)
@@ -59,16 +60,16 @@ def make_env(env_id: str, **kwargs: Any) -> Env:
     return gymnasium.make(bare_id, **kwargs)
 
 
-def is_gym_vector(env: object) -> bool:
+def is_gym_vector(env: Env) -> bool:
     """gymnasium's, or old gym's, whose spaces describe the whole batch."""
     return any(kind.__name__ == "VectorEnv" for kind in type(env).__mro__) and hasattr(env, "single_action_space")
 
 
-def is_vec_env(env: object) -> bool:
+def is_vec_env(env: Env) -> bool:
     return hasattr(env, "num_envs") and hasattr(env, "step_wait") and not is_gym_vector(env)
 
 
-def is_vector(env: object) -> bool:
+def is_vector(env: Env) -> bool:
     return is_vec_env(env) or is_gym_vector(env)
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from ..aliases import Env, Observation, Tree
 from ..network.leaves import Leaf, array_leaves
 from ..network.normalization import Normalization, Rows
 from ..parallel.group import Group
@@ -20,9 +21,9 @@ from .gym_compat import convert_space, layers
 class RawObservations(NamedTuple):
     """Of a wrapper's latest `reset` or `step`. Each is nested like the observation space."""
 
-    observations: Any  # [N, ...], as they would be with no VecNormalize
-    finals: dict[int, Any]  # likewise, the last observation of each episode that ended
-    shown: Any  # [N, ...]: a copy of what the wrapper returned
+    observations: Observation  # [N, ...], as they would be with no VecNormalize
+    finals: dict[int, Observation]  # likewise, the last observation of each episode that ended
+    shown: Observation  # [N, ...]: a copy of what the wrapper returned
 
 
 class RawSource(ABC):
@@ -67,11 +68,11 @@ class Normalizer(RawSource):
         """Collective. Count these observations in, and let no later one change the statistics."""
 
     @abstractmethod
-    def statistics_state(self) -> dict[str, Any]:
+    def statistics_state(self) -> Tree:
         """A copy of the statistics."""
 
     @abstractmethod
-    def load_statistics_state(self, tree: dict[str, Any]) -> None:
+    def load_statistics_state(self, tree: Tree) -> None:
         """Replace the statistics."""
 
     @abstractmethod
@@ -86,21 +87,21 @@ class Normalizer(RawSource):
         """
 
 
-def normalizers_in(env: object) -> list[Normalizer]:
+def normalizers_in(env: Env) -> list[Normalizer]:
     """The VecNormalizes among an environment's wrappers, the outermost first."""
     return [layer for layer in layers(env) if isinstance(layer, Normalizer)]
 
 
-def raw_source(env: Any) -> RawSource | None:
+def raw_source(env: Env) -> RawSource | None:
     """The outermost wrapper that knows its output to be normalised."""
     return next((layer for layer in layers(env) if isinstance(layer, RawSource) and layer.normalized_frames), None)
 
 
-def stacked_frames(env: Any) -> int:
+def stacked_frames(env: Env) -> int:
     return math.prod(layer.joined_frames for layer in layers(env) if isinstance(layer, RawSource))
 
 
-def is_unchanged(raw: RawObservations | None, observations: Any, leaves: list[Leaf]) -> bool:
+def is_unchanged(raw: RawObservations | None, observations: Observation, leaves: list[Leaf]) -> bool:
     """Whether `observations` are still what the source of `raw` returned."""
     return raw is not None and all(
         leaf.is_in(raw.shown) and np.array_equal(leaf.pick(raw.shown), leaf.pick(observations), equal_nan=True)
@@ -118,7 +119,7 @@ class Normalizers:
         is_opaque: Another wrapper has been seen to change the normalised observations.
     """
 
-    def __init__(self, env: Any, wrappers: list[Normalizer]) -> None:
+    def __init__(self, env: Env, wrappers: list[Normalizer]) -> None:
         self._env = env
         self._wrappers = wrappers
         self._leaves = array_leaves(convert_space(env.observation_space))
@@ -129,7 +130,7 @@ class Normalizers:
         self._has_blank_frames = False
 
     @classmethod
-    def of(cls, env: Any) -> "Normalizers | None":
+    def of(cls, env: Env) -> "Normalizers | None":
         wrappers = normalizers_in(env)
         return cls(env, wrappers) if wrappers else None
 
@@ -152,7 +153,7 @@ class Normalizers:
             is_opaque=is_opaque,
         )
 
-    def note_observations(self, observations: Any) -> None:
+    def note_observations(self, observations: Observation) -> None:
         source = raw_source(self._env)
         self.raw = None if source is None else source.raw_observations()
         if source is not None and (self.raw is None or not self._ends_with(source)):
@@ -216,7 +217,7 @@ class Normalizers:
     def _observing(self) -> Normalizer:
         return next(wrapper for wrapper in self._wrappers if wrapper.normalized_frames)
 
-    def _is_any_blank(self, stacks: Any, frames: int) -> bool:
+    def _is_any_blank(self, stacks: Observation, frames: int) -> bool:
         """Of the newest frames."""
         boxes = [leaf for leaf in self._leaves if isinstance(leaf.space, spaces.Box) and leaf.shape]
         newest = (leaf.pick(stacks)[..., -(leaf.shape[-1] // frames) :] for leaf in boxes)

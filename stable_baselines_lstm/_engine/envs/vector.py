@@ -28,7 +28,7 @@ def _terminal_observations(result: Any) -> dict[int, Observation]:
 
 def _final_observations(result: Any) -> dict[int, Observation]:
     infos = result[-1]
-    finals: Any = infos.get("final_obs", infos.get("final_observation", ())) if isinstance(infos, dict) else ()
+    finals: Observation = infos.get("final_obs", infos.get("final_observation", ())) if isinstance(infos, dict) else ()
     return {index: final for index, final in enumerate(finals) if final is not None}
 
 
@@ -213,7 +213,7 @@ class GymnasiumVectorAdapter:
         arrays = flatten(self._leaves, observations)
         return unflatten(self.observation_space, {name: array[[index]] for name, array in arrays.items()})
 
-    def _masks(self) -> Sequence[Any] | None:
+    def _masks(self) -> Masks | None:
         if self._has_mask_method:
             return self._base.call("action_masks")
         if mentions(self._latest, ACTION_MASK):

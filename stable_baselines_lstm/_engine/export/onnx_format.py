@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -37,14 +38,14 @@ def to_onnx(step: Step) -> bytes:
     return model.SerializeToString()
 
 
-def _graph(onnx: Any, inputs: dict[str, Symbol], outputs: dict[str, OwnArray]) -> Any:
+def _graph(onnx: ModuleType, inputs: dict[str, Symbol], outputs: dict[str, OwnArray]) -> Any:
     helper = onnx.helper
     type_code = onnx.helper.np_dtype_to_tensor_dtype
     names = {symbol: name for name, symbol in (inputs | outputs).items()}
-    nodes: list[Any] = []
+    nodes: list[object] = []
     constants: list[Any] = []
 
-    def name_of(x: Any) -> str:
+    def name_of(x: object) -> str:
         if isinstance(x, Symbol):
             return names.setdefault(x, f"{x.kind}_{len(nodes)}")
         constants.append(onnx.numpy_helper.from_array(np.asarray(x), f"constant_{len(constants)}"))

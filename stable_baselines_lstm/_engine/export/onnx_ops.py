@@ -22,7 +22,7 @@ _CHANNELS_LAST = (0, 2, 3, 1)
 _serials = count()
 
 
-def _node(kind: str, inputs: Sequence[OwnArray], sample: np.ndarray, **attributes: Any) -> OwnArray:
+def _node(kind: str, inputs: Sequence[OwnArray], sample: np.ndarray, **attributes: object) -> OwnArray:
     return Symbol(sample, kind, inputs, attributes) if any(isinstance(x, Symbol) for x in inputs) else sample
 
 
@@ -34,7 +34,7 @@ def _integers(*values: int) -> np.ndarray:
     return np.array(values, np.int64)
 
 
-def _unary(kind: str, function: Callable[[OwnArray], OwnArray], **attributes: Any) -> Callable[[OwnArray], OwnArray]:
+def _unary(kind: str, function: Callable[[OwnArray], OwnArray], **attributes: object) -> Callable[[OwnArray], OwnArray]:
     return lambda x: _node(kind, [x], function(_sample(x)), **attributes)
 
 
@@ -62,7 +62,7 @@ class Symbol:
     sample: np.ndarray  # [1, ...]
     kind: str = ""
     inputs: Sequence[OwnArray] = ()
-    attributes: dict[str, Any] = field(default_factory=dict)
+    attributes: dict[str, object] = field(default_factory=dict)
     serial: int = field(default_factory=_serials.__next__)  # greater than those of its inputs
 
     __array_ufunc__ = None  # so that `array + symbol` comes here too

@@ -188,7 +188,7 @@ def _by_input_name(leaves: Sequence[Leaf]) -> dict[str, Leaf]:
     return named
 
 
-def _in_json(space: Any) -> dict[str, Any]:
+def _in_json(space: Any) -> dict[str, object]:
     if isinstance(space, spaces.Dict):
         return {"type": "Dict", "spaces": {str(key): _in_json(part) for key, part in space.items()}}
     if isinstance(space, spaces.Tuple):
@@ -198,7 +198,7 @@ def _in_json(space: Any) -> dict[str, Any]:
     return {"type": kind.__name__, "shape": list(space.shape), "dtype": str(space.dtype), **fields}
 
 
-def _compact(values: Any) -> Any:
+def _compact(values: np.ndarray) -> object:
     """One number if all are the same, and None for an infinity, which JSON lacks."""
     distinct = np.unique(values)
     return np.ma.masked_invalid(distinct).tolist()[0] if len(distinct) == 1 else np.ma.masked_invalid(values).tolist()

@@ -2,11 +2,12 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from gymnasium import Space
+from numpy.typing import ArrayLike
 
+from ..aliases import Action, Nest, Tree
 from ..network.action_masks import legal_rows
 from ..network.bound import BoundNetwork
 from ..network.distributions import clipped
@@ -61,8 +62,8 @@ class Pool:
         return version if version == LATEST else min(self._weights, key=lambda x: abs(x - version), default=LATEST)
 
     def moves(
-        self, version: int, views: Sequence[View], memories: Sequence[Any], rng: np.random.Generator
-    ) -> tuple[Sequence[Any], Sequence[Any]]:
+        self, version: int, views: Sequence[View], memories: Sequence[Nest], rng: np.random.Generator
+    ) -> tuple[Sequence[Action], Sequence[Nest]]:
         """The actions, and the memories after them. A memory is None before a player's first move."""
         if LATEST not in self._networks:
             return [self._at_random(view.legal, rng) for view in views], memories
@@ -83,11 +84,11 @@ class Pool:
         decision = bound.decide(seen, starts, state, legal, noise)
         return clipped(self._space, network.distribution.to_space(decision.actions)), decision.state  # type: ignore[return-value]
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> Tree:
         normalizations = {str(version): one.to_tree() for version, one in self._normalizations.items()}
         return {"versions": self.versions, "weights": list(self._weights.values()), "normalizations": normalizations}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: Tree) -> None:
         self._weights = dict(zip(state["versions"], state["weights"], strict=True))
         self._normalizations = {
             int(version): Normalization.from_tree(tree) for version, tree in state.get("normalizations", {}).items()
@@ -104,6 +105,6 @@ class Pool:
         rewards = normalization.normalize_rewards(np.array([[view.reward] for view in views]))
         return transform.cast(normalization.normalize_observations(raw) | {PREVIOUS_REWARD: rewards})
 
-    def _at_random(self, legal: Any, rng: np.random.Generator) -> Any:
+    def _at_random(self, legal: ArrayLike | None, rng: np.random.Generator) -> Action:
         self._space.seed(int(rng.integers(2**31)))
         return self._space.sample(legal if legal is None or isinstance(legal, tuple) else np.array(legal, np.int8))

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from ..aliases import Env
 from ..network.bound import BoundNetwork
 from .pool import Pool
 
@@ -14,7 +15,7 @@ class SelfPlayEnv(ABC):
     _pool: Pool  # which checkpoints keep
 
     @abstractmethod
-    def _follow(self, learner: BoundNetwork, outermost: object, iterations: int) -> None:
+    def _follow(self, learner: BoundNetwork, outermost: Env, iterations: int) -> None:
         """Called before each rollout, so that the pool can take a new version. `outermost` is the learner's `env`."""
 
     @abstractmethod

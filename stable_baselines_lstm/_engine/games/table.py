@@ -7,9 +7,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space, spaces
 from gymnasium.utils import EzPickle
 
+from ..aliases import Action, Game, Info, Nest, Observation, Tree
 from ..envs.adapter import checksum, may_replay
 from ..envs.gym_compat import convert_space
 from ..extras import require
@@ -19,7 +20,7 @@ from ..trees import mapped
 _seated: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()  # the games that have a table
 
 
-def games_of(game: Any, count: int, parallel: bool) -> list[Any]:
+def games_of(game: Game, count: int, parallel: bool) -> list[Game]:
     """From a game or a function that makes one, in the one of PettingZoo's two interfaces that is asked for."""
     zoo, conversions = (require(name, extra="games") for name in ("pettingzoo", "pettingzoo.utils.conversions"))
     kinds = (zoo.AECEnv, zoo.ParallelEnv)
@@ -36,12 +37,12 @@ def games_of(game: Any, count: int, parallel: bool) -> list[Any]:
     return list(map(conversions.aec_to_parallel if parallel else conversions.parallel_to_aec, games))
 
 
-def _unshared(game: Any) -> Any:
+def _unshared(game: Game) -> Game:
     """The game itself, unless another table has it already."""
     if id(game.unwrapped) not in _seated:
         _seated[id(game.unwrapped)] = game.unwrapped
         return game
-    copies: dict[int, Any] = {}
+    copies: dict[int, object] = {}
     if isinstance(original := game.unwrapped, EzPickle):
         # It copies itself from its constructor's arguments, which loses whatever was changed since.
         twin = copies[id(original)] = copy.deepcopy(original)
@@ -53,7 +54,7 @@ def _unshared(game: Any) -> Any:
     return copy.deepcopy(game, copies)
 
 
-def spaces_of(game: Any) -> tuple[Any, Any]:
+def spaces_of(game: Game) -> tuple[Space, Space]:
     """What a policy sees, and what it does, in any seat."""
     first, *others = game.possible_agents
     for name in ("observation_space", "action_space"):
@@ -65,14 +66,14 @@ def spaces_of(game: Any) -> tuple[Any, Any]:
                     "one policy needs the same in every seat, which SuperSuit's pad_observations_v0 and "
                     "pad_action_space_v0 can give"
                 )
-    seen: Any = convert_space(game.observation_space(first))
+    seen: Observation = convert_space(game.observation_space(first))
     if isinstance(seen, spaces.Dict) and ACTION_MASK in seen.spaces:
         seen = unmasked(seen.spaces)[0]
         seen = spaces.Dict(seen) if isinstance(seen, dict) else seen
     return seen, convert_space(game.action_space(first))
 
 
-def unmasked(observation: Any) -> tuple[Any, Any]:
+def unmasked(observation: Observation) -> tuple[Observation, Nest]:
     """What the policy sees of one of PettingZoo's observations, and the legal actions, if it has them."""
     if not isinstance(observation, Mapping) or ACTION_MASK not in observation:
         return observation, None
@@ -83,15 +84,15 @@ def unmasked(observation: Any) -> tuple[Any, Any]:
 class View(NamedTuple):
     """The game as one player finds it."""
 
-    observation: Any
+    observation: Observation
     legal: Any
     reward: float  # since the player's last move
     terminated: bool
     truncated: bool
-    info: dict[str, Any]
+    info: Info
 
     @classmethod
-    def of(cls, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> "View":
+    def of(cls, observation: Observation, reward: float, terminated: bool, truncated: bool, info: Info) -> "View":
         seen, legal = unmasked(mapped(copy.copy, observation))  # a game may reuse its buffers
         info = dict(info or {})
         return cls(seen, info.pop(ACTION_MASK, legal), float(reward), bool(terminated), bool(truncated), info)
@@ -104,12 +105,12 @@ class View(NamedTuple):
 class Table:
     """A subclass says how its game opens and moves on."""
 
-    def __init__(self, game: Any) -> None:
+    def __init__(self, game: Game) -> None:
         self.game = game
         self.agents = list(game.possible_agents)
         self._leaves = leaves_of(usable(spaces_of(game)[0]))
         self._seed: int | None = None
-        self._moves: list[Any] = []
+        self._moves: list[Action] = []
         self._checksums: list[int] = []  # of the opening, and of what each move led to
         self.views: list[View] = []
 
@@ -119,12 +120,12 @@ class Table:
         self.views = self._opened(seed)
         self._checksums = [self._checksum()]
 
-    def move(self, action: Any) -> None:
+    def move(self, action: Action) -> None:
         self._moves.append(copy.copy(action))
         self.views = self._moved(action)
         self._checksums.append(self._checksum())
 
-    def state_dict(self) -> dict[str, Any] | None:
+    def state_dict(self) -> Tree | None:
         if self._seed is None or not may_replay(self.game):
             return None
         played = [move for move in self._moves if move is not None]
@@ -136,7 +137,7 @@ class Table:
             "checksums": np.array(self._checksums, np.uint32),
         }
 
-    def load_state_dict(self, state: dict[str, Any] | None) -> bool:
+    def load_state_dict(self, state: Tree | None) -> bool:
         """False if the episode goes another way this time."""
         if state is None or "checksums" not in state or not may_replay(self.game):  # formats 1 and 2 have none
             return False
@@ -155,14 +156,14 @@ class Table:
     def _opened(self, seed: int) -> list[View]:
         raise NotImplementedError
 
-    def _moved(self, action: Any) -> list[View]:
+    def _moved(self, action: Action) -> list[View]:
         raise NotImplementedError
 
-    def _allows(self, action: Any) -> bool:
+    def _allows(self, action: Action) -> bool:
         raise NotImplementedError
 
 
-def _is_legal(view: View, action: Any) -> bool:
+def _is_legal(view: View, action: Action) -> bool:
     return view.legal is None or np.ndim(action) > 0 or bool(np.ravel(view.legal)[action])
 
 
@@ -177,11 +178,11 @@ class TurnTable(Table):
         self.game.reset(seed=seed)
         return [View.of(*self.game.last())]
 
-    def _moved(self, action: Any) -> list[View]:
+    def _moved(self, action: Action) -> list[View]:
         self.game.step(action)
         return [View.of(*self.game.last())] if self.game.agents else []
 
-    def _allows(self, action: Any) -> bool:
+    def _allows(self, action: Action) -> bool:
         return any(
             view.is_over if action is None else not view.is_over and _is_legal(view, action) for view in self.views
         )
@@ -199,7 +200,7 @@ class TeamTable(Table):
         stand_ins = (agent if agent in self.game.agents else self.game.agents[0] for agent in self.agents)
         return [View.of(observations[agent], 0, False, False, infos.get(agent)) for agent in stand_ins]
 
-    def _moved(self, action: Any) -> list[View]:
+    def _moved(self, action: Action) -> list[View]:
         observations, rewards, ends, cuts, infos = self.game.step(
             {agent: action[self.agents.index(agent)] for agent in self.game.agents}
         )
@@ -210,6 +211,6 @@ class TeamTable(Table):
             for x, view in zip(self.agents, self.views, strict=True)
         ]
 
-    def _allows(self, action: Any) -> bool:
+    def _allows(self, action: Action) -> bool:
         moves = zip(self.views, action, self.present, strict=True)
         return bool(self.game.agents) and all(_is_legal(view, own) for view, own, is_in in moves if is_in)

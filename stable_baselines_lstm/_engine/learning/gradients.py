@@ -11,7 +11,7 @@ from ...losses.base import Loss
 from ..addresses import EachStep, aligned
 from ..network.bound import BoundNetwork
 from ..network.definition import Inputs, Network, Outputs
-from ..ops import Array, TrainingOps
+from ..ops import Array, ArrayTree, TrainingOps
 from ..parallel.group import Group
 from ..parameters import Role
 from ..rollout.segment import Fault, UpdateFault
@@ -27,8 +27,8 @@ def run(ops: TrainingOps, network: Network, weights: dict[str, Array], batch: Ba
 
 
 def differentiated(
-    ops: TrainingOps, network: Network, flat: Array, roles: Sequence[Role], function: Callable[..., Any]
-) -> Any:
+    ops: TrainingOps, network: Network, flat: Array, roles: Sequence[Role], function: Callable[..., ArrayTree]
+) -> ArrayTree:
     """`function(weights)`, and the map from its cotangent to the gradients of `roles`, in the flat vector's order."""
     weights = network.layout.unpack(ops, flat)
     return ops.vjp(lambda own: function(weights | own), {name: weights[name] for name in network.layout.names(*roles)})
@@ -75,7 +75,7 @@ def loss_gradient(
     return packed(ops, pull_back((ops.to_float(batch.valid), *[None] * len(terms))), batch.valid, sums)
 
 
-def with_fields(term: SomeLoss, values: dict[str, Any]) -> SomeLoss:
+def with_fields(term: SomeLoss, values: dict[str, object]) -> SomeLoss:
     """Unlike `dataclasses.replace`, this runs no constructor."""
     changed = copy.copy(term)
     vars(changed).update(values)
@@ -87,7 +87,7 @@ class GradientAccumulator:
 
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: Callable[..., ArrayTree],
         settings: Any,
         bound: BoundNetwork,
         data: Sequences,

@@ -11,7 +11,7 @@ from ...optimizers import Optimizer
 from ..addresses import aligned
 from ..backends.compiled import in_turn
 from ..network.bound import BoundNetwork
-from ..ops import Array, TrainingOps
+from ..ops import Array, ArrayTree, TrainingOps
 from .gradients import GradientAccumulator
 
 NO_LIMIT = 1e30
@@ -49,7 +49,9 @@ class OptimizerStep:
     def link(self) -> None:
         self._rounds = in_turn([self.accumulator.run, self._judge, self._step], len(self.accumulator.rows), self._flag)
 
-    def _bind_step(self, bound: BoundNetwork, weights: np.ndarray, moments: dict[str, np.ndarray], *given: Any) -> Any:
+    def _bind_step(
+        self, bound: BoundNetwork, weights: np.ndarray, moments: dict[str, np.ndarray], *given: object
+    ) -> Any:
         into = [weights, *moments.values(), self.count]
         return bound.compiler.bind(
             optimizer_step, (self.optimizer,), weights, moments, self.count, *given, into=into
@@ -81,7 +83,7 @@ class OptimizerStep:
         return False
 
 
-def judge(ops: TrainingOps, size: int, watched: int, totals: Array, sums: Array, limits: Array) -> Any:
+def judge(ops: TrainingOps, size: int, watched: int, totals: Array, sums: Array, limits: Array) -> ArrayTree:
     """Between a gradient and its step: the `totals` of the other sums, the optimiser's numbers, and a flag.
 
     `limits` are the learning rate, the largest gradient norm, and the largest mean of the sum `watched`. The flag asks
@@ -112,7 +114,7 @@ def optimizer_step(
     count: Array,
     gradient: Array,
     numbers: Array,
-) -> Any:
+) -> ArrayTree:
     """`numbers` are the learning rate, and a factor for the gradient."""
     weights, moved = optimizer.step(ops, weights, gradient * numbers[1], moments, numbers[0], count + 1)
     return weights, {name: moved[name] for name in moments}, count + 1

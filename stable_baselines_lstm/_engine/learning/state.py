@@ -1,12 +1,12 @@
 """All that an iteration changes, as one value. Saving, broadcasting and rolling back are `copy` and `assign`."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from ..addresses import aligned
+from ..aliases import Tree
 
 Arrays = dict[str, np.ndarray]
 
@@ -20,10 +20,12 @@ class TrainState:
     num_timesteps: int = 0
     iterations: int = 0  # over the model's whole life
     seed: int | None = None  # the seed in use, which is drawn if the model has none
-    vec_normalize: dict[str, Any] | None = None  # in a copy: the statistics of the environment's VecNormalize
+    vec_normalize: Tree | None = None  # in a copy: the statistics of the environment's VecNormalize
     own: Arrays = field(default_factory=dict)  # the one part that differs between ranks; it ends with the episodes
 
-    def buffer(self, name: str, shape: tuple[int, ...], first: Any = 0, dtype: DTypeLike = np.float32) -> np.ndarray:
+    def buffer(
+        self, name: str, shape: tuple[int, ...], first: ArrayLike = 0, dtype: DTypeLike = np.float32
+    ) -> np.ndarray:
         """The array of that name. It is made, and filled with `first`, when it is first asked for."""
         array = self.buffers.get(name)
         if array is None or array.shape != shape or array.dtype != dtype:

@@ -6,7 +6,6 @@ apostrophe, which is how spreadsheets mark text. Reading takes it off again.
 
 import numbers
 import re
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ STYLED_NUMBER = re.compile(rf"[+\-−]?{_DIGITS}(?:[ \xa0]?%|-)?|\({_DIGITS}\)",
 BOOLEANS = {"true": True, "false": False}
 
 
-def to_cell(value: Any) -> str:
+def to_cell(value: object) -> str:
     if value is None:
         return ""
     if isinstance(value, np.ndarray):
@@ -33,7 +32,7 @@ def to_text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _could_be_mistaken(cell) else cell
 
 
-def to_value(cell: str) -> Any:
+def to_value(cell: str) -> object:
     """A number, a boolean, text, or NaN for an empty cell."""
     bare = cell.strip()
     if not bare:

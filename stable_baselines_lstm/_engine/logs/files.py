@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from ..storage.atomic import atomic_write
 from .cells import to_cell
@@ -89,21 +88,21 @@ class CsvLog:
         if not self.file.holds_earlier:
             self.file.write(self._heading(self.columns))
 
-    def writerow(self, row: Mapping[str, Any]) -> None:
+    def writerow(self, row: Mapping[str, object]) -> None:
         if self.file.holds_earlier:
             self.rewrite([])
         if new_columns := [key for key in row if key not in self.columns]:
             self.rewrite(_verbatim(read_table(self.file.path)), columns=new_columns)
         self.file.write(_line(row.get(column) for column in self.columns))
 
-    def rewrite(self, rows: Iterable[Mapping[str, Any]], columns: Iterable[str] = ()) -> None:
+    def rewrite(self, rows: Iterable[Mapping[str, object]], columns: Iterable[str] = ()) -> None:
         """Replace the file by one that holds `rows`, with `columns` added on the right."""
         widened = list(dict.fromkeys([*self.columns, *columns]))
         body = "".join(_line(row.get(column) for column in widened) for row in rows)
         self.file.replace(_encode(self._heading(widened) + body))
         self.columns = widened
 
-    def adopt(self, earlier: Table, comments: Iterable[str] = (), more: Iterable[Mapping[str, Any]] = ()) -> None:
+    def adopt(self, earlier: Table, comments: Iterable[str] = (), more: Iterable[Mapping[str, object]] = ()) -> None:
         """Go on from an earlier run's table, whose columns come first."""
         self.columns = list(dict.fromkeys([*earlier.columns, *self.columns]))
         self._comments = list(comments)
@@ -130,11 +129,11 @@ class _Cell(str):
     """Already in the form that the file holds."""
 
 
-def _verbatim(table: Table) -> list[dict[str, Any]]:
+def _verbatim(table: Table) -> list[dict[str, object]]:
     return [dict(zip(table.columns, map(_Cell, row), strict=True)) for row in table.rows.values()]
 
 
-def _line(values: Iterable[Any]) -> str:
+def _line(values: Iterable[object]) -> str:
     cells = [value if isinstance(value, _Cell) else to_cell(value) for value in values]
     # Unquoted, a spreadsheet may take these for separators, and what follows one for a formula.
     has_marks = any(mark in cell for cell in cells for mark in ";\t|")

@@ -19,7 +19,7 @@ _LONGEST_VALUE = 23
 class KVWriter:
     """An output for rows of keys and values."""
 
-    def writekvs(self, kvs: Mapping[Any, Any]) -> None:
+    def writekvs(self, kvs: Mapping[Any, object]) -> None:
         """Write one row of values by name."""
         raise NotImplementedError
 
@@ -60,7 +60,7 @@ class HumanOutputFormat(KVWriter, SeqWriter):
             raise TypeError(f"expected a path or an open text file, got {filename_or_file!r}")
         self.file = LogFile(Path(filename_or_file)) if self.own_file else filename_or_file
 
-    def writekvs(self, kvs: Mapping[Any, Any]) -> None:
+    def writekvs(self, kvs: Mapping[Any, object]) -> None:
         if not kvs:
             warnings.warn("there is nothing to dump; call logkv first", stacklevel=2)
             return
@@ -91,12 +91,12 @@ def is_console(output: object) -> bool:
     )
 
 
-def _printable(value: Any) -> str:
+def _printable(value: object) -> str:
     """Escapes line breaks and terminal controls, which could pass for rows of the table."""
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in str(value))
 
 
-def _brief(value: Any) -> str:
+def _brief(value: object) -> str:
     text = f"{value:<8.3g}" if isinstance(value, float | np.floating) else _printable(value)
     return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 3] + "..."
 
@@ -107,7 +107,7 @@ class JSONOutputFormat(KVWriter):
     def __init__(self, filename: str | os.PathLike[str]) -> None:
         self.file = LogFile(Path(filename))
 
-    def writekvs(self, kvs: Mapping[Any, Any]) -> None:
+    def writekvs(self, kvs: Mapping[Any, object]) -> None:
         line = json.dumps({str(key): value for key, value in kvs.items()}, default=_plain)
         self.file.drop_earlier()
         self.file.write(line + "\n")
@@ -119,7 +119,7 @@ class JSONOutputFormat(KVWriter):
         self.file.keep_earlier()
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     array = np.asarray(value) if hasattr(value, "dtype") else None
     if array is None or array.dtype.kind not in "biufU":
         return str(value)
@@ -137,7 +137,7 @@ class CSVOutputFormat(KVWriter):
     def keys(self) -> list[str]:
         return self._log.columns
 
-    def writekvs(self, kvs: Mapping[Any, Any]) -> None:
+    def writekvs(self, kvs: Mapping[Any, object]) -> None:
         if kvs:
             self._log.writerow({str(key).strip() or repr(key): value for key, value in kvs.items()})
 
@@ -157,7 +157,7 @@ class TensorBoardOutputFormat(KVWriter):
         self.step = 1
         self.writer = EventWriter(folder)
 
-    def writekvs(self, kvs: Mapping[Any, Any]) -> None:
+    def writekvs(self, kvs: Mapping[Any, object]) -> None:
         self.writer.add_scalars(kvs, self.step)
         self.step += 1
 

@@ -4,14 +4,17 @@ import json
 import os
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..extras import require
 from .table import decode, read_table
 from .tensorboard import read_scalars
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-def read_csv(fname: str | os.PathLike[str]) -> Any:
+
+def read_csv(fname: str | os.PathLike[str]) -> "pd.DataFrame":
     """Read a CSV log as a pandas data frame.
 
     Raises:
@@ -20,12 +23,12 @@ def read_csv(fname: str | os.PathLike[str]) -> Any:
     return read_table(Path(fname)).to_frame()
 
 
-def read_json(fname: str | os.PathLike[str]) -> Any:
+def read_json(fname: str | os.PathLike[str]) -> "pd.DataFrame":
     """A log of one JSON object per line as a data frame."""
     return require("pandas", extra="plot").DataFrame(json_lines(Path(fname)))
 
 
-def read_tb(path: str | os.PathLike[str]) -> Any:
+def read_tb(path: str | os.PathLike[str]) -> "pd.DataFrame":
     """The scalars of an event file, or of a folder of them: a column per tag, and step n in row n - 1."""
     pandas = require("pandas", extra="plot")
     source = Path(path)

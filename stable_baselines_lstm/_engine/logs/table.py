@@ -35,7 +35,7 @@ class Table:
         return pandas.DataFrame(dict(zip(self.columns, columns, strict=False)), columns=self.columns)
 
 
-def _values(cells: Sequence[str]) -> Any:
+def _values(cells: Sequence[str]) -> object:
     """An array if they are plain numbers. Callbacks reload logs all through a run, so that case has to be fast."""
     if not re.search(r"[^0-9.e+-]", "".join(cells)):
         for kind in (int, float):

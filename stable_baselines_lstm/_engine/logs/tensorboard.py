@@ -22,12 +22,12 @@ def run_folder(tensorboard_log: str | os.PathLike[str], name: str, new: bool) ->
     return stem.with_name(f"{stem.name}{latest + 1 if new else latest}")
 
 
-def summary_val(key: str, value: float) -> Any:
+def summary_val(key: str, value: float) -> object:
     """One entry of a Summary protocol buffer."""
     return _tensorboard("compat.proto.summary_pb2").Summary.Value(tag=key, simple_value=float(np.asarray(value).item()))
 
 
-def valid_float_value(value: Any) -> bool:
+def valid_float_value(value: object) -> bool:
     """Whether `value` is one number, which TensorBoard can show as a scalar."""
     try:
         float(np.asarray(value).item())
@@ -55,7 +55,7 @@ class EventWriter:
         values = [summary_val(str(tag), value) for tag, value in mapping.items() if valid_float_value(value)]
         self._write(summary=self._summary(value=values), step=int(step))
 
-    def add_summary(self, summary: Any, global_step: int | None = None) -> None:
+    def add_summary(self, summary: object, global_step: int | None = None) -> None:
         """Record a Summary protocol buffer, TensorFlow's or TensorBoard's, or its bytes."""
         serialized = summary.SerializeToString() if hasattr(summary, "SerializeToString") else summary
         if not isinstance(serialized, bytes):
@@ -75,7 +75,7 @@ class EventWriter:
     def close(self) -> None:
         self._records.close()
 
-    def _write(self, **fields: Any) -> None:
+    def _write(self, **fields: object) -> None:
         if self._records.closed:
             raise ValueError(f"the TensorBoard writer of {self._folder} is closed")
         with naming(self._folder):

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
+from ..aliases import Observation
 from .distributions import Categorical, Distribution
 from .leaves import ACTION_MASK
 
@@ -19,7 +20,7 @@ def has_mask(observation_space: spaces.Space, action_space: spaces.Space) -> boo
     return is_discrete and isinstance(observation_space, spaces.Dict) and ACTION_MASK in observation_space.spaces
 
 
-def masks_in(observations: Mapping[str, Any], rows: int, action_space: spaces.Space) -> np.ndarray:
+def masks_in(observations: Mapping[str, Observation], rows: int, action_space: spaces.Space) -> np.ndarray:
     """[rows, mask size], from a batch of such observations. Of a stack of frames, the newest counts."""
     given = observations[ACTION_MASK]
     branches = given if isinstance(given, tuple) else (given,)

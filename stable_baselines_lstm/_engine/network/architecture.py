@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from ...memory.base import Memory
 from .. import checks
+from ..aliases import Arguments
 from ..numpy_ops import ACTIVATIONS
 from ..parameters import Role
 from .distributions import Exploration
@@ -43,9 +44,9 @@ class Architecture:
     observation_space: spaces.Space
     action_space: spaces.Space
     encoders: tuple[Any, ...]  # per leaf: FLAT, an image encoder's name, an extractor function, or a Keras layer
-    encoder_options: dict[str, Any]
-    extractor: Any  # a Keras layer for the whole observation, in place of `encoders`
-    activation: str | Callable[..., Any]
+    encoder_options: Arguments
+    extractor: object  # a Keras layer for the whole observation, in place of `encoders`
+    activation: str | Callable[..., object]
     channels_first: tuple[bool, ...]  # per leaf: whether it is turned round for a built-in image encoder
     memory: tuple[Memory, ...]  # a stack, which is empty in a feed-forward network
     previous_action: bool
@@ -111,12 +112,12 @@ def describe(
     *,
     memory: tuple[Memory, ...],
     layers: Sequence[int] | None,
-    net_arch: Sequence[Any] | None,
+    net_arch: Sequence[object] | None,
     act_fun: Any,
-    cnn_extractor: Any,
+    cnn_extractor: object,
     feature_extraction: str,
-    features_extractor: Any,
-    encoder_options: dict[str, Any],
+    features_extractor: object,
+    encoder_options: Arguments,
     exploration: Exploration,
     critic_only: Sequence[str] = (),
     previous_action: bool = False,
@@ -175,7 +176,7 @@ def describe(
     )
 
 
-def activation_name(activation: Any) -> str | None:
+def activation_name(activation: object) -> str | None:
     """The name of an activation that both array libraries have; None for a user's own function."""
     if not isinstance(activation, str) and not callable(activation):
         raise ValueError(f"act_fun is {activation!r}; expected a function, or one of: {', '.join(ACTIVATIONS)}")
@@ -192,7 +193,7 @@ def is_image(leaf: Leaf) -> bool:
     return isinstance(leaf.space, spaces.Box) and len(leaf.shape) == 3
 
 
-def _has_channels_first(leaf: Leaf, options: dict[str, Any]) -> bool:
+def _has_channels_first(leaf: Leaf, options: Arguments) -> bool:
     is_told = options.get("data_format") == "NCHW"
     return is_image(leaf) and not is_told and leaf.shape[0] <= _MOST_CHANNELS < min(leaf.shape[1:])
 
@@ -201,7 +202,7 @@ def _channels_last(leaf: Leaf) -> Leaf:
     return Leaf(leaf.path, spaces.Box(0, 1, (*leaf.shape[1:], leaf.shape[0])))
 
 
-def _encoder(leaf: Leaf, extraction: str, extractor: Any, options: dict[str, Any]) -> Any:
+def _encoder(leaf: Leaf, extraction: str, extractor: Any, options: Arguments) -> object:
     if extraction == "mlp" or (not is_image(leaf) and (extraction == "auto" or leaf.path)):
         return FLAT
     if extraction == "auto" and extractor is None and min(leaf.shape[:2]) < IMAGE_ENCODERS["nature"].smallest_side:
@@ -211,7 +212,7 @@ def _encoder(leaf: Leaf, extraction: str, extractor: Any, options: dict[str, Any
     return _image_encoder(leaf, extractor or "nature", padded=options.get("pad") == "SAME")
 
 
-def _own_encoder(leaf: Leaf, choice: Any) -> Any:
+def _own_encoder(leaf: Leaf, choice: object) -> object:
     if not isinstance(choice, str):
         return _keras_layer(choice)
     return FLAT if choice == FLAT else _image_encoder(leaf, choice, padded=False)
@@ -235,13 +236,13 @@ def _image_encoder(leaf: Leaf, name: str, padded: bool) -> str:
     return name
 
 
-def _keras_layer(layer: Any) -> Any:
+def _keras_layer(layer: object) -> object:
     from .user_layers import instantiate
 
     return instantiate(layer)
 
 
-def _parse_net_arch(net_arch: Sequence[Any], recurrent: bool) -> dict[str, Dense]:
+def _parse_net_arch(net_arch: Sequence[object], recurrent: bool) -> dict[str, Dense]:
     expected = "widths, " + ("one 'lstm' among them, " if recurrent else "") + "then at most one dict(pi=[…], vf=[…])"
     if not isinstance(net_arch, list | tuple):
         raise ValueError(f"net_arch is {net_arch!r}; expected a list of {expected}")
@@ -261,7 +262,7 @@ def _parse_net_arch(net_arch: Sequence[Any], recurrent: bool) -> dict[str, Dense
     return {"before": tuple(named[:cut]), "after": tuple(named[cut + 1 :]), **stack}
 
 
-def checked_widths(name: str, widths: Any) -> list[int]:
+def checked_widths(name: str, widths: object) -> list[int]:
     if not isinstance(widths, list | tuple):
         raise ValueError(f"{name} is {widths!r}; expected a list of widths, such as [64, 64]")
     return [checks.count(f"a width in {name}", width) for width in widths]

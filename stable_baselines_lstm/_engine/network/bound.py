@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from .. import numpy_ops
 from ..addresses import aligned
+from ..aliases import Tree
 from ..backends.compiled import Compiler
 from ..ops import Array, Ops, on_host
 from ..parameters import Role
@@ -35,7 +36,7 @@ class BoundNetwork:
         self.compiler = Compiler()
         self._tapes: dict[Any, Any] = {}
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         """A copy's `weights` must be views of its own `flat`."""
         return BoundNetwork, (self.network, self.flat, self.transform)
 
@@ -109,7 +110,7 @@ class BoundNetwork:
                 state[:, -distribution.encoded_size :] = on_host(distribution.encode(numpy_ops, actions[t]))
             yield decision
 
-    def _record(self, *given: Any) -> tuple[list[np.ndarray], CallTape]:
+    def _record(self, *given: object) -> tuple[list[np.ndarray], CallTape]:
         buffers = [np.array(array, order="C") for array in arrays_in(given)]
         return buffers, CallTape(partial(self.network.step, numpy_ops), self.weights, *rebuilt(given, buffers))
 
@@ -120,7 +121,7 @@ class BoundNetwork:
         return tf.function(partial(_decide, OPS, self.network), reduce_retracing=True, autograph=False)
 
 
-def inputs_of(bound: BoundNetwork) -> dict[str, Any]:
+def inputs_of(bound: BoundNetwork) -> Tree:
     """All that decides what its weights are shown, as a file holds it."""
     architecture = bound.network.architecture
     return bound.transform.state_dict() | {

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..aliases import Action
+from ..ops import ArrayTree
 from ..trees import arrays_in, mapped, rebuilt
 
 Call = Callable[[], Any]
@@ -19,11 +21,11 @@ Call = Callable[[], Any]
 class CallTape:
     """`function(*arrays)`, recomputed from what those arrays hold by then, always into the same arrays."""
 
-    def __init__(self, function: Callable[..., Any], *arrays: Any) -> None:
+    def __init__(self, function: Callable[..., ArrayTree], *arrays: object) -> None:
         self.calls: list[Call] = []
         self._results = mapped(_plain, function(*rebuilt(arrays, [Recorded(one, self) for one in arrays_in(arrays)])))
 
-    def __call__(self) -> Any:
+    def __call__(self) -> Action:
         for call in self.calls:
             call()
         return self._results
@@ -69,7 +71,7 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
             return self._note(result, ufunc, *arrays, out=result)
         return self._note(result, ufunc, *arrays, result)
 
-    def __array_function__(self, function: Any, _types: Any, arguments: Any, options: Any) -> "Recorded":
+    def __array_function__(self, function: ArrayTree, _types: Any, arguments: Any, options: Any) -> "Recorded":
         if function is np.broadcast_to:
             return self._view(np.broadcast_to(self.array, arguments[1]))
         if function is np.concatenate:
@@ -89,7 +91,7 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
             return self._note(result, np.copyto, result, chosen, where=condition)
         return NotImplemented
 
-    def _fastest_form(self, operand: Any, result: np.ndarray) -> np.ndarray:
+    def _fastest_form(self, operand: object, result: np.ndarray) -> np.ndarray:
         """NumPy skips its costly general iterator when operands are scalars or have the result's own shape."""
         array = _plain(operand)
         if not isinstance(array, np.ndarray):
@@ -101,10 +103,10 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
     def _view(self, array: np.ndarray) -> "Recorded":
         return Recorded(array, self._tape)
 
-    def _note(self, result: np.ndarray, function: Any, *arguments: Any, **options: Any) -> "Recorded":
+    def _note(self, result: np.ndarray, function: ArrayTree, *arguments: object, **options: object) -> "Recorded":
         self._tape.calls.append(partial(function, *arguments, **options))
         return self._view(result)
 
 
-def _plain(operand: Any) -> Any:
+def _plain(operand: object) -> Any:
     return operand.array if isinstance(operand, Recorded) else operand

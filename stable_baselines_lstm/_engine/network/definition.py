@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from ...memory.base import Memory, Parameter
 from .. import numpy_ops
+from ..aliases import Observation
 from ..backends.code_key import digest_of
 from ..memory_limits import check_fits_in_memory
 from ..ops import Array, HostArray, Ops, TrainingOps, on_host
@@ -54,7 +55,7 @@ class Outputs:
         self.network = network
         self._scope = scope
         self._inputs = inputs
-        self._known: dict[Any, Array] = {}
+        self._known: dict[object, Array] = {}
         self._next: dict[str, list[Array]] = {}  # each trunk's memory after a single step
         self._numbers = network.numbers(scope, inputs.observations)
 
@@ -178,7 +179,7 @@ class Outputs:
         return last if keep is None else last * keep
 
 
-def _checked(memory: Memory, parameter: Any) -> Parameter:
+def _checked(memory: Memory, parameter: Parameter) -> Parameter:
     if not isinstance(parameter, Parameter):
         raise TypeError(f"{memory} declares {parameter!r}; expected memory.dense(…), filled(…) or Parameter(…)")
     return parameter
@@ -217,7 +218,7 @@ class Network:
         self.input_types = {name: on_host(x).dtype for name, x in self.blank_inputs(0).observations.items()}
         self.layout = self._declare()
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.architecture,)
 
     def __eq__(self, other: object) -> bool:
@@ -242,7 +243,7 @@ class Network:
         """[K]: raw units per normalised unit."""
         return self._value_scale(_scope(ops, weights))
 
-    def rows_of(self, observation: Any) -> tuple[dict[str, np.ndarray], bool]:
+    def rows_of(self, observation: Observation) -> tuple[dict[str, np.ndarray], bool]:
         """A checked batch from a user's observation, and whether it came as one. The critic's parts may be absent."""
         absent = [
             leaf for leaf in self.leaves if leaf.name in self.architecture.critic_only and not leaf.is_in(observation)
@@ -281,11 +282,11 @@ class Network:
             usual = max(usual, int(highest) + 1)
         return self.architecture.encoder_options.get("n_categories", usual)
 
-    def _is_read_by_user(self, encoder: Any) -> bool:
+    def _is_read_by_user(self, encoder: object) -> bool:
         """Such code may count on the numbers as they are, as on a flag of 0 or 1."""
         return self.architecture.extractor is not None or not isinstance(encoder, str)
 
-    def _is_image(self, leaf: Leaf, encoder: Any) -> bool:
+    def _is_image(self, leaf: Leaf, encoder: object) -> bool:
         """If so it is not standardised, but as a rule rescaled by its bounds, as upstream does before a CNN."""
         if self.architecture.extractor is not None or hasattr(encoder, "stateless_call"):
             return is_image(leaf)
@@ -322,7 +323,7 @@ class Network:
             features.append(self.dense(scope, joined, shape.vector_layers))
         return scope.ops.concat(features)
 
-    def _encode(self, scope: Scope, encoder: Any, x: Any, name: str) -> Array:
+    def _encode(self, scope: Scope, encoder: Any, x: Array, name: str) -> Array:
         options = self.architecture.encoder_options
         if name in self.categories:
             options = options | {"n_categories": self.categories[name]}

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
+from numpy.typing import DTypeLike
 
 from .. import checks, numpy_ops
+from ..aliases import Action
 from ..ops import Array, Ops, on_host
 from ..parameters import constant
 from .scope import Scope
@@ -27,7 +29,7 @@ class Categorical:
     Discrete is one branch. A MultiBinary element is a branch with the logits (0, x).
     """
 
-    action_dtype: Any = np.int32
+    action_dtype: DTypeLike = np.int32
 
     def __init__(self, space: Any) -> None:
         self.space = space
@@ -106,7 +108,7 @@ class Categorical:
     def to_space(self, actions: np.ndarray) -> np.ndarray:
         return (actions + self._start if self._shifted else actions).astype(self._dtype).reshape(self._shape)
 
-    def from_space(self, actions: Any) -> np.ndarray:
+    def from_space(self, actions: Action) -> np.ndarray:
         rows = _as_rows(actions, self.action_size, self.space) - self._start
         outside = ~((rows >= 0) & (rows < self.sizes) & (rows % 1 == 0))
         if outside.any():
@@ -139,7 +141,7 @@ class Exploration:
 class Gaussian:
     """Independent normals. The head is [mean, log-std], and the log-std does not depend on the state."""
 
-    action_dtype: Any = np.float32
+    action_dtype: DTypeLike = np.float32
     mask_size = 0
 
     def __init__(self, space: spaces.Box, exploration: Exploration) -> None:
@@ -203,7 +205,7 @@ class Gaussian:
     def to_space(self, actions: np.ndarray) -> np.ndarray:
         return on_host(self.meant(numpy_ops, actions)).reshape(self._shape).copy()
 
-    def from_space(self, actions: Any) -> np.ndarray:
+    def from_space(self, actions: Action) -> np.ndarray:
         return _as_rows(actions, self.action_size, self.space).astype(np.float32)
 
     def _parts(self, ops: Ops, head: Array) -> list[Array]:
@@ -232,7 +234,7 @@ class Squashed(Gaussian):
     def meant(self, ops: Ops, actions: Array) -> Array:
         return ops.tanh(actions) * self._radius + self._centre
 
-    def from_space(self, actions: Any) -> np.ndarray:
+    def from_space(self, actions: Action) -> np.ndarray:
         return np.arctanh(np.clip((super().from_space(actions) - self._centre) / self._radius, -1 + 1e-6, 1 - 1e-6))
 
     def _log_slope(self, ops: Ops, x: Array) -> Array:
@@ -304,7 +306,7 @@ def clipped(space: Space, actions: np.ndarray) -> np.ndarray:
     return (inside if space.dtype.kind == "f" else np.rint(inside)).astype(space.dtype, copy=False)
 
 
-def _as_rows(actions: Any, size: int, space: Space) -> np.ndarray:
+def _as_rows(actions: Action, size: int, space: Space) -> np.ndarray:
     array = np.asarray(actions)
     if array.size % size or array.dtype.kind not in "biuf":
         raise ValueError(f"got actions of shape {array.shape} and type {array.dtype}; expected actions of {space}")

@@ -21,12 +21,12 @@ VARIANCE_FLOOR = 1e-8
 _WIDEST_REAL_SPAN = 1e30
 
 
-def nature(scope: Scope, images: Array, **options: Any) -> Array:
+def nature(scope: Scope, images: Array, **options: object) -> Array:
     """Mnih et al. 2015."""
     return _conv_stack(scope, images, [(32, 8, 4), (64, 4, 2), (64, 3, 1)], 512, options)
 
 
-def small(scope: Scope, images: Array, **options: Any) -> Array:
+def small(scope: Scope, images: Array, **options: object) -> Array:
     """Mnih et al. 2013."""
     return _conv_stack(scope, images, [(16, 8, 4), (32, 4, 2)], 256, options)
 
@@ -121,7 +121,7 @@ def scaled_by_bounds(space: spaces.Box, x: Array) -> Array:
     return (x - _compact(low) if low.any() else x) * _compact(factor)
 
 
-def _compact(array: np.ndarray) -> Any:
+def _compact(array: np.ndarray) -> Array:
     return float(array.flat[0]) if np.all(array == array.flat[0]) else array.astype(np.float32)
 
 
@@ -143,6 +143,6 @@ def statistics_name(leaf: Leaf) -> str:
     return "/".join(["obs_rms", *map(str, leaf.path)])
 
 
-def nature_cnn(scaled_images: Array, **kwargs: Any) -> Array:
+def nature_cnn(scaled_images: Array, **kwargs: object) -> Array:
     """The default `cnn_extractor`, which a custom one may call too: images [N, height, width, channels] to [N, 512]."""
     return nature(current(), scaled_images, **kwargs)

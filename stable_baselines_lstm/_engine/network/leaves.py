@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from .. import checks
+from ..aliases import Nest, Observation
 from ..trees import arrays_in, rebuilt, with_paths
 
 PREVIOUS_REWARD = "previous_reward"  # [rows, 1], beside the leaves, in a network that takes it
@@ -38,13 +39,13 @@ class Leaf:
             return np.dtype(np.int32)
         return np.dtype(np.uint8 if self.space.dtype == np.uint8 else np.float32)
 
-    def is_in(self, observation: Any) -> bool:
+    def is_in(self, observation: Observation) -> bool:
         try:
             return self.pick(observation) is not None
         except ValueError:
             return False
 
-    def pick(self, observation: Any) -> Any:
+    def pick(self, observation: Observation) -> Observation:
         for key in self.path:
             try:
                 observation = observation[key]
@@ -93,7 +94,7 @@ def _how_to_ignore(leaf: Leaf) -> str:
     return f'. To leave it out, pass policy_kwargs={{"ignore_keys": ["{key}"]}}' if key else ""
 
 
-def leaves_under(space: Space, keys: Any, option: str) -> list[Leaf]:
+def leaves_under(space: Space, keys: Sequence[str], option: str) -> list[Leaf]:
     """Those that lie at or below any of `keys`, which are paths such as "arm/speed"."""
     leaves = [Leaf(*found) for found in with_paths(space)]
     known = {"/".join(map(str, x.path[:depth])): None for x in leaves for depth in range(1, len(x.path) + 1)}
@@ -103,7 +104,7 @@ def leaves_under(space: Space, keys: Any, option: str) -> list[Leaf]:
     return [leaf for leaf in leaves if any(f"{leaf.name}/".startswith(f"observation/{key}/") for key in keys)]
 
 
-def without(space: Space, is_unwanted: Callable[[Leaf], bool], path: tuple[Any, ...] = ()) -> Any:
+def without(space: Space, is_unwanted: Callable[[Leaf], bool], path: tuple[str | int, ...] = ()) -> Any:
     """`space` without those of its Dicts' entries that hold only unwanted leaves."""
     if not isinstance(space, spaces.Dict):
         return space
@@ -120,42 +121,42 @@ def without(space: Space, is_unwanted: Callable[[Leaf], bool], path: tuple[Any, 
     )
 
 
-def usable(space: Space) -> Any:
+def usable(space: Space) -> Space:
     """Without entries, such as text, that no network takes."""
     return without(space, lambda leaf: not isinstance(leaf.space, PLAIN_SPACES))
 
 
-def ignoring(space: Space, keys: Any) -> Any:
+def ignoring(space: Space, keys: Sequence[str]) -> Space:
     names = {leaf.name for leaf in leaves_under(space, keys, "ignore_keys")}
     return without(space, lambda leaf: leaf.name in names)
 
 
-def ignoring_any(space: Space, keys: Any) -> Any:
+def ignoring_any(space: Space, keys: Sequence[str]) -> Space:
     """As `ignoring`, for a space from which some of `keys` may be gone already."""
     prefixes = tuple(f"observation/{key}/" for key in ([keys] if isinstance(keys, str) else keys))
     return without(space, lambda leaf: f"{leaf.name}/".startswith(prefixes))
 
 
-def _place(space: Any, path: tuple[Any, ...]) -> list[Any]:
+def _place(space: Any, path: tuple[Any, ...]) -> list[object]:
     return (
         [str(path[0]) if isinstance(space, spaces.Dict) else path[0], *_place(space[path[0]], path[1:])] if path else []
     )
 
 
-def flatten(leaves: Sequence[Leaf], observation: Any) -> dict[str, Any]:
+def flatten(leaves: Sequence[Leaf], observation: Observation) -> dict[str, Any]:
     return {leaf.name: leaf.pick(observation) for leaf in leaves}
 
 
-def unflatten(space: Space, arrays: Mapping[str, Any]) -> Any:
+def unflatten(space: Space, arrays: Mapping[str, Nest]) -> Observation:
     return rebuilt(space, [arrays[Leaf(*found).name] for found in with_paths(space)])
 
 
-def stack(space: Space, observations: Sequence[Any]) -> Any:
+def stack(space: Space, observations: Sequence[Observation]) -> Observation:
     """A batch with the nesting of `space`, from single observations."""
     return rebuilt(space, [np.array([Leaf(*found).pick(one) for one in observations]) for found in with_paths(space)])
 
 
-def as_rows(leaves: Sequence[Leaf], observation: Any) -> tuple[dict[str, np.ndarray], bool]:
+def as_rows(leaves: Sequence[Leaf], observation: Observation) -> tuple[dict[str, np.ndarray], bool]:
     """A checked batch from a user's observation, in its own types, and whether it came as a batch."""
     arrays = {}
     sizes = set()

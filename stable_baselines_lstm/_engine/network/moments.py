@@ -3,21 +3,22 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 
 class Moments:
     """Batches are merged by the pairwise rule of Chan, Golub and LeVeque, in float64."""
 
     def __init__(self, shape: tuple[int, ...] = (), count: float = 1e-4) -> None:
-        self.mean: Any = np.zeros(shape, np.float64)
-        self.var: Any = np.ones(shape, np.float64)
+        self.mean: np.ndarray = np.zeros(shape, np.float64)
+        self.var: np.ndarray = np.ones(shape, np.float64)
         self.count = count
 
     def update(self, batch: np.ndarray) -> None:
         if len(batch):
             self.merge(np.mean(batch, axis=0, dtype=np.float64), np.var(batch, axis=0, dtype=np.float64), len(batch))
 
-    def merge(self, mean: Any, var: Any, count: float) -> None:
+    def merge(self, mean: ArrayLike, var: Any, count: float) -> None:
         if count == 0:
             return
         share = count / (self.count + count)

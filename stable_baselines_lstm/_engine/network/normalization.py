@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any
 
 import numpy as np
+
+from ..aliases import Tree
 
 Rows = dict[str, np.ndarray]  # by the names of an observation's leaves
 
@@ -73,11 +74,11 @@ class Normalization:
     def normalize_rewards(self, raw: np.ndarray) -> np.ndarray:
         return raw if self.rewards is None else clipped(raw / self.rewards.std, self.rewards.clip)
 
-    def to_tree(self) -> dict[str, Any]:
+    def to_tree(self) -> Tree:
         return asdict(self)
 
     @classmethod
-    def from_tree(cls, tree: Mapping[str, Any]) -> "Normalization":
+    def from_tree(cls, tree: Tree) -> "Normalization":
         return cls(
             observations={name: Standardizer(**fields) for name, fields in tree["observations"].items()},
             rewards=None if tree["rewards"] is None else Standardizer(**tree["rewards"]),

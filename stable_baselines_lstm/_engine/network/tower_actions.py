@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from .. import numpy_ops
+from ..aliases import Action
 from ..ops import Array, Ops, on_host
 from .distributions import IMPOSSIBLE, Categorical, Exploration, Gaussian, centre_and_radius
 
@@ -69,7 +70,7 @@ class Bounded(Gaussian):
     def encode(self, ops: Ops, actions: Array) -> Array:
         return actions
 
-    def from_space(self, actions: Any) -> np.ndarray:
+    def from_space(self, actions: Action) -> np.ndarray:
         return np.clip((super().from_space(actions) - self._centre) / self._radius, -1, 1)
 
     def probabilities(self, head: np.ndarray) -> Any:

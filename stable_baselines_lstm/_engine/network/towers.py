@@ -8,10 +8,10 @@ import numpy as np
 
 from ...memory.base import normalized
 from ..ops import Array, Ops
-from ..parameters import Entry, Layout, Role, glorot
+from ..parameters import Entry, Initializer, Layout, Role, glorot
 from . import encoders
 from .architecture import Architecture, Dense, Head
-from .definition import Inputs, Network, Outputs
+from .definition import Inputs, Network, Outputs, Weights
 from .scope import ONE, ZERO, Scope
 from .tower_actions import Bounded, BoundedGaussian, Greedy
 
@@ -129,7 +129,7 @@ class TowerOutputs(Outputs):
         )
 
     def _frozen(self, targets: bool) -> Scope:
-        def lookup(name: str, shape: tuple[int, ...], role: Role, initializer: Any) -> Array:
+        def lookup(name: str, shape: tuple[int, ...], role: Role, initializer: Initializer) -> Array:
             name = target_of(name) if targets and role is not Role.STATISTIC else name
             return self._scope.ops.stop_gradient(self._scope.lookup(name, shape, role, initializer))
 
@@ -146,7 +146,7 @@ class TowerNetwork(Network):
         ops = scope.ops
         return {name: ops.minimum(ops.maximum(x, limits[0]), limits[1]) if limits else x for name, x in numbers.items()}
 
-    def value_scale(self, ops: Ops, weights: Any) -> Array:
+    def value_scale(self, ops: Ops, weights: Weights) -> Array:
         return np.ones(1, np.float32)
 
     def _distribution(self) -> Any:

@@ -5,13 +5,13 @@
 Steps are stored raw. Acting, replay, cloning, evaluation, exports, opponents and peers all come through here.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from gymnasium import spaces
 
+from ..aliases import Tree
 from .architecture import FLAT
 from .definition import Network
 from .leaves import ACTION_MASK, PREVIOUS_REWARD, Leaf
@@ -58,7 +58,7 @@ class InputTransform:
         self._kept: Normalization | None = None  # None for new weights and for upstream's, which do not say
         self._live: LiveNormalization | None = None
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> Tree:
         """A copy keeps the statistics as they are now, and none of the environment."""
         return {**vars(self), "_kept": self.normalization if self.is_known or self._live else None, "_live": None}
 
@@ -104,7 +104,7 @@ class InputTransform:
             return self.needs_masks and f"observation/{ACTION_MASK}" not in self.normalization.observations
         return True
 
-    def outline(self) -> tuple[Any, ...]:
+    def outline(self) -> tuple[object, ...]:
         """All that decides which arrays it needs and gives."""
         now = self.normalization
         return (*(self.offsets or ()), *now.observations), now.rewards is not None, now.frames
@@ -228,7 +228,7 @@ class InputTransform:
 
     # Files
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> Tree:
         normalization = self.normalization
         has_statistics = any(not part.is_new for part in normalization.observations.values())
         return {
@@ -239,7 +239,7 @@ class InputTransform:
             "distance_learned": self.distance_learned,
         }
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Tree) -> None:
         saved = state["normalization"]
         self.keep(None if saved is None else Normalization.from_tree(saved))
         self.offsets = None if state["offsets"] is None else dict(state["offsets"])

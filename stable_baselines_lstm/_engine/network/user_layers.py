@@ -5,13 +5,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ..aliases import Arguments
 from ..backends.tensorflow_runtime import Tensor, tf
+from ..ops import ArrayTree
 from ..parameters import Role, constant
 from .scope import Scope, entered
 
 
-def call_extractor(scope: Scope, extractor: Callable[..., Tensor], images: Tensor, options: dict[str, Any]) -> Tensor:
-    def refuse(*_args: Any, **_kwargs: Any) -> NoReturn:
+def call_extractor(scope: Scope, extractor: Callable[..., Tensor], images: Tensor, options: Arguments) -> Tensor:
+    def refuse(*_args: object, **_kwargs: object) -> NoReturn:
         raise NotImplementedError(
             "the cnn_extractor makes TensorFlow variables of its own, which would never be trained; build it from "
             "conv, linear and conv_to_fc of common.tf_layers, or pass a Keras layer as features_extractor"
@@ -21,7 +23,7 @@ def call_extractor(scope: Scope, extractor: Callable[..., Tensor], images: Tenso
         return scope.flatten(extractor(images, **options))
 
 
-def instantiate(layer: Any) -> Any:
+def instantiate(layer: object) -> Any:
     """A Keras layer from a layer, its class, or a function that makes one."""
     made = layer() if callable(layer) and (isinstance(layer, type) or not hasattr(layer, "stateless_call")) else layer
     if not hasattr(made, "stateless_call"):
@@ -29,7 +31,7 @@ def instantiate(layer: Any) -> Any:
     return made
 
 
-def call_layer(scope: Scope, layer: Any, inputs: Any) -> Tensor:
+def call_layer(scope: Scope, layer: Any, inputs: ArrayTree) -> Tensor:
     """The layer's variables only give the first values; the weights that it runs on are the network's."""
     if tf.executing_eagerly():
         layer(inputs)  # builds it, and the layers that it holds
@@ -51,7 +53,7 @@ def call_layer(scope: Scope, layer: Any, inputs: Any) -> Tensor:
     return scope.flatten(features)
 
 
-def _refuse_changing_state(layer: Any, inputs: Any) -> None:
+def _refuse_changing_state(layer: Any, inputs: ArrayTree) -> None:
     variables = layer.non_trainable_variables
     if not variables:
         return

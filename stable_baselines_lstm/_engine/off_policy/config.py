@@ -1,13 +1,14 @@
 """The settings that off-policy algorithms share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from enum import Enum
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from msgspec import Meta
 from typing_extensions import Self
 
+from ..aliases import Arguments, GivenArguments
 from ..config.config import Config
 from ..config.recommendation import Recommendation
 from ..config.settings import Count, CountOrZero, Fraction, LogRange, NonNegative, setting
@@ -94,7 +95,7 @@ class OffPolicyConfig(Config):
         return 1
 
     @classmethod
-    def recommended(cls, advice: Recommendation, n_envs: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    def recommended(cls, advice: Recommendation, n_envs: int, given: GivenArguments) -> Arguments:
         network = {key: x for key, x in advice.policy_kwargs.items() if key not in ("net_arch", "separate_critic")}
         length = min(advice.sequence_length, _LONGEST_RECOMMENDED_SEQUENCE)
         return {

@@ -10,7 +10,7 @@ from ..addresses import aligned
 from ..learning.optimizer_step import OptimizerStep
 from ..network.bound import BoundNetwork
 from ..network.definition import Network
-from ..ops import Array, Ops
+from ..ops import Array, ArrayTree, Ops
 from ..parameters import Role
 
 _ROLES = (Role.POLICY, Role.VALUE)
@@ -44,7 +44,7 @@ class TargetOptimizerStep(OptimizerStep):
             self.link()
 
     def _bind_step(
-        self, bound: BoundNetwork, weights: np.ndarray, moments: dict[str, np.ndarray], *given: np.ndarray
+        self, bound: BoundNetwork, weights: np.ndarray, moments: dict[str, np.ndarray], *given: ArrayTree
     ) -> None:
         """Compiling waits until `configure` has said which parts of the step are needed."""
         self._settings = aligned((len(StepSettings._fields),))

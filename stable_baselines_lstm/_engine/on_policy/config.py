@@ -1,9 +1,7 @@
 """What the configs of on-policy algorithms share."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from .. import checks
+from ..aliases import Arguments, GivenArguments
 from ..config.config import Config
 from ..config.recommendation import Recommendation
 
@@ -22,7 +20,7 @@ class OnPolicyConfig(Config):
         return advice.environments
 
     @classmethod
-    def recommended(cls, advice: Recommendation, n_envs: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    def recommended(cls, advice: Recommendation, n_envs: int, given: GivenArguments) -> Arguments:
         horizon = given.get(cls.horizon_setting, advice.horizon(n_envs))
         return {
             "policy": "LstmPolicy",

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from types import ModuleType
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
@@ -20,7 +21,7 @@ class Communicator(Protocol):
     def Allreduce(self, sent: object, received: object, /) -> None: ...
 
 
-def import_mpi() -> Any:
+def import_mpi() -> ModuleType:
     import mpi4py
 
     # MPICH aborts the process if it is started under a launcher that it cannot talk to, so we look first.
@@ -42,7 +43,7 @@ def import_mpi() -> Any:
     return MPI
 
 
-def _foreign_launcher(mpi: Any, symptom: str) -> RuntimeError:
+def _foreign_launcher(mpi: ModuleType, symptom: str) -> RuntimeError:
     library = " ".join(mpi.Get_library_version().splitlines()[0].strip("\0 ").split())
     started = "this process" if launcher_size() is None else f"{launcher_size()} ranks"
     return RuntimeError(
@@ -103,7 +104,7 @@ def join(comm: Communicator | None = None) -> Group:
     return Group(mpi.COMM_WORLD)
 
 
-def _knows_its_launcher(mpi: Any) -> bool:
+def _knows_its_launcher(mpi: ModuleType) -> bool:
     """Whether a library that sees one rank was told so. Open MPI speaks PMIx alone, and MPICH says if it is adrift."""
     if mpi.get_vendor()[0] == "Open MPI":
         return launcher_rank() == 0 and "PMIX_NAMESPACE" in os.environ

@@ -88,7 +88,7 @@ def _insist_on_neighbour(comm: Any) -> None:
         raise _gone(neighbour)
 
 
-def _succeeds(name_service: Callable[..., Any], *arguments: str) -> bool:
+def _succeeds(name_service: Callable[..., object], *arguments: str) -> bool:
     """Not every launcher keeps names, and a script may have made MPI's errors fatal."""
     mpi = import_mpi()
     if all(comm.Get_errhandler() == mpi.ERRORS_RETURN for comm in (mpi.COMM_SELF, mpi.COMM_WORLD)):

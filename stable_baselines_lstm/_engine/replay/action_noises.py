@@ -2,6 +2,7 @@
 
 import copy
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ _CONTAINERS = (np.ndarray, list, dict, deque)
 class ActionNoises:
     """One environment draws from the user's own object. Of several, each has a copy, which follows changes to it."""
 
-    def __init__(self, noise: Any, environments: int) -> None:
+    def __init__(self, noise: Callable[[], np.ndarray], environments: int) -> None:
         self.noise = noise
         self._members = [noise] if environments == 1 else [_twin(noise) for _ in range(environments)]
         self._as_last_seen = _twin(noise)
@@ -51,12 +52,12 @@ class ActionNoises:
         self._as_last_seen = _twin(self.noise)
 
 
-def _is_noise(value: Any) -> bool:
+def _is_noise(value: object) -> bool:
     """An environment or a model that a noise refers to is not a part of it."""
     return hasattr(value, "reset") and not hasattr(value, "step")
 
 
-def _twin(noise: Any) -> Any:
+def _twin(noise: object) -> Any:
     """With state of its own. A random generator stays shared, or all copies would draw the same numbers."""
     twin = copy.copy(noise)
     for name, value in () if twin is noise else getattr(noise, "__dict__", {}).items():
@@ -64,13 +65,13 @@ def _twin(noise: Any) -> Any:
     return twin
 
 
-def _own_copy(value: Any) -> Any:
+def _own_copy(value: object) -> Any:
     if type(value) is list:
         return list(map(_own_copy, value))
     return _twin(value) if _is_noise(value) else copy.copy(value) if isinstance(value, _CONTAINERS) else value
 
 
-def _apply_changes(now: Any, before: Any, member: Any) -> None:
+def _apply_changes(now: object, before: object, member: object) -> None:
     for name, value in getattr(now, "__dict__", {}).items():
         earlier = vars(before).get(name)
         if _is_noise(value) and type(earlier) is type(value):

@@ -4,12 +4,13 @@ A slot points to the one that came next. The last observation of an episode has 
 observation is stored once, any number of environments share the storage, and a sequence can start at any slot.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from ..aliases import Tree
 from ..network.transform import LARGE_READING
 from ..rollout.segment import Segment
 from .infos import pack_infos, unpack_infos
@@ -33,7 +34,7 @@ _RARE = 0.01  # of the slots
 class _Journal:
     """What takes the storage back to an earlier moment."""
 
-    attributes: dict[str, Any]
+    attributes: Tree
     highest_priority: float
     slots: list[tuple[np.ndarray, dict[str, np.ndarray]]] = field(default_factory=list)
     priorities: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
@@ -42,7 +43,7 @@ class _Journal:
 class ReplayStorage:
     """A slot's serial number never changes. Its index in the columns is that modulo `capacity`."""
 
-    def __init__(self, capacity: int, types: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, capacity: int, types: Tree | None = None) -> None:
         self.capacity = capacity
         self._types = _TYPES | dict(types or {})
         self.clear()
@@ -149,7 +150,7 @@ class ReplayStorage:
         self.open = serials[-1]
         self.collected += segment.valid.size
 
-    def write(self, serials: np.ndarray, values: Mapping[str, Any]) -> None:
+    def write(self, serials: np.ndarray, values: Tree) -> None:
         """Columns that are not given get zeros."""
         indices = serials % self.capacity
         for name, given in values.items():
@@ -277,16 +278,16 @@ class ReplayStorage:
         size = max(1, _BYTES_IN_A_PIECE // max(1, sum(column[:1].nbytes for column in self.columns.values())))
         return [(start, min(start + size, self.count)) for start in range(max(first, self.oldest), self.count, size)]
 
-    def piece(self, first: int, end: int) -> dict[str, Any]:
+    def piece(self, first: int, end: int) -> Tree:
         indices = np.arange(first, end) % self.capacity
         columns = {name: column[indices] for name, column in self.columns.items()}
         infos = {INFOS: pack_infos(columns.pop(INFOS))} if INFOS in columns else {}
         return {"first": first, "columns": columns, **infos}
 
-    def pieces(self) -> Iterator[dict[str, Any]]:
+    def pieces(self) -> Iterator[Tree]:
         return (self.piece(*span) for span in self.spans())
 
-    def take(self, piece: Mapping[str, Any]) -> None:
+    def take(self, piece: Tree) -> None:
         """Pieces come in order, and may overlap. The slots of a gap between two are lost."""
         columns = dict(piece["columns"]) | ({INFOS: unpack_infos(piece[INFOS])} if INFOS in piece else {})
         serials = piece["first"] + np.arange(len(columns["onward"]))
@@ -295,13 +296,13 @@ class ReplayStorage:
         self._episode_ends = {}
         self._indexed = 0
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Tree:
         """All but the pieces."""
         priorities = None if self.priorities is None else self.priorities.state_dict(self.indices())
         counters = {name: getattr(self, name) for name in ("oldest", "count", "collected", "open")}
         return {**counters, "priorities": priorities}
 
-    def take_summary(self, summary: Mapping[str, Any]) -> None:
+    def take_summary(self, summary: Tree) -> None:
         """After the pieces."""
         self.priorities = None
         self._lose_up_to(summary["count"])

@@ -1,11 +1,11 @@
 """Whether steps from elsewhere are ones that a network can learn from."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
+from ..aliases import Tree
 from ..network.definition import Network
 from ..network.leaves import PREVIOUS_REWARD, check_range
 
@@ -21,13 +21,13 @@ def slot_shapes(network: Network) -> dict[str, tuple[int, ...]]:
     return shapes | ({"states": (network.state_size,)} if network.state_size else {})
 
 
-def spaces_of(network: Network) -> dict[str, Any]:
+def spaces_of(network: Network) -> Tree:
     """What gives the stored numbers their meaning. An action is stored as an index, or as a share of its bounds."""
     described = {leaf.name: _meaning(leaf.space, with_bounds=False) for leaf in network.leaves}
     return described | {"action": _meaning(network.architecture.action_space, with_bounds=True)}
 
 
-def check_spaces(saved: Mapping[str, Any], network: Network) -> None:
+def check_spaces(saved: Tree, network: Network) -> None:
     for name, own in spaces_of(network).items():
         if saved.get(name, own) != own:
             raise UnfitError(f"its {name} is {saved[name]}, and this model's is {own}")

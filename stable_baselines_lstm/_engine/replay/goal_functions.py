@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from ..aliases import Env
 from ..envs.gym_compat import is_gym_vector, is_vec_env, layers
 
 Arguments = tuple[Any, Any, dict[str, Any]]  # the achieved goal, the desired one, and the step's info
@@ -12,13 +13,13 @@ Arguments = tuple[Any, Any, dict[str, Any]]  # the achieved goal, the desired on
 class GoalFunction:
     """It is called for one step at a time, since older environments take no batch."""
 
-    def __init__(self, owner: Any, name: str, is_vector: bool) -> None:
+    def __init__(self, owner: Env, name: str, is_vector: bool) -> None:
         self._owner = owner
         self._name = name
         self._is_vector = is_vector
 
     @classmethod
-    def of(cls, env: Any, name: str) -> "GoalFunction | None":
+    def of(cls, env: Env, name: str) -> "GoalFunction | None":
         """That of the outermost layer which has one."""
         *wrappers, innermost = layers(env)
         for layer in [*wrappers, innermost]:
@@ -53,7 +54,7 @@ class GoalFunction:
         return self._owner.call(self._name, *arguments)[index]
 
 
-def _members_have(env: Any, name: str) -> bool:
+def _members_have(env: Env, name: str) -> bool:
     if is_gym_vector(env):
         return hasattr(env, "call") and all(env.call("has_wrapper_attr", name))
     try:

@@ -1,10 +1,10 @@
 """Hindsight experience replay (Andrychowicz et al. 2017): steps are replayed as if aimed at what they reached."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
+from ..aliases import Info
 from ..network.leaves import PREVIOUS_REWARD
 from ..network.transform import AS_SHOWN
 from .buffer import INFOS, ReplayStorage
@@ -116,7 +116,7 @@ def _ask(
     return np.ravel(function(environments, calls))
 
 
-def _infos(replay: ReplayStorage, steps: np.ndarray) -> list[dict[str, Any]]:
+def _infos(replay: ReplayStorage, steps: np.ndarray) -> list[Info]:
     """Copies, since an environment may write to them."""
     return (
         [dict(info or {}) for info in replay.columns[INFOS][steps]] if INFOS in replay.columns else [{} for _ in steps]

@@ -2,7 +2,6 @@
 
 import base64
 import json
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ def unpack_infos(packed: np.ndarray) -> np.ndarray:
     return np.fromiter(infos, object, len(rows))
 
 
-def _encoded(value: Any) -> Any:
+def _encoded(value: object) -> object:
     """An object of another kind leaves a note, on which a `compute_reward` that needs it will fail."""
     try:
         return encode_tree(value, _text_of)

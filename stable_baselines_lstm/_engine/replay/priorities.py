@@ -1,8 +1,8 @@
 """Drawing slots in proportion to their priorities (Schaul et al. 2016), in a time that does not depend on the fill."""
 
-from typing import Any
-
 import numpy as np
+
+from ..aliases import Tree
 
 _BRANCHES = 16  # a wide tree takes few NumPy calls
 
@@ -48,9 +48,9 @@ class Priorities:
         lowest = min(self._minima[-1].min(), self.highest)
         return indices, (lowest / np.maximum(self._sums[0][indices], lowest)) ** beta
 
-    def state_dict(self, indices: np.ndarray) -> dict[str, Any]:
+    def state_dict(self, indices: np.ndarray) -> Tree:
         return {"highest": self.highest, "values": self._sums[0][indices]}
 
-    def load_state_dict(self, state: dict[str, Any], indices: np.ndarray) -> None:
+    def load_state_dict(self, state: Tree, indices: np.ndarray) -> None:
         self.highest = state["highest"]
         self.set(indices, state["values"][len(state["values"]) - len(indices) :])

@@ -8,13 +8,14 @@ import numpy as np
 from gymnasium import Space
 
 from ..addresses import EachStep, aligned
+from ..aliases import Agent, Observation
 from ..backends.compiled import Compiler
 from ..network.bound import BoundNetwork
 from ..network.definition import Decision, Inputs, Network
 from ..network.distributions import Distribution, distribution_for
 from ..network.leaves import PREVIOUS_REWARD, unflatten
 from ..network.transform import InputTransform
-from ..ops import Array, Ops, on_host
+from ..ops import Array, ArrayTree, Ops, on_host
 from .segment import Segment
 
 Observations = dict[str, np.ndarray]
@@ -28,18 +29,18 @@ class ActionSource(Protocol):
     takes_previous_reward: bool
     transform: InputTransform | None  # None for a policy that is not one of ours
 
-    def player(self, segment: Segment, noise: np.ndarray) -> Callable[[int], Any]:
+    def player(self, segment: Segment, noise: np.ndarray) -> Callable[[int], object]:
         """`play(t)`, which reads that step's inputs from `segment`, writes its outputs there, and advances `state`."""
 
     def values(self, observations: Observations, starts: np.ndarray, state: np.ndarray | None) -> np.ndarray:
         """[rows, K], for any number of rows."""
 
-    def keeping(self) -> AbstractContextManager[Any]:
+    def keeping(self) -> AbstractContextManager[object]:
         """Around a rollout, during which a device holds the weights."""
 
 
 def act(
-    ops: Ops, network: Network, flat: Array, seen: Any, starts: Array, state: Array, legal: Array, noise: Array
+    ops: Ops, network: Network, flat: Array, seen: ArrayTree, starts: Array, state: Array, legal: Array, noise: Array
 ) -> Decision:
     inputs = Inputs(seen, ops.to_float(~starts)[:, None], state, legal)
     return network.step(ops, network.layout.unpack(ops, flat), inputs, noise)
@@ -65,7 +66,7 @@ class CompiledSource:
         self._bound_to: list[Any] = []
         self._judging: Any = None
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         """Compiled code holds addresses, so a copy needs buffers and calls of its own."""
         return CompiledSource, (self._bound, self._rows), self._state
 
@@ -85,7 +86,7 @@ class CompiledSource:
         self.compiler = compiler
         self._bound_to = []
 
-    def keeping(self) -> AbstractContextManager[Any]:
+    def keeping(self) -> AbstractContextManager[object]:
         return self.compiler.keeping(self._flat)
 
     def player(self, segment: Segment, noise: np.ndarray) -> Callable[[int], Any]:
@@ -127,7 +128,15 @@ class CompiledSource:
             values[part] = found[used]
         return values
 
-    def _bind(self, seen: Any, starts: Any, state: np.ndarray, legal: Any, noise: Any, into: list[Any]) -> Any:
+    def _bind(
+        self,
+        seen: ArrayTree,
+        starts: ArrayTree,
+        state: np.ndarray,
+        legal: ArrayTree,
+        noise: ArrayTree,
+        into: list[ArrayTree],
+    ) -> Callable[..., object]:
         into = [*into, state] if state.size else into
         return self.compiler.bind(act, (self.network,), self._flat, seen, starts, state, legal, noise, into=into).run
 
@@ -137,7 +146,7 @@ class StepMethodSource:
 
     head_size = 0
 
-    def __init__(self, policy: Any, state: Any, observation_space: Space, action_space: Space) -> None:
+    def __init__(self, policy: Agent, state: object, observation_space: Space, action_space: Space) -> None:
         bound = getattr(policy, "bound_network", None)  # if it is one of ours
         network = None if bound is None else bound.network
         self.transform = None if bound is None else bound.transform
@@ -147,7 +156,7 @@ class StepMethodSource:
         self.observation_space = observation_space
         self.state = None if state is None else np.array(state)
 
-    def player(self, segment: Segment, noise: np.ndarray) -> Callable[[int], Any]:
+    def player(self, segment: Segment, noise: np.ndarray) -> Callable[[int], object]:
         def play(t: int) -> None:
             options = {} if segment.legal is None else {"action_masks": segment.legal[t].copy()}
             seen = self._seen(segment.observations, t)
@@ -172,13 +181,13 @@ class StepMethodSource:
             )
         return np.reshape(values, (-1, 1))
 
-    def keeping(self) -> AbstractContextManager[Any]:
+    def keeping(self) -> AbstractContextManager[object]:
         return nullcontext()
 
     def _reward(self, observations: Observations, index: Any) -> dict[str, np.ndarray]:
         return {PREVIOUS_REWARD: observations[PREVIOUS_REWARD][index][:, 0]} if self.takes_previous_reward else {}
 
-    def _seen(self, observations: Observations, index: Any) -> Any:
+    def _seen(self, observations: Observations, index: Any) -> Observation:
         rows = {name: array[index].copy() for name, array in observations.items()}
         # `step` centres large readings itself. With the offset back on, it arrives at these very numbers.
         for name, offset in ((self.transform and self.transform.offsets) or {}).items():

@@ -8,8 +8,10 @@ from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from ..addresses import aligned
+from ..aliases import Action, Env, Observation, Tree
 from ..envs.batch import Environments
 from ..envs.borrowing import Claim
 from ..envs.transition import TERMINAL_MASK, Transition, mentions
@@ -44,7 +46,7 @@ class Collector:
     `steps_taken` is short of the horizon if `on_step` asked to stop. If `fault` is set, the segment is of no use.
     """
 
-    def __init__(self, env: Any, batch: Environments, source: ActionSource, rollout_config: RolloutConfig) -> None:
+    def __init__(self, env: Env, batch: Environments, source: ActionSource, rollout_config: RolloutConfig) -> None:
         self.env = env
         self.batch = batch
         self.source = source
@@ -61,9 +63,11 @@ class Collector:
         self._following: Observations = {}  # where the episodes stand; empty if new ones must open
         self._raw_following: Observations = {}
         self._raw_finals: dict[tuple[int, int], Observations] = {}
-        self._opening: Any = None  # of episodes that have been opened ahead of the rollout
+        self._opening: Observation = None  # of episodes that have been opened ahead of the rollout
         self._starts = np.ones(batch.size, bool)
-        self._states_at_cutoffs: dict[tuple[int, int], Any] = {}  # by step and environment, before the reset
+        self._states_at_cutoffs: dict[
+            tuple[int, int], np.ndarray | None
+        ] = {}  # by step and environment, before the reset
         self._sizes: Any = None
         self._whole: CompiledRollout | None = None
         self.segment: Segment
@@ -233,7 +237,7 @@ class Collector:
         self._following = {}
         self._opening = None
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> Tree:
         under_way = bool(self._following) and not self._claim.disturbed
         return {
             "environments": self.batch.state_dict(),
@@ -244,7 +248,7 @@ class Collector:
             "tally": self.episode_statistics.state_dict(),
         }
 
-    def load_state_dict(self, state: dict[str, Any] | None) -> bool:
+    def load_state_dict(self, state: Tree | None) -> bool:
         """True if the episodes go on where they were; otherwise new ones open."""
         state = state if state is not None and len(state["starts"]) == self.batch.size else None
         restored = self.batch.load_state_dict(None if state is None else state["environments"])
@@ -367,7 +371,9 @@ class Collector:
                 step = self._step_of(t, index, sent, transition) if streams.has_callables else (None, None, None)
                 segment.rewards[t, index] = streams.rewards(self._paid[t, index], step, info)
 
-    def _step_of(self, t: int, index: int, sent: np.ndarray, transition: Transition) -> tuple[Any, Any, Any]:
+    def _step_of(
+        self, t: int, index: int, sent: np.ndarray, transition: Transition
+    ) -> tuple[Observation, Action, Observation]:
         final = transition.finals.get(index)
         space = self.space
         later = index not in transition.finals
@@ -401,7 +407,7 @@ class Collector:
             segment.starts[t + 1] |= idle
             episode_statistics.restart(np.flatnonzero(idle))
 
-    def _note_final_mask(self, t: int, index: int, mask: Any) -> None:
+    def _note_final_mask(self, t: int, index: int, mask: ArrayLike | None) -> None:
         """One that leaves no action says only that the episode is over."""
         if mask is not None:
             with suppress(ValueError):
@@ -481,7 +487,7 @@ class Collector:
         found.append(first_fault("reward", segment.rewards[:taken]))
         return min(filter(None, found), key=lambda fault: fault.step or 0, default=None)
 
-    def _bootstrap(self, values_of: Callable[[Observations, np.ndarray, Any], np.ndarray]) -> None:
+    def _bootstrap(self, values_of: Callable[[Observations, np.ndarray, np.ndarray | None], np.ndarray]) -> None:
         segment = self.segment
         cutoffs = self._states_at_cutoffs
         state = self.source.state

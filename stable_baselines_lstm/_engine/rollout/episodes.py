@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from operator import add
-from typing import Any
 
 import numpy as np
 
+from ..aliases import Info, Tree
 from ..envs.transition import EPISODE_GOES_ON
 from .segment import Episode
 
@@ -18,7 +18,7 @@ def logged_keys(chosen: Sequence[str] | str | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(["is_success", *keys]))
 
 
-def _is_one_number(value: Any) -> bool:
+def _is_one_number(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.ndim == 0 and value.dtype.kind in "biuf"
 
 
@@ -41,7 +41,7 @@ class EpisodeStatistics:
         self.returns = list(map(add, self.returns, map(sum, rewards.T.tolist())))
         self.steps += len(rewards)
 
-    def add_whole(self, rewards: np.ndarray, ends: list[list[int]], columns: dict[str, Any]) -> list[Episode]:
+    def add_whole(self, rewards: np.ndarray, ends: list[list[int]], columns: Info) -> list[Episode]:
         """[T, N], in which episodes end at these steps and environments. `columns` are the infos, as [T, N]."""
         opening = self.steps
         sums = np.cumsum(rewards, axis=0)
@@ -60,7 +60,7 @@ class EpisodeStatistics:
     def so_far(self, index: int) -> Episode:
         return Episode(self.returns[index], self.steps - self._began[index])
 
-    def close(self, index: int, info: dict[str, Any], terminated: bool) -> Episode | None:
+    def close(self, index: int, info: Info, terminated: bool) -> Episode | None:
         """A Monitor knows better than we do: it sits under the wrappers that scale rewards or end on a lost life."""
         numbers = {key: float(x) for key, x in info.items() if isinstance(x, _NUMBERS) or _is_one_number(x)}
         own = self.latest[index] = Episode(self.returns[index], self.steps - self._began[index], numbers)
@@ -76,10 +76,10 @@ class EpisodeStatistics:
             self.returns[index] = 0.0
             self._began[index] = self.steps
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> Tree:
         return {"returns": np.array(self.returns), "lengths": self.lengths, "monitored": self._monitored}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: Tree) -> None:
         self.returns = state["returns"].tolist()
         self._began = (self.steps - state["lengths"]).tolist()
         self._monitored = state["monitored"]

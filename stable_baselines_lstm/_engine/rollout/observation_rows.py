@@ -1,11 +1,11 @@
 """A rollout's observations: as the network is shown them, and as the environments gave them."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from ..addresses import aligned
+from ..aliases import Observation
 from ..envs.normalizers import Normalizers
 from ..network.leaves import PREVIOUS_REWARD, Leaf
 from ..network.normalization import Rows
@@ -39,13 +39,13 @@ class ObservationRows:
         """What `predict` would take, which is what a user's code gets."""
         return self.shown
 
-    def store(self, t: int, observations: Any, starts: Starts) -> None:
+    def store(self, t: int, observations: Observation, starts: Starts) -> None:
         self._fill(self._places, t, observations)
 
     def store_previous_rewards(self, t: int, raw: np.ndarray) -> None:
         self.raw[PREVIOUS_REWARD][t, :, 0] = raw
 
-    def final(self, t: int, index: int, observation: Any) -> tuple[Rows, Rows]:
+    def final(self, t: int, index: int, observation: Observation) -> tuple[Rows, Rows]:
         """The observation, a batch of one, with which step `t` ended an episode: as it is shown, and raw."""
         shown = self._row(self.shown, t + 1, index, observation)
         return shown, shown
@@ -53,7 +53,7 @@ class ObservationRows:
     def _places_in(self, arrays: Rows) -> list[tuple[Leaf, np.ndarray, tuple[int, ...]]]:
         return [(leaf, arrays[leaf.name], (self._size, *leaf.shape)) for leaf in self._leaves]
 
-    def _fill(self, places: list[tuple[Leaf, np.ndarray, tuple[int, ...]]], t: int, observations: Any) -> None:
+    def _fill(self, places: list[tuple[Leaf, np.ndarray, tuple[int, ...]]], t: int, observations: Observation) -> None:
         for leaf, stored, shape in places:
             array = np.asarray(leaf.pick(observations) if leaf.path else observations)
             if array.shape != shape or array.dtype != stored.dtype:
@@ -68,7 +68,7 @@ class ObservationRows:
             return np.zeros(shape)
         return array.reshape(shape)
 
-    def _row(self, arrays: Rows, t: int, index: int, observation: Any) -> Rows:
+    def _row(self, arrays: Rows, t: int, index: int, observation: Observation) -> Rows:
         """One row of `arrays`, with the leaves of `observation` in place of its own."""
         row = {name: array[t, [index]] for name, array in arrays.items()}
         for leaf in self._leaves:
@@ -99,12 +99,12 @@ class _RowsWithRaw(ObservationRows):
         is_normalized = leaf.name in self._transform.normalization.observations
         return np.dtype(np.float64) if is_normalized and len(leaf.shape) < 3 else leaf.dtype
 
-    def _store_raw(self, t: int, observations: Any, starts: Starts) -> None:
+    def _store_raw(self, t: int, observations: Observation, starts: Starts) -> None:
         self._fill(self._raw_places, t, observations)
         if AGE in self.raw:
             self.raw[AGE][t] = np.where(starts(), 0, self.raw[AGE][t - 1] + 1)
 
-    def _raw_final(self, t: int, index: int, observation: Any) -> Rows:
+    def _raw_final(self, t: int, index: int, observation: Observation) -> Rows:
         raw = self._row(self.raw, t + 1, index, observation)
         if AGE in raw:
             raw[AGE] = self.raw[AGE][t, [index]] + 1
@@ -118,12 +118,12 @@ class TransformedRows(_RowsWithRaw):
     def given(self) -> Rows:
         return self.shown | {name: self.raw[name] for name in self._transform.offsets or ()}
 
-    def store(self, t: int, observations: Any, starts: Starts) -> None:
+    def store(self, t: int, observations: Observation, starts: Starts) -> None:
         self._store_raw(t, observations, starts)
         for name, array in self._transform({name: array[t] for name, array in self.raw.items()}).items():
             self.shown[name][t] = array
 
-    def final(self, t: int, index: int, observation: Any) -> tuple[Rows, Rows]:
+    def final(self, t: int, index: int, observation: Observation) -> tuple[Rows, Rows]:
         raw = self._raw_final(t, index, observation)
         return self._transform(raw), raw
 
@@ -143,13 +143,13 @@ class WrappedRows(_RowsWithRaw):
         self._normalizers = normalizers
         self.raw[AS_SHOWN] = np.zeros(shape, bool)
 
-    def store(self, t: int, observations: Any, starts: Starts) -> None:
+    def store(self, t: int, observations: Observation, starts: Starts) -> None:
         super().store(t, observations, starts)
         beneath = self._normalizers.raw
         self._store_raw(t, observations if beneath is None else beneath.observations, starts)
         self.raw[AS_SHOWN][t] = beneath is None
 
-    def final(self, t: int, index: int, observation: Any) -> tuple[Rows, Rows]:
+    def final(self, t: int, index: int, observation: Observation) -> tuple[Rows, Rows]:
         shown, _ = super().final(t, index, observation)
         beneath = self._normalizers.raw
         if beneath is None or index not in beneath.finals:

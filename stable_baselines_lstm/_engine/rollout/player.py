@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ..aliases import Action, Agent, Observation
+from ..envs.batch import Masks
 from ..network.action_masks import ALL_LEGAL
 from ..network.leaves import flatten, unflatten
 from ..network.normalization import Normalization
@@ -19,7 +21,7 @@ class Player:
     `model` is one of ours, or anything else with a `predict`, which gets the environment's output as it is.
     """
 
-    def __init__(self, model: Any, stage: PlayEnvs, **options: Any) -> None:
+    def __init__(self, model: Agent, stage: PlayEnvs, **options: Any) -> None:
         if not hasattr(model, "predict"):
             raise TypeError(f"expected a model, or anything with a predict method, got {model!r}")
         self._model = model
@@ -41,7 +43,7 @@ class Player:
         is_known = self._transform is not None and self._transform.is_known
         return normalizers.evaluating(self._transform.normalization if is_known else Normalization())  # type: ignore[union-attr]
 
-    def act(self, observations: Any, starts: np.ndarray, action_masks: list[Any] | None) -> Any:
+    def act(self, observations: Observation, starts: np.ndarray, action_masks: Masks | None) -> Action:
         options = self._options | ({} if self.state is None else {"mask": starts})
         if getattr(self._model, "takes_previous_reward", False):
             options["previous_reward"] = self._previous_rewards()
@@ -64,7 +66,7 @@ class Player:
             return self._stage.shown_rewards
         return transform.normalization.normalize_rewards(self._stage.rewards)
 
-    def _shown(self, observations: Any, starts: np.ndarray) -> Any:
+    def _shown(self, observations: Observation, starts: np.ndarray) -> Observation:
         transform = self._transform
         normalizers = self._stage.environments.normalizers
         is_wrapped = normalizers is not None and normalizers.normalize_observations

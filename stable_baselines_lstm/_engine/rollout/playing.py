@@ -27,7 +27,7 @@ class PlayedStep:
     """One environment's step."""
 
     index: int
-    observation: Any  # as it would be with no VecNormalize, where that can be had
+    observation: Observation  # as it would be with no VecNormalize, where that can be had
     reward: float  # the environment's own
     is_start: bool
     actions: np.ndarray  # of all environments
@@ -38,16 +38,16 @@ class PlayedStep:
 class PlayEnvs:
     """Any kind of environment, to play on. A lone one is not reset after its last episode, so it can be looked at."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Env) -> None:
         self.is_list = isinstance(env, list | tuple)
-        self.env: Any = [instantiate(member) for member in env] if self.is_list else instantiate(env)
+        self.env: Env = [instantiate(member) for member in env] if self.is_list else instantiate(env)
         self.is_single = not (self.is_list or is_vector(self.env) or is_functional(self.env))
         self.environments: Any = _LoneEnv(self.env) if self.is_single else as_environments(self.env)
         self.episodes: list[Episode] = []  # those that count, as they end
         # Of the latest step: the environments' own rewards, and those that came out of their wrappers.
         self.rewards = self.shown_rewards = np.zeros(self.environments.size)
 
-    def raw(self, observations: Any) -> Any:
+    def raw(self, observations: Observation) -> Observation:
         """The latest `observations` as they would be with no VecNormalize; None if that cannot be had."""
         normalizers = self.environments.normalizers
         if normalizers is None or not normalizers.normalize_observations:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..addresses import aligned
-from ..ops import Array, HostArray, TrainingOps
+from ..ops import Array, ArrayTree, HostArray, TrainingOps
 from ..trees import mapped
 from .segment import Segment
 
@@ -95,12 +95,12 @@ def fold(array: np.ndarray, length: int, into: np.ndarray | None = None) -> np.n
     return into
 
 
-def cut(segment: Segment, length: int, into: Sequences | None = None, **more: Any) -> Sequences:
+def cut(segment: Segment, length: int, into: Sequences | None = None, **more: object) -> Sequences:
     """`more` are further fields, as [T, N, ...]. If they fit `into`, it is refilled, so compiled calls stay bound."""
     fields = {name: getattr(segment, name) for name in ("observations", "actions", "valid", "legal", "heads")}
     fields |= {"starts": segment.starts[:-1], "present": np.ones_like(segment.valid), **more}
 
-    def folded(new: Any, old: Any) -> Any:
+    def folded(new: ArrayTree, old: ArrayTree) -> ArrayTree:
         if type(new) is not dict:
             return None if new is None else fold(new, length, old)
         parts = {name: fold(array, length, (old or {}).get(name)) for name, array in new.items()}
@@ -127,8 +127,8 @@ def select(ops: TrainingOps, data: Sequences, rows: Array) -> Batch:
     def take(x: Array) -> Array:
         return ops.reshape(ops.take(x, rows, axis=1), (x.shape[0] * rows.shape[0], *x.shape[2:]))
 
-    def take_where(mask: Array, tree: Any, safe: float = 0) -> Any:
-        def masked(x: Any) -> Any:
+    def take_where(mask: Array, tree: ArrayTree, safe: float = 0) -> ArrayTree:
+        def masked(x: Any) -> ArrayTree:
             if x is None or x.dtype == np.uint8:
                 return x if x is None else take(x)
             return ops.where(ops.reshape(mask, (-1,) + (1,) * (len(x.shape) - 2)), take(x), ops.cast(safe, x.dtype))

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Any
 
 import numpy as np
 
 from .. import checks
+from ..aliases import Action, GivenArguments, Info, Observation
 
 EXTRINSIC = "extrinsic"
 
@@ -26,13 +26,13 @@ class RewardStream:
     gamma: float | None = None
     weight: float = 1.0
     use_terminal_states: bool = True
-    reward: Callable[[Any, Any, Any, dict[str, Any]], float] | None = None
+    reward: Callable[[Observation, Action, Observation, Info], float] | None = None
 
 
 class Streams:
     """A model's streams, checked, with their settings as arrays [K]."""
 
-    def __init__(self, given: Mapping[str, Any] | None, gamma: float) -> None:
+    def __init__(self, given: GivenArguments | None, gamma: float) -> None:
         if given is not None and not (isinstance(given, Mapping) and given):
             raise ValueError(f"reward_streams is {given!r}; expected a mapping from names to settings, or None")
         self.named = given is not None
@@ -45,7 +45,7 @@ class Streams:
     def __len__(self) -> int:
         return len(self.by_name)
 
-    def rewards(self, own: float, step: tuple[Any, Any, Any], info: dict[str, Any]) -> list[float]:
+    def rewards(self, own: float, step: tuple[Observation, Action, Observation], info: Info) -> list[float]:
         """Each stream's reward for one step, `(observation, action, next_observation)`, of one environment."""
         reported = info.get("rewards", {})
         rewards = []
@@ -64,7 +64,7 @@ class Streams:
         return rewards
 
 
-def _checked(name: str, stream: Any, gamma: float) -> RewardStream:
+def _checked(name: str, stream: object, gamma: float) -> RewardStream:
     if not isinstance(name, str) or not isinstance(stream, Mapping | RewardStream):
         raise ValueError(f"reward_streams has {name!r}: {stream!r}; expected a name, and a dict or a RewardStream")
     if isinstance(stream, Mapping):

@@ -5,12 +5,15 @@ import math
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from gymnasium import Space
 from gymnasium.spaces import Box
+from numpy.typing import ArrayLike
 
 from .. import numpy_ops
+from ..aliases import Action, Env, Observation
 from ..network.action_masks import legal_rows
 from ..network.architecture import is_image
 from ..network.distributions import clipped, distribution_for
@@ -26,9 +29,9 @@ _STEPS_OF_EACH = 1024  # at least, so that an episode of that length is seen to 
 
 @dataclass(frozen=True)
 class Survey:
-    whole_space: Any
-    observation_space: Any  # without its entries that are no arrays
-    action_space: Any
+    whole_space: Space
+    observation_space: Space  # without its entries that are no arrays
+    action_space: Space
     lengths: tuple[int, ...]  # of the episodes that ended
     rewarded_share: float  # of the steps
     actions_last: bool  # False if an action changed its own step's reward, and never anything after it
@@ -44,7 +47,7 @@ class _Step(NamedTuple):
     numbers: np.ndarray  # [N, ...]: those of the Boxes that are no images
 
 
-def survey(env: Any) -> Survey:
+def survey(env: Env) -> Survey:
     """The play is seeded, so that a script that is run again builds the model that its checkpoint holds."""
     stage = PlayEnvs(env)
     batch = stage.environments
@@ -96,10 +99,10 @@ def _play(stage: PlayEnvs, changed: float, largest: dict[str, float]) -> Iterato
     digest = 0
     distribution = distribution_for(batch.action_space)
     leaves = leaves_of(batch.observation_space)
-    shown: Any = ()
+    shown: Observation = ()
     even = np.zeros((batch.size, distribution.head_size), np.float32)
 
-    def act(observations: Any, starts: np.ndarray, masks: Any) -> Any:
+    def act(observations: Observation, starts: np.ndarray, masks: ArrayLike) -> Action:
         nonlocal digest, shown
         legal = legal_rows(distribution, masks, batch.size)
         seen = {x.name: np.asarray(x.pick(observations)) for x in leaves}

@@ -7,6 +7,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from ..aliases import Tree
 from . import limits
 from .atomic import atomic_write
 from .errors import ContentError, NewerFormatError, UnreadableFileError
@@ -24,7 +25,7 @@ _FIRST_NAME_OFFSET = 30
 _Members = dict[str, tuple[bytes | memoryview, ...]]
 
 
-def write_archive(target: PathOrFile, kind: str, tree: dict[str, Any]) -> None:
+def write_archive(target: PathOrFile, kind: str, tree: Tree) -> None:
     """Save a tree, atomically if `target` is a path. A tree that could not be read back is refused before any write."""
     try:
         members = _members(kind, tree)
@@ -38,7 +39,7 @@ def write_archive(target: PathOrFile, kind: str, tree: dict[str, Any]) -> None:
         _write_zip(target, members)
 
 
-def read_archive(source: PathOrFile, kind: str) -> dict[str, Any]:
+def read_archive(source: PathOrFile, kind: str) -> Tree:
     """The whole tree in a file of this kind, or an `UnreadableFileError`."""
     with opened(source) as file:
         if not head_of(file).startswith(ZIP_MAGIC) and not zipfile.is_zipfile(file):
@@ -72,7 +73,7 @@ def is_archive(source: PathOrFile) -> bool:
         return False
 
 
-def _members(kind: str, tree: dict[str, Any]) -> _Members:
+def _members(kind: str, tree: Tree) -> _Members:
     if not isinstance(tree, dict):
         raise TypeError(f"expected a dict to save, got {type(tree).__name__}")
     arrays: dict[str, np.ndarray] = {}
@@ -107,7 +108,7 @@ def _write_zip(file: IO[bytes], members: _Members) -> None:
                     stream.write(part)
 
 
-def _read_tree(archive: ZipReader, root: Any) -> dict[str, Any]:
+def _read_tree(archive: ZipReader, root: Any) -> Tree:
     unread = set(archive.names)
 
     def fetch(name: str) -> np.ndarray:

@@ -1,16 +1,15 @@
 """Gymnasium's spaces as trees that an archive can hold."""
 
-from typing import Any
-
 import numpy as np
 from gymnasium import spaces
 
+from ..aliases import Tree
 from .errors import UnreadableFileError
 
 __all__ = ["space_from_tree", "space_to_tree"]
 
 
-def space_to_tree(space: spaces.Space) -> dict[str, Any]:
+def space_to_tree(space: spaces.Space) -> Tree:
     match space:
         case spaces.Box():
             tree = {"type": "Box", "low": np.array(space.low), "high": np.array(space.high)}
@@ -33,14 +32,14 @@ def space_to_tree(space: spaces.Space) -> dict[str, Any]:
     )
 
 
-def space_from_tree(tree: dict[str, Any]) -> spaces.Space:
+def space_from_tree(tree: Tree) -> spaces.Space:
     try:
         return _build(tree)
     except (AssertionError, KeyError, OverflowError, TypeError, ValueError) as error:
         raise UnreadableFileError(f"a saved space is damaged: {error}") from error
 
 
-def _build(tree: dict[str, Any]) -> spaces.Space:
+def _build(tree: Tree) -> spaces.Space:
     match tree:
         case {"type": "Box", "low": np.ndarray() as low, "high": np.ndarray() as high}:
             box = spaces.Box(low, high, low.shape, low.dtype.type)
@@ -50,7 +49,7 @@ def _build(tree: dict[str, Any]) -> spaces.Space:
             return box
         case {"type": "Discrete", "n": int(n), "start": int(start), "dtype": str(dtype)}:
             # Older releases of gymnasium take no dtype.
-            options: dict[str, Any] = {} if dtype == "int64" else {"dtype": np.dtype(dtype).type}
+            options: Tree = {} if dtype == "int64" else {"dtype": np.dtype(dtype).type}
             return spaces.Discrete(n, start=start, **options)
         case {"type": "MultiDiscrete", "nvec": np.ndarray() as nvec, "start": np.ndarray() as start}:
             return spaces.MultiDiscrete(nvec, nvec.dtype.type, start=start)

@@ -15,7 +15,7 @@ from . import limits
 _MAX_PLAIN_INT = 2**53
 
 
-def encode_tree(value: object, keep: Callable[[np.ndarray], str], path: tuple[str | int, ...] = ()) -> Any:
+def encode_tree(value: object, keep: Callable[[np.ndarray], str], path: tuple[str | int, ...] = ()) -> object:
     """The JSON form of a tree. `keep` takes each array and returns the name to find it by."""
     limits.check_limit("nesting", len(path), limits.MAX_DEPTH)
     match value:

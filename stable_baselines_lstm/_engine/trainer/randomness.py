@@ -3,9 +3,10 @@
 import random
 import sys
 from enum import IntEnum
-from typing import Any
 
 import numpy as np
+
+from ..aliases import Tree
 
 
 class Purpose(IntEnum):
@@ -31,13 +32,13 @@ def set_global_seeds(seed: int | None) -> None:
         tensorflow.random.set_seed(seed)
 
 
-def global_state() -> dict[str, Any]:
+def global_state() -> Tree:
     """Of Python's and NumPy's global generators, which many environments and callbacks draw from."""
     version, words, spare = random.getstate()
     return {"python": (version, np.array(words, np.uint32), spare), "numpy": np.random.get_state(legacy=False)}
 
 
-def load_global_state(state: dict[str, Any]) -> None:
+def load_global_state(state: Tree) -> None:
     version, words, spare = state["python"]
     random.setstate((version, tuple(words.tolist()), spare))
     np.random.set_state(state["numpy"])

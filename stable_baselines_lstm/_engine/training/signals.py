@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from subprocess import DEVNULL, PIPE
-from typing import Any
+from types import FrameType
 
 from ..parallel.errors import Interrupted, SharedError, Terminated
 
@@ -57,7 +57,7 @@ class Signals:
         finally:
             self.is_excusing = False
 
-    def _note(self, number: int, _frame: Any) -> None:
+    def _note(self, number: int, _frame: FrameType | None) -> None:
         self.received = self.received or number
 
 

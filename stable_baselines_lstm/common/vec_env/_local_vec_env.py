@@ -1,25 +1,26 @@
 """What the VecEnvs that are not made of `AutoResetEnv`s have in common."""
 
-from typing import Any
-
 import numpy as np
 
+from ..._engine.aliases import Action
 from .base_vec_env import AlreadySteppingError, Indices, NotSteppingError, VecEnv
 
 
 class LocalVecEnv(VecEnv):
     """It lives in this process, so it keeps a step's actions, and does all the work in `step_wait`."""
 
-    _actions: Any = None
+    _actions: Action = None
 
-    def step_async(self, actions: Any) -> None:
+    def step_async(self, actions: Action) -> None:
         if self._actions is not None:
             raise AlreadySteppingError
         if len(actions) != self.num_envs:
             raise ValueError(f"got {len(actions)} actions; expected one for each of the {self.num_envs} environments")
         self._actions = np.array(actions)
 
-    def env_method(self, method_name: str, *method_args: Any, indices: Indices = None, **method_kwargs: Any) -> list:
+    def env_method(
+        self, method_name: str, *method_args: object, indices: Indices = None, **method_kwargs: object
+    ) -> list:
         return [method(*method_args, **method_kwargs) for method in self.get_attr(method_name, indices)]
 
     def _take_actions(self) -> np.ndarray:

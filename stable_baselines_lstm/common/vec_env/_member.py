@@ -25,7 +25,7 @@ class MemberEnv(EnvAdapter):
         super().__init__(env, index)
         self._stack = partial(stack, self.observation_space)
 
-    def describe(self) -> tuple[Space, Space, dict[str, Any]]:
+    def describe(self) -> tuple[Space, Space, dict[str, object]]:
         return self.observation_space, self.action_space, metadata_of(self.env)
 
     def take_step(self, action: ArrayLike) -> EnvStep:

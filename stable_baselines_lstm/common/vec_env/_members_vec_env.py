@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine.aliases import Env, Observation
+from ..._engine.aliases import Action, Env, Observation
 from ..._engine.envs.adapter import EnvStep
 from ..._engine.envs.batch import combined, saved_members
 from ..._engine.envs.transition import Transition
@@ -42,7 +42,7 @@ class MembersVecEnv(VecEnv):
     def _call(self, method: str, calls: Calls) -> list[Any]:
         """The results of a method of `MemberEnv`, for each `(index, arguments)`."""
 
-    def _call_each(self, method: str, *arguments: Any, indices: Indices = None) -> list[Any]:
+    def _call_each(self, method: str, *arguments: object, indices: Indices = None) -> list[Any]:
         chosen = list(self._get_indices(indices))
         if not all(-self.num_envs <= index < self.num_envs for index in chosen):
             raise IndexError(f"got the indices {chosen}, but the environments are numbered 0 to {self.num_envs - 1}")
@@ -59,10 +59,12 @@ class MembersVecEnv(VecEnv):
     def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
         return self._call_each("get_attr", attr_name, indices=indices)
 
-    def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
+    def set_attr(self, attr_name: str, value: object, indices: Indices = None) -> None:
         self._call_each("set_attr", attr_name, value, indices=indices)
 
-    def env_method(self, method_name: str, *method_args: Any, indices: Indices = None, **method_kwargs: Any) -> list:
+    def env_method(
+        self, method_name: str, *method_args: object, indices: Indices = None, **method_kwargs: object
+    ) -> list:
         return self._call_each("env_method", method_name, method_args, method_kwargs, indices=indices)
 
     def map_method(self, method_name: str, calls: dict[int, list[tuple[Any, ...]]]) -> list[list[Any]]:
@@ -93,7 +95,7 @@ class MembersVecEnv(VecEnv):
         saved = saved_members(state, self.num_envs)
         return all(self._call("load_state_dict", [(index, (part,)) for index, part in enumerate(saved)]))
 
-    def _check_actions(self, actions: Any) -> None:
+    def _check_actions(self, actions: Action) -> None:
         try:
             count = len(actions)
         except TypeError:

@@ -1,16 +1,16 @@
 """Batching the observations of a VecEnv's members."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 from gymnasium import Space, spaces
 
+from ..._engine.aliases import Observation
 from ..._engine.trees import arrays_in, branches, mapped
 
 
-def map_space(function: Callable[[Any], spaces.Space], space: spaces.Space) -> spaces.Space:
+def map_space(function: Callable[[Space], Space], space: spaces.Space) -> spaces.Space:
     """The space whose leaves are `function` of those of `space`."""
     if isinstance(space, spaces.Dict):
         return spaces.Dict([(key, map_space(function, part)) for key, part in space.items()])
@@ -19,7 +19,7 @@ def map_space(function: Callable[[Any], spaces.Space], space: spaces.Space) -> s
     return function(space)
 
 
-def stack(space: Space, observations: Sequence[Any], name: str = "observation") -> Any:
+def stack(space: Space, observations: Sequence[Observation], name: str = "observation") -> Observation:
     """One observation per environment as a nest of new `[N, ...]` arrays, of the space's shapes and dtypes."""
     parts = branches(space)
     if isinstance(parts, dict):
@@ -43,7 +43,7 @@ def stack(space: Space, observations: Sequence[Any], name: str = "observation") 
     return batch
 
 
-def _stack_branch(space: Space, observations: Sequence[Any], name: str, key: Any) -> Any:
+def _stack_branch(space: Space, observations: Sequence[Observation], name: str, key: Hashable) -> Observation:
     try:
         parts = [observation[key] for observation in observations]
     except (LookupError, TypeError):
@@ -51,7 +51,7 @@ def _stack_branch(space: Space, observations: Sequence[Any], name: str, key: Any
     return stack(space, parts, f"{name}[{key!r}]")
 
 
-def fits(space: Space, observation: Any) -> bool:
+def fits(space: Space, observation: Observation) -> bool:
     """False for the `terminal_observation` that a wrapper which reshapes observations has left as it was."""
     try:
         alike = mapped(lambda leaf, part: leaf.shape in (None, np.shape(part)), space, observation)

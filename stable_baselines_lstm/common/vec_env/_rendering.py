@@ -5,21 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from ..._engine.aliases import Env
 from ..._engine.envs.gym_compat import layers
 from ..._engine.extras import require
 
 
-def render_modes(env: Any) -> list[str]:
+def render_modes(env: Env) -> list[str]:
     """The modes that an environment declares, in gymnasium's spelling or old gym's."""
     metadata = metadata_of(env)
     return list(metadata.get("render_modes") or metadata.get("render.modes") or [])
 
 
-def metadata_of(env: Any) -> dict[str, Any]:
+def metadata_of(env: Env) -> dict[str, Any]:
     return next((dict(layer.metadata) for layer in layers(env) if getattr(layer, "metadata", None)), {})
 
 
-def render(env: Any, mode: str) -> Any:
+def render(env: Env, mode: str) -> Any:
     """Old gym's `env.render(mode)`, also for an environment that expects the mode when it is made."""
     chain = [layer for layer in layers(env) if hasattr(layer, "render")]
     # A wrapper's `render(*args, **kwargs)` only passes the call on.
@@ -46,7 +47,7 @@ def render(env: Any, mode: str) -> Any:
         core.render_mode = None
 
 
-def _parameters(env: Any) -> set[str]:
+def _parameters(env: Env) -> set[str]:
     return set(inspect.signature(env.render).parameters)
 
 

@@ -4,11 +4,10 @@ They are nested like the observation, with a `RunningMeanStd` for each Box and N
 flat: `{name of the leaf: {"mean", "var", "count"}}`.
 """
 
-from typing import Any
-
 import numpy as np
 from gymnasium import Space, spaces
 
+from ..._engine.aliases import Nest, Tree
 from ..._engine.network.leaves import ACTION_MASK
 from ..._engine.network.transform import LARGE_READING
 from ..._engine.trees import mapped, named_leaves
@@ -18,7 +17,7 @@ from ..running_mean_std import RunningMeanStd
 _LARGEST = 1e150
 
 
-def new_statistics(space: Space) -> Any:
+def new_statistics(space: Space) -> Nest:
     statistics = mapped(lambda leaf: RunningMeanStd(shape=leaf.shape) if isinstance(leaf, spaces.Box) else None, space)
     if isinstance(space, spaces.Dict) and isinstance(space.spaces.get(ACTION_MASK), spaces.Box):
         statistics[ACTION_MASK] = None  # or `predict` could no longer read it
@@ -30,7 +29,7 @@ def usable(values: np.ndarray) -> np.ndarray:
     return np.abs(values) < _LARGEST
 
 
-def take_in(total: RunningMeanStd | None, recent: RunningMeanStd, batch: Any) -> None:
+def take_in(total: RunningMeanStd | None, recent: RunningMeanStd, batch: Nest) -> None:
     """Add the batch's usable rows to both statistics."""
     if total is None:
         return
@@ -46,7 +45,7 @@ def take_in(total: RunningMeanStd | None, recent: RunningMeanStd, batch: Any) ->
     recent.merge(mean, var, count)
 
 
-def centre_prior(total: RunningMeanStd | None, batch: Any) -> None:
+def centre_prior(total: RunningMeanStd | None, batch: Nest) -> None:
     """Beside a large first reading, the prior's mean of 0 would pass for variation, and hide the real one."""
     if (
         total is not None
@@ -58,18 +57,18 @@ def centre_prior(total: RunningMeanStd | None, batch: Any) -> None:
         total.mean = np.where(usable(first) & (abs(first) >= LARGE_READING), first, 0.0)
 
 
-def by_name(statistics: Any, name: str) -> dict[str, RunningMeanStd]:
+def by_name(statistics: Nest, name: str) -> dict[str, RunningMeanStd]:
     return {path: leaf for path, leaf in named_leaves(statistics, name) if leaf is not None}
 
 
-def to_tree(named: dict[str, RunningMeanStd]) -> dict[str, Any]:
+def to_tree(named: dict[str, RunningMeanStd]) -> Tree:
     return {
         name: {"mean": np.array(leaf.mean), "var": np.array(leaf.var), "count": float(leaf.count)}
         for name, leaf in named.items()
     }
 
 
-def restore(named: dict[str, RunningMeanStd], tree: dict[str, Any]) -> None:
+def restore(named: dict[str, RunningMeanStd], tree: Tree) -> None:
     """Overwrite statistics in place, all or none."""
     expected = {name: np.shape(leaf.mean) for name, leaf in named.items()}
     found = {name: np.shape(saved["mean"]) for name, saved in tree.items()}

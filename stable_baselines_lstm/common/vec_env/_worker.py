@@ -20,6 +20,7 @@ from typing import Any
 import cloudpickle
 
 from ..._engine.alias import WorkerName
+from ..._engine.aliases import Env
 from ..._engine.envs.watched import RemoteEnv
 from ._member import MemberEnv
 
@@ -39,7 +40,7 @@ class _Factory:
     travels on our connection: a large one would block the start for ever if the child died while importing.
     """
 
-    def __init__(self, make_env: Callable[[], object] | None) -> None:
+    def __init__(self, make_env: Callable[[], Env] | None) -> None:
         self.make_env = make_env
         self.pickled: bytes | None = None
 
@@ -58,7 +59,7 @@ class _Factory:
 class Worker(RemoteEnv):
     """The parent's end. Each `send` has one reply, which is dropped if the next `send` comes before its `receive`."""
 
-    def __init__(self, context: Any, index: int, make_env: Callable[[], object]) -> None:
+    def __init__(self, context: Any, index: int, make_env: Callable[[], Env]) -> None:
         self.index = index
         self._factory = _Factory(make_env)
         self._connection, theirs = context.Pipe()
@@ -76,7 +77,7 @@ class Worker(RemoteEnv):
         self._write(self._factory.pickled or pickle.dumps(None))
         self._factory.pickled = None
 
-    def send(self, method: str, arguments: tuple[Any, ...]) -> None:
+    def send(self, method: str, arguments: tuple[object, ...]) -> None:
         if self._owes_reply:
             self._read([self])
         dumps = pickle.dumps if method == "take_step" else cloudpickle.dumps
@@ -114,7 +115,7 @@ class Worker(RemoteEnv):
         self._has_replied = True
         return message
 
-    def _transfer(self, operation: Callable[..., Any], *arguments: bytes) -> Any:
+    def _transfer(self, operation: Callable[..., object], *arguments: bytes) -> Any:
         if self._mid_message:
             raise RuntimeError(f"a message to or from environment {self.index} was cut off; make a new SubprocVecEnv")
         self._mid_message = True

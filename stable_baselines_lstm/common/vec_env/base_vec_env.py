@@ -9,7 +9,7 @@ import cloudpickle
 import numpy as np
 from gymnasium import Space
 
-from ..._engine.aliases import Info, Observation
+from ..._engine.aliases import Action, Info, Observation
 from ..._engine.envs.gym_compat import convert_space
 from ..._engine.envs.transition import Transition
 from ..._engine.trees import rows_of
@@ -67,7 +67,7 @@ class VecEnv(ABC):
         """Start an episode in every environment, dropping any step under way, and return the observations."""
 
     @abstractmethod
-    def step_async(self, actions: Any) -> None:
+    def step_async(self, actions: Action) -> None:
         """Begin a step, with one action per environment."""
 
     @abstractmethod
@@ -83,18 +83,20 @@ class VecEnv(ABC):
         """An attribute of each chosen environment (all of them by default)."""
 
     @abstractmethod
-    def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
+    def set_attr(self, attr_name: str, value: object, indices: Indices = None) -> None:
         """Set an attribute of each chosen environment."""
 
     @abstractmethod
-    def env_method(self, method_name: str, *method_args: Any, indices: Indices = None, **method_kwargs: Any) -> list:
+    def env_method(
+        self, method_name: str, *method_args: object, indices: Indices = None, **method_kwargs: object
+    ) -> list:
         """Call a method of each chosen environment, and return the results."""
 
     @abstractmethod
     def seed(self, seed: int | None = None) -> list[int | None]:
         """Give environment i the seed `seed + i`, and return the seeds. None draws a new `seed`."""
 
-    def step(self, actions: Any) -> StepResult:
+    def step(self, actions: Action) -> StepResult:
         """Take one action in each environment, and return `(observations, rewards, dones, infos)`."""
         self.step_async(actions)
         return self.step_wait()
@@ -165,7 +167,7 @@ class VecEnvWrapper(VecEnv):
         if type(self).metadata is VecEnv.metadata:
             self.metadata = venv.metadata
 
-    def step_async(self, actions: Any) -> None:
+    def step_async(self, actions: Action) -> None:
         self.venv.step_async(actions)
 
     def seed(self, seed: int | None = None) -> list[int | None]:
@@ -183,10 +185,12 @@ class VecEnvWrapper(VecEnv):
     def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
         return self.venv.get_attr(attr_name, indices)
 
-    def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
+    def set_attr(self, attr_name: str, value: object, indices: Indices = None) -> None:
         self.venv.set_attr(attr_name, value, indices)
 
-    def env_method(self, method_name: str, *method_args: Any, indices: Indices = None, **method_kwargs: Any) -> list:
+    def env_method(
+        self, method_name: str, *method_args: object, indices: Indices = None, **method_kwargs: object
+    ) -> list:
         return self.venv.env_method(method_name, *method_args, indices=indices, **method_kwargs)
 
     def action_masks(self) -> list[np.ndarray | None]:
@@ -239,7 +243,7 @@ def _class_name(instance: object) -> str:
 class CloudpickleWrapper:
     """Lets `var`, such as a lambda, through the standard pickle."""
 
-    def __init__(self, var: Any) -> None:
+    def __init__(self, var: np.ndarray) -> None:
         self.var = var
 
     def __getstate__(self) -> bytes:

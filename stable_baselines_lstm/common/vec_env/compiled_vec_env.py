@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..._engine import checks
+from ..._engine.aliases import Env, Observation
 from ..._engine.envs.batch import BatchFace, Environments
 from ..._engine.envs.functional_envs import rules_of
 from ._local_vec_env import LocalVecEnv
@@ -24,14 +25,16 @@ class CompiledVecEnv(LocalVecEnv, BatchFace):
         max_episode_steps: A time limit, beside any of the environment's own.
     """
 
-    def __init__(self, env: Any, n_envs: int = 1, *, params: Any = None, max_episode_steps: int | None = None) -> None:
+    def __init__(
+        self, env: Env, n_envs: int = 1, *, params: object = None, max_episode_steps: int | None = None
+    ) -> None:
         from ..._engine.envs.compiled_envs import CompiledEnvs
 
         limit = None if max_episode_steps is None else checks.count("max_episode_steps", max_episode_steps)
         self._adopt(CompiledEnvs(rules_of(env, params), checks.count("n_envs", n_envs), limit))
 
     @classmethod
-    def _of_compiled_envs(cls, compiled_envs: Any) -> "CompiledVecEnv":
+    def _of_compiled_envs(cls, compiled_envs: Environments) -> "CompiledVecEnv":
         (env := cls.__new__(cls))._adopt(compiled_envs)
         return env
 
@@ -43,7 +46,7 @@ class CompiledVecEnv(LocalVecEnv, BatchFace):
         """A subclass may have a `step_wait` or a `reset` of its own."""
         return self._compiled_envs if type(self) is CompiledVecEnv else None
 
-    def reset(self) -> Any:
+    def reset(self) -> Observation:
         self._actions = None
         return self._compiled_envs.reset()
 
@@ -64,7 +67,7 @@ class CompiledVecEnv(LocalVecEnv, BatchFace):
     def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
         return [getattr(self._compiled_envs.rules.env, attr_name) for _ in self._get_indices(indices)]
 
-    def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
+    def set_attr(self, attr_name: str, value: object, indices: Indices = None) -> None:
         raise NotImplementedError(f"{attr_name} is compiled in; make a new CompiledVecEnv, and pass it to set_env")
 
     def action_masks(self) -> list[np.ndarray | None]:

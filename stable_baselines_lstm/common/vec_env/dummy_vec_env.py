@@ -1,11 +1,10 @@
 """Environments that take turns in this process."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
-from ..._engine.aliases import Info
+from ..._engine.aliases import Action, Info
 from ..._engine.envs.batch import BatchFace
 from ..._engine.envs.transition import Transition, new_transition
 from ._member import MemberEnv
@@ -31,12 +30,12 @@ class DummyVecEnv(MembersVecEnv, BatchFace):
         self._driven = list(self.envs)
         self._members = [MemberEnv(env, index) for index, env in enumerate(self.envs)]
         super().__init__(len(self.envs))
-        self.actions: Any = None
+        self.actions: Action = None
         self.buf_rews: np.ndarray = np.zeros(self.num_envs, np.float32)
         self.buf_dones: np.ndarray = np.zeros(self.num_envs, bool)
         self.buf_infos: Sequence[Info] = [{} for _ in self.envs]
 
-    def step_async(self, actions: Any) -> None:
+    def step_async(self, actions: Action) -> None:
         self._check_actions(actions)
         self.actions = actions
 
@@ -66,7 +65,7 @@ class DummyVecEnv(MembersVecEnv, BatchFace):
     def close(self) -> None:
         self._call_each("close")
 
-    def _call(self, method: str, calls: Calls) -> list[Any]:
+    def _call(self, method: str, calls: Calls) -> list[object]:
         members = self._current_members()
         return [getattr(members[index], method)(*arguments) for index, arguments in calls]
 

@@ -4,10 +4,10 @@ import multiprocessing
 import os
 from collections.abc import Iterable
 from multiprocessing.util import Finalize
-from typing import Any
 
 import numpy as np
 
+from ..._engine.aliases import Action, Observation
 from ..._engine.parallel.launcher import outside_launcher
 from ._members_vec_env import Calls, EnvFactory, MembersVecEnv, checked_factories
 from ._worker import Worker, stop
@@ -47,11 +47,11 @@ class SubprocVecEnv(MembersVecEnv):
             raise
         self.processes = [worker.process for worker in self._workers]
 
-    def reset(self) -> Any:
+    def reset(self) -> Observation:
         self.waiting = False
         return super().reset()
 
-    def step_async(self, actions: Any) -> None:
+    def step_async(self, actions: Action) -> None:
         self._check_actions(actions)
         self._begin()
         for index, worker in enumerate(self._workers):
@@ -80,7 +80,7 @@ class SubprocVecEnv(MembersVecEnv):
             self.closed = True
             self._stop()
 
-    def _call(self, method: str, calls: Calls) -> list[Any]:
+    def _call(self, method: str, calls: Calls) -> list[object]:
         self._begin()
         workers = [self._workers[index] for index, _ in calls]
         if len(set(workers)) < len(workers):  # a worker takes one request at a time
@@ -97,5 +97,5 @@ class SubprocVecEnv(MembersVecEnv):
         self._masks = None  # any request may change them
 
     @staticmethod
-    def _receive(workers: list[Worker]) -> list[Any]:
+    def _receive(workers: list[Worker]) -> list[object]:
         return [worker.receive(workers) for worker in workers]

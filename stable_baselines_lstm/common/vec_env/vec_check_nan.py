@@ -1,10 +1,10 @@
 """Finding where a NaN or an infinity first appears."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 
+from ..._engine.aliases import Action, Observation
 from ..._engine.trees import named_leaves
 from .base_vec_env import StepResult, VecEnv, VecEnvWrapper
 
@@ -25,15 +25,15 @@ class VecCheckNan(VecEnvWrapper):
         self.warn_once = warn_once
         self.check_inf = check_inf
         self._has_warned = False
-        self._last_actions: Any = None
-        self._last_observations: Any = None
+        self._last_actions: Action = None
+        self._last_observations: Observation = None
 
-    def reset(self) -> Any:
+    def reset(self) -> Observation:
         self._last_observations = self.venv.reset()
         self._check({"observations": self._last_observations}, "reset()")
         return self._last_observations
 
-    def step_async(self, actions: Any) -> None:
+    def step_async(self, actions: Action) -> None:
         self._check({"actions": actions}, "the agent, given the observations {}", self._last_observations)
         self._last_actions = actions
         self.venv.step_async(actions)
@@ -48,7 +48,7 @@ class VecCheckNan(VecEnvWrapper):
         self._check(values, "step(), given the actions {}", self._last_actions)
         return result
 
-    def _check(self, values: dict[str, Any], source: str, *given: Any) -> None:
+    def _check(self, values: dict[str, object], source: str, *given: object) -> None:
         if self._has_warned and self.warn_once and not self.raise_exception:
             return
         findings = [finding for name, value in values.items() for finding in self._findings(name, value)]
@@ -59,7 +59,7 @@ class VecCheckNan(VecEnvWrapper):
             self._has_warned = True
             warnings.warn(message, stacklevel=4)
 
-    def _findings(self, name: str, value: Any) -> list[str]:
+    def _findings(self, name: str, value: object) -> list[str]:
         """The first bad element of each array in `value`."""
         findings = []
         for path, leaf in named_leaves(tuple(value) if isinstance(value, list) else value, name):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from ..._engine.aliases import Observation
 from ..._engine.envs.normalizers import RawObservations, RawSource, is_unchanged, raw_source
 from ..._engine.network.leaves import array_leaves
 from ..._engine.trees import detached, mapped, named_leaves, rebuilt, rows_of
@@ -37,7 +38,7 @@ class VecFrameStack(VecEnvWrapper, RawSource):
         self._leaves = array_leaves(self._frame_space)
         self._raw: RawObservations | None = None  # the same stacks, of the frames beneath a VecNormalize
 
-    def reset(self) -> Any:
+    def reset(self) -> Observation:
         observations = self.venv.reset()
         self.stackedobs = self._pushed(self._blank(), observations)
         self._stack_raw(observations, None)
@@ -93,9 +94,9 @@ class VecFrameStack(VecEnvWrapper, RawSource):
             name not in saved or saved[name].shape != blank.shape for name, blank in blanks if blank.dtype != object
         ):
             return None
-        return rebuilt(self._blank(), [saved.get(name, blank).copy() for name, blank in blanks])
+        return rebuilt(self._blank(), [np.array(saved.get(name, blank)) for name, blank in blanks])
 
-    def _stack_raw(self, observations: Any, ended: list[int] | None) -> None:
+    def _stack_raw(self, observations: Observation, ended: list[int] | None) -> None:
         """`ended` is None after a reset."""
         source = raw_source(self.venv)
         frames = source.raw_observations() if source is not None and source.normalized_frames == 1 else None
@@ -107,20 +108,22 @@ class VecFrameStack(VecEnvWrapper, RawSource):
         stacks = self._pushed(_cleared(earlier, ended or []), frames.observations, _push_raw)
         self._raw = RawObservations(stacks, finals, self.stackedobs)
 
-    def _blank(self) -> Any:
+    def _blank(self) -> Observation:
         return mapped(lambda leaf: np.zeros((self.num_envs, *(leaf.shape or ())), leaf.dtype), self.observation_space)
 
-    def _pushed(self, stacked: Any, newest: Any, push: Callable[..., np.ndarray] | None = None) -> Any:
+    def _pushed(
+        self, stacked: Observation, newest: Observation, push: Callable[..., np.ndarray] | None = None
+    ) -> Observation:
         return mapped(push or _push, self._frame_space, stacked, newest)
 
 
-def _cleared(stacks: Any, rows: list[int]) -> Any:
+def _cleared(stacks: Observation, rows: list[int]) -> Observation:
     for _, frames in named_leaves(stacks, "") if rows else ():
         frames[rows] = 0
     return stacks
 
 
-def _by_name(stacks: Any) -> dict[str, np.ndarray]:
+def _by_name(stacks: Observation) -> dict[str, np.ndarray]:
     return {name: leaf.copy() for name, leaf in named_leaves(stacks, "frames") if leaf.dtype != object}
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ..._compat.files import read_upstream_moments, read_upstream_vec_normalize
+from ..._engine.aliases import Env, Nest, Observation
 from ..._engine.envs.normalizers import Normalizer, RawObservations, normalizers_in, raw_source
 from ..._engine.network.leaves import ACTION_MASK, PREVIOUS_REWARD, Leaf
 from ..._engine.network.normalization import Normalization, Rows, Standardizer, clipped
@@ -62,14 +63,14 @@ class VecNormalize(VecEnvWrapper, Normalizer):
 
     def _wrap(self, venv: VecEnv) -> None:
         VecEnvWrapper.__init__(self, venv)
-        self.obs_rms: Any = new_statistics(self.observation_space)
+        self.obs_rms: Nest = new_statistics(self.observation_space)
         self.ret_rms = RunningMeanStd()
         self._forget_recent()
         self.ret = np.zeros(self.num_envs)
-        self.old_obs: Any = None
+        self.old_obs: Observation = None
         self.old_rews: Any = None
-        self._raw_finals: dict[int, Any] = {}
-        self._shown: Any = None
+        self._raw_finals: dict[int, Observation] = {}
+        self._shown: Observation = None
         self._untaken_rewards = np.zeros(self.num_envs)
         self._scaled_rewards: np.ndarray | None = None
         if self.norm_obs:
@@ -81,7 +82,7 @@ class VecNormalize(VecEnvWrapper, Normalizer):
             return spaces.Box(-self.clip_obs, self.clip_obs, space.shape, np.float32)
         return space
 
-    def reset(self) -> Any:
+    def reset(self) -> Observation:
         self.old_obs = self.venv.reset()
         self.ret = np.zeros(self.num_envs)
         if self.training:
@@ -109,12 +110,12 @@ class VecNormalize(VecEnvWrapper, Normalizer):
         self._scaled_rewards = VecNormalize.normalize_reward(self, self.old_rews)
         return self._show(), self.normalize_reward(self.old_rews), dones, infos
 
-    def _show(self) -> Any:
+    def _show(self) -> Observation:
         observations = self.normalize_obs(self.old_obs)
         self._shown = detached(observations) if self.norm_obs else None
         return observations
 
-    def normalize_obs(self, obs: Any) -> Any:
+    def normalize_obs(self, obs: Observation) -> Observation:
         """Standardise an observation, or a batch, by the present statistics, which do not change."""
         return mapped(self._standardized, self.obs_rms, obs) if self.norm_obs else obs
 
@@ -124,12 +125,12 @@ class VecNormalize(VecEnvWrapper, Normalizer):
             return reward
         return clipped(np.divide(reward, math.sqrt(self.ret_rms.var + self.epsilon)), self.clip_reward)
 
-    def _standardized(self, moments: RunningMeanStd | None, values: Any) -> Any:
+    def _standardized(self, moments: RunningMeanStd | None, values: np.ndarray) -> Any:
         if moments is None:
             return values
         return clipped((values - moments.mean) / np.sqrt(moments.var + self.epsilon), self.clip_obs)
 
-    def get_original_obs(self) -> Any:
+    def get_original_obs(self) -> Observation:
         """The latest observations, as the environments gave them."""
         if self.old_obs is None:
             raise RuntimeError("there are no observations yet; call reset() first")
@@ -349,11 +350,11 @@ class VecNormalize(VecEnvWrapper, Normalizer):
         self._recent_returns = RunningMeanStd(0)
 
 
-def _named(observations: Any, returns: RunningMeanStd) -> dict[str, RunningMeanStd]:
+def _named(observations: Observation, returns: RunningMeanStd) -> dict[str, RunningMeanStd]:
     return {**by_name(observations, "obs_rms"), "ret_rms": returns}
 
 
-def _take_observations(total: RunningMeanStd | None, recent: RunningMeanStd, batch: Any) -> None:
+def _take_observations(total: RunningMeanStd | None, recent: RunningMeanStd, batch: Nest) -> None:
     centre_prior(total, batch)
     take_in(total, recent, batch)
 
@@ -364,8 +365,8 @@ def _overwrite(moments: RunningMeanStd, saved: Standardizer) -> None:
     moments.count = saved.count
 
 
-def _checked(statistics: Any, source: PathOrFile) -> State:
-    def is_moments(saved: Any) -> bool:
+def _checked(statistics: Nest, source: PathOrFile) -> State:
+    def is_moments(saved: object) -> bool:
         match saved:
             case {"mean": np.ndarray() as mean, "var": np.ndarray() as var, "count": float()}:
                 return mean.shape == var.shape and mean.dtype.kind == var.dtype.kind == "f"
@@ -376,16 +377,16 @@ def _checked(statistics: Any, source: PathOrFile) -> State:
     return statistics
 
 
-def _normalizers(env: object) -> list[VecNormalize]:
+def _normalizers(env: Env) -> list[VecNormalize]:
     return cast(list[VecNormalize], normalizers_in(env))
 
 
-def unwrap_vec_normalize(env: Any) -> VecNormalize | None:
+def unwrap_vec_normalize(env: Env) -> VecNormalize | None:
     """The outermost VecNormalize among the wrappers of `env`, if there is one."""
     return next(iter(_normalizers(env)), None)
 
 
-def sync_envs_normalization(env: Any, eval_env: Any) -> None:
+def sync_envs_normalization(env: Env, eval_env: Env) -> None:
     """Copy the statistics of each VecNormalize around `env` to its counterpart around `eval_env`."""
     sources = _normalizers(env)
     targets = _normalizers(eval_env)

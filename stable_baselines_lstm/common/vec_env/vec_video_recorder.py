@@ -3,11 +3,11 @@
 import os
 import weakref
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from ... import logger
+from ..._engine.aliases import Observation
 from ..._engine.extras import require
 from ..._engine.parallel.launcher import launcher_rank
 from ..tile_images import tile_images
@@ -54,7 +54,7 @@ class VecVideoRecorder(VecEnvWrapper):
         """Whether a video is being filmed."""
         return self.video_recorder is not None
 
-    def reset(self) -> Any:
+    def reset(self) -> Observation:
         observations = self.venv.reset()
         self.start_video_recorder()
         return observations

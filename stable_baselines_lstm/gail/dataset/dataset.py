@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ... import logger
 from ..._compat.recordings import read_recording
+from ..._engine.aliases import GivenArguments
 from ..._engine.extras import require
 from ..._engine.storage.errors import UnreadableFileError
 from ..._engine.storage.reading import PathOrFile, name_of
@@ -46,7 +47,7 @@ class ExpertDataset:
     def __init__(
         self,
         expert_path: PathOrFile | None = None,
-        traj_data: Mapping[str, Any] | None = None,
+        traj_data: Mapping[str, ArrayLike] | None = None,
         train_fraction: float = 0.7,
         batch_size: int = 64,
         traj_limitation: int = -1,
@@ -140,7 +141,7 @@ class ExpertDataset:
         }
 
     @classmethod
-    def _from_arrays(cls, arrays: Mapping[str, Any], source: str) -> "ExpertDataset":
+    def _from_arrays(cls, arrays: Mapping[str, ArrayLike], source: str) -> "ExpertDataset":
         """Loading a model must leave the global generator as it was."""
         generator = np.random.get_state()
         try:
@@ -160,7 +161,7 @@ class ExpertDataset:
         return DataLoader(steps, self.observations, self.actions, batch_size, shuffle=self.randomize)
 
 
-def _load(path: PathOrFile | None, given: Mapping[str, Any] | None) -> tuple[str, dict[str, np.ndarray]]:
+def _load(path: PathOrFile | None, given: GivenArguments | None) -> tuple[str, dict[str, np.ndarray]]:
     """What to call the data in a message, and the data."""
     if given is not None and path is None:
         return "traj_data", _checked(given)
@@ -180,7 +181,7 @@ def _load(path: PathOrFile | None, given: Mapping[str, Any] | None) -> tuple[str
     return name_of(path), data
 
 
-def _checked(given: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def _checked(given: GivenArguments) -> dict[str, np.ndarray]:
     if missing := [key for key in _KEYS if key not in given]:
         raise ValueError(f"the expert data lacks {missing}; expected the keys {list(_KEYS)}")
     data = {key: _as_array(key, given[key]) for key in _KEYS}
@@ -195,7 +196,7 @@ def _checked(given: Mapping[str, Any]) -> dict[str, np.ndarray]:
     return data
 
 
-def _as_array(key: str, rows: Any) -> np.ndarray:
+def _as_array(key: str, rows: np.ndarray) -> np.ndarray:
     first = rows if isinstance(rows, Mapping) else next(iter(rows), None) if np.iterable(rows) else None
     if isinstance(first, Mapping):
         raise ValueError(

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
+from ..._engine.aliases import Action, Agent, Env, Observation
+from ..._engine.envs.batch import Masks
 from ..._engine.parallel.launcher import launcher_rank
 from ..._engine.rollout.player import Player
 from ..._engine.rollout.playing import PlayEnvs
@@ -20,9 +22,9 @@ __all__ = ["generate_expert_traj"]
 
 
 def generate_expert_traj(
-    model: Any,
+    model: Agent,
     save_path: str | os.PathLike[str] | None = None,
-    env: Any = None,
+    env: Env = None,
     n_timesteps: int = 0,
     n_episodes: int = 100,
     image_folder: str | os.PathLike[str] = "recorded_images",
@@ -91,12 +93,12 @@ def generate_expert_traj(
 class _ForeignPlayer:
     """An expert that is not one of our models. It sees a batch only if the user gave one."""
 
-    def __init__(self, expert: Any, envs: PlayEnvs) -> None:
+    def __init__(self, expert: Agent, envs: PlayEnvs) -> None:
         self._expert = expert
         self._envs = envs
         self._state = None
 
-    def act(self, observations: Any, starts: np.ndarray, action_masks: list[Any] | None) -> Any:
+    def act(self, observations: Observation, starts: np.ndarray, action_masks: Masks | None) -> Action:
         seen = observations[0] if self._envs.is_single else observations
         if hasattr(self._expert, "predict"):
             chosen, self._state = self._expert.predict(seen, self._state, starts, **self._options(action_masks))
@@ -107,8 +109,8 @@ class _ForeignPlayer:
     def playing(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def _options(self, action_masks: list[Any] | None) -> dict[str, Any]:
-        options: dict[str, Any] = (
+    def _options(self, action_masks: Masks | None) -> dict[str, object]:
+        options: dict[str, object] = (
             {"previous_reward": self._envs.rewards} if getattr(self._expert, "takes_previous_reward", False) else {}
         )
         if action_masks is not None and "action_masks" in inspect.signature(self._expert.predict).parameters:

@@ -39,7 +39,7 @@ class Access:
                 return self._read(leaf, at, axis, lanes)
             return self.writer.literal(leaf, type_of(leaf.dtype), lanes)
 
-        def of_formula(formula: Formula, operands: list[Any]) -> Value:
+        def of_formula(formula: Formula, operands: list[object]) -> Value:
             if formula.op.endswith("convert"):
                 return ELEMENTWISE[formula.op](*operands, type_of(formula.dtype))
             return ELEMENTWISE[formula.op](*operands)
@@ -58,7 +58,7 @@ class Access:
         address = self._address(view, at)
         self.writer.store(address, self.writer.reload(address, value.element, value.lanes) + value)
 
-    def nest(self, sizes: Sequence[int], body: Callable[..., Any], *state: Value, at: Position = ()) -> Any:
+    def nest(self, sizes: Sequence[int], body: Callable[..., object], *state: Value, at: Position = ()) -> Any:
         """`state = body(position, *state)` at each position in an array of the shape `sizes`."""
         if not sizes:
             return body(at, *state)
@@ -66,7 +66,7 @@ class Access:
             range(sizes[0]), lambda index, *now: self.nest(sizes[1:], body, *now, at=[*at, index]), *state
         )
 
-    def in_pieces(self, runs: Iterable[range], body: Callable[[Any, int], None]) -> None:
+    def in_pieces(self, runs: Iterable[range], body: Callable[[object, int], None]) -> None:
         """`body(start, length)` for each step of each run."""
         for run in runs:
             self.writer.loop(run, partial(lambda length, start: body(start, length), run.step))

@@ -7,11 +7,12 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 Shape = tuple[int, ...]
 
 
-def replaced(values: Sequence[Any], axis: int, value: Any) -> tuple[Any, ...]:
+def replaced(values: Sequence[object], axis: int, value: object) -> tuple[Any, ...]:
     return (*values[:axis], value, *values[axis + 1 :])
 
 
@@ -61,13 +62,15 @@ class Graph:
 
     def __init__(self) -> None:
         self.arguments: list[Node] = []
-        self._nodes: dict[Any, Node] = {}  # each after its operands
+        self._nodes: dict[object, Node] = {}  # each after its operands
 
-    def node(self, op: str, shape: Iterable[int], dtype: Any, operands: Sequence[Node], detail: Any = None) -> Node:
+    def node(
+        self, op: str, shape: Iterable[int], dtype: DTypeLike, operands: Sequence[Node], detail: object = None
+    ) -> Node:
         scopes = {operand.scope for operand in operands} - {None}
         return self._made(op, tuple(shape), np.dtype(dtype), tuple(operands), detail, scopes.pop() if scopes else None)
 
-    def argument(self, shape: Iterable[int], dtype: Any) -> Node:
+    def argument(self, shape: Iterable[int], dtype: DTypeLike) -> Node:
         self.arguments.append(self.node("argument", shape, dtype, (), len(self.arguments)))
         return self.arguments[-1]
 

@@ -275,7 +275,7 @@ def _fills(update: Node, stack: Node, rounds: list[Any]) -> bool:
     return {_count(update.operands[2], known) for known in rounds} == set(range(stack.shape[0]))
 
 
-def _count(node: Node, known: dict[Node, Any]) -> Any:
+def _count(node: Node, known: dict[Node, object]) -> Any:
     """The value of a whole number or a truth; None unless it follows from constants and from what is `known`."""
     if node.op == "constant" and node.size == 1 and node.dtype.kind != "f":
         return node.value.ravel()[0]

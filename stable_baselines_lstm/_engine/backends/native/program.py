@@ -57,7 +57,7 @@ def code_for(graph: Graph, results: list[Node], lanes: int | None = None, in_pla
 class Call:
     """`call(t)` runs machine code on the addresses in row `t` of a table."""
 
-    def __init__(self, main: Any, table: np.ndarray, keeps_alive: Any) -> None:
+    def __init__(self, main: Any, table: np.ndarray, keeps_alive: object) -> None:
         self.main = main
         self._keeps_alive = (table, keeps_alive)
         self.rows = range(address_of(table), address_of(table) + table.nbytes, table.strides[0])

@@ -103,7 +103,7 @@ def _reads_many_times(node: Node, position: int) -> bool:
     return is_spread or node.op in _PRODUCTS or (node.scope is not None and operand.scope is None)
 
 
-def _is_fused(node: Node, readers: set[Any]) -> bool:
+def _is_fused(node: Node, readers: set[object]) -> bool:
     return node.op in ELEMENTWISE and (len(readers) == 1 or _is_scaling(node)) and _MANY_TIMES not in readers
 
 
@@ -134,7 +134,7 @@ def _places(concatenation: Node, target: View) -> Iterator[tuple[Node, View]]:
 
 
 class _Scheduler:
-    def __init__(self, readers: dict[Node, set[Any]], homes: dict[Node, View], lanes: int) -> None:
+    def __init__(self, readers: dict[Node, set[object]], homes: dict[Node, View], lanes: int) -> None:
         self._readers = readers
         self._homes = homes
         self._lanes = lanes

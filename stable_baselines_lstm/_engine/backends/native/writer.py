@@ -37,10 +37,10 @@ class Value:
     def __str__(self) -> str:
         return f"{vector(self.element, self.lanes)} {self.text}"
 
-    def like(self, other: Any) -> "Value":
+    def like(self, other: object) -> "Value":
         return other if isinstance(other, Value) else self.writer.literal(other, self.element, self.lanes)
 
-    def binary(self, instruction: str, other: Any, result: str | None = None) -> "Value":
+    def binary(self, instruction: str, other: object, result: str | None = None) -> "Value":
         other = self.like(other)
         return self.writer.compute(
             f"{instruction} {self}, {other.text}", result or self.element, self.lanes, self, other
@@ -49,12 +49,12 @@ class Value:
     def cast(self, instruction: str, element: str) -> "Value":
         return self.writer.compute(f"{instruction} {self} to {vector(element, self.lanes)}", element, self.lanes, self)
 
-    def intrinsic(self, name: str, *others: Any) -> "Value":
+    def intrinsic(self, name: str, *others: object) -> "Value":
         operands = [self, *map(self.like, others)]
         text = f"call {vector(self.element, self.lanes)} @llvm.{name}({', '.join(map(str, operands))})"
         return self.writer.compute(text, self.element, self.lanes, *operands)
 
-    def select(self, chosen: "Value", other: Any) -> "Value":
+    def select(self, chosen: "Value", other: object) -> "Value":
         other = chosen.like(other)
         return self.writer.compute(f"select {self}, {chosen}, {other}", chosen.element, self.lanes, self, chosen, other)
 
@@ -72,16 +72,16 @@ class Value:
         text = f"shufflevector {self}, {other}, <{len(lanes)} x i32> <{mask}>"
         return self.writer.compute(text, self.element, len(lanes), self, other)
 
-    def __add__(self, other: Any) -> "Value":
+    def __add__(self, other: object) -> "Value":
         return self.binary("fadd" if self.element == FLOAT else "add", other)
 
-    def __sub__(self, other: Any) -> "Value":
+    def __sub__(self, other: object) -> "Value":
         return self.binary("fsub" if self.element == FLOAT else "sub", other)
 
-    def __mul__(self, other: Any) -> "Value":
+    def __mul__(self, other: object) -> "Value":
         return self.binary("fmul" if self.element == FLOAT else "mul", other)
 
-    def __truediv__(self, other: Any) -> "Value":
+    def __truediv__(self, other: object) -> "Value":
         return self.binary("fdiv", other)
 
 
