@@ -33,6 +33,7 @@ nav:
       - glossary.md
       - file-formats.md
       - architecture.md
+exclude_docs: hooks/
 validation:
   omitted_files: warn
   anchors: warn
@@ -42,6 +43,7 @@ plugins:
       handlers:
         python:
           options:
+            extensions: [docs/hooks/derived_signatures.py]
             docstring_style: auto
             docstring_section_style: list
             docstring_options:

@@ -21,7 +21,6 @@ from ._engine.parameters import Role
 from ._engine.rollout.segment import Segment
 from ._engine.rollout.sequences import Sequences
 from .common._continuous import ContinuousRLModel
-from .common._signatures import constructor
 from .common.base_class import ActorCriticRLModel, OffPolicyRLModel
 from .settings import Count, Schedule, setting
 
@@ -49,7 +48,6 @@ __all__ = [
     "StepSettings",
     "TrainState",
     "advantage_variance_ratio",
-    "constructor",
     "reward_unit",
 ]
 
@@ -81,6 +79,4 @@ class Model(ActorCriticRLModel):
     """Trains `policy` on `env` with any `Algorithm` that learns from its latest rollout."""
 
     config_class = _ModelConfig
-    __init__ = constructor(
-        _ModelConfig, "algorithm gamma verbose tensorboard_log _init_setup_model policy_kwargs seed n_cpu_tf_sess"
-    )
+    positional_settings = "algorithm gamma verbose tensorboard_log _init_setup_model policy_kwargs seed n_cpu_tf_sess"

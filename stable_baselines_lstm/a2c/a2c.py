@@ -14,7 +14,6 @@ from ..algorithms import (
     OnPolicyConfig,
     Recommendation,
     Sequences,
-    constructor,
     reward_unit,
 )
 from ..common._conventions import RUNNER_CONVENTIONS, runner_row
@@ -110,10 +109,9 @@ class A2C(ActorCriticRLModel):
     """
 
     config_class = A2CConfig
-    __init__ = constructor(
-        A2CConfig,
+    positional_settings = (
         "gamma n_steps vf_coef ent_coef max_grad_norm learning_rate alpha momentum epsilon lr_schedule verbose "
-        "tensorboard_log _init_setup_model policy_kwargs full_tensorboard_log seed n_cpu_tf_sess",
+        "tensorboard_log _init_setup_model policy_kwargs full_tensorboard_log seed n_cpu_tf_sess"
     )
     _conventions: ClassVar = replace(
         RUNNER_CONVENTIONS, log_row=partial(runner_row, updates="nupdates"), log_interval=100, settings_in_locals=()

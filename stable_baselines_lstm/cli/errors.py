@@ -45,7 +45,11 @@ def checking(subject: object = None) -> Iterator[None]:
         if not isinstance(error, UsageError) and _involves_users_code(error):
             raise
         message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
-        raise UsageError(message if subject is None or str(subject) in message else f"{subject}: {message}") from error
+        if subject is not None and str(subject) not in message:
+            message = f"{subject}: {message}"
+        elif isinstance(error, UsageError):
+            raise
+        raise UsageError(message) from error
 
 
 @contextmanager

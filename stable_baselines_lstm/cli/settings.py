@@ -208,7 +208,7 @@ def _typed(value: object, declared: Setting | None) -> Any:
         expected = checks.expected(declared.annotation)
         for python, toml in _SPELLINGS.items():
             expected = expected.replace(python, toml)
-        raise UsageError(f"{declared.name} is {value!r}; expected {expected}")
+        raise ValueError(f"{declared.name} is {typed!r}; expected {expected}")
     # The file keeps a number as it was written, unless it must be whole.
     return typed if float in kinds else checks.checked(declared.name, typed, declared.annotation)
 

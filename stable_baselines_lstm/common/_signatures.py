@@ -4,13 +4,12 @@ import inspect
 import textwrap
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any, Generic, ParamSpec, Protocol, TypeVar, cast, overload
+from typing import Any, Generic, TypeVar, cast
 
 from .._engine import checks
-from .._engine.aliases import Agent, Env
+from .._engine.aliases import Agent
 from .._engine.config.config import Config
 
-Settings = ParamSpec("Settings")
 Value = TypeVar("Value")
 
 _POSITIONAL = inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -21,23 +20,9 @@ _HELP = {
 }
 
 
-class Constructor(Protocol[Settings]):
-    """What lets an editor complete a model's arguments from its config."""
-
-    @overload
-    def __call__(self, policy: str | type, env: Env, /, *args: Settings.args, **settings: Settings.kwargs) -> None: ...
-    @overload
-    def __call__(self, *args: object, **settings: object) -> None: ...
-
-
-def constructor(config_class: Callable[Settings, Config], positional: str = "") -> Constructor[Settings]:
-    """An `__init__` that takes a policy, an environment and the config's settings.
-
-    Args:
-        config_class: The model's.
-        positional: The names of the settings that need no keyword, in upstream's order, with spaces between them.
-    """
-    signature = _signature(cast(type[Config], config_class), positional.split())
+def constructor(config_class: type[Config], positional: str) -> Callable[..., None]:
+    """An `__init__` that takes a policy, an environment and the config's settings, the `positional` ones first."""
+    signature = _signature(config_class, positional.split())
 
     def __init__(*args: object, **kwargs: object) -> None:
         for name in kwargs.keys() - signature.parameters.keys():

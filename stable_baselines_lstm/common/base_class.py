@@ -55,6 +55,7 @@ class BaseRLModel:
     config_class: ClassVar[type[Config]]
     policy_base: ClassVar[type[ActorCriticPolicy]] = ActorCriticPolicy
     trainer_class: ClassVar[type[Trainer]]
+    positional_settings: ClassVar[str] = ""  # the names of those that need no keyword, in order, with spaces between
     _name: ClassVar[str]  # of the algorithm, which a user's subclass keeps
     _conventions: ClassVar[Conventions] = MPI_CONVENTIONS
     _requires_vec_env: ClassVar[bool] = False
@@ -77,7 +78,7 @@ class BaseRLModel:
         cls._name = cls.__name__
         derived: dict[str, object] = {name: _signatures.SettingAttribute(name) for name in cls.config_class.settings()}
         if "__init__" not in vars(cls):
-            derived["__init__"] = _signatures.constructor(cls.config_class)
+            derived["__init__"] = _signatures.constructor(cls.config_class, cls.positional_settings)
         if "learn" not in vars(cls):
             defaults = {"log_interval": cls._conventions.log_interval, "tb_log_name": cls._name}
             derived["learn"] = _signatures.with_defaults(BaseRLModel.learn, **defaults)

@@ -24,7 +24,6 @@ from ..algorithms import (
     ReplayLearner,
     Role,
     StepSettings,
-    constructor,
 )
 from ..common._callback_hooks import CallbackHooks
 from ..common._conventions import replay_conventions
@@ -205,13 +204,12 @@ class DDPG(ContinuousRLModel):
     policy_base = DDPGPolicy
     trainer_class = _DDPGTrainer
     config_class = DDPGConfig
-    __init__ = constructor(
-        DDPGConfig,
+    positional_settings = (
         "gamma memory_policy eval_env nb_train_steps nb_rollout_steps nb_eval_steps param_noise action_noise "
         "normalize_observations tau batch_size param_noise_adaption_interval normalize_returns enable_popart "
         "observation_range critic_l2_reg return_range actor_lr critic_lr clip_norm reward_scale render render_eval "
         "memory_limit buffer_size random_exploration verbose tensorboard_log _init_setup_model policy_kwargs "
-        "full_tensorboard_log seed n_cpu_tf_sess",
+        "full_tensorboard_log seed n_cpu_tf_sess"
     )
     _conventions: ClassVar = replay_conventions(
         log_interval=100,

@@ -19,7 +19,6 @@ from ..algorithms import (
     ReplayLearner,
     Sequences,
     StepSettings,
-    constructor,
 )
 from ..common._conventions import replay_conventions
 from ..common.buffers import PrioritizedReplayBuffer, ReplayBuffer
@@ -179,12 +178,11 @@ class DQN(OffPolicyRLModel):
 
     policy_base = DQNPolicy
     config_class = DQNConfig
-    __init__ = constructor(
-        DQNConfig,
+    positional_settings = (
         "gamma learning_rate buffer_size exploration_fraction exploration_final_eps exploration_initial_eps "
         "train_freq batch_size double_q learning_starts target_network_update_freq prioritized_replay "
         "prioritized_replay_alpha prioritized_replay_beta0 prioritized_replay_beta_iters prioritized_replay_eps "
-        "param_noise n_cpu_tf_sess verbose tensorboard_log _init_setup_model policy_kwargs full_tensorboard_log seed",
+        "param_noise n_cpu_tf_sess verbose tensorboard_log _init_setup_model policy_kwargs full_tensorboard_log seed"
     )
     _conventions: ClassVar = replay_conventions(log_interval=100, renamed={"total timesteps": "steps"})
 

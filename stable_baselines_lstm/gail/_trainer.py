@@ -1,6 +1,7 @@
 """A trainer with a discriminator beside its network, and an expert to learn from."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -20,9 +21,19 @@ from .dataset.dataset import ExpertDataset
 
 class GailTrainer(OnPolicyTrainer):
     config: GAILConfig
-    # Of the latest call of `learn`:
-    _discriminator: Discriminator
-    _expert: Demonstrations
+
+    @cached_property
+    def _discriminator(self) -> Discriminator:
+        return self.make_discriminator()
+
+    @cached_property
+    def _expert(self) -> Demonstrations:
+        return self._checked_expert()
+
+    def _checked_expert(self) -> Demonstrations:
+        if not isinstance(dataset := self.config.expert_dataset, ExpertDataset):
+            raise ValueError("GAIL has no expert to learn from; pass expert_dataset= to the constructor, or to load")
+        return checked_steps(self.bound.network, dataset._steps(), dataset._source)
 
     def make_discriminator(self) -> Discriminator:
         config = self.config.checked
@@ -33,10 +44,9 @@ class GailTrainer(OnPolicyTrainer):
         self._discriminator_weights()
 
     def begin_learning(self, total_timesteps: float) -> None:
-        if not isinstance(dataset := self.config.expert_dataset, ExpertDataset):
-            raise ValueError("GAIL has no expert to learn from; pass expert_dataset= to the constructor, or to load")
+        # The settings may have changed since the last call.
+        self._expert = self._checked_expert()
         self._discriminator = self.make_discriminator()
-        self._expert = checked_steps(self.bound.network, dataset._steps(), dataset._source)
         super().begin_learning(total_timesteps)
 
     def make_algorithm(self, config: Config) -> GailAlgorithm:

@@ -6,7 +6,6 @@ from typing import ClassVar
 
 from .._engine.checkpoint.model_files import Saved
 from .._engine.trainer.progress import Progress
-from ..algorithms import constructor
 from ..trpo_mpi.trpo_mpi import TRPO
 from ._config import GAILConfig
 from ._discriminator import RewardGiver
@@ -30,11 +29,10 @@ class GAIL(TRPO):
 
     trainer_class = GailTrainer
     config_class = GAILConfig
-    __init__ = constructor(
-        GAILConfig,
+    positional_settings = (
         "expert_dataset hidden_size_adversary adversary_entcoeff g_step d_step d_stepsize verbose _init_setup_model "
         "gamma timesteps_per_batch max_kl cg_iters lam entcoeff cg_damping vf_stepsize vf_iters tensorboard_log "
-        "policy_kwargs full_tensorboard_log seed n_cpu_tf_sess",
+        "policy_kwargs full_tensorboard_log seed n_cpu_tf_sess"
     )
     using_gail: ClassVar = True
     _conventions: ClassVar = replace(TRPO._conventions, log_row=_log_row)

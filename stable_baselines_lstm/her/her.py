@@ -65,7 +65,7 @@ class HER:
 
     @classmethod
     def load(
-        cls, load_path: PathOrFile, env: Env = None, custom_objects: GivenArguments | None = None, **kwargs: object
+        cls, load_path: PathOrFile, env: Env = None, custom_objects: GivenArguments | None = None, **kwargs: Any
     ) -> "HER":
         """As every model's. The file says which algorithm it holds."""
         saved = read_model(load_path)

@@ -15,7 +15,6 @@ from ..algorithms import (
     Recommendation,
     Sequences,
     advantage_variance_ratio,
-    constructor,
 )
 from ..common.schedules import PolynomialDecay
 from ..losses import NO_CLIP, Array, Batch, Divergence, Entropy, Loss, Ops, Outputs, ValueLoss, clip, log_ratio
@@ -202,9 +201,8 @@ class PPO1(ActorCriticRLModel):
 
     trainer_class = TrainerWithPeers
     config_class = PPO1Config
-    __init__ = constructor(
-        PPO1Config,
+    positional_settings = (
         "gamma timesteps_per_actorbatch clip_param entcoeff optim_epochs optim_stepsize optim_batchsize lam "
         "adam_epsilon schedule verbose tensorboard_log _init_setup_model policy_kwargs full_tensorboard_log seed "
-        "n_cpu_tf_sess",
+        "n_cpu_tf_sess"
     )

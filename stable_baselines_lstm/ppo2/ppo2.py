@@ -7,7 +7,7 @@ from .. import optimizers
 from .._engine.aliases import Arguments, GivenArguments
 from .._engine.on_policy.trainer import OnPolicyTrainer
 from .._engine.unsupported import missing_names
-from ..algorithms import ActorCriticRLModel, Learner, OnPolicy, OnPolicyConfig, Recommendation, Sequences, constructor
+from ..algorithms import ActorCriticRLModel, Learner, OnPolicy, OnPolicyConfig, Recommendation, Sequences
 from ..common._conventions import RUNNER_CONVENTIONS
 from ..common.math_util import safe_mean
 from ..common.policies import ActorCriticPolicy
@@ -115,10 +115,9 @@ class PPO2(ActorCriticRLModel):
 
     trainer_class = _PPO2Trainer
     config_class = PPO2Config
-    __init__ = constructor(
-        PPO2Config,
+    positional_settings = (
         "gamma n_steps ent_coef learning_rate vf_coef max_grad_norm lam nminibatches noptepochs cliprange "
-        "cliprange_vf verbose tensorboard_log _init_setup_model policy_kwargs full_tensorboard_log seed n_cpu_tf_sess",
+        "cliprange_vf verbose tensorboard_log _init_setup_model policy_kwargs full_tensorboard_log seed n_cpu_tf_sess"
     )
     _conventions: ClassVar = RUNNER_CONVENTIONS
     _requires_vec_env: ClassVar = True

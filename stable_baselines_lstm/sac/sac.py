@@ -22,7 +22,6 @@ from ..algorithms import (
     ReplayLearner,
     Sequences,
     StepSettings,
-    constructor,
 )
 from ..losses import Array, Batch, BellmanLoss, Entropy, Loss, Ops, TowerOutputs
 from ..settings import LEARNING_RATES, Count, CountOrZero, NonNegative, Schedule, setting
@@ -210,9 +209,8 @@ class SAC(ContinuousRLModel):
 
     policy_base = SACPolicy
     config_class = SACConfig
-    __init__ = constructor(
-        SACConfig,
+    positional_settings = (
         "gamma learning_rate buffer_size learning_starts train_freq batch_size tau ent_coef target_update_interval "
         "gradient_steps target_entropy action_noise random_exploration verbose tensorboard_log _init_setup_model "
-        "policy_kwargs full_tensorboard_log seed n_cpu_tf_sess",
+        "policy_kwargs full_tensorboard_log seed n_cpu_tf_sess"
     )

@@ -18,7 +18,6 @@ from ..algorithms import (
     ReplayLearner,
     Sequences,
     StepSettings,
-    constructor,
 )
 from ..losses import NO_CLIP, Array, Batch, BellmanLoss, Loss, Ops, TowerOutputs, clip
 from ..settings import LEARNING_RATES, Count, CountOrZero, LogRange, NonNegative, Schedule, setting
@@ -162,9 +161,8 @@ class TD3(ContinuousRLModel):
 
     policy_base = TD3Policy
     config_class = TD3Config
-    __init__ = constructor(
-        TD3Config,
+    positional_settings = (
         "gamma learning_rate buffer_size learning_starts train_freq gradient_steps batch_size tau policy_delay "
         "action_noise target_policy_noise target_noise_clip random_exploration verbose tensorboard_log "
-        "_init_setup_model policy_kwargs full_tensorboard_log seed n_cpu_tf_sess",
+        "_init_setup_model policy_kwargs full_tensorboard_log seed n_cpu_tf_sess"
     )

@@ -24,7 +24,6 @@ from ..algorithms import (
     Segment,
     Sequences,
     advantage_variance_ratio,
-    constructor,
 )
 from ..common._conventions import Conventions, mpi_row
 from ..common.schedules import PolynomialDecay
@@ -228,10 +227,9 @@ class TRPO(ActorCriticRLModel):
     """
 
     config_class = TRPOConfig
-    __init__ = constructor(
-        TRPOConfig,
+    positional_settings = (
         "gamma timesteps_per_batch max_kl cg_iters lam entcoeff cg_damping vf_stepsize vf_iters verbose "
-        "tensorboard_log _init_setup_model policy_kwargs full_tensorboard_log seed n_cpu_tf_sess",
+        "tensorboard_log _init_setup_model policy_kwargs full_tensorboard_log seed n_cpu_tf_sess"
     )
     _conventions: ClassVar = Conventions(
         log_row=partial(mpi_row, explained="explained_variance_tdlam_before"), episode_window=40

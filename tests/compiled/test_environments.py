@@ -1,4 +1,6 @@
 import copy
+import re
+import traceback
 
 import gymnax
 import jax
@@ -156,5 +158,7 @@ class InNumPy(Walk):
 
 @pytest.mark.parametrize(("kind", "line"), [(Branching, "1.0 if action == 1"), (InNumPy, r"np.tanh\(state\)")])
 def test_an_environment_that_cannot_be_traced_names_the_operation(kind, line):
-    with pytest.raises(TypeError, match=f"cannot be compiled: `return {line}.*test_environments.py"):
+    with pytest.raises(TypeError, match="cannot be compiled") as caught:
         tiny(env=kind())
+    printed = "".join(traceback.format_exception(caught.value))
+    assert re.search(f"test_environments.py.*\n *return {line}", printed)

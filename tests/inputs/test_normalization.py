@@ -154,7 +154,9 @@ def test_a_recording_under_a_vec_normalize_is_raw(trained):
     env = normalized()
     recording = generate_expert_traj(trained, env=env, n_episodes=1)
     assert recording["obs"].ravel().tolist() == env.envs[0].readings[:LENGTH]
-    assert recording["episode_returns"].tolist() == [LENGTH]
+    is_right = recording["actions"].ravel() == (recording["obs"].ravel() > 50)  # the expert samples its actions
+    assert recording["rewards"].tolist() == is_right.tolist()
+    assert recording["episode_returns"].tolist() == [is_right.sum()] and is_right.mean() > 0.6
 
 
 @pytest.mark.parametrize("own", [False, True], ids=["VecNormalize", "the model's own"])

@@ -1,11 +1,9 @@
 """A function that is written in JAX, as a compiled environment is. The `Compiler` takes it like any other."""
 
 import hashlib
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,26 +13,21 @@ from ..trees import arrays_in, mapped
 from .jax_runtime import jax
 
 
-def naming_the_operation(function: Callable[..., Any]) -> Callable[..., Any]:
-    """JAX tells which conversion it refuses; this tells which of the user's lines asked for it."""
+def explaining_trace_errors(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, whose errors under JAX's tracing say what to do. Their cause has the user's own line."""
 
     @wraps(function)
-    def named(*arguments: Any) -> Any:
+    def explained(*arguments: Any) -> Any:
         try:
             return function(*arguments)
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError, TypeError) as error:
-            libraries = [Path(module).parent for module in (jax.__file__, np.__file__, Path(__file__).parent)]
-            frames = traceback.extract_tb(error.__traceback__)
-            own = [one for one in frames if not any(map(Path(one.filename).is_relative_to, libraries))]
-            if not own:
-                raise
+        except (jax.errors.JAXIndexError, TypeError) as error:
             raise TypeError(
-                f"the environment cannot be compiled: `{own[-1].line}` in {own[-1].name} ({own[-1].filename}, line "
-                f"{own[-1].lineno}) fails on traced arrays. {str(error).splitlines()[0]} Write it with jax.numpy, "
-                "jnp.where and jax.lax, or make it an ordinary gymnasium.Env"
+                "the environment cannot be compiled: the line shown above fails on traced arrays. "
+                f"{str(error).splitlines()[0]} Write it with jax.numpy, jnp.where and jax.lax, "
+                "or make it an ordinary gymnasium.Env"
             ) from error
 
-    return named
+    return explained
 
 
 @dataclass

@@ -24,7 +24,7 @@ from .schedules import SCHEDULES
 from .settings import Count, CountOrZero, Folder, Fraction, Schedule, Setting, setting, settings_of
 
 _Dict = Annotated[Mapping[str, Any], Meta(description="a dict, such as dict(n_lstm=64)")]
-_Streams = Annotated[Mapping[str, RewardStream | Mapping], Meta(description="a mapping from names to settings")]
+_Streams = Mapping[str, RewardStream | Mapping] | Any  # `Streams` checks it, and names the stream at fault
 _Losses = Annotated[Sequence[Loss | Missing], Meta(description="a list of instances of losses.Loss")]
 _Keys = Annotated[Sequence[str], Meta(description='a list of keys of `info`, such as ["distance"]')]
 _Comm = Annotated[Communicator, Meta(description="an mpi4py communicator")]

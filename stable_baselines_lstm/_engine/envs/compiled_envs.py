@@ -11,7 +11,7 @@ from ..addresses import aligned
 from ..aliases import Info, Nest, Tree
 from ..backends.compiled import Compiler
 from ..backends.jax_runtime import device_of, jax
-from ..backends.jax_tracing import JaxFunction, naming_the_operation
+from ..backends.jax_tracing import JaxFunction, explaining_trace_errors
 from ..network.action_masks import has_mask
 from ..network.distributions import distribution_for
 from ..network.leaves import ACTION_MASK, leaves_of, unflatten
@@ -59,9 +59,9 @@ class CompiledEnvs:
         self._leaves = leaves_of(rules.observation_space)
         self._distribution = distribution_for(self.action_space)
         self._actions = aligned((size, self._distribution.action_size), self._distribution.action_dtype)
-        self._reset = jax.jit(jax.vmap(naming_the_operation(self._opened)))
+        self._reset = jax.jit(jax.vmap(explaining_trace_errors(self._new_episode)))
         self.state: State = _zeros(jax.eval_shape(self._reset, np.zeros((size, 2), np.int32))[0])
-        step = jax.vmap(naming_the_operation(self.environment))
+        step = jax.vmap(explaining_trace_errors(self.environment))
         self.record: Record = _zeros(jax.eval_shape(step, self.state, self._actions)[1])
         self.advance = JaxFunction(step, self.state, self._actions)
         self.seed(np.random.default_rng().integers(2**31, size=size).tolist())
@@ -126,7 +126,7 @@ class CompiledEnvs:
 
     # What follows is traced, and is of one environment.
 
-    def _opened(self, key: Nest) -> tuple[State, dict[str, Nest], Nest]:
+    def _new_episode(self, key: Nest) -> tuple[State, dict[str, Nest], Nest]:
         key, *keys = _split(key, 1 + _KEYS)
         observation, own = self.rules.reset(keys)
         self._like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), jnp.asarray(x).dtype), own)

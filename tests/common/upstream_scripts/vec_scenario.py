@@ -49,7 +49,8 @@ def signatures():
     found = {}
     for path in MODULES:
         for name, value in vars(load(path)).items():
-            if name.startswith(("_", "test_")) or not getattr(value, "__module__", "").startswith(load(path).__name__):
+            is_its_own = getattr(value, "__module__", "").startswith(load(path).__name__)
+            if name.startswith(("_", "test_")) or not (is_its_own or name in getattr(load(path), "__all__", ())):
                 continue
             if inspect.isfunction(value):
                 found[f"{path}.{name}"] = describe(value)
