@@ -89,9 +89,17 @@ def providers():
     return lambda module: {canonicalize_name(name) for name in found.get(module, [module])}
 
 
+def nodes_that_run(node):
+    """An import for type hints alone may be of an extra."""
+    yield node
+    is_for_hints = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+    for child in node.orelse if is_for_hints else ast.iter_child_nodes(node):
+        yield from nodes_that_run(child)
+
+
 def test_every_import_is_a_declared_dependency(providers):
     modules = set()
-    for node in (node for path in SOURCES for node in ast.walk(ast.parse(path.read_bytes()))):
+    for node in (node for path in SOURCES for node in nodes_that_run(ast.parse(path.read_bytes()))):
         if isinstance(node, ast.Import):
             modules |= {alias.name.partition(".")[0] for alias in node.names}
         elif isinstance(node, ast.ImportFrom) and node.level == 0:

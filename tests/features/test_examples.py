@@ -24,4 +24,4 @@ def test_an_example_trains_for_a_few_steps_and_reports(name, monkeypatch, tmp_pa
 
 
 def test_no_example_is_left_untested():
-    assert {path.stem for path in (ROOT / "examples").glob("*.py")} == {*REPORTS, *(path.stem for path in EXAMPLES)}
+    assert {path.stem for path in (ROOT / "examples").glob("*.py")} == {*REPORTS, *EXAMPLES}

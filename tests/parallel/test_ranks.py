@@ -180,7 +180,7 @@ def test_an_error_that_all_ranks_have_can_be_caught(job):
         ("environments", "differ in number of environments: 2 on rank 0, but 1 on rank {last}"),
         ("total", "differ in total_timesteps"),
         ("algorithm", "differ in algorithm: PPO1 on rank 0, but PPO2 on rank {last}"),
-        ("callback", "differ in epochs: 2 on rank 0, but 3 on rank {last}"),
+        ("callback", "differ in optim_epochs: 2 on rank 0, but 3 on rank {last}"),
         ("pretrain", "differ in total_timesteps: .* on rank 0, but not given on rank {last}"),
         ("drift", "weights of rank {last} have drifted from those of rank 0, first in model/lstm1/b:0"),
     ],

@@ -73,14 +73,9 @@ def _stamps() -> dict[Path, tuple[int, int]]:
 _AS_IMPORTED = _stamps()
 
 
-@cache
-def _digests() -> list[bytes]:
-    return [hashlib.sha256(path.read_bytes()).digest() for path in _AS_IMPORTED]
-
-
 def _source() -> list[bytes]:
     """Once a file has changed, it no longer tells what this process runs."""
-    digests = _digests()
+    digests = [hashlib.sha256(path.read_bytes()).digest() for path in _AS_IMPORTED]
     if not digests or _stamps() != _AS_IMPORTED:
         raise _Unknown
     return digests
