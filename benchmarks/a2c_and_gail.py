@@ -18,21 +18,20 @@ HERE = Path(__file__).parent
 EPISODES = 100
 EVALUATION_SEED = 1_000_000
 A2C_ENVIRONMENTS = 8
-HIDDEN_TASK = "CartPoleNoVelocity-v1"
+HIDDEN_TASK = "Cue-v0"  # its episodes have one length, so no reward solves it merely by being positive
 EXPERT_SEED = 100
-EXPERT_EPISODES = 10
+EXPERT_EPISODES = 100
 RUNS = {
     **{f"A2C {task}{peer}": 200_000 for task in ("CartPole", "Acrobot") for peer in ("", ", upstream")},
-    "GAIL with memory": 300_000,
-    "GAIL with memory in the discriminator too": 300_000,
-    "GAIL without memory": 300_000,
+    "GAIL, recommended": 200_000,
+    "GAIL, with no memory in the discriminator": 200_000,
 }
 
 
 def expert_file():
     path = kept.FOLDER / "expert.npz"
     if not path.exists():
-        expert = PPO1.recommended(HIDDEN_TASK, seed=EXPERT_SEED).learn(150_000)
+        expert = PPO1.recommended(HIDDEN_TASK, seed=EXPERT_SEED, verbose=0).learn(50_000)
         (env := gymnasium.make(HIDDEN_TASK)).reset(seed=EXPERT_SEED)
         generate_expert_traj(expert, path, env, n_episodes=EXPERT_EPISODES)
     return path
@@ -52,13 +51,9 @@ def train(run):
         return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     if name.startswith("A2C"):
         model = A2C("MlpPolicy", make_vec_env(task, A2C_ENVIRONMENTS, seed), seed=seed)
-    elif name.endswith("without memory"):
-        model = GAIL("MlpPolicy", task, expert_file(), g_step=1, d_step=4, normalize_observations=True, seed=seed)
     else:
-        memory = "lstm" if name.endswith("too") else None
-        model = GAIL.recommended(
-            task, expert_dataset=expert_file(), adversary_memory=memory, seed=seed, **run["overrides"]
-        )
+        overrides = run["overrides"] if name.endswith("recommended") else {"adversary_memory": None}
+        model = GAIL.recommended(task, expert_dataset=expert_file(), seed=seed, verbose=0, **overrides)
     env = make_vec_env(task, 20, EVALUATION_SEED * (seed + 1))
     return {"return": evaluate_policy(model.learn(steps), env, EPISODES)[0]}
 

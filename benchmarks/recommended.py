@@ -10,7 +10,9 @@ from functools import partial
 import gymnasium
 import kept
 import numpy as np
+from gymnasium.wrappers import TimeLimit
 from ordering import Ordering
+from task_families import DEVELOPMENT, UNSEEN
 
 import stable_baselines_lstm
 from stable_baselines_lstm.common.callbacks import BaseCallback
@@ -33,15 +35,28 @@ TASKS = {
 }
 POPGYM_TASKS = list(TASKS)
 TASKS |= {
+    name: (partial(gymnasium.make, f"popgym:popgym-{name.split()[0]}-v0"), 5_000_000)
+    for name in ("ConcentrationEasy", "BattleshipEasy", "MineSweeperEasy", "AutoencodeEasy for longer")
+}
+TASKS |= {
+    name.partition("-")[0]: (partial(gymnasium.make, name), 500_000)
+    for name in ("CliffWalking-v1", "MountainCar-v0", "MountainCarContinuous-v0", "FrozenLake-v1", "Taxi-v4")
+}
+FAMILIES = {family.__name__: family for family in (*DEVELOPMENT, *UNSEEN)}
+TASKS |= {name: (family, 500_000) for name, family in FAMILIES.items()}
+TASKS |= {
+    "DoorKey5x5": (partial(gymnasium.make, "minigrid:MiniGrid-DoorKey-5x5-v0"), 300_000),
+    "DoorKey8x8": (partial(gymnasium.make, "minigrid:MiniGrid-DoorKey-8x8-v0"), 2_000_000),
     "DelayedCue": (partial(gymnasium.make, "DelayedCue-v0"), 2_000_000),
-    "MemoryS7": (partial(gymnasium.make, "minigrid:MiniGrid-MemoryS7-v0"), 2_000_000),
+    "MemoryS7": (partial(gymnasium.make, "minigrid:MiniGrid-MemoryS7-v0"), 300_000),
     "MemoryS11": (partial(gymnasium.make, "minigrid:MiniGrid-MemoryS11-v0"), 2_000_000),
     "Ordering": (Ordering, 500_000),
-    "PendulumNoVelocity": (partial(gymnasium.make, "PendulumNoVelocity-v1"), 100_000),
+    "PendulumNoVelocity": (partial(gymnasium.make, "PendulumNoVelocity-v1"), 200_000),
     "CartPoleNoVelocity": (partial(gymnasium.make, "CartPoleNoVelocity-v1"), 100_000),
 }
 EPISODES = 100
 EVALUATION_ENVIRONMENTS = 20
+LONGEST_EVALUATION = 2000  # steps, for a task that has no time limit
 EVALUATION_SEED = 1_000_000
 NOISY_EPISODES = {"Ordering": 1000}  # a hundred would leave a standard error of 13
 CURVE_POINTS = 20
@@ -51,6 +66,7 @@ KINDS = {
     "lru": "lru",
     "gated": "gated",
     "attention": "attention",
+    "delta": "delta",
     "lru + gated": ["lru", "gated"],
 }
 KINDS_TASKS = {"RepeatPreviousHard": 600_000, "RepeatFirstHard": 600_000, "CountRecallEasy": 600_000}
@@ -71,15 +87,16 @@ class Curve(BaseCallback):
 
 
 def with_kept_views(make):
-    """MiniGrid spends most of a step on a view, and its memory task has few. The observations stay the same."""
+    """MiniGrid spends most of a step on a view, and these tasks have few. The observations stay the same."""
     env = make()
     views = {}
     world = env.unwrapped
     look = env.unwrapped.gen_obs
 
     def kept_view():
-        objects = (world.grid.get(1, world.height // 2 - 1), world.grid.get(world.width - 2, world.height // 2 - 2))
-        if (key := (*world.agent_pos, world.agent_dir, *(one.type for one in objects))) not in views:
+        # The walls are the same in each episode, but for the one that a door stands in.
+        objects = [(index, one.encode()) for index, one in enumerate(world.grid.grid) if one and one.type != "wall"]
+        if (key := (*world.agent_pos, world.agent_dir, world.carrying and world.carrying.type, *objects)) not in views:
             views[key] = look()
         return dict(views[key])
 
@@ -89,25 +106,31 @@ def with_kept_views(make):
 
 def train(run):
     warnings.filterwarnings("ignore", module="gymnasium")
-    make = TASKS[run["task"]][0]
     seed = run["seed"]
+    make = partial(FAMILIES[run["task"]], seed) if run["task"] in FAMILIES else TASKS[run["task"]][0]
     curve = Curve(run["steps"])
-    factory = partial(with_kept_views, make) if run["task"] == "MemoryS11" else make
-    model = getattr(stable_baselines_lstm, run["algorithm"]).recommended(factory, seed=seed, **run["overrides"])
+    factory = partial(with_kept_views, make) if run["task"].startswith(("Memory", "DoorKey")) else make
+    model = getattr(stable_baselines_lstm, run["algorithm"]).recommended(
+        factory, seed=seed, verbose=0, **run["overrides"]
+    )
     model.learn(run["steps"], callback=curve)
-    envs = [make() for _ in range(EVALUATION_ENVIRONMENTS)]
+    envs = [TimeLimit(make(), LONGEST_EVALUATION) for _ in range(EVALUATION_ENVIRONMENTS)]
     for index, env in enumerate(envs):
         env.reset(seed=EVALUATION_SEED * (seed + 1) + index)
     returns = np.array(
         evaluate_policy(model, envs, NOISY_EPISODES.get(run["task"], EPISODES), return_episode_rewards=True)[0]
     )
+    if run["task"] in FAMILIES:  # as the share of the way from chance to the best
+        task = envs[0].unwrapped
+        returns = (returns - task.chance) / (task.best - task.chance)
     scores = {"return": round(returns.mean(), 4), "success": np.mean(returns > 0)}
     return {**scores, "curve": curve.points}
 
 
 def print_scores(options):
+    overrides = {"policy_kwargs": {"memory": options.memory}} if options.memory else {}
     runs = [
-        {"task": task, "steps": TASKS[task][1], "seed": seed, "algorithm": options.algorithm, "overrides": {}}
+        {"task": task, "steps": TASKS[task][1], "seed": seed, "algorithm": options.algorithm, "overrides": overrides}
         for task in options.names
         for seed in options.seeds
     ]
@@ -166,6 +189,7 @@ def plot_kinds(options):
 if __name__ == "__main__":
     parser = kept.parser(__doc__, TASKS, seeds=range(3))
     parser.add_argument("--algorithm", default="PPO1")
+    parser.add_argument("--memory", nargs="+", help="in place of the recommended stack")
     parser.add_argument("--kinds", metavar="FILE", help="instead, compare the kinds of memory in this picture")
     options = parser.parse_args()
     plot_kinds(options) if options.kinds else print_scores(options)

@@ -23,7 +23,7 @@ def test_a_benchmark_takes_the_tests_helpers_without_their_settings(script):
     assert job.stdout == "[]\n", job.stderr
 
 
-@pytest.mark.parametrize("kind", ["lstm", "gru", "lru", "gated", "attention"])
+@pytest.mark.parametrize("kind", ["lstm", "gru", "lru", "gated", "attention", "delta"])
 def test_jax_can_trace_each_kind_of_memory_in_the_peers_iteration(kind, monkeypatch):
     """It is stricter than TensorFlow's operations, which pass over empty arrays."""
     monkeypatch.syspath_prepend(ROOT / "benchmarks" / "speed")

@@ -33,7 +33,7 @@ WORKLOADS = {
 }
 MEMORIES = {
     kind + "64x16": WORKLOADS["lstm64x16"]._replace(memory=kind, peers=())
-    for kind in ("gru", "lru", "gated", "attention")
+    for kind in ("gru", "lru", "gated", "attention", "delta")
 }
 AGAINST_JAX = ["lstm64x1", "lstm64x16", "lstm256x1", "lstm256x16", "mlp", *MEMORIES]
 WORKLOADS.update(MEMORIES)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from .. import optimizers
 from .._engine.aliases import Arguments, GivenArguments
@@ -42,6 +42,7 @@ class A2CConfig(OnPolicyConfig):
         "The number of steps that each environment takes in a rollout, and so the longest return.",
         search=[5, 16, 32, 64],
     )
+    lam: Fraction | Literal["auto"] = setting(1.0, 'The λ of generalised advantage estimation. "auto" measures it.')
     vf_coef: NonNegative = setting(0.25, "The weight of the values' mean squared error.", search=LogRange(0.1, 1.0))
     ent_coef: float | Schedule = setting(0.01, "The weight of the entropy bonus.", search=ENTROPY_WEIGHTS)
     max_grad_norm: Positive | None = setting(0.5, "Clip the gradient to this norm.")
@@ -62,7 +63,7 @@ class A2CConfig(OnPolicyConfig):
         return self.n_steps
 
     def make_algorithm(self) -> "_A2C":
-        return _A2C(n_steps=self.n_steps, lam=1.0, config=self)
+        return _A2C(n_steps=self.n_steps, lam=self.lam, config=self)
 
     def make_optimizer(self) -> optimizers.Optimizer:
         if self.optimizer is None or self.optimizer == "rmsprop":
@@ -70,10 +71,16 @@ class A2CConfig(OnPolicyConfig):
         return optimizers.named(self.optimizer, self.epsilon)
 
     @classmethod
+    def recommended_n_envs(cls, advice: Recommendation) -> int:
+        return 4
+
+    @classmethod
     def recommended(cls, advice: Recommendation, n_envs: int, given: GivenArguments) -> Arguments:
+        """It takes one gradient step for a rollout, so rollouts are short and steps are long."""
         return super().recommended(advice, n_envs, given) | {
+            "n_steps": advice.sequence_length,
             "ent_coef": advice.entropy,
-            "learning_rate": advice.stepsize,
+            "learning_rate": 3 * advice.stepsize,
             "lr_schedule": "linear",
             "optimizer": "adam",
         }

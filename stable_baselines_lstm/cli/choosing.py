@@ -15,6 +15,7 @@ from .._engine.aliases import Arguments, GivenArguments
 from .._engine.config.recommendation import advise
 from .._engine.config.settings import Setting
 from .._engine.rollout.survey import survey
+from ..common import _recommending
 from ..common.base_class import BaseRLModel
 from ..common.schedules import PolynomialDecay
 from ..common.vec_env import VecEnv, VecNormalize
@@ -107,14 +108,17 @@ def try_out(settings: Settings, env: VecEnv, ranks: int = 1) -> BaseRLModel:
 
 def _advised(given: Settings, over: Callable[[Arguments], Settings]) -> Settings:
     """What `recommended` chooses, spelled out, so that the run's file shows it and a resumed run keeps it."""
-    with closing(building.make_raw_env(given)) as env:
-        recommendation = advise(survey(env))
+    print(_recommending.PROBING)
+    with checking(), closing(building.make_raw_env(given)) as env:
+        recommendation = advise(survey(env), given.policy_kwargs.get("ignore_keys") or ())
     config_class = catalogue.ALGORITHMS[given.algorithm].config_class
     envs = over({"envs": config_class.recommended_n_envs(recommendation)}).envs
     chosen = config_class.recommended(recommendation, envs, given.arguments)
-    return over(
-        {"envs": envs} | {name: asdict(x) if isinstance(x, PolynomialDecay) else x for name, x in chosen.items()}
-    )
+    table = {name: asdict(x) if isinstance(x, PolynomialDecay) else x for name, x in chosen.items()}
+    settings = over(table | {"envs": envs, "subprocesses": _recommending.pays_to_use_workers(recommendation, envs)})
+    arguments = settings.arguments | {"policy_kwargs": settings.policy_kwargs}
+    print(*_recommending.explanation(recommendation, arguments, envs, settings.subprocesses), sep="\n")
+    return settings
 
 
 @cache

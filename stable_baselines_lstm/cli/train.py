@@ -20,7 +20,7 @@ from ..common.vec_env import VecEnv
 from . import building, choosing, flags, loading, scoring, seeds
 from .errors import PROGRAM, Failure, UsageError, checking, on_all_ranks
 from .runs import Run
-from .settings import Settings, differences
+from .settings import Settings, differences, read_over
 
 # `learn` itself refuses to return a finished run for other values of the settings that it can see.
 _UNSEEN_BY_LEARN = ("env_kwargs", "wrappers", "callbacks", "envs")
@@ -100,7 +100,10 @@ def _choose(arguments: argparse.Namespace) -> tuple[Settings, Run, Settings | No
         file = folder.settings_file
     is_a_runs_file = file is not None and file.name == "settings.toml" and Run(file.parent).exists
     is_spelled_out = arguments.spelled_out or is_a_runs_file
-    settings = choosing.settings_from(file, given, arguments.recommended, inherits=not is_spelled_out)
+    if arguments.recommended and folder is not None and folder.exists and folder.newest_checkpoint is not None:
+        settings = read_over(folder.settings().as_table(), file, given)  # which holds the advice of its own day
+    else:
+        settings = choosing.settings_from(file, given, arguments.recommended, inherits=not is_spelled_out)
     folder = folder or Run.for_settings(settings)
     if not folder.exists or folder.newest_checkpoint is None:
         if folder.exists and folder.final_model.exists():

@@ -7,6 +7,7 @@ from typing import Any
 import cloudpickle
 
 from .._engine.envs.normalizers import Normalizer, normalizers_in
+from .._engine.trainer.trainer import Trainer
 
 Model = Any  # a `BaseRLModel`, whose module imports this one
 Attributes = dict[str, Any]
@@ -21,7 +22,7 @@ def reduced(model: Model) -> tuple[object, ...]:
         peers = {"peers": trainer.config.peers}
         trainer.config = trainer.config.with_values(peers=())
     try:
-        pickled = cloudpickle.dumps((type(model), vars(model) | {"_trainer": trainer}, _normalizers(model)))
+        pickled = cloudpickle.dumps((type(model), _attributes(model, trainer), _normalizers(model)))
     except Exception as error:
         if trainer.env is None and not trainer.config.comm:
             raise
@@ -33,11 +34,16 @@ def reduced(model: Model) -> tuple[object, ...]:
 
 def deep_copy(model: Model, memo: dict[int, object]) -> Model:
     twin = memo[id(model)] = object.__new__(type(model))
-    return _filled(twin, *copy.deepcopy((dict(vars(model)), _normalizers(model)), memo))
+    return _filled(twin, *copy.deepcopy((_attributes(model, model._trainer), _normalizers(model)), memo))
 
 
 def without_environment(model: Model) -> Model:
-    return _filled(object.__new__(type(model)), vars(model) | {"_trainer": model._trainer.without_environment()}, [])
+    return _filled(object.__new__(type(model)), _attributes(model, model._trainer.without_environment()), [])
+
+
+def _attributes(model: Model, trainer: Trainer) -> Attributes:
+    """A copy is no longer `recommended`, whose choices refer to environments."""
+    return vars(model) | {"_trainer": trainer, "_choices": None}
 
 
 def _normalizers(model: Model) -> list[tuple[Normalizer, Attributes]]:

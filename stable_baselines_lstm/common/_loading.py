@@ -21,9 +21,9 @@ from .._engine.envs.gym_compat import convert_space
 from .._engine.network.architecture import NetworkOptions
 from .._engine.network.transform import OFFSETS
 from .._engine.off_policy.trainer import OffPolicyTrainer
+from .._engine.seeds import Purpose, stream
 from .._engine.storage.errors import UnreadableFileError
 from .._engine.storage.reading import PathOrFile
-from .._engine.trainer.randomness import Purpose, stream
 from .._engine.trainer.trainer import Trainer
 from .._engine.trainer.transfer import NORMALIZERS, Arrays
 from ._parameters import Parameters

@@ -25,7 +25,7 @@ from .._engine.trainer.trainer import Trainer
 from .._engine.trainer.transfer import Arrays
 from .._engine.training import loop, pretraining
 from .._engine.unsupported import GRAPH_ADVICE, RUNNER_ADVICE, UnsupportedAttribute, missing_names
-from . import _acting, _copying, _loading, _making, _signatures
+from . import _acting, _adopting, _copying, _loading, _making, _recommending, _signatures
 from ._callback_hooks import CallbackHooks
 from ._conventions import MPI_CONVENTIONS, Conventions, replay_conventions
 from ._parameters import ParameterName, Parameters
@@ -59,6 +59,7 @@ class BaseRLModel:
     _name: ClassVar[str]  # of the algorithm, which a user's subclass keeps
     _conventions: ClassVar[Conventions] = MPI_CONVENTIONS
     _requires_vec_env: ClassVar[bool] = False
+    _choices: _recommending.Choices | None = None  # if `recommended` made it
 
     sess = UnsupportedAttribute("sess", GRAPH_ADVICE)
     graph = UnsupportedAttribute("graph", GRAPH_ADVICE)
@@ -98,12 +99,20 @@ class BaseRLModel:
     def recommended(cls, env: Env, *, n_envs: int | None = None, **overrides: object) -> Self:
         """The model that we advise for a task that needs memory. It first plays a few episodes at random. Collective.
 
+        It prints what it chose, unless you pass `verbose=0`.
+
         Args:
             env: An id or a factory, of which it makes as many as it likes, or ready environments.
             n_envs: How many to make on each rank, in place of its own choice.
             overrides: Constructor arguments that replace its own. `policy_kwargs` replace its own key by key.
+
+        Raises:
+            TypeError: If a part of the observation can vary, and is not an array. `ignore_keys` leaves such a part out.
         """
-        return cls(**_making.recommended(cls.config_class, env, n_envs, overrides))
+        choices, envs = _recommending.choose(cls.config_class, env, n_envs, overrides)
+        model = cls(env=envs, **choices.arguments())
+        model._choices = choices.as_made(model._trainer)
+        return model
 
     def setup_model(self) -> None:
         """Build the network, with new weights."""
@@ -204,10 +213,11 @@ class BaseRLModel:
             progress_bar=progress_bar,
             stall_timeout=stall_timeout,
         )
-        loop.check_ready(self._trainer, options, self._conventions)
-        hooks = self._hooks(callback)
-        self.set_random_seed(seed)
-        loop.train(self._trainer, options, self._conventions, hooks)
+        with _adopting.checkpoints_choices(self, checkpoint_dir):
+            loop.check_ready(self._trainer, options, self._conventions)
+            hooks = self._hooks(callback)
+            self.set_random_seed(seed)
+            loop.train(self._trainer, options, self._conventions, hooks)
         return self
 
     def _hooks(self, callback: Callbacks) -> CallbackHooks:

@@ -38,10 +38,13 @@ class GAILConfig(TRPOConfig):
         return super().canonical().with_values(expert_dataset=dataset)
 
     def check(self) -> None:
-        if self.reward_streams is not None:
-            raise ValueError("GAIL learns from the discriminator's reward alone; leave reward_streams out")
+        for name in ("reward_streams", "curiosity"):
+            if getattr(self, name) is not None:
+                raise ValueError(f"GAIL learns from the discriminator's reward alone; leave {name} out")
 
     @classmethod
     def recommended(cls, advice: Recommendation, n_envs: int, given: GivenArguments) -> Arguments:
-        """What a survey says of the environment's reward says nothing of the discriminator's."""
-        return super().recommended(advice, n_envs, given) | {"gamma": 0.99, "entcoeff": 0.0, "g_step": 1, "d_step": 4}
+        """The discriminator's reward is dense from the first step, so it needs no curiosity."""
+        own = {"curiosity": None, "entcoeff": 0.0, "g_step": 1}
+        discriminator = {"adversary_memory": "lstm", "d_step": 16, "d_stepsize": advice.stepsize}
+        return super().recommended(advice, n_envs, given) | own | discriminator

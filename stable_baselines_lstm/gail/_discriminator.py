@@ -19,7 +19,7 @@ from .._engine.network.transform import InputTransform
 from .._engine.ops import on_host
 from .._engine.parameters import Role
 from .._engine.rollout.sequences import fold
-from .._engine.trainer.randomness import Purpose, stream
+from .._engine.seeds import Purpose, stream
 from .._engine.trainer.words import in_words
 from ..common.policies import FeedForwardPolicy, LstmPolicy
 from ..memory._choice import MemoryChoice

@@ -3,14 +3,17 @@
 from .attention import Attention
 from .base import Array, Memory, Ops, Parameter, TrainingOps, Weights, dense, filled, normalized, ones
 from .change import Change
+from .delta import Delta
 from .gru import Gru
 from .linear import Gated, Lru
 from .lstm import LayerNormLstm, Lstm
+from .position import Position
 
 __all__ = [
     "Array",
     "Attention",
     "Change",
+    "Delta",
     "Gated",
     "Gru",
     "LayerNormLstm",
@@ -19,6 +22,7 @@ __all__ = [
     "Memory",
     "Ops",
     "Parameter",
+    "Position",
     "TrainingOps",
     "Weights",
     "dense",

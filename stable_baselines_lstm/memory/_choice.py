@@ -1,19 +1,24 @@
 """From a policy's `memory` argument to a stack."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from .._engine import checks
 from .attention import Attention
 from .base import Memory
 from .change import Change
+from .delta import Delta
 from .gru import Gru
 from .linear import Gated, Lru
 from .lstm import LayerNormLstm, Lstm
+from .position import Position
 
 MemoryChoice = str | Memory | Sequence[str | Memory]
 
-KINDS: dict[str, Any] = {kind.name: kind for kind in (Lstm, Gru, Lru, Gated, Attention, Change)}
+# Each makes a memory of the given width.
+KINDS: dict[str, Callable[[int], Memory]] = {
+    kind.name: kind for kind in (Lstm, Gru, Lru, Gated, Attention, Delta, Change)
+}
+KINDS[Position.name] = lambda _: Position()
 
 
 def stack_of(choice: MemoryChoice, size: int, layer_norm: bool) -> tuple[Memory, ...]:

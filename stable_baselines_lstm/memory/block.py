@@ -1,4 +1,4 @@
-"""The residual block around the linear recurrences and attention."""
+"""The residual block around the linear recurrences, attention and the matrix memory."""
 
 from dataclasses import dataclass
 

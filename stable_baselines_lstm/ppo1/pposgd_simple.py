@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from .. import optimizers
 from .._engine.aliases import Arguments, GivenArguments
@@ -43,7 +43,9 @@ class PPO1Config(OnPolicyConfig):
     timesteps_per_actorbatch: Count = setting(
         256, "The number of steps that each environment of each rank takes in a rollout.", search=[128, 256, 512, 1024]
     )
-    lam: Fraction = setting(0.95, "The λ of generalised advantage estimation.", search=[0.8, 0.9, 0.95, 0.98])
+    lam: Fraction | Literal["auto"] = setting(
+        0.95, 'The λ of generalised advantage estimation. "auto" measures it.', search=[0.8, 0.9, 0.95, 0.98]
+    )
     clip_param: NonNegative | Schedule = setting(
         0.2, "The clip range ε of the probability ratio.", search=[0.1, 0.2, 0.3], scaled_by="schedule"
     )
@@ -84,13 +86,12 @@ class PPO1Config(OnPolicyConfig):
     @classmethod
     def recommended(cls, advice: Recommendation, n_envs: int, given: GivenArguments) -> Arguments:
         return super().recommended(advice, n_envs, given) | {
-            "lam": advice.lam,
             "clip_param": PolynomialDecay(0.2, 0.2),
             "entcoeff": advice.entropy,
             "optim_epochs": advice.epochs,
             "optim_stepsize": advice.stepsize,
             "optim_batchsize": advice.minibatch_steps,
-            "adaptive_stepsize": advice.adaptive,
+            "adaptive_stepsize": False,
             "vf_coef": 0.5,
             "max_grad_norm": 0.5,
         }

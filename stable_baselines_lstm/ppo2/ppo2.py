@@ -1,7 +1,7 @@
 """PPO2: PPO1's loss, with upstream's other conventions."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from .. import optimizers
 from .._engine.aliases import Arguments, GivenArguments
@@ -23,7 +23,9 @@ class PPO2Config(OnPolicyConfig):
     n_steps: Count = setting(
         128, "The number of steps that each environment of each rank takes in a rollout.", search=[64, 128, 256, 512]
     )
-    lam: Fraction = setting(0.95, "The λ of generalised advantage estimation.", search=[0.8, 0.9, 0.95, 0.98])
+    lam: Fraction | Literal["auto"] = setting(
+        0.95, 'The λ of generalised advantage estimation. "auto" measures it.', search=[0.8, 0.9, 0.95, 0.98]
+    )
     cliprange: NonNegative | Schedule = setting(0.2, "The clip range of the probability ratio.", search=[0.1, 0.2, 0.3])
     cliprange_vf: float | Schedule | None = setting(
         None, "How far a value may move. None uses `cliprange`, and a negative number sets no limit."
@@ -54,7 +56,6 @@ class PPO2Config(OnPolicyConfig):
     def recommended(cls, advice: Recommendation, n_envs: int, given: GivenArguments) -> Arguments:
         shared = super().recommended(advice, n_envs, given)
         return shared | {
-            "lam": advice.lam,
             "ent_coef": advice.entropy,
             "learning_rate": PolynomialDecay(advice.stepsize),
             "vf_coef": 1.0,

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -58,7 +58,9 @@ class TRPOConfig(OnPolicyConfig):
         "The number of steps that each environment of each rank takes in a rollout.",
         search=[256, 512, 1024, 2048],
     )
-    lam: Fraction = setting(0.98, "The λ of generalised advantage estimation.", search=[0.8, 0.9, 0.95, 0.98])
+    lam: Fraction | Literal["auto"] = setting(
+        0.98, 'The λ of generalised advantage estimation. "auto" measures it.', search=[0.8, 0.9, 0.95, 0.98]
+    )
     max_kl: NonNegative | Schedule = setting(0.01, "The size δ of the trust region.", search=LogRange(1e-3, 0.05))
     adaptive_kl: bool | None = setting(
         None, "Shrink the trust region when the advantages vary less than usual. It is on by default with memory."
@@ -76,11 +78,10 @@ class TRPOConfig(OnPolicyConfig):
     @classmethod
     def recommended(cls, advice: Recommendation, n_envs: int, given: GivenArguments) -> Arguments:
         return super().recommended(advice, n_envs, given) | {
-            "lam": advice.lam,
             "entcoeff": advice.entropy,
             "max_kl": PolynomialDecay(0.02),
             "cg_damping": 0.1,
-            "adaptive_kl": advice.adaptive,
+            "adaptive_kl": False,
             "vf_stepsize": advice.stepsize,
             "vf_iters": max(2, advice.epochs // 2),
         }

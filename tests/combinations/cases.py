@@ -136,7 +136,7 @@ def cases(draw):
     algorithm = one_of(*ALGORITHMS)
     actions = "discrete" if algorithm == "DQN" else "box" if algorithm in OFF_POLICY else one_of(*ACTIONS)
     observations = one_of(*OBSERVATIONS)
-    memory = one_of(None, None, "lstm", "lstm", "gru", "lru", "attention")
+    memory = one_of(None, None, "lstm", "lstm", "gru", "lru", "attention", "delta")
     kind = one_of(*["DummyVecEnv"] * 7, "SubprocVecEnv", "single", "old API", "next step", "same step")
     wrappers = []
     if kind in VEC_ENVS:

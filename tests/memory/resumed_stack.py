@@ -10,11 +10,10 @@ from tests.training.tiny import BATCH, HORIZON, At, fingerprint, walks
 
 
 def build():
-    memory = ["change", "gru", "lru", "gated", Attention(4, window=3, heads=2)]
+    memory = ["change", "gru", "lru", "gated", "position", "delta", Attention(4, window=3, heads=2)]
     network = {"memory": memory, "n_lstm": 4, "layers": [], "previous_reward": True}
-    return PPO1(
-        "LstmPolicy", walks(), timesteps_per_actorbatch=HORIZON, sequence_length=4, policy_kwargs=network, seed=0
-    )
+    settings = {"timesteps_per_actorbatch": HORIZON, "sequence_length": 4, "curiosity": 1.0, "lam": "auto"}
+    return PPO1("LstmPolicy", walks(), policy_kwargs=network, seed=0, **settings)
 
 
 steps = 3 * 2 * BATCH

@@ -8,7 +8,7 @@ import pytest
 from stable_baselines_lstm import PPO1
 from stable_baselines_lstm._engine import numpy_ops
 from stable_baselines_lstm._engine.backends import compiled
-from stable_baselines_lstm.memory import Attention, Change, Gated, Gru, Lru, Lstm
+from stable_baselines_lstm.memory import Attention, Change, Delta, Gated, Gru, Lru, Lstm, Position
 from tests.export.runtimes import PATHS, exported
 from tests.learning import engine
 from tests.learning.oracle import Oracle, assert_ppo_follows_the_oracle
@@ -16,7 +16,7 @@ from tests.learning.support import ROLLOUT, Noise, assert_close, jitter, log_of,
 from tests.learning.test_gradients import direction, off_policy
 from tests.support.mpi import ROOT, mpirun
 
-KINDS = [Gru(4), Lru(4), Gated(4), Attention(4, window=3, heads=2), Change(4, gain=2)]
+KINDS = [Gru(4), Lru(4), Gated(4), Attention(4, window=3, heads=2), Change(4, gain=2), Delta(4, heads=2), Position(3)]
 each_kind = pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
 
 
@@ -65,7 +65,7 @@ def test_unrolling_equals_stepping_and_nothing_leaks_across_a_start(kind):
     x[:30] += 1
     changed = unrolled(kind, weights, x[7:], keep[7:], state[::-1].copy())
     np.testing.assert_array_equal(changed[23:, 1], found[23:, 1])
-    assert not np.allclose(changed[23, 0], found[23, 0])
+    assert isinstance(kind, Position) or not np.allclose(changed[23, 0], found[23, 0])
 
 
 def test_attention_sees_exactly_its_window():
@@ -77,6 +77,30 @@ def test_attention_sees_exactly_its_window():
     x[2] += 1
     after, _ = stepped(kind, random_weights(kind), x, keep, blank)
     assert np.flatnonzero((before != after).any((1, 2))).tolist() == [2, 3, 4, 5, 6, 7]
+
+
+def test_the_matrix_memory_follows_the_gated_delta_rule():
+    kind = Delta(4, heads=1)
+    weights = random_weights(kind, inputs=4)
+    x = np.random.default_rng(0).standard_normal((9, 1, 4), np.float32)
+    _, state = stepped(kind, weights, x, np.ones((9, 1, 1), np.float32), np.zeros((1, kind.state_size), np.float32))
+    inputs = (x[:, 0] - x[:, 0].mean(1, keepdims=True)) / x[:, 0].std(1, keepdims=True)
+    matrix = np.zeros((4, 4))
+    for both in np.hstack([inputs, np.vstack([np.zeros(4), inputs[:-1]])]):
+        _, key, value = np.split(both @ weights["qkv"], 3)
+        key /= np.linalg.norm(key)
+        write, forget = 2 * both @ weights["gates"]
+        beta, alpha = 1 / (1 + np.exp([-write - weights["write_bias"][0], forget - weights["log_span"][0]]))
+        matrix = alpha * matrix @ (np.eye(4) - beta * np.outer(key, key)) + beta * np.outer(value, key)
+    np.testing.assert_allclose(state[0, :16], matrix.ravel(), atol=1e-3)
+
+
+def test_the_position_is_the_number_of_the_step_in_its_episode():
+    keep = np.ones((40, 1, 1), np.float32)
+    keep[25] = 0
+    outputs, _ = stepped(Position(4), {}, np.zeros((40, 1, 0), np.float32), keep, np.zeros((1, 4), np.float32))
+    angles = 2 * np.pi * np.array([*range(25), *range(15)])[:, None] / [2, 4, 8, 16]
+    np.testing.assert_allclose(outputs[:, 0], np.hstack([np.cos(angles), np.sin(angles)]), atol=1e-5)
 
 
 @each_kind
@@ -142,6 +166,8 @@ def test_a_state_from_another_memory_is_named():
     [
         (lambda: Attention(window=0), "window of Attention is 0"),
         (lambda: Attention(size=6), "multiple of its 4 heads"),
+        (lambda: Delta(size=6), "multiple of its 4 heads"),
+        (lambda: Position(2.5), "size of Position is 2.5"),
         (lambda: Lru(shortest_span=10, longest_span=5), "longest_span is 5"),
         (lambda: PPO1("LstmPolicy", Noise(), policy_kwargs={"memory": ["lru", "mamba"]}), "unknown memory 'mamba'"),
         (lambda: PPO1("MlpLnLstmPolicy", Noise(), policy_kwargs={"memory": "gru"}), "layer_norm=True is for"),

@@ -85,3 +85,19 @@ def test_bad_input_is_named_and_changes_nothing(change, options, message):
 def test_a_path_is_no_dataset():
     with pytest.raises(TypeError, match=r"expected a gail\.ExpertDataset"):
         tiny().pretrain("expert.npz")
+
+
+def test_a_clone_does_not_copy_its_previous_action():
+    """The expert's action follows a noisy reading, and changes so seldom that the last action predicts it better."""
+    rng = np.random.default_rng(0)
+    actions = np.arange(2000) // 50 % 2
+    readings = (2 * actions[:, None] - 1 + rng.normal(size=(2000, 1))) * [1, 0, 0]
+    steps = {"obs": readings, "actions": actions[:, None], "episode_starts": np.arange(2000) % 200 == 0}
+    dataset = ExpertDataset(traj_data=steps | {"episode_returns": [0] * 10}, verbose=0)
+    network = {"n_lstm": 4, "layers": [], "previous_action": True}
+    model = PPO1("MlpLstmPolicy", Cue(), policy_kwargs=network, seed=0).pretrain(dataset, 30, 1e-2)
+    _, state = model.predict(np.zeros(3))
+    after_each = np.repeat(state, 2, axis=0)
+    after_each[:, -2:] = np.eye(2)
+    probabilities = model.action_probability(np.zeros((2, 3)), after_each)
+    assert abs(probabilities[0, 0] - probabilities[1, 0]) < 0.2

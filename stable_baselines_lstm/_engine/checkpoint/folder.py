@@ -51,14 +51,17 @@ class CheckpointFolder:
     def path_for(self, iteration: int) -> Path:
         return self._path / f"checkpoint-{self.label(iteration)}.zip"
 
+    def candidates(self) -> list[Entry]:
+        """This call's checkpoints, the newest first, and then those of later calls."""
+        entries = self._entries()
+        own = [entry for entry in entries if entry.call == self._call]
+        return [*reversed(own), *(entry for entry in entries if entry.call > self._call)]
+
     def read_newest(self, read: Callable[[Entry], Tree]) -> tuple[Entry, Tree] | None:
         """This call's newest sound checkpoint. Failing that a later call's, which shows that this one has finished."""
-        entries = self._entries()
         found = None
-        own = [e for e in entries if e.call == self._call]
-        later = [e for e in entries if e.call > self._call]
         damaged: dict[Path, Exception] = {}
-        for entry in [*reversed(own), *later]:
+        for entry in self.candidates():
             try:
                 found = entry, read(entry)
                 break

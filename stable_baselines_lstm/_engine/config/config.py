@@ -93,6 +93,10 @@ class Config:
     def check(self) -> None:
         """Raise a ValueError if settings do not go together. Each by itself is known to be in its range."""
 
+    def default_normalizers(self) -> Mapping[str, bool]:
+        """What `normalize_observations` and `normalize_values` are if the user leaves them at None; else False."""
+        return self.recurrent_defaults if self.policy.recurrent else {}
+
     def canonical(self) -> Self:
         """The config with a single spelling for whatever may be given in several ways."""
         is_dict = isinstance(self.policy_kwargs, Mapping | None)

@@ -1,103 +1,128 @@
-"""The settings that `recommended` draws from a survey of the task. docs/memory.md gives the reasons."""
+"""The one recipe behind `recommended`. A survey of the task sets only its sizes. docs/memory.md gives the reasons."""
 
+import copy
 import math
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space
 
 from ..aliases import Arguments
 from ..network.architecture import is_image
-from ..network.distributions import distribution_for
 from ..network.encoders import IMAGE_ENCODERS
-from ..network.leaves import Leaf, leaves_of
+from ..network.leaves import PLAIN_SPACES, Leaf, ignoring, ignoring_any, leaves_of
 from ..rollout.survey import Survey
 from ..trees import with_paths
 from .schedules import PolynomialDecay
 
+_SHORTEST_SEQUENCE = 32
 _LONGEST_SEQUENCE = 1024
+_LONGEST_IF_SOME_ARE_SHORT = 256
 _MOST_CATEGORIES = 64
-_FEW_ACTIONS = 8
-_FEWEST_IN_A_MINIBATCH = 400  # with a hundred, a solved task is lost again
+_ROLLOUT_STEPS = 2048
+_MINIBATCH_STEPS = 256
+_SAMPLES_OF_A_SPACE = 64
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Recommendation:
     """In terms that each algorithm translates into its own arguments. Sizes are those of one rank."""
 
-    environments: int
-    rollout_steps: int  # of all environments
     sequence_length: int
-    minibatch_steps: int
-    epochs: int
-    stepsize: float
-    entropy: PolynomialDecay
-    gamma: float
-    lam: float
     policy_kwargs: Arguments
-    adaptive: bool = True  # steps shrink with the advantages
+    survey: Survey
+    epochs: int = 4
+    stepsize: float = 1e-3
+    gamma: float = 0.99
+    entropy: ClassVar = PolynomialDecay(0.03)
+    curiosity: ClassVar = PolynomialDecay(1.0, power=2)
+
+    @property
+    def environments(self) -> int:
+        fewest = 4 if self.sequence_length > _LONGEST_SEQUENCE / 2 else 8
+        return min(16, max(fewest, _ROLLOUT_STEPS // self.sequence_length))
+
+    @property
+    def minibatch_steps(self) -> int:
+        return self.sequence_length * max(1, round(_MINIBATCH_STEPS / self.sequence_length))
 
     def horizon(self, environments: int) -> int:
         """Steps of each environment in a rollout: whole sequences, and at least one."""
-        return self.sequence_length * max(1, round(self.rollout_steps / environments / self.sequence_length))
+        return self.sequence_length * max(1, round(_ROLLOUT_STEPS / environments / self.sequence_length))
 
 
-def advise(task: Survey) -> Recommendation:
-    network = {"previous_action": True, "act_fun": "relu", **_encoders(task)}
-    if task.actions_last and task.smoothness > 0.8 and task.rewarded_share >= 0.5:
-        return _for_control(task, network)
-    network |= {"memory": ["lru", "gated"], "n_lstm": 64, "net_arch": [64, "lstm"]}
-    length = _whole_episode(task.lengths)
-    entropy = 0.0 if isinstance(task.action_space, spaces.Box) else 0.01
-    minibatch = length * max(2, -(-_FEWEST_IN_A_MINIBATCH // length))
-    recall = Recommendation(16, 8 * minibatch, length, minibatch, 2, 2e-3, PolynomialDecay(entropy), 0.99, 0.8, network)
-    # A rare reward gives a noisy gradient, and plateaus to leave.
-    patient = replace(recall, epochs=4, stepsize=1e-3, adaptive=False)
-    if not task.actions_last and task.rewarded_share <= 0.25:
-        return replace(patient, gamma=0.0)
-    if not task.actions_last:  # rare answers must not die out before the memory can tell when they are right
-        return replace(recall, gamma=0.0, entropy=PolynomialDecay(10 * entropy))
-    if task.rewarded_share < 0.05 and not _are_fixed(task.lengths):  # a search, whose episodes will get far shorter
-        sizes: Any = {"rollout_steps": 2048, "sequence_length": 32, "minibatch_steps": 256}
-        return replace(patient, **sizes, entropy=PolynomialDecay(3 * entropy), lam=0.95)
-    return recall
+def advise(task: Survey, ignore_keys: Sequence[str] = ()) -> Recommendation:
+    """`ignore_keys` are the parts of the observation that the user leaves out.
+
+    Raises:
+        TypeError: If another part can vary, and no network takes it.
+    """
+    network = {
+        "memory": ["change", "gated", "lru"] if has_smooth_readings(task) else ["lru", "gated"],
+        "n_lstm": 64,
+        "net_arch": [64, "lstm"],
+        "act_fun": "relu",
+        "previous_action": True,
+        "ignore_keys": _ignored(task.whole_space, ignore_keys),
+        **_encoders(task, ignore_keys),
+    }
+    policy_kwargs = {name: value for name, value in network.items() if value}
+    return Recommendation(sequence_length=_whole_episode(task.lengths), policy_kwargs=policy_kwargs, survey=task)
 
 
-def _for_control(task: Survey, network: Arguments) -> Recommendation:
-    """Smooth measurements of what the actions steer, and a reward on most steps: the recent past is what counts."""
-    network |= {"memory": ["change", "lstm"], "n_lstm": 32, "net_arch": ["lstm", 64, 64], "separate_critic": True}
-    choices = distribution_for(task.action_space).mask_size
-    entropy = PolynomialDecay(0.05 if choices > _FEW_ACTIONS else 0.0)
-    if _are_fixed(task.lengths):
-        return Recommendation(16, 1024, 16, 128, 5, 2e-3, entropy, 0.96, 0.85, network)
-    return Recommendation(8, 1024, 16, 256, 10, 1e-3, entropy, 0.99, 0.95, network)  # an end must be foreseen from afar
-
-
-def _are_fixed(lengths: tuple[int, ...]) -> bool:
-    return len(set(lengths)) == 1
+def has_smooth_readings(task: Survey) -> bool:
+    """Their changes are then worth a layer. Where readings jump, that layer only adds noise."""
+    return task.smooth_share >= 0.5
 
 
 def _whole_episode(lengths: tuple[int, ...]) -> int:
+    """A cue is learned only within one sequence."""
     if not lengths or max(lengths) > _LONGEST_SEQUENCE:
         return _LONGEST_SEQUENCE
-    if _are_fixed(lengths):
-        return lengths[0] * -(-32 // lengths[0])
-    return min(_LONGEST_SEQUENCE, max(32, 2 ** math.ceil(math.log2(2 * float(np.median(lengths))))))
+    if len(set(lengths)) == 1:  # sequences then begin where episodes do
+        return lengths[0] * math.ceil(_SHORTEST_SEQUENCE / lengths[0])
+    # Where random play sometimes ends an episode early, good play is likely to, and long sequences mean few updates.
+    steps = min(2 * float(np.median(lengths)), max(2 * min(lengths), _LONGEST_IF_SOME_ARE_SHORT), _LONGEST_SEQUENCE)
+    return _SHORTEST_SEQUENCE * math.ceil(steps / _SHORTEST_SEQUENCE)
 
 
-def _encoders(task: Survey) -> Arguments:
-    leaves = leaves_of(task.observation_space)
-    names = {leaf.name for leaf in leaves}
-    unusable = [
-        "/".join(map(str, path)) for path, space in with_paths(task.whole_space) if Leaf(path, space).name not in names
-    ]
-    chosen = {"/".join(map(str, x.path)): _encoder(x, task.largest[x.name]) for x in leaves if is_image(x)}
-    chosen = {path: name for path, name in chosen.items() if name}
-    ids = [task.largest[x.name] for x in leaves if chosen.get("/".join(map(str, x.path))) == "categories"]
+def _ignored(space: Space, ignore_keys: Sequence[str]) -> list[str]:
+    """Beside the user's, the parts that no network takes and that have only one possible value."""
+    keys = [ignore_keys] if isinstance(ignore_keys, str) else list(ignore_keys)
+    unusable = {
+        _key(path): part for path, part in with_paths(ignoring(space, keys)) if not isinstance(part, PLAIN_SPACES)
+    }
+    for key, part in unusable.items():
+        if not _has_one_value(part):
+            raise TypeError(
+                f"the observation's {key!r} can vary, and no network takes its space, {part}. Turn it into arrays "
+                f'with a wrapper, or leave it out with policy_kwargs={{"ignore_keys": {[*keys, key]}}}'
+            )
+    return [*keys, *unusable]
+
+
+def _has_one_value(space: Space) -> bool:
+    space = copy.deepcopy(space)
+    space.seed(0)
+    try:
+        return len({repr(space.sample()) for _ in range(_SAMPLES_OF_A_SPACE)}) == 1
+    except NotImplementedError:
+        return False
+
+
+def _key(path: Sequence[object]) -> str:
+    return "/".join(map(str, path))
+
+
+def _encoders(task: Survey, ignore_keys: Sequence[str]) -> Arguments:
+    seen = leaves_of(ignoring_any(task.observation_space, ignore_keys))
+    images = [leaf for leaf in seen if is_image(leaf)]
+    chosen = {_key(leaf.path): name for leaf in images if (name := _encoder(leaf, task.largest[leaf.name]))}
+    ids = [task.largest[leaf.name] for leaf in images if chosen.get(_key(leaf.path)) == "categories"]
     categories = max(16, int(1.5 * max(ids))) if ids else None  # random play may miss the rarer ids
-    options = {"ignore_keys": unusable, "features_extractor": chosen, "n_categories": categories}
-    return {name: value for name, value in options.items() if value}
+    return {"features_extractor": chosen, "n_categories": categories}
 
 
 def _encoder(leaf: Leaf, largest: float) -> str | None:

@@ -2,14 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import numpy as np
 
 from ..rollout.advantages import discounted_so_far, value_targets
 from ..rollout.segment import Segment
 from ..rollout.sequences import Sequences
-from . import statistics
+from . import credit, curiosity, statistics
 from .learner import Learner
 
 SomeLearner = TypeVar("SomeLearner", bound=Learner)
@@ -41,7 +41,8 @@ class Algorithm(Generic[SomeLearner, Data]):
 class OnPolicy(Algorithm[Learner, Sequences]):
     """It learns from the latest rollout, as sequences with `advantages` and `returns` (Schulman et al. 2016)."""
 
-    lam: float = 0.95
+    lam: float | Literal["auto"] = 0.95
+    curiosity: float = 0.0  # its weight in the advantage, if the model has that stream
 
     def prepare(self, learner: Learner, segment: Segment) -> Sequences:
         bound = learner.bound
@@ -49,26 +50,40 @@ class OnPolicy(Algorithm[Learner, Sequences]):
         streams = learner.rollout_config.streams
         unseeded = statistics.are_unseeded(bound)
         old_scale = bound.value_scale()
-        if bound.network.architecture.normalize_values:  # which the policy does not depend on
-            discounted = discounted_so_far(segment, streams, own.get("discounted", np.zeros(1)))
-            own["discounted"] = discounted[-1].copy()
-            statistics.add_returns(bound, discounted, segment.valid, learner.group)
         if statistics.observations_are_unseeded(bound):
             own["observations_counted"] = np.array(True)
             statistics.add_observations(
                 bound, segment.observations, statistics.steps_that_matter(bound, segment), learner.group
             )
+        if streams.has_curiosity:
+            segment.rewards[..., -1] = curiosity.rewards(learner, segment)
+        if bound.network.architecture.normalize_values:  # which the policy does not depend on
+            discounted = discounted_so_far(segment, streams, own.get("discounted", np.zeros(1)))
+            own["discounted"] = discounted[-1].copy()
+            statistics.add_returns(bound, discounted, segment.valid, learner.group)
         if unseeded and learner.reevaluate is not None:
             segment = learner.reevaluate()
             old_scale = bound.value_scale()
-        returns = value_targets(segment, streams, self.lam)
         values = segment.values[:-1]
+        weights = self._stream_weights(learner)
+        if self.lam == "auto":
+            advantages, returns = credit.advantages_and_returns(learner, segment, weights, reward_unit(learner))
+        else:
+            returns = value_targets(segment, streams, self.lam)
+            advantages = (returns - values) @ weights
         if learner.is_listened_to:
             learner.log |= _critic_row(learner, segment, returns)
-        advantages = (returns - values) @ streams.weights
         return learner.sequences(
             segment, advantages=advantages, returns=returns / bound.value_scale(), values=values / old_scale
         )
+
+    def _stream_weights(self, learner: Learner) -> np.ndarray:
+        """[K]. Curiosity counts in the units of the task's own returns, whatever their scale."""
+        streams = learner.rollout_config.streams
+        if not streams.has_curiosity:
+            return streams.weights
+        weight = self.curiosity * curiosity.strength(learner.state)
+        return np.append(streams.weights[:-1], weight * reward_unit(learner) / learner.bound.value_scale()[-1])
 
 
 def reward_unit(learner: Learner) -> float:
@@ -105,6 +120,6 @@ def _critic_row(learner: Learner, segment: Segment, returns: np.ndarray) -> dict
         variance = target_square - target**2
         explained = np.where(variance > 0, 1 - (error_square - error**2) / variance, np.nan)
     figures = {"reward": reward, "value": value, "explained_variance": explained}
-    names = enumerate(streams.by_name if streams.named else ())
+    names = enumerate(streams.by_name if streams.named or streams.has_curiosity else ())
     row = {f"{name}/{key}": float(figure[index]) for index, name in names for key, figure in figures.items()}
     return {"explained_variance": float(explained[-1]), **row}

@@ -1,6 +1,7 @@
 """The settings that off-policy algorithms share."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from enum import Enum
 from typing import Annotated, ClassVar, Literal
 
@@ -96,12 +97,12 @@ class OffPolicyConfig(Config):
 
     @classmethod
     def recommended(cls, advice: Recommendation, n_envs: int, given: GivenArguments) -> Arguments:
-        network = {key: x for key, x in advice.policy_kwargs.items() if key not in ("net_arch", "separate_critic")}
+        network = {key: x for key, x in advice.policy_kwargs.items() if key != "net_arch"}
         length = min(advice.sequence_length, _LONGEST_RECOMMENDED_SEQUENCE)
         return {
             "policy": "LstmPolicy",
             "policy_kwargs": network,
-            "gamma": advice.gamma and max(advice.gamma, 0.98),
+            "gamma": advice.gamma,
             "buffer_size": 300_000,
             "sequence_length": length,
             "burn_in": min(4, length // 4),
@@ -123,3 +124,13 @@ class ContinuousConfig(OffPolicyConfig):
         if self.action_noise is None or callable(self.action_noise):
             return self.action_noise
         return NormalActionNoise(np.zeros(shape), self.action_noise)
+
+    @classmethod
+    def recommended(cls, advice: Recommendation, n_envs: int, given: GivenArguments) -> Arguments:
+        """Smooth readings with a reward on most steps get a small memory and short sequences, which cost far less."""
+        task = advice.survey
+        if task.smooth_share > 0 and task.rewarded_share >= 0.5:
+            network = advice.policy_kwargs | {"memory": ["change", "lstm"], "n_lstm": 32}
+            gamma = 0.98 if len(set(task.lengths)) == 1 else 0.99  # an early end must be foreseen from afar
+            advice = replace(advice, policy_kwargs=network, sequence_length=16, gamma=gamma)
+        return super().recommended(advice, n_envs, given)

@@ -1,7 +1,12 @@
 """The trainer of algorithms that learn from their latest rollout."""
 
+from dataclasses import replace
+from typing import cast
+
 import numpy as np
 
+from ..config.config import Config
+from ..learning.algorithm import Algorithm, OnPolicy
 from ..rollout.collector import Collector, RolloutConfig
 from ..rollout.exploring import Explorer
 from ..trainer.trainer import Trainer
@@ -19,6 +24,11 @@ class OnPolicyTrainer(Trainer):
             streams=config.streams(),
             bootstrap_time_limits=config.bootstrap_time_limits,
         )
+
+    def make_algorithm(self, config: Config) -> Algorithm:
+        algorithm = super().make_algorithm(config)
+        curiosity = cast(OnPolicyConfig, config).curiosity
+        return replace(algorithm, curiosity=curiosity) if curiosity and isinstance(algorithm, OnPolicy) else algorithm
 
     def explorer(self, collector: Collector, rng: np.random.Generator, stride: int) -> Explorer:
         return Explorer(collector, rng)

@@ -9,6 +9,8 @@ from .. import checks
 from ..aliases import Action, GivenArguments, Info, Observation
 
 EXTRINSIC = "extrinsic"
+CURIOSITY = "curiosity"
+_CURIOSITY_GAMMA = 0.99
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,25 @@ class RewardStream:
 
 
 class Streams:
-    """A model's streams, checked, with their settings as arrays [K]."""
+    """A model's streams, checked, with their settings as arrays [K].
 
-    def __init__(self, given: GivenArguments | None, gamma: float) -> None:
+    With `has_curiosity`, the last is curiosity's. The algorithm works its rewards out after the rollout, and gives it
+    a share of the advantage. Its weight here is 0, so that the model's value stays that of the task.
+    """
+
+    def __init__(self, given: GivenArguments | None, gamma: float, has_curiosity: bool = False) -> None:
         if given is not None and not (isinstance(given, Mapping) and given):
             raise ValueError(f"reward_streams is {given!r}; expected a mapping from names to settings, or None")
         self.named = given is not None
         self.by_name = {name: _checked(name, one, gamma) for name, one in (given or {EXTRINSIC: {}}).items()}
+        self.has_curiosity = has_curiosity
+        self._paid_by_step = dict(self.by_name)
+        if has_curiosity and CURIOSITY in self.by_name:
+            raise ValueError(
+                f"the setting curiosity adds a stream called {CURIOSITY!r}; rename yours, or set it to None"
+            )
+        if has_curiosity:  # it runs on through an episode's end, or the agent would avoid ending one
+            self.by_name[CURIOSITY] = RewardStream(_CURIOSITY_GAMMA, weight=0.0, use_terminal_states=False)
         self.gammas = np.array([stream.gamma for stream in self.by_name.values()])
         self.weights = np.array([stream.weight for stream in self.by_name.values()])
         self.episodic = np.array([stream.use_terminal_states for stream in self.by_name.values()])
@@ -51,7 +65,7 @@ class Streams:
         rewards = []
         if not isinstance(reported, Mapping):
             raise ValueError(f'info["rewards"] is {reported!r}; expected a mapping from stream names to numbers')
-        for name, stream in self.by_name.items():
+        for name, stream in self._paid_by_step.items():
             if stream.reward is None and name not in reported and name != EXTRINSIC:
                 raise ValueError(
                     f'the reward stream {name!r} is missing from info["rewards"], which has {list(reported)}; '
@@ -61,7 +75,7 @@ class Streams:
             if np.size(reward) != 1 or np.asarray(reward).dtype.kind not in "biuf":
                 raise ValueError(f"the reward stream {name!r} gave {reward!r}; expected one number")
             rewards.append(float(np.ravel(reward)[0]))
-        return rewards
+        return [*rewards, 0.0] if self.has_curiosity else rewards
 
 
 def _checked(name: str, stream: object, gamma: float) -> RewardStream:

@@ -27,7 +27,7 @@ def explaining_tensorflow_1() -> Iterator[None]:
 
 def with_default_normalizers(config: Config) -> Config:
     """The config with True or False for each of `normalize_observations` and `normalize_values` that is None."""
-    defaults = config.recurrent_defaults if config.policy.recurrent else {}
+    defaults = config.default_normalizers()
     given = {name: getattr(config.checked, name) for name in transfer.NORMALIZERS}
     return config.with_values(**{name: defaults.get(name, False) if x is None else x for name, x in given.items()})
 

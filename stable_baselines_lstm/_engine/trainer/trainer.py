@@ -39,9 +39,10 @@ from ..replay.buffer import ReplayStorage
 from ..rollout.action_sources import ActionSource, CompiledSource, StepMethodSource
 from ..rollout.collector import Collector, RolloutConfig
 from ..rollout.exploring import Explorer
+from ..seeds import Purpose, stream
 from . import networks, sizes, transfer
 from .placement import check_device
-from .randomness import Purpose, set_global_seeds, stream
+from .randomness import set_global_seeds
 from .words import network_in_words
 
 _GLOBAL_SEED_STRIDE = 10_000  # as in upstream's own MPI scripts

@@ -23,11 +23,11 @@ from ..parallel.group import Group
 from ..parallel.guard import collectively
 from ..rollout.episodes import logged_keys
 from ..rollout.segment import Episode, Fault, Segment, UpdateFault
+from ..seeds import Purpose, stream
 from ..trainer.hooks import Hooks
 from ..trainer.options import LearnOptions, LoopConventions
 from ..trainer.placement import placed
 from ..trainer.progress import Progress
-from ..trainer.randomness import Purpose, stream
 from ..trainer.trainer import Trainer
 from .agreement import check_settings_equal_across_ranks, check_weights_equal_across_ranks, synchronize
 from .recovery import Recovery, blamed, refuse_bad_weights

@@ -3,15 +3,16 @@
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from ...losses import Cloning
+from ...losses import Array, Batch, Cloning, Ops, Outputs
 from ...optimizers import Adam
-from .. import checks
+from .. import checks, numpy_ops
 from ..addresses import aligned
+from ..aliases import Arguments
 from ..envs.normalizers import stacked_frames
 from ..learning import statistics
 from ..learning.learner import Learner, width_for
@@ -21,14 +22,15 @@ from ..network.definition import Network
 from ..network.leaves import PREVIOUS_REWARD, as_rows
 from ..network.normalization import Rows
 from ..network.transform import AGE, AS_SHOWN
+from ..ops import on_host
 from ..parallel.errors import NonFiniteError
 from ..parallel.group import Group
 from ..parallel.guard import collectively
 from ..parameters import Role
 from ..rollout.segment import UpdateFault
 from ..rollout.sequences import Sequences, fold
+from ..seeds import Purpose, stream
 from ..trainer.placement import placed
-from ..trainer.randomness import Purpose, stream
 from ..trainer.trainer import Trainer
 from ..trees import mapped, rows_of
 from .agreement import synchronize
@@ -44,6 +46,14 @@ class Dataset(Protocol):
 
     def _split(self, by_episode: bool) -> Sequence[dict[str, np.ndarray]]:
         """The steps to train on, and those to validate on."""
+
+
+@dataclass(frozen=True)
+class _ExpertCloning(Cloning):
+    """The batch's `actions` feed `previous_action`, and are not always the expert's; see `Recording.refreshed`."""
+
+    def per_step(self, ops: Ops, batch: Batch, outputs: Outputs) -> Array:
+        return super().per_step(ops, batch._replace(actions=batch.columns["expert_actions"]), outputs)
 
 
 def clone_behaviour(
@@ -99,7 +109,9 @@ def clone_behaviour(
                 before = bound.flat.copy()
                 order = rng.permutation(count) if dataset.randomize else np.arange(count)
                 minibatches = [order[start : start + width] for start in starts]
-                means = learner.descend([Cloning()], train.refreshed(), stepsize, minibatches, roles=[Role.POLICY])
+                means = learner.descend(
+                    [_ExpertCloning()], train.refreshed(rng), stepsize, minibatches, roles=[Role.POLICY]
+                )
                 distance += statistics.distance_moved(bound, before)
                 if config.verbose > 0 and group.rank == 0 and epoch % interval == 0:
                     loss = means["cloning"]
@@ -118,7 +130,7 @@ def clone_behaviour(
 def _validation_loss(learner: Learner, validation: "Recording") -> float:
     if not validation.sequences.valid.size:
         return math.nan
-    return learner.evaluate([Cloning()], validation.refreshed(), [Role.POLICY], check=False)["cloning"]
+    return learner.evaluate([_ExpertCloning()], validation.refreshed(), [Role.POLICY], check=False)["cloning"]
 
 
 class Demonstrations(NamedTuple):
@@ -171,6 +183,16 @@ def _fit_transform(trainer: Trainer, steps: Demonstrations, group: Group) -> Non
         transform.choose_offsets(group.broadcast(rows_of(steps.observations, 0)), stacked_frames(trainer.env))
 
 
+def _repetition(network: Network, steps: Demonstrations) -> float:
+    """From 0 to 1: how far the last action predicts this one. It is their correlation within episodes."""
+    codes = on_host(network.distribution.encode(numpy_ops, steps.actions)).astype(np.float64)
+    goes_on = ~steps.starts[1:]
+    if not goes_on.any() or not (variance := codes.var(0).sum()):
+        return 0.0
+    change = np.square(np.diff(codes, axis=0)[goes_on]).mean(0).sum()
+    return max(0.0, float(1 - change / (2 * variance)))
+
+
 class Recording:
     """Expert steps, as the network is shown them, cut into sequences."""
 
@@ -178,15 +200,31 @@ class Recording:
         self._bound = bound
         count = len(steps.starts)
         everything = np.ones(count, bool)
-        per_step = {"actions": steps.actions, "starts": steps.starts, "present": everything, "valid": everything}
+        per_step: Arguments = {
+            "actions": steps.actions,
+            "starts": steps.starts,
+            "present": everything,
+            "valid": everything,
+        }
         observations = shown_to(bound, steps.observations)
+        per_step["columns"] = {"expert_actions": steps.actions}
+        self._steps = steps
+        self._repetition = _repetition(bound.network, steps) if bound.network.architecture.previous_action else 0.0
         folded = mapped(lambda array: fold(array[:, None], length), {"observations": observations, **per_step})
         self.sequences = Sequences(**folded, state=aligned((-(-count // length), bound.network.state_size)))
 
-    def refreshed(self) -> Sequences:
-        """With the memory before each sequence under the present weights. Each may need the one before it."""
+    def refreshed(self, rng: np.random.Generator | None = None) -> Sequences:
+        """With the memory before each sequence under the present weights. Each may need the one before it.
+
+        Where an expert's actions change slowly, a clone that is fed the last one learns to repeat it, and fails once it
+        is fed its own (Wen et al. 2020). So with `rng`, that share of them is replaced by those of random steps.
+        """
         bound = self._bound
         data = self.sequences
+        if rng is not None and self._repetition:
+            actions = self._steps.actions
+            is_replaced = rng.random((len(actions), 1)) < self._repetition
+            fold(np.where(is_replaced, rng.permutation(actions), actions)[:, None], len(data.valid), into=data.actions)
         states = self.sequences.state
         self_contained = data.starts.max(0, initial=False)
         rows = np.flatnonzero(self_contained[:-1] & bool(states.size))

@@ -10,11 +10,12 @@ import threading
 import time
 import traceback
 from collections import ChainMap
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from multiprocessing import parent_process
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
@@ -165,6 +166,17 @@ class Worker(RemoteEnv):
                     os.killpg(self.process.pid, signal.SIGKILL)
             self.process.kill()
             self.process.join()
+
+
+@contextmanager
+def without_main_script() -> Iterator[None]:
+    """Workers that start meanwhile do not import it. cloudpickle sends them its classes and functions by value."""
+    main = sys.modules["__main__"]
+    sys.modules["__main__"] = ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
 
 
 def stop(workers: Sequence[Worker]) -> None:
