@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
     with checking():
         require("scipy", extra="plot")
         found = plot.read(arguments)
-    _insist_on_one_task(found, arguments.evaluations)
+    _check_one_task(found, arguments.evaluations)
     step = min(curve.x[-1] for curve in found)
     scores = {name: [_score(one, step) for one in group] for name, group in curves.experiments(found)}
     means = {name: estimates.interquartile_mean(own) for name, own in scores.items()}
@@ -64,7 +64,7 @@ def _score(curve: Curve, step: float) -> float:
     return score
 
 
-def _insist_on_one_task(found: Sequence[Curve], evaluations: bool) -> None:
+def _check_one_task(found: Sequence[Curve], evaluations: bool) -> None:
     known = [(x.folder, x.settings.for_evaluation() if evaluations else x.settings) for x in found if x.settings]
     for folder, settings in known[1:]:
         for name in ("env", "env_kwargs"):

@@ -78,10 +78,10 @@ def test_running_out_of_memory_names_the_settings_and_loses_no_work(tmp_path, mo
     run = pjrt._run
     model = tiny(backend="pjrt")
 
-    def greedy(rollout_config, *given):
-        if rollout_config.flag is not None and model.num_timesteps > 2 * BATCH:
+    def greedy(plan, *given):
+        if plan.flag is not None and model.num_timesteps > 2 * BATCH:
             jax.numpy.ones(2**58, np.uint8).block_until_ready()
-        return run(rollout_config, *given)
+        return run(plan, *given)
 
     with monkeypatch.context() as patch, pytest.raises(MemoryError, match="lower the minibatch"):
         patch.setattr(pjrt, "_run", greedy)

@@ -7,6 +7,7 @@ the gradient differs between groups of sequences, and bias is how it differs fro
 
 import itertools
 import math
+from functools import cache
 
 import numpy as np
 
@@ -25,8 +26,7 @@ _GROUPS = 4
 _DECAY = 0.95  # of the running sums, in each iteration
 # A bias may hide in the noise. One rollout is taken to show none below this share of it, and n rollouts 1/√n of that.
 _UNSEEN_BIAS = 0.3
-# The mixtures to choose among, in twentieths. Each has some of the last estimate, so no delayed effect is ever ignored.
-_MIXTURES = np.array([x for x in itertools.product(range(21), repeat=_ESTIMATES) if x[-1] and sum(x) == 20]) / 20
+_PARTS = 20  # shares are multiples of one in so many
 
 
 def advantages_and_returns(
@@ -68,10 +68,19 @@ def signal_and_noise(gradients: np.ndarray) -> np.ndarray | None:
 
 
 def best_mixture(signal: np.ndarray, noise: np.ndarray, rollouts: float) -> np.ndarray:
-    shortfalls = _MIXTURES - _LEAST_BIASED
+    """The shares with the least squared bias plus variance."""
+    mixtures = _mixtures()
+    shortfalls = mixtures - _LEAST_BIASED
     seen_bias = np.maximum(_squared(shortfalls, signal), 0)
     unseen_bias = _UNSEEN_BIAS / math.sqrt(rollouts) * _squared(shortfalls, noise)
-    return _MIXTURES[np.argmin(seen_bias + unseen_bias + _squared(_MIXTURES, noise))]
+    return mixtures[np.argmin(seen_bias + unseen_bias + _squared(mixtures, noise))]
+
+
+@cache
+def _mixtures() -> np.ndarray:
+    """Those to choose among. Each has some of the last estimate, so no delayed effect is ever ignored."""
+    others = itertools.product(range(_PARTS), repeat=_ESTIMATES - 1)
+    return np.array([(*parts, _PARTS - sum(parts)) for parts in others if sum(parts) < _PARTS]) / _PARTS
 
 
 def _squared(mixtures: np.ndarray, products: np.ndarray) -> np.ndarray:

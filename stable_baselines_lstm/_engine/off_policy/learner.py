@@ -61,7 +61,8 @@ class ReplayLearner(Learner):
         kept, places = self.cache.get("held", (None, []))
         if [x.shape for x in places] != [x.shape for x in arrays]:
             places = [aligned(x.shape, np.float32 if x.dtype.kind == "f" else x.dtype) for x in arrays]
-            kept, _ = self.cache["held"] = rebuilt(data, places), places
+            kept = rebuilt(data, places)
+            self.cache["held"] = kept, places
         for place, array in zip(places, arrays, strict=True):
             place[...] = array
         return kept

@@ -21,23 +21,23 @@ class Player:
     `model` is one of ours, or anything else with a `predict`, which gets the environment's output as it is.
     """
 
-    def __init__(self, model: Agent, stage: PlayEnvs, **options: Any) -> None:
+    def __init__(self, model: Agent, envs: PlayEnvs, **options: Any) -> None:
         if not hasattr(model, "predict"):
             raise TypeError(f"expected a model, or anything with a predict method, got {model!r}")
         self._model = model
-        self._stage = stage
+        self._envs = envs
         self._options = options
         self._ages = FrameAges()
         policy = getattr(model, "policy_pi", None)
         self._transform: InputTransform | None = None if policy is None else policy.bound_network.transform
         self.state = None
         if getattr(model, "initial_state", None) is not None and policy is not None:
-            self.state = policy.initial_state_for(stage.environments.size)
-        self._is_unbatched = stage.is_single and self.state is None  # a hand-written `predict` may know no batches
+            self.state = policy.initial_state_for(envs.environments.size)
+        self._is_unbatched = envs.is_single and self.state is None  # a hand-written `predict` may know no batches
 
     def playing(self) -> AbstractContextManager[None]:
         """Meanwhile a VecNormalize learns nothing, and has the model's statistics."""
-        normalizers = self._stage.environments.normalizers
+        normalizers = self._envs.environments.normalizers
         if normalizers is None:
             return nullcontext()
         is_known = self._transform is not None and self._transform.is_known
@@ -61,19 +61,19 @@ class Player:
         """A model that does not know their scale gets what the wrappers give."""
         transform = self._transform
         if transform is None or not transform.is_known:
-            return self._stage.shown_rewards
+            return self._envs.shown_rewards
         if transform.normalization.rewards is None and transform.network.architecture.format_2_inputs:
-            return self._stage.shown_rewards
-        return transform.normalization.normalize_rewards(self._stage.rewards)
+            return self._envs.shown_rewards
+        return transform.normalization.normalize_rewards(self._envs.rewards)
 
     def _shown(self, observations: Observation, starts: np.ndarray) -> Observation:
         transform = self._transform
-        normalizers = self._stage.environments.normalizers
+        normalizers = self._envs.environments.normalizers
         is_wrapped = normalizers is not None and normalizers.normalize_observations
         if transform is None or (is_wrapped and not transform.is_known):
             return observations
         normalization = transform.normalization
-        raw = self._stage.raw(observations)
+        raw = self._envs.raw(observations)
         if is_wrapped and (raw is None or normalization.is_opaque):
             if normalizers.fit(normalization):
                 return observations
