@@ -321,7 +321,7 @@ class Fishery(Family):
         self.reserve = int(rng.integers(12, 20))
         self.length = 60
         self.chance = 1.5 * self.length  # the most that random play can expect
-        self.best = self.length + self.reserve + (self.length - self.reserve) // 2
+        self.best = self.length + self.reserve + (self.length - self.reserve + 1) // 2
 
     def begin(self, rng):
         self.stock = self.reserve
