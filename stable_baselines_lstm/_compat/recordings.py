@@ -13,16 +13,16 @@ __all__ = ["read_recording"]
 
 
 def read_recording(source: PathOrFile, keys: tuple[str, ...], optional: tuple[str, ...] = ()) -> dict[str, np.ndarray]:
-    """The arrays of these names. All of `keys` must be there."""
+    """The arrays of these names. All of `keys` must be there, whole or in parts such as "obs/arm"."""
     with opened(source) as file:
         if not head_of(file).startswith(ZIP_MAGIC):
             raise foreign(file, "an .npz of expert data")
         archive = ZipReader(file, limits.MAX_RECORDING_BYTES)
-        if missing := [key for key in keys if f"{key}.npy" not in archive.names]:
+        names = [name.removesuffix(".npy") for name in archive.names if name.endswith(".npy")]
+        if missing := [key for key in keys if not any(name.partition("/")[0] == key for name in names)]:
             raise ContentError(f"it lacks {missing}; expected an .npz of expert data with the arrays {list(keys)}")
-        return {
-            key: _array(key, archive.read(f"{key}.npy")) for key in (*keys, *optional) if f"{key}.npy" in archive.names
-        }
+        wanted = [name for name in names if name.partition("/")[0] in (*keys, *optional)]
+        return {name: _array(name, archive.read(f"{name}.npy")) for name in wanted}
 
 
 def _array(key: str, content: bytearray) -> np.ndarray:

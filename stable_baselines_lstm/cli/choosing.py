@@ -116,7 +116,9 @@ def _advised(given: Settings, over: Callable[[Arguments], Settings]) -> Settings
     chosen = config_class.recommended(recommendation, envs, given.arguments)
     table = {name: asdict(x) if isinstance(x, PolynomialDecay) else x for name, x in chosen.items()}
     settings = over(table | {"envs": envs, "subprocesses": _recommending.pays_to_use_workers(recommendation, envs)})
-    arguments = settings.arguments | {"policy_kwargs": settings.policy_kwargs}
+    network = _recommending.merged_policy_kwargs(chosen["policy_kwargs"], settings.policy_kwargs)
+    settings = replace(settings, policy_kwargs=network)
+    arguments = settings.arguments | {"policy_kwargs": network}
     print(*_recommending.explanation(recommendation, arguments, envs, settings.subprocesses), sep="\n")
     return settings
 

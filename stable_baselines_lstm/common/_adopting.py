@@ -18,7 +18,7 @@ from .._engine.storage.errors import UnreadableFileError
 from .._engine.trainer.trainer import Trainer
 from .._engine.trainer.words import in_words
 from . import _making
-from ._recommending import Choices, copies_of
+from ._recommending import Choices, copies_of, merged_policy_kwargs
 
 _NEVER_ADOPTED = ("policy", "seed", "verbose", "tensorboard_log", "backend", "n_cpu_tf_sess", "info_keys")
 
@@ -89,5 +89,5 @@ def _changed_settings(saved: Arguments, own: Trainer, choices: Choices) -> Argum
     with blaming("the checkpoint"):
         decoded = saved_code.decode({name: saved[name] for name in now if name in saved}, "", {}, allow_pickle=False)
     adopted = {name: decoded.get(name, declared[name].default) for name in names}
-    adopted["policy_kwargs"] = decoded["policy_kwargs"] | dict(choices.given.get("policy_kwargs") or {})
+    adopted["policy_kwargs"] = merged_policy_kwargs(decoded["policy_kwargs"], choices.given.get("policy_kwargs"))
     return {name: value for name, value in adopted.items() if in_words(value) != in_words(now[name])}

@@ -62,10 +62,12 @@ class CallbackHooks:
         if self.is_given and not callbacks._goes_on(self.callback.on_step()):
             self.stop_requested = True
 
-    def end_rollout(self, collector: Collector) -> None:
-        if self.is_given:
+    def end_rollout(self, collector: Collector | None) -> None:
+        if not self.is_given:
+            return
+        if collector is not None:
             self._locals.defer("seg", partial(_as_upstream_segment, collector, collector.copy_for_user()))
-            self.callback.on_rollout_end()
+        self.callback.on_rollout_end()
 
     def end_iteration(self) -> None:
         self._model.ep_info_buf.extend({"r": one.reward, "l": one.length} for one in self._progress.latest_episodes)

@@ -15,6 +15,8 @@ from .._engine.config.recommendation import Recommendation, advise
 from .._engine.envs.environments import as_environments
 from .._engine.envs.functional_envs import is_functional
 from .._engine.envs.gym_compat import instantiate
+from .._engine.imitation.episodes import Dataset
+from .._engine.network.leaves import as_keys
 from .._engine.parallel.guard import collectively
 from .._engine.rollout import survey
 from .._engine.trainer.trainer import Trainer
@@ -44,10 +46,16 @@ class Choices:
 
     def arguments(self) -> Arguments:
         """What is given replaces ours, and its `policy_kwargs` do so key by key."""
-        network = self.ours["policy_kwargs"] | dict(self.given.get("policy_kwargs") or {})
-        if "ignore_keys" in self.ours["policy_kwargs"]:  # which include the user's
-            network["ignore_keys"] = self.ours["policy_kwargs"]["ignore_keys"]
+        network = merged_policy_kwargs(self.ours["policy_kwargs"], self.given.get("policy_kwargs"))
         return {**self.ours, **self.given, "policy_kwargs": network}
+
+
+def merged_policy_kwargs(ours: GivenArguments, given: GivenArguments | None) -> Arguments:
+    """The user's replace ours, but what either side leaves out of the observation stays out."""
+    merged = {**ours, **(given or {})}
+    if our_keys := ours.get("ignore_keys"):
+        merged["ignore_keys"] = list(dict.fromkeys([*as_keys(our_keys), *as_keys(merged["ignore_keys"] or ())]))
+    return merged
 
 
 def choose(config_class: type[Config], env: Env, n_envs: int | None, given: GivenArguments) -> tuple[Choices, Env]:
@@ -57,15 +65,20 @@ def choose(config_class: type[Config], env: Env, n_envs: int | None, given: Give
         raise ValueError(f"n_envs is {n_envs}, but env is ready; pass an id or a factory, or leave n_envs out")
     with collectively(given.get("comm")) as group:
         say = logger.info if group.rank == 0 and given.get("verbose", 1) else str
-        say(PROBING)
-        made = _making.instantiated(env)
-        with closing(made) if can_make_more and hasattr(made, "close") else nullcontext():
-            task = survey.survey(made)
+        if isinstance(env, Dataset):
+            episodes = env._episodes()
+            made = env
+            task = survey.survey_of_logs(*episodes.spaces(), episodes.observations, episodes.starts)
+        else:
+            say(PROBING)
+            made = _making.instantiated(env)
+            with closing(made) if can_make_more and hasattr(made, "close") else nullcontext():
+                task = survey.survey(made)
         advice = group.broadcast(advise(task, (given.get("policy_kwargs") or {}).get("ignore_keys", ())))
     if can_make_more:
         count = checks.count("n_envs", config_class.recommended_n_envs(advice) if n_envs is None else n_envs)
     else:
-        count = as_environments(made).size
+        count = 1 if isinstance(made, Dataset) else as_environments(made).size
     choices = Choices(
         given=given,
         ours=config_class.recommended(advice, count, given),
@@ -116,6 +129,8 @@ def explanation(advice: Recommendation, arguments: Arguments, n_envs: int, has_w
         lines.append("Training measures how far ahead an action gets credit.")
     if arguments.get("curiosity") is not None:
         lines.append("Curiosity explores until episodes' returns begin to differ.")
+    if not task.seconds_per_step:  # it was surveyed from logs
+        return lines
     place = "in worker processes" if has_workers else "in this process"
     return [*lines, f"Environments: {n_envs}, {place}; a step took {1000 * task.seconds_per_step:.2g} ms."]
 

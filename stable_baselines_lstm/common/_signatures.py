@@ -15,7 +15,7 @@ Value = TypeVar("Value")
 _POSITIONAL = inspect.Parameter.POSITIONAL_OR_KEYWORD
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 _HELP = {
-    "env": "An environment, an id, a list of those, a VecEnv, or a gymnasium vector environment.",
+    "env": "An environment, an id, a list of those, a VecEnv, or a gymnasium vector environment; or a dataset.",
     "_init_setup_model": "If False, the network is built only by `setup_model`.",
 }
 

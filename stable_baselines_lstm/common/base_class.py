@@ -3,7 +3,9 @@
 import os
 import warnings
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
@@ -13,17 +15,22 @@ from numpy.typing import ArrayLike
 from typing_extensions import Self
 
 from .._engine import checks
-from .._engine.aliases import Action, Env, GivenArguments, Observation
+from .._engine.aliases import Action, Agent, Env, GivenArguments, Observation
 from .._engine.checkpoint.model_files import Saved, write_model
 from .._engine.config.config import Config
+from .._engine.imitation import offline, pretraining
+from .._engine.imitation.distillation import Distillation
+from .._engine.imitation.episodes import Dataset
 from .._engine.network.bound import inputs_of
 from .._engine.off_policy.trainer import OffPolicyTrainer
 from .._engine.on_policy.trainer import OnPolicyTrainer
 from .._engine.storage.reading import PathOrFile
+from .._engine.trainer.lesson import Lesson
 from .._engine.trainer.options import LearnOptions
 from .._engine.trainer.trainer import Trainer
 from .._engine.trainer.transfer import Arrays
-from .._engine.training import loop, pretraining
+from .._engine.training import loop
+from .._engine.training.rollouts import Rollouts
 from .._engine.unsupported import GRAPH_ADVICE, RUNNER_ADVICE, UnsupportedAttribute, missing_names
 from . import _acting, _adopting, _copying, _loading, _making, _recommending, _signatures
 from ._callback_hooks import CallbackHooks
@@ -91,6 +98,9 @@ class BaseRLModel:
         settings["policy"] = _making.policy_class(policy, self.policy_base, type(self).__name__)
         self._trainer = self.trainer_class(self._name, self.config_class(**settings))
         self._stateless_calls = 0
+        if isinstance(env, Dataset):
+            self._trainer.take_spaces(*env._episodes().spaces())
+            env = None
         self.set_env(env)
         if _init_setup_model:
             self.setup_model()
@@ -102,7 +112,8 @@ class BaseRLModel:
         It prints what it chose, unless you pass `verbose=0`.
 
         Args:
-            env: An id or a factory, of which it makes as many as it likes, or ready environments.
+            env: An id or a factory, of which it makes as many as it likes, or ready environments; or a
+                `gail.ExpertDataset` that knows its spaces, for a model with no environment yet.
             n_envs: How many to make on each rank, in place of its own choice.
             overrides: Constructor arguments that replace its own. `policy_kwargs` replace its own key by key.
 
@@ -214,29 +225,53 @@ class BaseRLModel:
             stall_timeout=stall_timeout,
         )
         with _adopting.checkpoints_choices(self, checkpoint_dir):
-            loop.check_ready(self._trainer, options, self._conventions)
-            hooks = self._hooks(callback)
-            self.set_random_seed(seed)
-            loop.train(self._trainer, options, self._conventions, hooks)
+            self._train(Rollouts(self._trainer), options, self._conventions, callback, seed)
         return self
+
+    def _train(
+        self, lesson: Lesson, options: LearnOptions, conventions: Conventions, callback: Callbacks, seed: int | None
+    ) -> None:
+        loop.check_ready(lesson, options, conventions)
+        hooks = self._hooks(callback)
+        self.set_random_seed(seed)
+        loop.train(lesson, options, conventions, hooks)
+
+    def _train_as_learn_does(
+        self,
+        make_lesson: Callable[[Any], Lesson],
+        total_timesteps: float,
+        callback: Callbacks,
+        *,
+        seed: int | None = None,
+        **given: Any,
+    ) -> None:
+        """For the methods that take `learn`'s further arguments by keyword."""
+        given.setdefault("tb_log_name", self._name)
+        options = LearnOptions(total_timesteps=total_timesteps, **given)
+        conventions = replace(self._conventions, log_unit="iterations", rounds_down=False, shortens_last_rollout=True)
+        with _adopting.checkpoints_choices(self, options.checkpoint_dir):
+            self._train(make_lesson(self._trainer), options, conventions, callback, seed)
 
     def _hooks(self, callback: Callbacks) -> CallbackHooks:
         return CallbackHooks(self, self._conventions, callback)
 
     def pretrain(
         self,
-        dataset: pretraining.Dataset,
-        n_epochs: int = 10,
-        learning_rate: float = 1e-4,
+        dataset: Dataset,
+        n_epochs: int | None = None,
+        learning_rate: float | None = None,
         adam_epsilon: float = 1e-8,
         val_interval: int | None = None,
     ) -> Self:
         """Imitate an expert by behaviour cloning. Under `mpirun`, every rank must call it.
 
+        Where the data has rewards, the critic is fitted too, and an off-policy model keeps the episodes in its replay
+        buffer. `learn` then starts gently.
+
         Args:
             dataset: A `gail.ExpertDataset`. A policy with memory learns from its sequences.
-            n_epochs: The number of passes over the data.
-            learning_rate: Adam's learning rate.
+            n_epochs: The number of passes over the data: 10, or with memory enough for 3,000 gradient steps.
+            learning_rate: Adam's learning rate: 0.0001, or with memory 0.001.
             adam_epsilon: Adam's ε.
             val_interval: The number of epochs between two printed validation losses; a tenth of all by default.
 
@@ -247,7 +282,43 @@ class BaseRLModel:
             ValueError: If the data does not fit the model's spaces.
             NonFiniteError: If a loss is not finite. No weights have changed then.
         """
-        pretraining.clone_behaviour(self._trainer, dataset, n_epochs, learning_rate, adam_epsilon, val_interval)
+        options = pretraining.PretrainOptions(
+            n_epochs=n_epochs, learning_rate=learning_rate, adam_epsilon=adam_epsilon, val_interval=val_interval
+        )
+        pretraining.pretrain(self._trainer, dataset, options)
+        return self
+
+    def distill(
+        self,
+        teacher: Agent,
+        total_timesteps: float,
+        callback: Callbacks = None,
+        *,
+        teacher_key: str | None = None,
+        learning_rate: float = 1e-3,
+        **options: Any,
+    ) -> Self:
+        """Act in the environment, and learn what a teacher would have done (DAgger). `learn` can follow.
+
+        Under `mpirun`, every rank must call it.
+
+        Args:
+            teacher: A model, which takes its own entries of a Dict observation; or a function from one environment's
+                raw observation to an action. Such a function keeps no state, since it serves all environments.
+            total_timesteps: Steps of all environments of all ranks.
+            callback: As for `learn`.
+            teacher_key: The one entry of a Dict observation that the teacher is shown, if it takes a plain array.
+            learning_rate: The first learning rate. It falls to 0.
+            options: The further arguments of `learn`, such as `checkpoint_dir`. `log_interval` counts rollouts.
+
+        Returns:
+            The model itself.
+
+        Raises:
+            ValueError: If the teacher's spaces do not fit the environment, or if it chooses an illegal action.
+        """
+        lesson = partial(Distillation, teacher=teacher, teacher_key=teacher_key, learning_rate=learning_rate)
+        self._train_as_learn_does(lesson, total_timesteps, callback, **options)
         return self
 
     @property
@@ -565,6 +636,35 @@ class OffPolicyRLModel(ActorCriticRLModel):
 
     def _replay_buffer(self) -> ReplayBuffer:
         return ReplayBuffer._of(self._trainer.current_replay(), self._trainer.bound.network)
+
+    def add_to_replay_buffer(self, dataset: Dataset) -> None:
+        """Add a `gail.ExpertDataset`'s whole episodes, with their rewards. Under `mpirun`, every rank must call it.
+
+        `buffer_size` grows if they need more room. A dataset that the buffer holds already is not added again.
+
+        Raises:
+            ValueError: If the data does not fit the model's spaces, or has no rewards. Nothing has changed then.
+        """
+        offline.add_logs(self._trainer, dataset)
+
+    def learn_offline(self, gradient_steps: int, callback: Callbacks = None, **options: Any) -> Self:
+        """Learn from the replay buffer alone, while a guard keeps the policy near its actions. `learn` can follow.
+
+        Under `mpirun`, every rank must call it.
+
+        Args:
+            gradient_steps: How many to take. Each counts as one of `num_timesteps`.
+            callback: As for `learn`. It is called for each gradient step.
+            options: The further arguments of `learn`, such as `checkpoint_dir`. A row of the log has 1,000 steps.
+
+        Returns:
+            The model itself.
+
+        Raises:
+            ValueError: If the buffer is empty.
+        """
+        self._train_as_learn_does(offline.Offline, gradient_steps, callback, **options)
+        return self
 
     def save_replay_buffer(self, path: str | os.PathLike[str]) -> None:
         """Write this rank's buffer to `path`, atomically. Ranks from 1 on put their number before the suffix."""

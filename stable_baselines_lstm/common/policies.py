@@ -21,7 +21,7 @@ from .._engine.network.bound import BoundNetwork
 from .._engine.network.definition import Decision, Network
 from .._engine.network.distributions import Exploration
 from .._engine.network.encoders import nature_cnn
-from .._engine.network.leaves import PREVIOUS_REWARD, ignoring_any
+from .._engine.network.leaves import PREVIOUS_REWARD, as_keys, ignoring_any
 from .._engine.ops import Array, on_host
 from .._engine.unsupported import POLICY_ADVICE, UnsupportedAttribute
 from ..memory._choice import MemoryChoice, stack_of
@@ -218,7 +218,7 @@ class ActorCriticPolicy(BasePolicy):
         ignore_keys: Sequence[str],
         **rest: Any,
     ) -> None:
-        self.ignored_keys = [ignore_keys] if isinstance(ignore_keys, str) else list(ignore_keys)
+        self.ignored_keys = as_keys(ignore_keys)
         extractor = None if cnn_extractor is nature_cnn else cnn_extractor
         self._description = partial(
             describe, action_space=self.ac_space, cnn_extractor=extractor, encoder_options=extra, **rest

@@ -112,9 +112,8 @@ class DDPGConfig(DeterministicConfig):
             "actor_lr": 5e-4,
             "critic_lr": 1e-3,
             "tau": 0.01,
-            "nb_rollout_steps": 2,
+            "nb_rollout_steps": 4,
             "nb_train_steps": n_envs,
-            "learning_starts": 1000,
             "action_noise": 0.15,
             "normalize_observations": True,
         }

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from .._engine.training.pretraining import Demonstrations, shown_to
+from .._engine.imitation.episodes import Episodes, shown_to
 from .._engine.trees import rows_of
 from ..algorithms import Learner, Role, Segment, Sequences
 from ..losses import Array, Batch, Loss, Ops, Outputs
@@ -70,7 +70,7 @@ class _Expert(NamedTuple):
 class GailAlgorithm(_TRPO):
     config: GAILConfig
     discriminator: Discriminator
-    expert: Demonstrations
+    expert: Episodes
     window: int  # steps that the discriminator sees together; its memory is empty before each window, on both sides
 
     def prepare(self, learner: Learner, segment: Segment) -> Sequences:

@@ -9,10 +9,10 @@ import numpy as np
 from .._engine.aliases import Tree
 from .._engine.config.config import Config
 from .._engine.envs.adapter import checksum
+from .._engine.imitation.episodes import Episodes, fitted_to
 from .._engine.network.architecture import NetworkOptions
 from .._engine.on_policy.trainer import OnPolicyTrainer
 from .._engine.trainer import transfer
-from .._engine.training.pretraining import Demonstrations, checked_steps
 from ._algorithm import GailAlgorithm
 from ._config import GAILConfig
 from ._discriminator import NAME, Discriminator
@@ -21,19 +21,20 @@ from .dataset.dataset import ExpertDataset
 
 class GailTrainer(OnPolicyTrainer):
     config: GAILConfig
+    learns_from_rewards = False
 
     @cached_property
     def _discriminator(self) -> Discriminator:
         return self.make_discriminator()
 
     @cached_property
-    def _expert(self) -> Demonstrations:
+    def _expert(self) -> Episodes:
         return self._checked_expert()
 
-    def _checked_expert(self) -> Demonstrations:
+    def _checked_expert(self) -> Episodes:
         if not isinstance(dataset := self.config.expert_dataset, ExpertDataset):
             raise ValueError("GAIL has no expert to learn from; pass expert_dataset= to the constructor, or to load")
-        return checked_steps(self.bound.network, dataset._steps(), dataset._source)
+        return fitted_to(self.bound.network, dataset)
 
     def make_discriminator(self) -> Discriminator:
         config = self.config.checked

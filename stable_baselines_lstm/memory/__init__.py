@@ -8,6 +8,7 @@ from .gru import Gru
 from .linear import Gated, Lru
 from .lstm import LayerNormLstm, Lstm
 from .position import Position
+from .traces import Traces
 
 __all__ = [
     "Array",
@@ -23,6 +24,7 @@ __all__ = [
     "Ops",
     "Parameter",
     "Position",
+    "Traces",
     "TrainingOps",
     "Weights",
     "dense",

@@ -11,12 +11,13 @@ from .gru import Gru
 from .linear import Gated, Lru
 from .lstm import LayerNormLstm, Lstm
 from .position import Position
+from .traces import Traces
 
 MemoryChoice = str | Memory | Sequence[str | Memory]
 
 # Each makes a memory of the given width.
 KINDS: dict[str, Callable[[int], Memory]] = {
-    kind.name: kind for kind in (Lstm, Gru, Lru, Gated, Attention, Delta, Change)
+    kind.name: kind for kind in (Lstm, Gru, Lru, Gated, Attention, Delta, Change, Traces)
 }
 KINDS[Position.name] = lambda _: Position()
 

@@ -23,6 +23,7 @@ from ..algorithms import (
     Sequences,
     StepSettings,
 )
+from ..common.schedules import PolynomialDecay
 from ..losses import Array, Batch, BellmanLoss, Entropy, Loss, Ops, TowerOutputs
 from ..settings import LEARNING_RATES, Count, CountOrZero, NonNegative, Schedule, setting
 from .policies import SACPolicy
@@ -30,6 +31,8 @@ from .policies import SACPolicy
 __all__ = ["SAC"]
 
 _LOG_ALPHA = "model/log_ent_coef:0"
+_STD_AFTER_CLONING = 0.1
+_ALPHA_AFTER_CLONING = 0.01
 
 
 class SACConfig(ContinuousConfig):
@@ -70,11 +73,10 @@ class SACConfig(ContinuousConfig):
     @classmethod
     def recommended(cls, advice: Recommendation, n_envs: int, given: GivenArguments) -> Arguments:
         return super().recommended(advice, n_envs, given) | {
-            "learning_rate": 1e-3,
-            "learning_starts": 1000,
+            "learning_rate": PolynomialDecay(1e-3, 1e-4),
             "tau": 0.01,
             "ent_coef": "auto_0.2",
-            "train_freq": 2,
+            "train_freq": 4,
             "gradient_steps": n_envs,
         }
 
@@ -148,6 +150,17 @@ class _TemperatureLoss(Loss[TowerOutputs]):
         return -outputs.weight(_LOG_ALPHA) * ops.stop_gradient(log_prob + self.target_entropy)
 
 
+@dataclass(frozen=True, kw_only=True)
+class _GuardedTemperatureLoss(_TemperatureLoss):
+    """The same with the entropy before the tanh.
+
+    A guard may hold the mean at a bound, where the tanh leaves no entropy, and α would rise until it broke that hold.
+    """
+
+    def per_step(self, ops: Ops, batch: Batch, outputs: TowerOutputs) -> Array:
+        return -outputs.weight(_LOG_ALPHA) * ops.stop_gradient(self.target_entropy - outputs.entropy())
+
+
 @dataclass(frozen=True)
 class _LoggedEntropy(Entropy):
     """The entropy of the Gaussian before the tanh. It is logged, and not trained on."""
@@ -163,6 +176,13 @@ class _SoftActorCritic(OffPolicy):
     def initialize(self, weights: Mapping[str, np.ndarray]) -> None:
         if self.config.learns_alpha:
             weights[_LOG_ALPHA][...] = math.log(self.config.initial_alpha)
+
+    def prepare_for_data(self, weights: Mapping[str, np.ndarray]) -> None:
+        """Cloning teaches only the mean, and a high α would trade that for entropy."""
+        weights["model/pi/dense_1/kernel:0"][...] = 0
+        weights["model/pi/dense_1/bias:0"][...] = math.log(_STD_AFTER_CLONING)
+        if self.config.learns_alpha:
+            weights[_LOG_ALPHA][...] = min(float(weights[_LOG_ALPHA]), math.log(_ALPHA_AFTER_CLONING))
 
     def sample(self, learner: ReplayLearner, count: int) -> tuple[np.ndarray, Sequences]:
         indices, data = super().sample(learner, count)
@@ -180,7 +200,8 @@ class _SoftActorCritic(OffPolicy):
         if config.learns_alpha:
             action_size = learner.bound.network.distribution.action_size
             target_entropy = -action_size if config.target_entropy == "auto" else config.target_entropy
-            losses.append(_TemperatureLoss(target_entropy=target_entropy))
+            kind = _GuardedTemperatureLoss if learner.guard.strength else _TemperatureLoss
+            losses.append(kind(target_entropy=target_entropy))
         return losses
 
     def step_settings(self, learner: ReplayLearner) -> StepSettings:

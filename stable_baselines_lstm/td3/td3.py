@@ -19,6 +19,7 @@ from ..algorithms import (
     Sequences,
     StepSettings,
 )
+from ..common.schedules import PolynomialDecay
 from ..losses import NO_CLIP, Array, Batch, BellmanLoss, Loss, Ops, TowerOutputs, clip
 from ..settings import LEARNING_RATES, Count, CountOrZero, LogRange, NonNegative, Schedule, setting
 from .policies import TD3Policy
@@ -56,11 +57,10 @@ class TD3Config(DeterministicConfig):
     @classmethod
     def recommended(cls, advice: Recommendation, n_envs: int, given: GivenArguments) -> Arguments:
         return super().recommended(advice, n_envs, given) | {
-            "learning_rate": 1e-3,
-            "learning_starts": 1000,
+            "learning_rate": PolynomialDecay(1e-3, 1e-4),
             "tau": 0.02,
             "action_noise": 0.15,
-            "train_freq": 2,
+            "train_freq": 4,
             "gradient_steps": n_envs,
         }
 

@@ -44,10 +44,11 @@ def test_side_by_side_with_real_upstream(upstream_python, tmp_path, monkeypatch)
         jpeg_error = 2 if channels < 4 else 0
         np.testing.assert_allclose(found[f"ours{channels}"].astype(int), colours(channels), atol=jpeg_error)
         for name in (f"ours{channels}", f"theirs{channels}"):
-            steps = ExpertDataset(f"{name}/expert.npz", train_fraction=0.9, verbose=0)._split(by_episode=True)[0]
-            np.testing.assert_allclose(steps["observations"].astype(int), found[name], atol=jpeg_error)
-            assert steps["starts"].tolist() == [True, False, False] * 2
-    assert_same(dict(np.load("ours3/expert.npz")) | {"obs": 0}, dict(np.load("theirs3/expert.npz")) | {"obs": 0})
+            steps = ExpertDataset(f"{name}/expert.npz", verbose=0)._arrays()
+            np.testing.assert_allclose(steps["obs"].astype(int), found[name], atol=jpeg_error)
+            assert steps["episode_starts"].tolist() == [True, False, False] * 2
+    for key in np.load("theirs3/expert.npz").keys() - {"obs"}:
+        assert_same(np.load("ours3/expert.npz")[key], np.load("theirs3/expert.npz")[key])
     with pytest.raises(ValueError, match="allow_pickle"):  # So the loop above has read a pickled array.
         np.load("theirs4/expert.npz")["episode_starts"]
 
@@ -65,17 +66,13 @@ def test_side_by_side_with_real_upstream(upstream_python, tmp_path, monkeypatch)
 
 def test_single_steps_are_split_without_loss_or_overlap():
     train, validation = dataset()._split(by_episode=False)
-    assert (train["observations"].shape, validation["observations"].shape) == ((7, 2, 3), (3, 2, 3))
-    assert sorted([*train["actions"][:, 0], *validation["actions"][:, 0]]) == list(range(10))
-    assert np.array_equal(train["observations"][:, 0, 0], train["actions"][:, 0])
+    assert (len(train), sorted([*train, *validation])) == (7, list(range(10)))
 
 
 @pytest.mark.parametrize(("fraction", "cut"), [(0.1, 4), (0.7, 7), (0.95, 10)])
 def test_episodes_are_split_whole_and_in_order(fraction, cut):
-    parts = dataset(train_fraction=fraction)._split(by_episode=True)
-    for part, steps in zip(parts, (slice(cut), slice(cut, None)), strict=True):
-        expected = [DATA[key][steps] for key in ("obs", "actions", "episode_starts")]
-        assert_same([part["observations"], part["actions"], part["starts"]], expected)
+    train, validation = dataset(train_fraction=fraction)._split(by_episode=True)
+    assert (train.tolist(), validation.tolist()) == (list(range(cut)), list(range(cut, 10)))
 
 
 @pytest.mark.parametrize(
@@ -149,11 +146,11 @@ def test_pickled_code_in_expert_data_does_not_run(tmp_path):
 
 
 def test_damaged_expert_data_loads_whole_or_is_refused():
-    whole = ExpertDataset(CARTPOLE, verbose=0)._split(by_episode=True)
+    whole = ExpertDataset(CARTPOLE, verbose=0)._arrays()
     refused = 0
     for content in damaged(CARTPOLE.read_bytes(), 200, seed=0):
         try:
-            assert_same(ExpertDataset(io.BytesIO(content), verbose=0)._split(by_episode=True), whole)
+            assert_same(ExpertDataset(io.BytesIO(content), verbose=0)._arrays(), whole)
         except UnreadableFileError:
             refused += 1
     assert 100 < refused < 200

@@ -1,6 +1,5 @@
 import os
 
-import gymnasium
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
@@ -57,14 +56,17 @@ class Counter:
     ],
 )
 def test_a_recurrent_experts_memory_lasts_one_episode(make):
-    assert_same(
-        generate_expert_traj(Counter(make()), n_episodes=2),
+    recording = generate_expert_traj(Counter(make()), n_episodes=2)
+    del recording["final_obs"]
+    np.testing.assert_equal(
+        recording,
         {
             "actions": np.array([[0], [1], [2]] * 2),
             "obs": np.array([[0], [1], [2]] * 2, np.float32),
             "rewards": np.array([0.0, 1.0, 2.0] * 2),
             "episode_returns": np.array([3.0, 3.0]),
             "episode_starts": np.array([True, False, False] * 2),
+            "terminated": np.zeros(6, bool),
         },
     )
 
@@ -89,7 +91,7 @@ def test_a_function_plays_an_id_and_the_file_holds_the_recording(tmp_path, name)
 
 
 def recorded_images(path):
-    return ExpertDataset(path, train_fraction=0.9, verbose=0)._split(by_episode=True)[0]["observations"]
+    return ExpertDataset(path, verbose=0)._arrays()["obs"]
 
 
 def test_images_are_found_after_their_folder_has_moved(tmp_path):
@@ -135,7 +137,6 @@ def test_only_rank_0_writes(tmp_path):
         ({"env": None}, ValueError, "pass env="),
         ({"n_episodes": 0}, ValueError, "n_episodes=0"),
         ({"model": "model.zip"}, TypeError, "expected a model"),
-        ({"env": gymnasium.make("Blackjack-v1")}, ValueError, "cannot record the space Tuple"),
     ],
 )
 def test_bad_arguments_are_explained(options, error, message):

@@ -8,7 +8,7 @@ import pytest
 from stable_baselines_lstm import PPO1
 from stable_baselines_lstm._engine import numpy_ops
 from stable_baselines_lstm._engine.backends import compiled
-from stable_baselines_lstm.memory import Attention, Change, Delta, Gated, Gru, Lru, Lstm, Position
+from stable_baselines_lstm.memory import Attention, Change, Delta, Gated, Gru, Lru, Lstm, Position, Traces
 from tests.export.runtimes import PATHS, exported
 from tests.learning import engine
 from tests.learning.oracle import Oracle, assert_ppo_follows_the_oracle
@@ -16,7 +16,16 @@ from tests.learning.support import ROLLOUT, Noise, assert_close, jitter, log_of,
 from tests.learning.test_gradients import direction, off_policy
 from tests.support.mpi import ROOT, mpirun
 
-KINDS = [Gru(4), Lru(4), Gated(4), Attention(4, window=3, heads=2), Change(4, gain=2), Delta(4, heads=2), Position(3)]
+KINDS = [
+    Gru(4),
+    Lru(4),
+    Gated(4),
+    Attention(4, window=3, heads=2),
+    Change(4, gain=2),
+    Delta(4, heads=2),
+    Position(3),
+    Traces(6, (2.0, 9.0)),
+]
 each_kind = pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
 
 
@@ -50,7 +59,7 @@ def unrolled(kind, weights, x, keep, state):
     return outputs.reshape(*x.shape[:2], -1)
 
 
-@pytest.mark.parametrize("kind", [*KINDS, Attention(4, window=20, heads=1)], ids=repr)
+@pytest.mark.parametrize("kind", [*KINDS, Attention(4, window=20, heads=1), Traces(2)], ids=repr)
 def test_unrolling_equals_stepping_and_nothing_leaks_across_a_start(kind):
     rng = np.random.default_rng(1)
     weights = random_weights(kind)

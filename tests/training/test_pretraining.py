@@ -33,12 +33,10 @@ def dataset(recording, **options):
 def test_a_recurrent_policy_learns_the_experts_memory_and_can_then_train(length):
     model = tiny(env=Cue(length), seed=None)
     data = dataset(demonstrations(length))
-    critic = model.get_parameters()["model/vf/w:0"]
     for _ in range(10):
         if (score := evaluate_policy(model.pretrain(data, 5, learning_rate=1e-2), Cue(length), 20)[0]) == 1:
             break
     assert score == 1
-    np.testing.assert_array_equal(model.get_parameters()["model/vf/w:0"], critic)
     assert model.learn(STEPS).num_timesteps == STEPS
 
 

@@ -13,6 +13,7 @@ from gymnasium import spaces
 
 from stable_baselines_lstm import A2C, DDPG, DQN, GAIL, HER, PPO1, PPO2, SAC, TD3, TRPO, CheckpointError
 from stable_baselines_lstm._engine.rollout.survey import survey
+from stable_baselines_lstm.cli.choosing import settings_from
 from stable_baselines_lstm.common.bit_flipping_env import BitFlippingEnv
 from stable_baselines_lstm.common.cmd_util import make_vec_env
 from stable_baselines_lstm.common.evaluation import evaluate_policy
@@ -26,11 +27,11 @@ POLE = "CartPoleNoVelocity-v1"
 OLD_RUN = Path(__file__).parent / "data" / "format-2" / "recommended"
 
 
-def test_the_survey_measures_lengths_rewards_and_smoothness():
+def test_the_survey_measures_lengths_and_smoothness():
     cue = survey(Cue(5))
     pendulum = survey(gymnasium.make("PendulumNoVelocity-v1"))
-    assert (set(cue.lengths), cue.smooth_share) == ({5}, 0) and 0 < cue.rewarded_share <= 0.2
-    assert (set(pendulum.lengths), pendulum.rewarded_share, pendulum.smooth_share) == ({200}, 1, 1)
+    assert (set(cue.lengths), cue.smooth_share) == ({5}, 0)
+    assert (set(pendulum.lengths), pendulum.smooth_share) == ({200}, 1)
 
 
 @pytest.mark.parametrize(
@@ -111,6 +112,16 @@ def test_a_part_that_can_vary_is_refused_by_name_unless_the_user_leaves_it_out(p
     with pytest.raises(TypeError, match=r"'orders' can vary.*ignore_keys"):
         PPO1.recommended(make)
     assert list(PPO1.recommended(make, policy_kwargs={"ignore_keys": ["orders"]}).observation_space) == ["clock"]
+
+
+def test_what_it_leaves_out_stays_out_beside_the_users_keys(tmp_path):
+    def make():
+        return PPO1.recommended(MINIGRID, n_envs=1, seed=0, policy_kwargs={"ignore_keys": "direction"})
+
+    make().learn(0, checkpoint_dir=tmp_path)
+    assert make().learn(0, checkpoint_dir=tmp_path).policy_kwargs["ignore_keys"] == ["direction", "mission"]
+    settings = settings_from(None, {"env": MINIGRID, "ignore_keys": ["direction"]}, recommended=True)
+    assert settings.policy_kwargs["ignore_keys"] == ["direction", "mission"]
 
 
 def test_so_is_a_mission_that_varies():

@@ -18,6 +18,7 @@ from ..parallel.errors import CheckpointError
 from ..parallel.group import Group
 from ..storage.archive import read_archive, write_archive
 from ..storage.errors import UnreadableFileError
+from ..trainer.lesson import Lesson
 from ..trainer.options import LearnOptions, LoopConventions
 from ..trainer.progress import Progress
 from ..trainer.trainer import Trainer
@@ -30,6 +31,7 @@ from .run_state import RankState, RunState
 Result = TypeVar("Result")
 
 _RANK_KIND = "rank"
+_METHOD = "method of training"
 # Over all ranks. Within what one MPI message and one archive can hold, with room for the model.
 _MAX_OWN_BYTES = 2**30
 
@@ -51,14 +53,15 @@ class Checkpoints:
     """Those of one call of `learn`. Rank 0's folder decides; with none, the collective methods do nothing."""
 
     def __init__(
-        self, trainer: Trainer, options: LearnOptions, conventions: LoopConventions, group: Group, progress: Progress
+        self, lesson: Lesson, options: LearnOptions, conventions: LoopConventions, group: Group, progress: Progress
     ) -> None:
-        self._trainer = trainer
+        self._lesson = lesson
+        self._trainer = lesson.trainer
         self._conventions = conventions
         self._interval = options.checkpoint_interval
         self._group = group
         self._progress = progress
-        earlier = trainer.earlier_calls
+        earlier = lesson.trainer.earlier_calls
         path = None if options.checkpoint_dir is None else Path(os.path.realpath(options.checkpoint_dir))
         self._path, self._call = group.broadcast((path, 0 if path is None else earlier.counts.get(path, 0)))
         self._folder = CheckpointFolder(self._path or Path(), self._call)
@@ -94,7 +97,7 @@ class Checkpoints:
         packed, orphans = self._group.scatter(self._parts)
         self._parts = None
         own = _unpacked(packed)
-        if (replay := self._trainer.replay) is not None:
+        if (replay := self._lesson.replay) is not None:
             self._replay_files.read(replay, own.get("replay"), orphans)
             self._replay_files.keep(replay, self._folder.label(found.learning.iterations), KEPT)
             earlier.lacks_finished_buffer = found.has_later_call and (replay.is_incomplete or not found.is_own)
@@ -186,7 +189,7 @@ class Checkpoints:
         self._folder.prune()
 
     def _read(self, data: dict[str, str]) -> _Found | None:
-        self._identity = _describe(self._trainer) | data
+        self._identity = _describe(self._trainer) | {_METHOD: self._lesson.name} | data
         self._settings_at_start = rerun.settings_in_words(self._trainer)
         self._folder.claim()
         if (found := self._folder.read_newest(self._read_checked)) is None:
@@ -244,6 +247,7 @@ class Checkpoints:
                 raise CheckpointError(f"{entry.path} is a saved model, not a checkpoint; choose another checkpoint_dir")
         # By a later call, the script may have set another environment or seed.
         ours = (self._identity if entry.call == self._call else {}) | self._trainer.identity(inputs)
+        saved = {_METHOD: "learn", **saved}  # the only one in formats 1 and 2
         if (name := first_difference(ours, saved)) is not None:
             raise CheckpointError(
                 f"{self._path} belongs to another model: its {name} is {saved[name]}, and this one's is "
@@ -271,10 +275,10 @@ class Checkpoints:
             self._warn(f"resuming from {self.latest} with changed settings: {_listed(changes)}")
 
     def _batch_steps(self) -> int:
-        return self._trainer.rollout_config().horizon * self._stride()
+        return self._lesson.horizon * self._stride()
 
     def _stride(self) -> int:
-        return self._trainer.n_envs * self._group.size
+        return self._lesson.stride(self._group.size)
 
     def _warn(self, message: str) -> None:
         if self._group.rank == 0:

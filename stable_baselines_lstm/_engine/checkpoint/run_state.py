@@ -8,8 +8,8 @@ from ..network.bound import inputs_of
 from ..replay.buffer import ReplayStorage
 from ..trainer import randomness
 from ..trainer.hooks import Hooks
+from ..trainer.lesson import Lesson
 from ..trainer.progress import Progress
-from ..trainer.trainer import Trainer
 from .replay_files import upgrade
 
 
@@ -36,8 +36,9 @@ class RunState:
     replay: ReplayStorage | None  # the buffer itself, which is too large to copy
 
 
-def capture(trainer: Trainer, progress: Progress, hooks: Hooks, collector: Tree | None) -> RunState:
-    """`collector` is its `state_dict`, which the caller asks for, since the environments may fail to give one."""
+def capture(lesson: Lesson, progress: Progress, hooks: Hooks, collector: Tree | None) -> RunState:
+    """`collector` is its `episodes_state`, which the caller asks for, since the environments may fail to give one."""
+    trainer = lesson.trainer
     game = trainer.self_play
     return RunState(
         learning=trainer.snapshot(),
@@ -51,18 +52,19 @@ def capture(trainer: Trainer, progress: Progress, hooks: Hooks, collector: Tree 
             callbacks=hooks.state_dict(),
             global_random=randomness.global_state(),
         ),
-        replay=trainer.replay,
+        replay=lesson.replay,
     )
 
 
-def resume(trainer: Trainer, progress: Progress, hooks: Hooks, state: RunState) -> None:
+def resume(lesson: Lesson, progress: Progress, hooks: Hooks, state: RunState) -> None:
     """The inverse of `capture`, but for the global generators: starting the callbacks may still draw from those."""
+    trainer = lesson.trainer
     trainer.resume_inputs(state.inputs)
     if state.replay is not None:
         upgrade(state.replay, trainer.environments)
     progress.load_state_dict(state.progress)
     episodes = state.rank.collector if state.rank.n_envs == trainer.n_envs else None
-    episodes_go_on = trainer.current_collector().load_state_dict(episodes)
+    episodes_go_on = lesson.resume_episodes(episodes)
     trainer.restore(state.learning if episodes_go_on else replace(state.learning, own={}))
     trainer.seeds_pending = episodes is None or state.rank.seeds_pending
     if state.opponents is not None and trainer.self_play is not None:

@@ -12,7 +12,7 @@ from gymnasium import Space
 from ..aliases import Arguments
 from ..network.architecture import is_image
 from ..network.encoders import IMAGE_ENCODERS
-from ..network.leaves import PLAIN_SPACES, Leaf, ignoring, ignoring_any, leaves_of
+from ..network.leaves import PLAIN_SPACES, Leaf, as_keys, ignoring, ignoring_any, leaves_of
 from ..rollout.survey import Survey
 from ..trees import with_paths
 from .schedules import PolynomialDecay
@@ -90,9 +90,11 @@ def _whole_episode(lengths: tuple[int, ...]) -> int:
 
 def _ignored(space: Space, ignore_keys: Sequence[str]) -> list[str]:
     """Beside the user's, the parts that no network takes and that have only one possible value."""
-    keys = [ignore_keys] if isinstance(ignore_keys, str) else list(ignore_keys)
+    keys = as_keys(ignore_keys)
     unusable = {
-        _key(path): part for path, part in with_paths(ignoring(space, keys)) if not isinstance(part, PLAIN_SPACES)
+        Leaf(path, part).key: part
+        for path, part in with_paths(ignoring(space, keys))
+        if not isinstance(part, PLAIN_SPACES)
     }
     for key, part in unusable.items():
         if not _has_one_value(part):
@@ -112,15 +114,11 @@ def _has_one_value(space: Space) -> bool:
         return False
 
 
-def _key(path: Sequence[object]) -> str:
-    return "/".join(map(str, path))
-
-
 def _encoders(task: Survey, ignore_keys: Sequence[str]) -> Arguments:
     seen = leaves_of(ignoring_any(task.observation_space, ignore_keys))
     images = [leaf for leaf in seen if is_image(leaf)]
-    chosen = {_key(leaf.path): name for leaf in images if (name := _encoder(leaf, task.largest[leaf.name]))}
-    ids = [task.largest[leaf.name] for leaf in images if chosen.get(_key(leaf.path)) == "categories"]
+    chosen = {leaf.key: name for leaf in images if (name := _encoder(leaf, task.largest[leaf.name]))}
+    ids = [task.largest[leaf.name] for leaf in images if chosen.get(leaf.key) == "categories"]
     categories = max(16, int(1.5 * max(ids))) if ids else None  # random play may miss the rarer ids
     return {"features_extractor": chosen, "n_categories": categories}
 

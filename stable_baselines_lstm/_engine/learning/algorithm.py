@@ -6,14 +6,17 @@ from typing import Generic, Literal, TypeVar
 
 import numpy as np
 
+from ..parameters import Role
 from ..rollout.advantages import discounted_so_far, value_targets
 from ..rollout.segment import Segment
 from ..rollout.sequences import Sequences
-from . import credit, curiosity, statistics
+from . import credit, curiosity, fine_tuning, statistics
 from .learner import Learner
 
 SomeLearner = TypeVar("SomeLearner", bound=Learner)
 Data = TypeVar("Data")  # what `prepare` hands to `update`
+
+_STEPS_TO_FULL_UPDATES = 200_000
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Algorithm(Generic[SomeLearner, Data]):
 
     def conclude(self, learner: SomeLearner, segment: Segment, data: Data) -> None:
         """Count the observations into the statistics; only now, so that an update begins with the policy that acted."""
+        fine_tuning.advance(learner.state, segment.valid.size * learner.group.size)
         if not learner.state.own.pop("observations_counted", False):
             counted = statistics.steps_that_matter(learner.bound, segment)
             statistics.add_observations(learner.bound, segment.observations, counted, learner.group, learner.moved)
@@ -76,6 +80,14 @@ class OnPolicy(Algorithm[Learner, Sequences]):
         return learner.sequences(
             segment, advantages=advantages, returns=returns / bound.value_scale(), values=values / old_scale
         )
+
+    def conclude(self, learner: Learner, segment: Segment, data: Sequences) -> None:
+        """After imitation the policy takes only a share of its update, which grows as the critic gets to know it."""
+        if (share := fine_tuning.progress(learner.state, _STEPS_TO_FULL_UPDATES)) < 1:
+            policy = learner.parameters(Role.POLICY)
+            before = learner.initial_parameters[learner.bound.network.layout.part(Role.POLICY)]
+            policy[:] = before + share * (policy - before)
+        super().conclude(learner, segment, data)
 
     def _stream_weights(self, learner: Learner) -> np.ndarray:
         """[K]. Curiosity counts in the units of the task's own returns, whatever their scale."""

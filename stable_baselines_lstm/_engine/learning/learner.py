@@ -21,6 +21,7 @@ from ..parameters import Role
 from ..rollout.collector import RolloutConfig
 from ..rollout.segment import Segment
 from ..rollout.sequences import Sequences, cut
+from ..trees import arrays_in, rebuilt
 from .gradients import GradientAccumulator, loss_gradient, with_fields
 from .optimizer_step import NO_LIMIT, OptimizerStep
 from .state import TrainState
@@ -133,6 +134,18 @@ class Learner:
             segment, self.rollout_config.sequence_length, self.cache.get("sequences"), **fields
         )
         return self.cache["sequences"]
+
+    def held(self, data: Sequences) -> Sequences:
+        """A copy, in float32, in arrays that compiled calls stay bound to. The next call overwrites it."""
+        arrays = arrays_in(data)
+        kept, places = self.cache.get("held", (None, []))
+        if [x.shape for x in places] != [x.shape for x in arrays]:
+            places = [aligned(x.shape, np.float32 if x.dtype.kind == "f" else x.dtype) for x in arrays]
+            kept = rebuilt(data, places)
+            self.cache["held"] = kept, places
+        for place, array in zip(places, arrays, strict=True):
+            place[...] = array
+        return kept
 
     def minibatches(self, data: Sequences, steps: int) -> list[np.ndarray]:
         """One epoch's: the numbers of whole sequences that make about `steps` steps. The last may be short."""

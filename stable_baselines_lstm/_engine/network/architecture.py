@@ -131,7 +131,7 @@ def describe(
         raise checks.unknown("feature_extraction", feature_extraction, ("auto", "cnn", "mlp"))
     per_leaf = features_extractor if isinstance(features_extractor, Mapping) else {}
     whole = None if features_extractor is None or features_extractor is per_leaf else _keras_layer(features_extractor)
-    paths = {"/".join(map(str, leaf.path)): leaf for leaf in leaves}
+    paths = {leaf.key: leaf for leaf in leaves}
     for path in per_leaf.keys() - paths.keys():
         raise checks.unknown("part of the observation in features_extractor", path, paths)
     turned = {path for path, leaf in paths.items() if turn_images and _has_channels_first(leaf, encoder_options)}

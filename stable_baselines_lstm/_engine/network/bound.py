@@ -101,14 +101,18 @@ class BoundNetwork:
         state: np.ndarray,
     ) -> Iterator[Decision]:
         """What this network makes of each of the recorded steps [T, N], given the actions that were really taken."""
-        distribution = self.network.distribution
         for t in range(len(starts)):
             rows = {name: array[t] for name, array in observations.items()}
             decision = self.decide(rows, starts[t], state, None if legal is None else legal[t])
             state = decision.state
-            if self.network.architecture.previous_action:
-                state[:, -distribution.encoded_size :] = on_host(distribution.encode(numpy_ops, actions[t]))
+            self.note_actions(state, actions[t])
             yield decision
+
+    def note_actions(self, state: np.ndarray, actions: np.ndarray) -> None:
+        """Put the actions that were really taken into `state`, in place of those that this network chose."""
+        distribution = self.network.distribution
+        if self.network.architecture.previous_action:
+            state[:, -distribution.encoded_size :] = on_host(distribution.encode(numpy_ops, actions))
 
     def _record(self, *given: object) -> tuple[list[np.ndarray], CallTape]:
         buffers = [np.array(array, order="C") for array in arrays_in(given)]

@@ -29,6 +29,15 @@ class Leaf:
         return "/".join(["observation", *map(str, self.path)])
 
     @property
+    def key(self) -> str:
+        """As users name it in `ignore_keys` and the like."""
+        return "/".join(map(str, self.path))
+
+    @property
+    def is_box(self) -> bool:
+        return isinstance(self.space, spaces.Box)
+
+    @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.space.shape)
 
@@ -90,15 +99,19 @@ def split_goals(space: Any, joined: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _how_to_ignore(leaf: Leaf) -> str:
-    key = "/".join(map(str, leaf.path))
-    return f'. To leave it out, pass policy_kwargs={{"ignore_keys": ["{key}"]}}' if key else ""
+    return f'. To leave it out, pass policy_kwargs={{"ignore_keys": ["{leaf.key}"]}}' if leaf.path else ""
+
+
+def as_keys(keys: Sequence[str]) -> list[str]:
+    """One key may be given without a list."""
+    return [keys] if isinstance(keys, str) else list(keys)
 
 
 def leaves_under(space: Space, keys: Sequence[str], option: str) -> list[Leaf]:
     """Those that lie at or below any of `keys`, which are paths such as "arm/speed"."""
     leaves = [Leaf(*found) for found in with_paths(space)]
     known = {"/".join(map(str, x.path[:depth])): None for x in leaves for depth in range(1, len(x.path) + 1)}
-    for key in (keys := [keys] if isinstance(keys, str) else list(keys)):
+    for key in (keys := as_keys(keys)):
         if key not in known:
             raise checks.unknown(f"key of the observation in {option}:", key, known or ["none, since it is no Dict"])
     return [leaf for leaf in leaves if any(f"{leaf.name}/".startswith(f"observation/{key}/") for key in keys)]
@@ -133,7 +146,7 @@ def ignoring(space: Space, keys: Sequence[str]) -> Space:
 
 def ignoring_any(space: Space, keys: Sequence[str]) -> Space:
     """As `ignoring`, for a space from which some of `keys` may be gone already."""
-    prefixes = tuple(f"observation/{key}/" for key in ([keys] if isinstance(keys, str) else keys))
+    prefixes = tuple(f"observation/{key}/" for key in as_keys(keys))
     return without(space, lambda leaf: f"{leaf.name}/".startswith(prefixes))
 
 

@@ -10,6 +10,7 @@ from ...losses.base import Loss
 from ..learning import statistics
 from ..learning.algorithm import Algorithm
 from ..network.definition import Network
+from ..replay.states import refresh_states
 from ..rollout.segment import Segment
 from ..rollout.sequences import Sequences
 from .config import ContinuousConfig, OffPolicyConfig
@@ -20,6 +21,9 @@ from .target_step import StepSettings
 # Minibatches are drawn together, so that a lone rank takes all their steps in one call.
 _MAX_STEPS_AT_ONCE = 64
 _MAX_BYTES_AT_ONCE = 2**23
+_LARGEST_NORMALIZED_REWARD = 10.0
+_NEW_SHARE = 0.1  # of the buffer, between two refreshes of its memory states
+_FEWEST_NEW_STEPS = 1000
 
 
 @dataclass(frozen=True, kw_only=True, init=False)
@@ -69,13 +73,19 @@ class OffPolicy(Algorithm[ReplayLearner, int]):
     def initialize(self, weights: Mapping[str, np.ndarray]) -> None:
         """Set, in place, any of a new network's weights that start from a setting."""
 
+    def prepare_for_data(self, weights: Mapping[str, np.ndarray]) -> None:
+        """Set, in place, any weights that would make a policy which is learned from data explore wildly."""
+
     def uses(self, parameter: str) -> bool:
         """False for a parameter that it never reads, which `get_parameters` then leaves out."""
         return True
 
     def prepare(self, learner: ReplayLearner, segment: Segment) -> int:
         """Store the rollout. Returns the number of gradient steps that are now due."""
+        if self.config.refresh_states and _is_refresh_due(learner):
+            refresh_states(learner.replay, learner.bound)
         learner.replay.add(segment.raw or segment)
+        learner.guard.judge(learner, segment)
         if not learner.bound.transform.has_learned or statistics.observations_are_unseeded(learner.bound):
             learner.state.own["observations_counted"] = np.array(True)
             counted = statistics.steps_that_matter(learner.bound, segment)
@@ -89,7 +99,10 @@ class OffPolicy(Algorithm[ReplayLearner, int]):
         losses = {}
         for done in range(0, gradient_steps, at_once):
             indices, data = self.sample(learner, minibatches.size)
-            losses = self.learn(learner, indices, learner.held(data), minibatches[: gradient_steps - done])
+            if self.config.normalize_rewards:
+                data = _with_normalized_rewards(learner, data)
+            data = learner.held(learner.guard.labelled(learner, data))
+            losses = self.learn(learner, indices, data, minibatches[: gradient_steps - done])
         updates = learner.state.buffer("updates", (), dtype=np.int64)
         updates[...] += gradient_steps
         return losses | {"n_updates": int(updates), "current_lr": self.step_settings(learner).policy_learning_rate}
@@ -129,3 +142,27 @@ class OffPolicy(Algorithm[ReplayLearner, int]):
         most = min(_MAX_STEPS_AT_ONCE, max(1, _MAX_BYTES_AT_ONCE // minibatch_bytes))
         calls = math.ceil(usual / most)
         return math.ceil(usual / calls)
+
+
+def _is_refresh_due(learner: ReplayLearner) -> bool:
+    """So the refreshes of a whole run cost about as much as ten passes of the network over its steps."""
+    replay = learner.replay
+    latest = int(learner.state.own.get("refreshed_at", 0))
+    if abs(replay.collected - latest) < max(_NEW_SHARE * len(replay), _FEWEST_NEW_STEPS):
+        return False
+    learner.state.own["refreshed_at"] = np.array(replay.collected)
+    return True
+
+
+def _with_normalized_rewards(learner: ReplayLearner, data: Sequences) -> Sequences:
+    """Collective. In units of the root mean square of all rewards sampled so far, unless that makes a rare one huge."""
+    rewards = data.rewards[data.valid].astype(np.float64)
+    sums = learner.state.buffer("rewards/sums", (2,), dtype=np.float64)
+    largest = learner.state.buffer("rewards/largest", (), dtype=np.float64)
+    for count, squares, own_largest in learner.group.gather(
+        (len(rewards), np.square(rewards).sum(), np.abs(rewards).max(initial=0))
+    ):
+        sums += count, squares
+        largest[...] = max(largest, own_largest)
+    unit = max(math.sqrt(sums[1] / sums[0]), float(largest) / _LARGEST_NORMALIZED_REWARD) if largest else 1.0
+    return data._replace(returns=data.returns / unit, rewards=data.rewards / unit)

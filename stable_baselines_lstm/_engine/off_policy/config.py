@@ -1,11 +1,11 @@
 """The settings that off-policy algorithms share."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from enum import Enum
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
+from gymnasium import spaces
 from msgspec import Meta
 from typing_extensions import Self
 
@@ -14,10 +14,12 @@ from ..config.config import Config
 from ..config.recommendation import Recommendation
 from ..config.settings import Count, CountOrZero, Fraction, LogRange, NonNegative, setting
 from ..replay.noise import NormalActionNoise
+from ..rollout.survey import Survey
 
 Noise = Annotated[Callable[[], np.ndarray], Meta(description="an ActionNoise")]
 
 _LONGEST_RECOMMENDED_SEQUENCE = 256
+_LONGEST_WHOLE_EPISODE = 128
 
 
 class OffPolicyConfig(Config):
@@ -28,6 +30,9 @@ class OffPolicyConfig(Config):
     can_normalize_values: ClassVar[bool] = False
 
     buffer_size: Count = setting(50_000, "The number of observations in each rank's replay buffer.")
+    normalize_rewards: bool = setting(
+        False, "Divide rewards by their root mean square, so that their units do not matter."
+    )
     batch_size: Count = setting(
         64, "The number of steps in each rank's batch; with memory, the number of sequences.", search=[32, 64, 128, 256]
     )
@@ -35,6 +40,9 @@ class OffPolicyConfig(Config):
     n_step: Count = setting(1, "The number of rewards in a target, before it bootstraps.", search=[1, 3, 5])
     burn_in: CountOrZero | None = setting(
         None, "How many of a sequence's steps only warm the stored memory up; a quarter by default."
+    )
+    refresh_states: bool = setting(
+        False, "Work the stored memory states out anew, each time a tenth of the replay buffer is new."
     )
     memory_stepsize: NonNegative = setting(1.0, "A factor on the learning rate of the memory's weights.")
     rollout_steps: Count = setting(
@@ -127,10 +135,28 @@ class ContinuousConfig(OffPolicyConfig):
 
     @classmethod
     def recommended(cls, advice: Recommendation, n_envs: int, given: GivenArguments) -> Arguments:
-        """Smooth readings with a reward on most steps get a small memory and short sequences, which cost far less."""
-        task = advice.survey
-        if task.smooth_share > 0 and task.rewarded_share >= 0.5:
-            network = advice.policy_kwargs | {"memory": ["change", "lstm"], "n_lstm": 32}
-            gamma = 0.98 if len(set(task.lengths)) == 1 else 0.99  # an early end must be foreseen from afar
-            advice = replace(advice, policy_kwargs=network, sequence_length=16, gamma=gamma)
-        return super().recommended(advice, n_envs, given)
+        arguments = super().recommended(advice, n_envs, given)
+        arguments["policy_kwargs"] |= {"layers": [128, 128], "layer_norm": True}
+        arguments |= {
+            "normalize_rewards": True,
+            "refresh_states": True,
+            "memory_stepsize": 0.1,
+            "learning_starts": 1000,
+        }
+        if not _suits_traces(advice):
+            return arguments
+        # Traces need no gradient through time, and many short sequences teach a critic more than a few long ones.
+        arguments["policy_kwargs"] |= {"memory": "traces", "n_lstm": _traced_inputs(advice.survey)}
+        return arguments | {"sequence_length": 4, "burn_in": 1, "batch_size": 48}
+
+
+def _suits_traces(advice: Recommendation) -> bool:
+    """A physical system whose episodes are too long, or may become so, to be learned from whole."""
+    task = advice.survey
+    is_short = len(set(task.lengths)) == 1 and task.lengths[0] <= _LONGEST_WHOLE_EPISODE
+    return task.smooth_share > 0 and not is_short and not task.largest
+
+
+def _traced_inputs(task: Survey) -> int:
+    """The observation, the previous action, and room for the previous reward."""
+    return spaces.flatdim(task.observation_space) + spaces.flatdim(task.action_space) + 1

@@ -14,8 +14,8 @@ from ..ops import Array
 from ..replay.buffer import ReplayStorage
 from ..replay.sampler import SequenceSampler
 from ..rollout.sequences import Sequences
-from ..trees import arrays_in, rebuilt
 from . import bellman
+from .guards import Guard
 from .target_step import StepSettings, TargetOptimizerStep
 
 
@@ -26,6 +26,7 @@ class ReplayLearner(Learner):
     replay: ReplayStorage
     sampler: SequenceSampler
     total_timesteps: float  # of this call of `learn`
+    guard: Guard
 
     def sequences_at(self, indices: np.ndarray) -> Sequences:
         """The sequences [L, B] that start at these indices [B] of the buffer, with their n-step returns."""
@@ -40,12 +41,14 @@ class ReplayLearner(Learner):
         self, terms: Sequence[Loss], data: Sequences, settings: StepSettings, minibatches: Sequence[np.ndarray]
     ) -> Means:
         """One step of the optimiser for each minibatch, after which the target network moves if that is due."""
-        terms = [*terms, *self.extra_terms]
+        terms = [*terms, *self.guard.losses(self, data), *self.extra_terms]
         accumulator = self._objective(terms, data, (len(minibatches), len(minibatches[0])), ALL_WEIGHTS)
         step = self._optimizer_step(TargetOptimizerStep, accumulator, ALL_WEIGHTS, watched=0)
-        step.configure(settings)
+        step.configure(self.guard.amended(settings, self.state))
         step.limits[1:] = NO_LIMIT, math.inf
-        return self._run(step, terms, minibatches, environments=0)
+        means = self._run(step, terms, minibatches, environments=0)
+        self.guard.measure(means.terms, self.state)
+        return means
 
     def targets(self, loss: BellmanLoss, data: Sequences) -> np.ndarray:
         """This rank's Bellman targets, [L, B]."""
@@ -54,18 +57,6 @@ class ReplayLearner(Learner):
     def td_errors(self, loss: BellmanLoss, data: Sequences) -> np.ndarray:
         """This rank's TD errors, [L, B]."""
         return self._each_step(bellman.errors, loss, data)
-
-    def held(self, data: Sequences) -> Sequences:
-        """A copy, in float32, in arrays that compiled calls stay bound to. The next call overwrites it."""
-        arrays = arrays_in(data)
-        kept, places = self.cache.get("held", (None, []))
-        if [x.shape for x in places] != [x.shape for x in arrays]:
-            places = [aligned(x.shape, np.float32 if x.dtype.kind == "f" else x.dtype) for x in arrays]
-            kept = rebuilt(data, places)
-            self.cache["held"] = kept, places
-        for place, array in zip(places, arrays, strict=True):
-            place[...] = array
-        return kept
 
     def _each_step(self, function: Callable[..., Array], term: Loss, data: Sequences) -> np.ndarray:
         """This rank's [L, B] from a traced `function(ops, network, term, flat, data, hyperparameters)`."""

@@ -1,10 +1,9 @@
 """The trainer of algorithms that learn from a replay buffer."""
 
-import math
 import os
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -14,6 +13,7 @@ from typing_extensions import Self
 
 from ..checkpoint import replay_files
 from ..envs.normalizers import stacked_frames
+from ..learning import fine_tuning
 from ..learning.state import TrainState
 from ..memory_limits import check_fits_in_memory
 from ..network.architecture import NetworkOptions
@@ -22,8 +22,8 @@ from ..parallel.group import Group
 from ..parallel.launcher import ranks_on_this_host
 from ..parameters import Role
 from ..replay.action_noises import ActionNoises
-from ..replay.buffer import BOOKKEEPING_BYTES, ReplayStorage
-from ..replay.fitting import slot_shapes
+from ..replay.buffer import ReplayStorage
+from ..replay.fitting import column_types, slot_bytes
 from ..replay.goal_functions import GoalFunction
 from ..replay.hindsight import Hindsight
 from ..replay.sampler import SequenceSampler
@@ -34,6 +34,7 @@ from ..trainer.trainer import Trainer
 from .algorithm import OffPolicy
 from .config import OffPolicyConfig
 from .exploring import ReplayExplorer
+from .guards import online_guard
 from .learner import ReplayLearner
 
 
@@ -44,6 +45,7 @@ class OffPolicyTrainer(Trainer):
     total_timesteps = 0.0  # of the latest call of `learn`
     _goal_functions: tuple[GoalFunction, GoalFunction | None] | None = None  # the reward, and whether an episode ends
     _action_noises: ActionNoises | None = None
+    stored_logs: Mapping[str, int] = {}  # by checksum: the serial number of their first slot in the buffer
 
     def check_config(self) -> None:
         super().check_config()
@@ -54,10 +56,12 @@ class OffPolicyTrainer(Trainer):
         super().setup()
         self._unscheduled_algorithm().initialize(self.bound.weights)
         self.replay = None
+        self.stored_logs = {}
 
     def without_environment(self) -> Self:
         twin = super().without_environment()
         twin.replay = None
+        twin.stored_logs = {}
         twin._goal_functions = None
         return twin
 
@@ -77,6 +81,8 @@ class OffPolicyTrainer(Trainer):
         algorithm = self._unscheduled_algorithm()
         state = self.state
         steps = state.num_timesteps + stride * np.arange(collector.rollout_config.horizon)
+        if fine_tuning.has_begun(state):  # it explores as little as at the end of a run
+            steps = np.full(len(steps), np.inf)
         noise = algorithm.parameter_noise(self.bound.network, state.num_timesteps, self.total_timesteps)
         return ReplayExplorer(
             collector,
@@ -116,10 +122,22 @@ class OffPolicyTrainer(Trainer):
             warnings.warn(
                 "no update ran: these steps only filled the replay buffer, and learning waits for learning_starts "
                 f"({self.config.learning_starts:,}) steps and for batch_size ({self.config.batch_size:,}) stored ones",
-                stacklevel=4,
+                stacklevel=6,
             )
 
+    def cloning_sequence_length(self) -> int:
+        return self.config.checked.steps_in_a_sequence
+
+    def after_cloning(self, noise: np.ndarray) -> None:
+        self._unscheduled_algorithm().prepare_for_data(self.bound.weights)
+        self.bound.reset_targets()
+
+    def data_checksums(self) -> dict[str, str]:
+        return {"logs": " ".join(self.stored_logs)} if self.stored_logs else {}
+
     def make_learner(self, **parts: Any) -> ReplayLearner:
+        if "guard" not in parts:
+            parts["guard"] = online_guard(self.bound.network, self.state)
         return ReplayLearner(
             **parts, replay=self.current_replay(), sampler=self.sampler(), total_timesteps=self.total_timesteps
         )
@@ -135,16 +153,8 @@ class OffPolicyTrainer(Trainer):
             hindsight=self._hindsight(),
         )
 
-    @contextmanager
-    def updating(self) -> Iterator[None]:
-        replay = self.current_replay()
-        replay.mark()
-        try:
-            yield
-        except BaseException:
-            replay.undo()
-            raise
-        replay.commit()
+    def updating(self) -> AbstractContextManager[None]:
+        return self.current_replay().undoing_failures()
 
     def drop_bad_steps(self, group: Group) -> str:
         """Those that would make every later attempt fail too."""
@@ -185,12 +195,13 @@ class OffPolicyTrainer(Trainer):
         return self.replay
 
     def new_replay(self, size: int) -> ReplayStorage:
-        return ReplayStorage(self._capacity(size), self._types())
+        return ReplayStorage(self._capacity(size), column_types(self.bound.network))
 
     def set_replay(self, replay: ReplayStorage) -> None:
         replay.files = []  # they lie in another model's folder
         self.config = self.config.with_values(buffer_size=replay.capacity)
         self.replay = replay
+        self.stored_logs = {}
 
     def save_replay(self, path: str | os.PathLike[str]) -> None:
         replay = self.current_replay()
@@ -208,6 +219,7 @@ class OffPolicyTrainer(Trainer):
         replay_files.load_buffer(replay, own if own.exists() else path, self.bound.network)
         replay_files.upgrade(replay, self.environments)
         self.replay = replay
+        self.stored_logs = {}
 
     def _own_file(self, path: str | os.PathLike[str]) -> Path:
         path = Path(path)
@@ -217,22 +229,22 @@ class OffPolicyTrainer(Trainer):
         """A buffer holds at least a few rollouts."""
         return max(size, 4 * (self.config.checked.horizon + 1) * self.n_envs)
 
-    def _types(self) -> dict[str, np.dtype]:
-        """The space's own, unless the network's is smaller."""
-        leaves = self.bound.network.leaves
-        return {leaf.name: min(leaf.dtype, leaf.space.dtype, key=lambda dtype: dtype.itemsize) for leaf in leaves}
-
     def check_size(self, n_envs: int) -> None:
         super().check_size(n_envs)
-        item_sizes = {name: dtype.itemsize for name, dtype in self._types().items()} | {"states": 2}
-        shapes = slot_shapes(self.bound.network)
-        slot = BOOKKEEPING_BYTES + sum(math.prod(shape) * item_sizes.get(name, 4) for name, shape in shapes.items())
-        capacity = self._capacity(self.config.checked.buffer_size)
+        self._check_replay_fits(self._capacity(self.config.checked.buffer_size), "lower buffer_size")
+
+    def grow_replay(self, capacity: int) -> None:
+        if capacity > self.current_replay().capacity:
+            self._check_replay_fits(capacity, "keep fewer episodes, with traj_limitation")
+            self.config = self.config.with_values(buffer_size=capacity)
+
+    def _check_replay_fits(self, capacity: int, advice: str) -> None:
+        slot = slot_bytes(self.bound.network)
         ranks = ranks_on_this_host()
         what = f"a replay buffer of {capacity:,} steps of {slot:,} bytes"
         if ranks > 1:
             what += f", on each of {ranks} ranks,"
-        check_fits_in_memory(ranks * slot * capacity, what, "lower buffer_size")
+        check_fits_in_memory(ranks * slot * capacity, what, advice)
 
     def largest_batch(self) -> tuple[int, str]:
         config = self.config.checked

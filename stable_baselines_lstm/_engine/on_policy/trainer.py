@@ -33,5 +33,9 @@ class OnPolicyTrainer(Trainer):
     def explorer(self, collector: Collector, rng: np.random.Generator, stride: int) -> Explorer:
         return Explorer(collector, rng)
 
+    def after_cloning(self, noise: np.ndarray) -> None:
+        if (log_std := self.bound.weights.get("model/pi/logstd:0")) is not None:
+            np.minimum(log_std, np.log(noise), out=log_std)
+
     def largest_batch(self) -> tuple[int, str]:
         return self.rollout_config().sequence_length, "sequence_length"

@@ -5,6 +5,7 @@ observation is stored once, any number of environments share the storage, and a 
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +29,11 @@ _OF_A_STEP = ("is_step", "valid", "actions", "rewards", "terminated", "onward")
 _FAR_BACK = 2**30
 _MOST_REDRAWS = 64
 _RARE = 0.01  # of the slots
+
+
+def as_half(states: np.ndarray) -> np.ndarray:
+    """Within the range of the column "states"."""
+    return states.clip(-_LARGEST_HALF, _LARGEST_HALF)
 
 
 @dataclass
@@ -105,8 +111,8 @@ class ReplayStorage:
             self._episode_ends = {first: last for first, last in self._episode_ends.items() if last >= self.oldest}
         return np.array([self._episode_ends[first] for first in openings.tolist()], np.int64)
 
-    def add(self, segment: Segment) -> None:
-        """It needs room for four times the segment's observations."""
+    def add(self, segment: Segment, **more: np.ndarray) -> None:
+        """It needs room for four times the segment's observations. `more` are further columns, [T, N, ...]."""
         ends = segment.terminated | segment.truncated
         steps, environments = segment.valid.shape
         is_new = np.ones((steps + 1, environments), bool)
@@ -126,7 +132,7 @@ class ReplayStorage:
         played |= {"rewards": segment.rewards[..., 0], "starts": segment.starts[:-1], "is_step": ~segment.idle}
         played |= {"onward": np.where(ends, lasts, serials[1:]) - serials[:-1], "opened": (serials - openings)[:-1]}
         if segment.states is not None:
-            played["states"] = segment.states.clip(-_LARGEST_HALF, _LARGEST_HALF)
+            played["states"] = as_half(segment.states)
         if segment.legal is not None:
             played["illegal"] = ~segment.legal
         if segment.is_reward_as_shown is not None and segment.is_reward_as_shown.any():
@@ -134,7 +140,7 @@ class ReplayStorage:
         if segment.infos is not None:
             played[INFOS] = segment.infos
             played["environment"] = np.broadcast_to(np.arange(environments, dtype=np.int32), ends.shape)
-        self.write(serials[:-1], played)
+        self.write(serials[:-1], played | more)
         if ends.any():
             # After an episode's true end nothing has checked the observation, and nothing is learned from it.
             seen = {name: np.nan_to_num(x, posinf=0, neginf=0) for name, x in segment.last_observations().items()}
@@ -186,6 +192,16 @@ class ReplayStorage:
             self.columns[name] = column.astype(dtype)
 
     # Going back
+
+    @contextmanager
+    def undoing_failures(self) -> Iterator[None]:
+        self.mark()
+        try:
+            yield
+        except BaseException:
+            self.undo()
+            raise
+        self.commit()
 
     def mark(self) -> None:
         """`undo` will come back to this moment."""

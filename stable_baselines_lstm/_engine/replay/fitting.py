@@ -1,5 +1,6 @@
 """Whether steps from elsewhere are ones that a network can learn from."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -8,6 +9,7 @@ from gymnasium import Space, spaces
 from ..aliases import Tree
 from ..network.definition import Network
 from ..network.leaves import PREVIOUS_REWARD, check_range
+from .buffer import BOOKKEEPING_BYTES
 
 
 class UnfitError(ValueError):
@@ -19,6 +21,17 @@ def slot_shapes(network: Network) -> dict[str, tuple[int, ...]]:
     shapes = {leaf.name: leaf.shape for leaf in network.leaves} | {"actions": (network.distribution.action_size,)}
     shapes |= {PREVIOUS_REWARD: (1,)} if network.architecture.previous_reward else {}
     return shapes | ({"states": (network.state_size,)} if network.state_size else {})
+
+
+def column_types(network: Network) -> dict[str, np.dtype]:
+    """Of the observations: the space's own, unless the network's is smaller."""
+    return {leaf.name: min(leaf.dtype, leaf.space.dtype, key=lambda dtype: dtype.itemsize) for leaf in network.leaves}
+
+
+def slot_bytes(network: Network) -> int:
+    item_sizes = {name: dtype.itemsize for name, dtype in column_types(network).items()} | {"states": 2}
+    sizes = (math.prod(shape) * item_sizes.get(name, 4) for name, shape in slot_shapes(network).items())
+    return BOOKKEEPING_BYTES + sum(sizes)
 
 
 def spaces_of(network: Network) -> Tree:

@@ -5,27 +5,29 @@ from typing import Any
 
 import numpy as np
 
-from ..aliases import Action, Agent, Observation
+from ..aliases import Action, Agent, Observation, Tree
 from ..envs.batch import Masks
 from ..network.action_masks import ALL_LEGAL
 from ..network.leaves import flatten, unflatten
 from ..network.normalization import Normalization
 from ..network.transform import FrameAges, InputTransform
-from ..trees import rows_of
-from .playing import PlayEnvs
+from ..trees import detached, rows_of
+from .playing import Played
 
 
 class Player:
     """Keeps the state of `predict`, and passes it only the arguments that have something to say.
 
     `model` is one of ours, or anything else with a `predict`, which gets the environment's output as it is.
+    With `key`, it is shown only that entry of a Dict.
     """
 
-    def __init__(self, model: Agent, envs: PlayEnvs, **options: Any) -> None:
+    def __init__(self, model: Agent, envs: Played, key: str | None = None, **options: Any) -> None:
         if not hasattr(model, "predict"):
             raise TypeError(f"expected a model, or anything with a predict method, got {model!r}")
         self._model = model
         self._envs = envs
+        self._key = key
         self._options = options
         self._ages = FrameAges()
         policy = getattr(model, "policy_pi", None)
@@ -57,6 +59,19 @@ class Player:
         )
         return [actions] if self._is_unbatched else actions
 
+    def note_actions(self, actions: Action) -> None:
+        """Tell one of our models that these were taken in place of its own."""
+        if self.state is not None:
+            bound = self._model.policy_pi.bound_network
+            bound.note_actions(self.state, bound.network.distribution.from_space(actions))
+
+    def state_dict(self) -> Tree:
+        return detached({"state": self.state, "ages": vars(self._ages)})
+
+    def load_state_dict(self, state: Tree) -> None:
+        self.state = state["state"]
+        vars(self._ages).update(state["ages"])
+
     def _previous_rewards(self) -> np.ndarray:
         """A model that does not know their scale gets what the wrappers give."""
         transform = self._transform
@@ -70,10 +85,13 @@ class Player:
         transform = self._transform
         normalizers = self._envs.environments.normalizers
         is_wrapped = normalizers is not None and normalizers.normalize_observations
+        raw = self._envs.raw(observations)
+        if self._key is not None:
+            observations = observations[self._key]
+            raw = None if raw is None else raw[self._key]
         if transform is None or (is_wrapped and not transform.is_known):
             return observations
         normalization = transform.normalization
-        raw = self._envs.raw(observations)
         if is_wrapped and (raw is None or normalization.is_opaque):
             if normalizers.fit(normalization):
                 return observations

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..aliases import Env, Info, Observation
-from ..envs.batch import SerialEnvs, combined
+from ..envs.batch import Environments, SerialEnvs, combined
 from ..envs.borrowing import note_use
 from ..envs.environments import as_environments
 from ..envs.functional_envs import is_functional
 from ..envs.gym_compat import instantiate, is_vector
 from ..envs.transition import Transition
-from ..trees import rows_of
+from ..trees import detached, rows_of
 from .episodes import EpisodeStatistics
 from .segment import Episode
 
@@ -28,6 +29,7 @@ class PlayedStep:
 
     index: int
     observation: Observation  # as it would be with no VecNormalize, where that can be had
+    action_mask: ArrayLike | None
     reward: float  # the environment's own
     is_start: bool
     actions: np.ndarray  # of all environments
@@ -35,17 +37,23 @@ class PlayedStep:
     so_far: Episode  # with this step
 
 
-class PlayEnvs:
-    """Any kind of environment, to play on. A lone one is not reset after its last episode, so it can be looked at."""
+class Played:
+    """What a player needs to know of the environments' latest step, beside its observations."""
 
-    def __init__(self, env: Env) -> None:
-        self.is_list = isinstance(env, list | tuple)
-        self.env: Env = [instantiate(member) for member in env] if self.is_list else instantiate(env)
-        self.is_single = not (self.is_list or is_vector(self.env) or is_functional(self.env))
-        self.environments: Any = _LoneEnv(self.env) if self.is_single else as_environments(self.env)
-        self.episodes: list[Episode] = []  # those that count, as they end
-        # Of the latest step: the environments' own rewards, and those that came out of their wrappers.
-        self.rewards = self.shown_rewards = np.zeros(self.environments.size)
+    is_single = False
+
+    def __init__(self, environments: Environments) -> None:
+        self.environments: Any = environments
+        self.note_reset()
+
+    def note_reset(self) -> None:
+        self.rewards = np.zeros(self.environments.size)  # the environments' own
+        self.shown_rewards = self.rewards  # as they came out of their wrappers
+
+    def note_step(self, step: Transition) -> None:
+        normalizers = self.environments.normalizers
+        self.shown_rewards = np.asarray(step.rewards)
+        self.rewards = self.shown_rewards if normalizers is None else normalizers.rewards
 
     def raw(self, observations: Observation) -> Observation:
         """The latest `observations` as they would be with no VecNormalize; None if that cannot be had."""
@@ -53,6 +61,24 @@ class PlayEnvs:
         if normalizers is None or not normalizers.normalize_observations:
             return observations
         return normalizers.raw and normalizers.raw.observations
+
+    def raw_final(self, step: Transition, index: int) -> Observation:
+        """Likewise, the last observation of an episode that has just ended, as a batch of one."""
+        normalizers = self.environments.normalizers
+        if normalizers is None or normalizers.raw is None:
+            return step.finals[index]
+        return normalizers.raw.finals.get(index)
+
+
+class PlayEnvs(Played):
+    """Any kind of environment, to play on. A lone one is not reset after its last episode, so it can be looked at."""
+
+    def __init__(self, env: Env) -> None:
+        self.is_list = isinstance(env, list | tuple)
+        self.env: Env = [instantiate(member) for member in env] if self.is_list else instantiate(env)
+        self.is_single = not (self.is_list or is_vector(self.env) or is_functional(self.env))
+        super().__init__(_LoneEnv(self.env) if self.is_single else as_environments(self.env))
+        self.episodes: list[Episode] = []  # those that count, as they end
 
     def play(self, act: Act, shares: list[int]) -> Iterator[list[PlayedStep]]:
         """The steps that count, until each environment has finished its share of episodes."""
@@ -62,23 +88,30 @@ class PlayEnvs:
         note_use(self.env)
         observations = environments.reset()
         starts = np.ones(len(shares), bool)
-        self.rewards = self.shown_rewards = np.zeros(len(shares))
+        self.note_reset()
         while remaining.any():
             raw = self.raw(observations)
             # An environment may reuse its buffers, and `act` may change them.
             seen = copy.deepcopy(observations if raw is None else raw)
-            actions = np.array(act(observations, starts, environments.action_masks()))
+            masks = detached(environments.action_masks())
+            actions = np.array(act(observations, starts, masks))
             step = environments.step(actions)
             idle = np.zeros(len(shares), bool) if step.idle is None else step.idle
             dones = step.terminated | step.truncated
-            self.shown_rewards = np.asarray(step.rewards)
-            self.rewards = self.shown_rewards if environments.normalizers is None else environments.normalizers.rewards
+            self.note_step(step)
             episode_statistics.add(self.rewards[None])
             episode_statistics.restart(np.flatnonzero(idle))
             counted = np.flatnonzero((remaining > 0) & ~idle).tolist()
             yield [
                 PlayedStep(
-                    i, rows_of(seen, i), self.rewards[i], bool(starts[i]), actions, step, episode_statistics.so_far(i)
+                    index=i,
+                    observation=rows_of(seen, i),
+                    action_mask=None if masks is None else masks[i],
+                    reward=self.rewards[i],
+                    is_start=bool(starts[i]),
+                    actions=actions,
+                    transition=step,
+                    so_far=episode_statistics.so_far(i),
                 )
                 for i in counted
             ]

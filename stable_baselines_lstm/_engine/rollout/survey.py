@@ -16,7 +16,8 @@ from ..envs.batch import Environments
 from ..network.action_masks import legal_rows
 from ..network.architecture import is_image
 from ..network.distributions import clipped, distribution_for
-from ..network.leaves import leaves_of
+from ..network.leaves import leaves_of, usable
+from ..network.normalization import Rows
 from ..ops import on_host
 from ..parallel.launcher import launcher_rank
 from .playing import PlayEnvs
@@ -33,7 +34,6 @@ class Survey:
     observation_space: Space  # without its entries that are no arrays
     action_space: Space
     lengths: tuple[int, ...]  # of the episodes that ended
-    rewarded_share: float  # of the steps
     smooth_share: float  # of the readings that vary: those that change little from one step to the next
     largest: dict[str, float]  # the largest number in each image; infinite if any is negative or has a fraction
     seconds_per_step: float  # the median, for all the environments together
@@ -46,11 +46,9 @@ def survey(env: Env) -> Survey:
     player = _RandomPlayer(batch)
     batch.seed(list(range(batch.size)))
     playing = envs.play(player.act, [-(-EPISODES // batch.size)] * batch.size)
-    is_rewarded = []
     seconds = []
     for _ in itertools.islice(playing, max(_MOST_STEPS // batch.size, _STEPS_OF_EACH)):
         seconds.append(time.perf_counter() - player.acted_at)
-        is_rewarded.append(np.asarray(envs.rewards) != 0)
     # Or else every run, and every rank, would train on the same episodes.
     batch.seed((np.random.randint(2**30) + batch.size * launcher_rank() + np.arange(batch.size)).tolist())
     batch.reset()
@@ -59,11 +57,33 @@ def survey(env: Env) -> Survey:
         observation_space=batch.observation_space,
         action_space=batch.action_space,
         lengths=tuple(int(episode.length) for episode in envs.episodes),
-        rewarded_share=float(np.mean(is_rewarded)),
         smooth_share=_smooth_share(np.array(player.readings), np.array(player.starts)),
         largest=player.largest,
         seconds_per_step=float(np.median(seconds)),
     )
+
+
+def survey_of_logs(whole_space: Space, action_space: Space, observations: Rows, starts: np.ndarray) -> Survey:
+    """Of recorded steps [S, ...], by leaf, with episodes end to end."""
+    space = usable(whole_space)
+    leaves = leaves_of(space)
+    vectors = [observations[leaf.name][:_MOST_STEPS] for leaf in leaves if leaf.is_box and not is_image(leaf)]
+    first = starts[:_MOST_STEPS, None]
+    readings = np.hstack([np.zeros((len(first), 0)), *(rows.reshape(len(first), -1) for rows in vectors)])
+    return Survey(
+        whole_space=whole_space,
+        observation_space=space,
+        action_space=action_space,
+        lengths=tuple(np.diff(np.flatnonzero(np.append(starts, True))).tolist()),
+        smooth_share=_smooth_share(readings[:, None], first),
+        largest={leaf.name: _largest_id(observations[leaf.name]) for leaf in leaves if is_image(leaf)},
+        seconds_per_step=0.0,
+    )
+
+
+def _largest_id(images: np.ndarray) -> float:
+    are_ids = images.min() >= 0 and not (images.dtype.kind == "f" and np.any(images % 1))
+    return float(images.max()) if are_ids else math.inf
 
 
 class _RandomPlayer:
@@ -98,9 +118,7 @@ class _RandomPlayer:
         self.readings.append(np.hstack([np.zeros((size, 0)), *vectors]))
         self.starts.append(starts.copy())
         for leaf in self._images:
-            image = np.asarray(leaf.pick(observations))
-            are_ids = image.min() >= 0 and not (image.dtype.kind == "f" and np.any(image % 1))
-            self.largest[leaf.name] = max(self.largest[leaf.name], float(image.max()) if are_ids else math.inf)
+            self.largest[leaf.name] = max(self.largest[leaf.name], _largest_id(np.asarray(leaf.pick(observations))))
 
 
 def _smooth_share(readings: np.ndarray, starts: np.ndarray) -> float:

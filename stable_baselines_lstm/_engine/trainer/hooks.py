@@ -34,9 +34,10 @@ class Hooks(Protocol):
         """After step `t` of a rollout, in which the environments were sent those actions."""
 
     def idle_step(self) -> None:
-        """In place of `step`, on a rank whose rollout has ended before the others'."""
+        """In place of `step`, where no environment was stepped, as on a rank whose rollout has ended early."""
 
-    def end_rollout(self, collector: Collector) -> None: ...
+    def end_rollout(self, collector: Collector | None) -> None:
+        """None if no environment was stepped."""
 
     def end_iteration(self) -> None: ...
 

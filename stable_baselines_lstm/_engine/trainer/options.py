@@ -33,13 +33,13 @@ class LearnOptions:
     """The arguments of `learn`, which explains them."""
 
     total_timesteps: float
-    log_interval: int
     tb_log_name: str
-    reset_num_timesteps: bool
-    checkpoint_dir: str | os.PathLike[str] | None
-    checkpoint_interval: float
-    progress_bar: bool
-    stall_timeout: float | None
+    log_interval: int = 10
+    reset_num_timesteps: bool = True
+    checkpoint_dir: str | os.PathLike[str] | None = None
+    checkpoint_interval: float = 60.0
+    progress_bar: bool = False
+    stall_timeout: float | None = None
 
     def __post_init__(self) -> None:
         checks.number("total_timesteps", self.total_timesteps)

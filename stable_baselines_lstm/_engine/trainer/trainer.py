@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -74,6 +74,7 @@ class Trainer(ABC):
     action_space: Space
     options = NetworkOptions()  # of the network
     replay: ReplayStorage | None = None
+    learns_from_rewards = True  # the environment's
 
     def __init__(self, name: str, config: Config) -> None:
         self.name = name
@@ -100,6 +101,13 @@ class Trainer(ABC):
     def largest_batch(self) -> tuple[int, str]:
         """The most steps that one gradient takes in, and the setting that does most to decide it."""
 
+    @abstractmethod
+    def after_cloning(self, noise: np.ndarray) -> None:
+        """Cloning teaches only the likeliest action. This makes exploration as narrow as `noise` [action size]."""
+
+    def cloning_sequence_length(self) -> int:
+        return self.rollout_config().sequence_length
+
     def begin_learning(self, total_timesteps: float) -> None:
         """Raise if something is missing for `learn`, which has changed nothing yet."""
         self.extra_losses(self.config.at(1.0))
@@ -117,10 +125,9 @@ class Trainer(ABC):
         """Those that join the algorithm's own. `config` is the iteration's."""
         return [loss for loss in config.losses if isinstance(loss, Loss)]
 
-    @contextmanager
-    def updating(self) -> Iterator[None]:
+    def updating(self) -> AbstractContextManager[None]:
         """Around an update. If that fails, whatever it has changed outside `state` is undone."""
-        yield
+        return nullcontext()
 
     def drop_bad_steps(self, group: Group) -> str:
         """Collective, after an update that met a NaN. Returns words on any stored steps that were dropped."""
@@ -209,7 +216,7 @@ class Trainer(ABC):
 
     def set_env(self, env: Env, environments: Environments | None) -> None:
         if environments is not None:
-            self._take_spaces(environments)
+            self.take_spaces(environments.whole_space, environments.action_space)
             self.n_envs = environments.size
         self.env = env
         self.environments = environments
@@ -219,17 +226,17 @@ class Trainer(ABC):
             self.policy.n_env = self.policy.n_batch = self.n_envs
             self._meet_wrappers()
 
-    def _take_spaces(self, environments: Environments) -> None:
+    def take_spaces(self, whole_space: Space, action_space: Space) -> None:
         """The first environment decides the model's spaces, and later ones must have them."""
-        seen = ignoring(environments.whole_space, (self.config.policy_kwargs or {}).get("ignore_keys", ()))
+        seen = ignoring(whole_space, (self.config.policy_kwargs or {}).get("ignore_keys", ()))
         if self.policy is not None:
             if not self.options.format_2_inputs:  # a policy's class may ignore entries too
                 seen = ignoring_any(seen, self.policy.ignored_keys)
             leaves_of(seen)
-        distribution_for(environments.action_space)
+        distribution_for(action_space)
         if not self.has_spaces:
             self.observation_space = seen
-            self.action_space = environments.action_space
+            self.action_space = action_space
         fits = same_space(seen, self.observation_space, may_be_narrower=True)
         if not fits and self.policy is not None:
             is_normalized = bool(self.bound.transform.normalization.observations)
@@ -238,10 +245,9 @@ class Trainer(ABC):
             raise ValueError(
                 f"the environment's observation_space is {seen}; expected the model's, {self.observation_space}"
             )
-        if not same_space(environments.action_space, self.action_space):
+        if not same_space(action_space, self.action_space):
             raise ValueError(
-                f"the environment's action_space is {environments.action_space}; "
-                f"expected the model's, {self.action_space}"
+                f"the environment's action_space is {action_space}; expected the model's, {self.action_space}"
             )
 
     def _meet_wrappers(self, overwrite: bool = False) -> None:
@@ -252,20 +258,22 @@ class Trainer(ABC):
             self.normalizers.adopt(transform.normalization, overwrite)
 
     def current_collector(self) -> Collector:
-        policy = self.built_policy
-        environments = self.environments
-        assert environments is not None
+        assert self.environments is not None
         rollout_config = self.rollout_config()
         if self.collector is None:
-            self.bound.transform.follow(self.normalizers)
-            source: ActionSource = CompiledSource(self.bound, environments.size)
-            if policy._overrides_step:
-                state = policy.initial_state_for(environments.size)
-                source = StepMethodSource(policy, state, source.observation_space, environments.action_space)
-            self.collector = Collector(self.env, environments, source, rollout_config)
-            self.state.own = {}
+            self.collector = self.new_collector(self.environments, rollout_config)
         self.collector.rollout_config = rollout_config
         return self.collector
+
+    def new_collector(self, environments: Environments, rollout_config: RolloutConfig) -> Collector:
+        policy = self.built_policy
+        self.bound.transform.follow(self.normalizers)
+        source: ActionSource = CompiledSource(self.bound, environments.size)
+        if policy._overrides_step:
+            state = policy.initial_state_for(environments.size)
+            source = StepMethodSource(policy, state, source.observation_space, environments.action_space)
+        self.state.own = {}
+        return Collector(self.env, environments, source, rollout_config)
 
     def without_environment(self) -> Self:
         """A shallow copy that can act."""

@@ -18,8 +18,8 @@ from ..parallel.group import Group
 from ..rollout.segment import HUGE, Fault, Segment, UpdateFault
 from ..trainer import randomness
 from ..trainer.hooks import Hooks
+from ..trainer.lesson import Lesson
 from ..trainer.progress import Progress
-from ..trainer.trainer import Trainer
 from .signals import Signals, error_for
 
 
@@ -32,8 +32,9 @@ class Recovery:
 
     opening: TrainState
 
-    def __init__(self, trainer: Trainer, progress: Progress, hooks: Hooks, checkpoints: Checkpoints, signals: Signals):
-        self._trainer = trainer
+    def __init__(self, lesson: Lesson, progress: Progress, hooks: Hooks, checkpoints: Checkpoints, signals: Signals):
+        self._lesson = lesson
+        self._trainer = lesson.trainer
         self._progress = progress
         self._hooks = hooks
         self._checkpoints = checkpoints
@@ -48,7 +49,7 @@ class Recovery:
         if saved is None:
             return False
         logger.continue_logs()
-        run_state.resume(self._trainer, self._progress, self._hooks, saved)
+        run_state.resume(self._lesson, self._progress, self._hooks, saved)
         self._global_random = saved.rank.global_random
         self._saved_iteration = saved.learning.iterations
         if self._trainer.config.verbose >= 1 and self._checkpoints.latest is not None:
@@ -65,11 +66,10 @@ class Recovery:
         if not self._checkpoints.enabled:
             self.opening = self._trainer.snapshot()
             return
-        collector = self._trainer.current_collector()
         episodes = None
         with self._signals.excusing_errors():
-            episodes = collector.state_dict()
-        self._run_state = run_state.capture(self._trainer, self._progress, self._hooks, episodes)
+            episodes = self._lesson.episodes_state()
+        self._run_state = run_state.capture(self._lesson, self._progress, self._hooks, episodes)
         self.opening = self._run_state.learning
         is_first = self._saved_iteration is None
         if checkpoint or is_first:
@@ -118,11 +118,13 @@ def refuse_bad_weights(flat: np.ndarray) -> None:
         raise UpdateFault(Fault("a weight", float(bad[0])), rank=0)
 
 
-def blamed(error: UpdateFault, segment: Segment, group: Group) -> tuple[Fault, int, str]:
+def blamed(error: UpdateFault, segment: Segment | None, group: Group) -> tuple[Fault, int, str]:
     """Collective. The fault, its rank, and words on its cause.
 
     One huge input spoils the pooled statistics, and with them the loss of every environment on every rank.
     """
+    if segment is None:
+        return error.fault, error.rank, ""
     inputs = {"reward": segment.rewards, **segment.observations}
     own = max(_largest(name, array) for name, array in inputs.items() if array.dtype.kind == "f")
     (size, name, environment), rank = max((found, rank) for rank, found in enumerate(group.gather(own)))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..._engine.trees import mapped, rows_of
 from ._images import with_images
 
 
@@ -21,7 +22,7 @@ class DataLoader:
     def __init__(
         self,
         indices: Sequence[int] | np.ndarray,
-        observations: np.ndarray,
+        observations: np.ndarray | dict[str, np.ndarray],
         actions: np.ndarray,
         batch_size: int,
         n_workers: int = 1,
@@ -37,7 +38,7 @@ class DataLoader:
             raise ValueError(f"got batch_size={batch_size!r}; expected an integer of at least 1")
         self.original_indices = np.array(indices, np.int64)
         self.indices = self.original_indices.copy()
-        self.observations = np.asarray(observations)
+        self.observations = observations if isinstance(observations, dict) else np.asarray(observations)
         self.actions = np.asarray(actions)
         self.batch_size = batch_size
         whole, rest = divmod(len(self.indices), batch_size)
@@ -47,7 +48,7 @@ class DataLoader:
         self.shuffle = shuffle
         self.backend = backend
         self.sequential = sequential
-        self.load_images = self.observations.dtype.kind == "U"
+        self.load_images = isinstance(self.observations, np.ndarray) and self.observations.dtype.kind == "U"
         self.process = None
         self.start_idx = 0
 
@@ -74,4 +75,4 @@ class DataLoader:
             self.indices = np.random.permutation(self.original_indices)
         steps = self.indices[self.start_idx : self.start_idx + self.batch_size]
         self.start_idx += self.batch_size
-        return with_images(self.observations[steps]), self.actions[steps]
+        return mapped(with_images, rows_of(self.observations, steps)), self.actions[steps]

@@ -1,37 +1,42 @@
 """An expert's recorded steps, to imitate."""
 
+import copy
 import os
 from collections.abc import Mapping
-from contextlib import suppress
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from gymnasium import Space
 from numpy.typing import ArrayLike
 
 from ... import logger
 from ..._compat.recordings import read_recording
 from ..._engine.aliases import GivenArguments
+from ..._engine.envs.gym_compat import convert_space
 from ..._engine.extras import require
+from ..._engine.imitation.episodes import Episodes
+from ..._engine.network.leaves import Leaf
 from ..._engine.storage.errors import UnreadableFileError
 from ..._engine.storage.reading import PathOrFile, name_of
-from ..._engine.trees import rows_of
+from ..._engine.trees import with_paths
+from . import _minari
+from ._arrays import OPTIONAL, REQUIRED, arrays_of, episodes_from, first_episodes
 from ._images import locate_images, with_images
 from ._loader import DataLoader
+from ._minari import MinariDataset
 
 __all__ = ["DataLoader", "ExpertDataset"]
 
-_KEYS = ("obs", "actions", "episode_starts", "episode_returns")
-_FILE_KEYS = {"observations": "obs", "starts": "episode_starts"}
-
 
 class ExpertDataset:
-    """What `generate_expert_traj` recorded, ready for `GAIL` and `model.pretrain`.
+    """Recorded episodes, ready for `GAIL`, `model.pretrain` and `model.add_to_replay_buffer`.
 
-    The data has one row per step in `obs`, `actions` and `episode_starts`, with episodes end to end, and one row per
-    episode in `episode_returns`. `obs` may hold the paths of image files.
+    The data has one row per step in `obs`, `actions` and `episode_starts`, with episodes end to end. `obs` may hold the
+    paths of image files, or be a dict of arrays. The manual's page on file formats lists the optional arrays.
+    A dataset that knows its spaces, as Minari's do, can stand in for a new model's environment.
 
-    :param expert_path: an .npz file; give either this or `traj_data`
+    :param expert_path: an .npz file, a `minari.MinariDataset`, or "minari:ID"; give either this or `traj_data`
     :param traj_data: a mapping of the same arrays
     :param train_fraction: the share to train on; the rest is for validation
     :param batch_size: steps in a minibatch
@@ -46,7 +51,7 @@ class ExpertDataset:
 
     def __init__(
         self,
-        expert_path: PathOrFile | None = None,
+        expert_path: PathOrFile | MinariDataset | None = None,
         traj_data: Mapping[str, ArrayLike] | None = None,
         train_fraction: float = 0.7,
         batch_size: int = 64,
@@ -55,23 +60,23 @@ class ExpertDataset:
         verbose: int = 1,
         sequential_preprocessing: bool = False,
     ) -> None:
-        self._source, data = _load(expert_path, traj_data)
-        data = _first_episodes(data, traj_limitation)
-        self.observations = _flat_rows(data["obs"])
-        self.actions = _flat_rows(data["actions"])
-        self.returns = data["episode_returns"]
+        episodes, returns = _load(expert_path, traj_data, traj_limitation)
+        if 0 < traj_limitation < len(episodes.last_steps):
+            episodes = first_episodes(episodes, traj_limitation)
+            returns = returns[:traj_limitation]
+        self._recorded = episodes
+        rows = {name.removeprefix("observation/"): _flat_rows(x) for name, x in episodes.observations.items()}
+        self.observations = rows["observation"] if "observation" in episodes.observations else rows
+        self.actions = _flat_rows(episodes.actions)
+        self.returns = returns
         self.avg_ret = float(np.mean(self.returns))
         self.std_ret = float(np.std(self.returns))
-        self.num_traj = int(data["episode_starts"].sum())
-        self.num_transition = len(self.observations)
+        self.num_traj = int(episodes.starts.sum())
+        self.num_transition = len(episodes.starts)
         self.batch_size = batch_size
         self.randomize = randomize
         self.verbose = verbose
         self.sequential_preprocessing = sequential_preprocessing
-        self._starts = data["episode_starts"]
-        self._rewards = data.get("rewards")
-        self._observation_shape = data["obs"].shape[1:]
-        self._action_shape = data["actions"].shape[1:]
         self._train_fraction = train_fraction
 
         if not 0 < train_fraction < 1 or train_fraction * self.num_transition < 1:
@@ -85,6 +90,14 @@ class ExpertDataset:
         self.dataloader: DataLoader | None = None
         if verbose >= 1:
             self.log_info()
+
+    def with_spaces(self, observation_space: Space, action_space: Space) -> "ExpertDataset":
+        """A copy that knows its spaces, so that a model can be made from it with no environment."""
+        twin = copy.copy(self)
+        twin._recorded = replace(
+            self._recorded, observation_space=convert_space(observation_space), action_space=convert_space(action_space)
+        )
+        return twin
 
     def init_dataloader(self, batch_size: int) -> None:
         """Prepare `get_next_batch()` to go through all steps, whichever split they are in."""
@@ -115,30 +128,27 @@ class ExpertDataset:
         pyplot.ylabel("Episodes")
         pyplot.show()
 
-    def _split(self, by_episode: bool) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        """The training and validation steps, with images read, and each row in the shape it was recorded in."""
-        if by_episode:
-            episodes = max(1, round(self._train_fraction * self.num_traj))
-            in_training = np.cumsum(self._starts) <= episodes
-            parts = np.flatnonzero(in_training), np.flatnonzero(~in_training)
-        else:
-            parts = self.train_loader.original_indices, self.val_loader.original_indices
-        train, validation = map(partial(rows_of, self._steps()), parts)
-        return train, validation
+    def _split(self, by_episode: bool) -> tuple[np.ndarray, np.ndarray]:
+        if not by_episode:
+            return self.train_loader.original_indices, self.val_loader.original_indices
+        in_training = np.cumsum(self._recorded.starts) <= max(1, round(self._train_fraction * self.num_traj))
+        return np.flatnonzero(in_training), np.flatnonzero(~in_training)
 
-    def _steps(self) -> dict[str, np.ndarray]:
-        observations = with_images(self.observations.reshape(-1, *self._observation_shape))
-        steps = {"observations": observations, "actions": self.actions.reshape(-1, *self._action_shape)}
-        numbers = np.arange(len(self._starts))
-        steps |= {"starts": self._starts, "ages": numbers - np.maximum.accumulate(numbers * self._starts)}
-        return steps | ({} if self._rewards is None else {"rewards": self._rewards})
+    def _episodes(self) -> Episodes:
+        """With images read. A user may have replaced `observations` or `actions`."""
+        recorded = self._recorded
+        given = {Leaf(path, None).name: rows for path, rows in with_paths(self.observations)}
+        return replace(
+            recorded,
+            observations={
+                name: with_images(_shaped_as(x, recorded.observations.get(name))) for name, x in given.items()
+            },
+            actions=_shaped_as(self.actions, recorded.actions),
+        )
 
     def _arrays(self) -> dict[str, np.ndarray]:
         """For a model's file, which must not depend on image files."""
-        steps = self._steps()
-        return {_FILE_KEYS.get(key, key): x for key, x in steps.items() if key != "ages"} | {
-            "episode_returns": self.returns
-        }
+        return arrays_of(self._episodes()) | {"episode_returns": self.returns}
 
     @classmethod
     def _from_arrays(cls, arrays: Mapping[str, ArrayLike], source: str) -> "ExpertDataset":
@@ -150,7 +160,7 @@ class ExpertDataset:
             raise UnreadableFileError(f"cannot use the expert data in {source}: {error}") from None
         finally:
             np.random.set_state(generator)
-        dataset._source = f"the expert data in {source}"
+        dataset._recorded = replace(dataset._recorded, source=f"the expert data in {source}")
         return dataset
 
     def _shuffled_steps(self) -> np.ndarray:
@@ -161,69 +171,48 @@ class ExpertDataset:
         return DataLoader(steps, self.observations, self.actions, batch_size, shuffle=self.randomize)
 
 
-def _load(path: PathOrFile | None, given: GivenArguments | None) -> tuple[str, dict[str, np.ndarray]]:
-    """What to call the data in a message, and the data."""
+def _load(
+    path: PathOrFile | MinariDataset | None, given: GivenArguments | None, limit: int
+) -> tuple[Episodes, np.ndarray]:
+    """The episodes, and their returns."""
     if given is not None and path is None:
-        return "traj_data", _checked(given)
+        return episodes_from(given, "traj_data")
     if given is not None or path is None:
         raise ValueError(f"expected one of expert_path and traj_data, got {'neither' if path is None else 'both'}")
-    is_path = isinstance(path, str | os.PathLike)
-    # `generate_expert_traj` takes the path without its suffix, so scripts pass the same one here.
-    if is_path and not os.path.isfile(path) and os.path.isfile(f"{path}.npz"):  # type: ignore[arg-type]
-        path = f"{path}.npz"
-    arrays = read_recording(path, _KEYS, optional=("rewards",))
+    if isinstance(path, str) and path.startswith(_minari.PREFIX):
+        return _load_minari(_minari.load(path), limit)
+    return _load_minari(path, limit) if isinstance(path, MinariDataset) else _load_file(path)
+
+
+def _load_minari(dataset: MinariDataset, limit: int) -> tuple[Episodes, np.ndarray]:
+    source = f"the Minari dataset {dataset.id}"
     try:
-        data = _checked(arrays)
+        episodes, returns = episodes_from(_minari.arrays_in(dataset, limit if limit > 0 else None), source)
+    except ValueError as error:
+        raise ValueError(f"cannot use {source}: {error}") from None
+    return replace(episodes, observation_space=dataset.observation_space, action_space=dataset.action_space), returns
+
+
+def _load_file(path: PathOrFile) -> tuple[Episodes, np.ndarray]:
+    # `generate_expert_traj` takes the path without its suffix, so scripts pass the same one here.
+    if isinstance(path, str | os.PathLike) and not os.path.isfile(path) and os.path.isfile(f"{path}.npz"):
+        path = f"{path}.npz"
+    arrays = read_recording(path, REQUIRED, OPTIONAL)
+    if (
+        isinstance(path, str | os.PathLike)
+        and "obs" in arrays
+        and arrays["obs"].dtype.kind == "U"
+        and arrays["obs"].size
+    ):
+        arrays["obs"] = locate_images(arrays["obs"], Path(path).parent)
+    try:
+        return episodes_from(arrays, name_of(path))
     except ValueError as error:
         raise UnreadableFileError(f"cannot use {name_of(path)}: {error}") from None
-    if is_path and data["obs"].dtype.kind == "U":
-        data["obs"] = locate_images(data["obs"], Path(path).parent)  # type: ignore[arg-type]
-    return name_of(path), data
 
 
-def _checked(given: GivenArguments) -> dict[str, np.ndarray]:
-    if missing := [key for key in _KEYS if key not in given]:
-        raise ValueError(f"the expert data lacks {missing}; expected the keys {list(_KEYS)}")
-    data = {key: _as_array(key, given[key]) for key in _KEYS}
-    lengths = {key: len(data[key]) for key in ("obs", "actions", "episode_starts")}
-    if len(set(lengths.values())) > 1 or data["episode_starts"].size != lengths["obs"]:
-        raise ValueError(f"the expert data has the lengths {lengths}; expected one row of each for every step")
-    data["episode_starts"] = data["episode_starts"].astype(bool).reshape(-1)
-    data["episode_starts"][0] = True
-    # Only a policy that takes the previous reward needs them, so data with unusable ones still serves the others.
-    with suppress(KeyError, ValueError):
-        data["rewards"] = _as_array("rewards", given["rewards"]).reshape(lengths["obs"])
-    return data
-
-
-def _as_array(key: str, rows: np.ndarray) -> np.ndarray:
-    first = rows if isinstance(rows, Mapping) else next(iter(rows), None) if np.iterable(rows) else None
-    if isinstance(first, Mapping):
-        raise ValueError(
-            f"the expert's {key!r} has the entries {list(first)}; expected one array. Flatten each with "
-            "gymnasium.spaces.flatten, and wrap the environment in gymnasium.wrappers.FlattenObservation"
-        )
-    try:
-        array = np.asarray(rows)
-    except ValueError:
-        raise ValueError(f"the rows of the expert's {key!r} differ in shape; expected one shape") from None
-    if array.ndim == 0 or array.size == 0:
-        raise ValueError(f"the expert's {key!r} has shape {array.shape}; expected at least one row")
-    if key == "obs" and array.dtype.kind == "U" and array.ndim == 1:
-        return array
-    if array.dtype.kind not in "biuf":
-        raise ValueError(f"the expert's {key!r} has dtype {array.dtype}; expected numbers")
-    if array.dtype.kind == "f" and not np.isfinite(array).all():
-        row = np.argwhere(~np.isfinite(array))[0][0]
-        raise ValueError(f"the expert's {key!r} is {array[row]} in row {row:,}; expected finite numbers")
-    return array
-
-
-def _first_episodes(data: dict[str, np.ndarray], count: int) -> dict[str, np.ndarray]:
-    openings = np.flatnonzero(data["episode_starts"])
-    if not 0 < count < len(openings):
-        return data
-    return {key: rows[: count if key == "episode_returns" else openings[count]] for key, rows in data.items()}
+def _shaped_as(rows: np.ndarray, recorded: np.ndarray | None) -> np.ndarray:
+    return rows.reshape(recorded.shape) if recorded is not None and rows.size == recorded.size else rows
 
 
 def _flat_rows(rows: np.ndarray) -> np.ndarray:

@@ -3,19 +3,26 @@
 import inspect
 import os
 import warnings
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import chain
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
+from numpy.typing import ArrayLike
 
-from ..._engine.aliases import Action, Agent, Env, Observation
+from ..._engine.aliases import Action, Agent, Env, Info, Observation
 from ..._engine.envs.batch import Masks
+from ..._engine.envs.transition import TERMINAL_MASK
+from ..._engine.imitation.episodes import Episodes
+from ..._engine.network.action_masks import legal_row
+from ..._engine.network.distributions import distribution_for
+from ..._engine.network.leaves import leaves_of
 from ..._engine.parallel.launcher import launcher_rank
 from ..._engine.rollout.player import Player
-from ..._engine.rollout.playing import PlayEnvs
+from ..._engine.rollout.playing import PlayedStep, PlayEnvs
 from ..._engine.storage.atomic import atomic_write
+from ..._engine.trees import mapped, rows_of
+from ._arrays import arrays_of
 from ._images import ImageFolder, fits_image_file
 
 __all__ = ["generate_expert_traj"]
@@ -37,7 +44,7 @@ def generate_expert_traj(
     :param n_timesteps: how long to train the model first
     :param n_episodes: how many episodes to record
     :param image_folder: the folder, beside `save_path`, that gets one file for each observation that is an image
-    :return: `obs`, `actions`, `rewards` and `episode_starts`, a row for each step, and `episode_returns`
+    :return: the arrays that the manual's page on file formats lists
     """
     if not (hasattr(model, "predict") or callable(model)):
         raise TypeError(f"got the expert {model!r}; expected a model, or a function from an observation to an action")
@@ -49,38 +56,24 @@ def generate_expert_traj(
         raise ValueError("the expert has no environment to play in; pass env=")
     envs = PlayEnvs(env[0] if isinstance(env, list | tuple) and len(env) == 1 else env)
     batch = envs.environments
-    observation_shape = _row_shape(batch.observation_space)
-    action_shape = _row_shape(batch.action_space)
+    recorder = _Recorder(envs)
     if batch.size > 1:
         warnings.warn(f"got {batch.size} environments; only the first one's episodes are recorded", stacklevel=2)
 
     path = None if save_path is None or launcher_rank() != 0 else os.fspath(save_path)
-    images = None
     if path is not None and fits_image_file(batch.observation_space):
-        images = ImageFolder(os.path.join(os.path.dirname(path), image_folder))
+        recorder.images = ImageFolder(os.path.join(os.path.dirname(path), image_folder))
     if n_timesteps > 0 and hasattr(model, "learn"):
         model.learn(n_timesteps)
 
-    steps = []
-    episodes = 0
     player = Player(model, envs) if hasattr(model, "policy_pi") else _ForeignPlayer(model, envs)
     with player.playing():
         for step in chain.from_iterable(envs.play(player.act, [n_episodes] + [0] * (batch.size - 1))):
-            seen = np.asarray(step.observation)
-            transition = step.transition
-            seen = seen if batch.normalizers is not None else seen.astype(batch.observation_space.dtype)
-            observation = images.add(seen) if images else seen.reshape(observation_shape)
-            steps.append((observation, step.actions[0].reshape(action_shape), step.reward, step.is_start))
-            if (episodes := episodes + (transition.terminated[0] | transition.truncated[0])) == n_episodes:
+            recorder.add(step)
+            if len(recorder.finals) == n_episodes:
                 break  # which a Monitor's episodes, of several lives each, would not be yet
-    observations, actions, rewards, starts = (np.array(column) for column in zip(*steps, strict=True))
-    recording: dict[str, Any] = {
-        "actions": actions,
-        "obs": observations,
-        "rewards": rewards,
-        "episode_returns": np.add.reduceat(rewards, np.flatnonzero(starts)),
-        "episode_starts": starts,
-    }
+
+    recording = recorder.arrays()
     if path is not None:
         with atomic_write(path.removesuffix(".npz") + ".npz") as file:
             np.savez(file, **recording)
@@ -88,6 +81,79 @@ def generate_expert_traj(
         if hasattr(member, "close"):
             member.close()
     return recording
+
+
+class _Recorder:
+    """The first environment's steps."""
+
+    def __init__(self, envs: PlayEnvs) -> None:
+        self._envs = envs
+        self._leaves = leaves_of(envs.environments.observation_space)
+        self._distribution = distribution_for(envs.environments.action_space)
+        self.images: ImageFolder | None = None
+        self._steps: list[dict[str, Any]] = []
+        self.finals: list[dict[str, Any]] = []
+
+    def add(self, step: PlayedStep) -> None:
+        transition = step.transition
+        observation = self._rows(step.observation)
+        self._steps.append(
+            {
+                "observations": {"observation": self.images.add(observation["observation"])}
+                if self.images
+                else observation,
+                "actions": np.reshape(step.actions[0], self._distribution.space.shape or (1,)),
+                "starts": step.is_start,
+                "rewards": step.reward,
+                "terminated": transition.terminated[0],
+                "valid": bool(np.all(transition.infos[0].get("loss_mask", True))),
+                "legal": self._legal(step.action_mask),
+            }
+        )
+        if 0 in transition.finals:
+            final = self._envs.raw_final(transition, 0)
+            known = observation if final is None else self._rows(rows_of(final, 0))
+            legal = self._steps[-1]["legal"]
+            with suppress(KeyError, ValueError):  # a mask that leaves no action says only that the episode is over
+                legal = self._legal(self._final_mask(transition.infos[0]))
+            # After a true end nothing checks the observation, and nothing is learned from it.
+            self.finals.append({"observations": mapped(np.nan_to_num, known), "legal": legal})
+
+    def arrays(self) -> dict[str, Any]:
+        steps, finals = (mapped(lambda *rows: np.array(rows), *records) for records in (self._steps, self.finals))
+        has_masks = not steps["legal"].all()
+        episodes = Episodes(
+            source="",
+            **steps
+            | {
+                "legal": steps["legal"] if has_masks else None,
+                "valid": None if steps["valid"].all() else steps["valid"],
+            },
+            final_observations=finals["observations"],
+            final_legal=finals["legal"] if has_masks else None,
+        )
+        return arrays_of(episodes) | {
+            "episode_returns": np.add.reduceat(steps["rewards"], np.flatnonzero(steps["starts"]))
+        }
+
+    def _rows(self, observation: Observation) -> dict[str, np.ndarray]:
+        """In their spaces' types, unless a VecNormalize has changed those."""
+        is_normalized = self._envs.environments.normalizers is not None
+        return {
+            leaf.name: np.array(leaf.pick(observation), None if is_normalized else leaf.space.dtype).reshape(
+                leaf.shape or (1,)
+            )
+            for leaf in self._leaves
+        }
+
+    def _final_mask(self, info: Info) -> ArrayLike | None:
+        """A lone environment has not been reset yet."""
+        return (self._envs.environments.action_masks() or [None])[0] if self._envs.is_single else info[TERMINAL_MASK]
+
+    def _legal(self, mask: ArrayLike | None) -> np.ndarray:
+        return (
+            np.ones(self._distribution.mask_size, bool) if mask is None else legal_row(self._distribution, mask).copy()
+        )
 
 
 class _ForeignPlayer:
@@ -99,7 +165,7 @@ class _ForeignPlayer:
         self._state = None
 
     def act(self, observations: Observation, starts: np.ndarray, action_masks: Masks | None) -> Action:
-        seen = observations[0] if self._envs.is_single else observations
+        seen = rows_of(observations, 0) if self._envs.is_single else observations
         if hasattr(self._expert, "predict"):
             chosen, self._state = self._expert.predict(seen, self._state, starts, **self._options(action_masks))
         else:
@@ -116,12 +182,3 @@ class _ForeignPlayer:
         if action_masks is not None and "action_masks" in inspect.signature(self._expert.predict).parameters:
             options["action_masks"] = action_masks[0] if self._envs.is_single else action_masks
         return options
-
-
-def _row_shape(space: Space) -> tuple[int, ...]:
-    if space.shape is None:
-        raise ValueError(
-            f"cannot record the space {space}; expected Box, Discrete, MultiDiscrete or MultiBinary. "
-            "gymnasium.wrappers.FlattenObservation makes a Box of any observation"
-        )
-    return space.shape or (1,)

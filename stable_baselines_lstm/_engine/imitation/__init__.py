@@ -1,0 +1,1 @@
+"""Internal. Learning from logs and from a teacher."""
