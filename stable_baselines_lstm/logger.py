@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from pathlib import Path
 from typing import Any, ClassVar
 
 from ._engine.logs.formats import (
@@ -21,10 +22,10 @@ from ._engine.logs.formats import (
     SeqWriter,
     TensorBoardOutputFormat,
     is_console,
-    make_output_format,
 )
 from ._engine.logs.readers import read_csv, read_json, read_tb
 from ._engine.logs.tensorboard import summary_val, valid_float_value
+from ._engine.logs.trackers import MlflowOutputFormat, WandbOutputFormat
 from ._engine.parallel.launcher import launcher_rank
 
 __all__ = [
@@ -38,10 +39,12 @@ __all__ = [
     "JSONOutputFormat",
     "KVWriter",
     "Logger",
+    "MlflowOutputFormat",
     "ProfileKV",
     "ScopedConfigure",
     "SeqWriter",
     "TensorBoardOutputFormat",
+    "WandbOutputFormat",
     "configure",
     "debug",
     "dump_tabular",
@@ -148,11 +151,37 @@ def _current() -> Logger:
     return Logger.CURRENT
 
 
-def configure(folder: str | os.PathLike[str] | None = None, format_strs: Iterable[str] | None = None) -> None:
+def make_output_format(_format: str, ev_dir: str | os.PathLike[str], log_suffix: str = "") -> KVWriter:
+    """The output "stdout", "log", "json", "csv", "tensorboard", "wandb" or "mlflow", with its files in `ev_dir`."""
+    folder = Path(ev_dir)
+    match _format:
+        case "stdout":
+            return HumanOutputFormat(Console())
+        case "log":
+            return HumanOutputFormat(folder / f"log{log_suffix}.txt")
+        case "json":
+            return JSONOutputFormat(folder / f"progress{log_suffix}.json")
+        case "csv":
+            return CSVOutputFormat(folder / f"progress{log_suffix}.csv")
+        case "tensorboard":
+            return TensorBoardOutputFormat(folder / f"tb{log_suffix}")
+        case "wandb":
+            return WandbOutputFormat(folder, log_suffix)
+        case "mlflow":
+            return MlflowOutputFormat(folder, log_suffix)
+    raise ValueError(
+        f"unknown log format {_format!r}; choose among stdout, log, json, csv, tensorboard, wandb and mlflow"
+    )
+
+
+def configure(
+    folder: str | os.PathLike[str] | None = None, format_strs: Iterable[str | KVWriter] | None = None
+) -> None:
     """Send the log to files.
 
     :param folder: by default $OPENAI_LOGDIR, or else a new temporary folder
-    :param format_strs: any of "stdout", "log", "csv", "json" and "tensorboard". By default $OPENAI_LOG_FORMAT, or else
+    :param format_strs: any of "stdout", "log", "csv", "json", "tensorboard", "wandb" and "mlflow", and `KVWriter`s of
+        your own. By default $OPENAI_LOG_FORMAT, or else
         the first three; on MPI ranks other than 0, $OPENAI_LOG_FORMAT_MPI, or else none.
         The file names of those ranks end in -rank001 and so on.
     """
@@ -169,7 +198,8 @@ def configure(folder: str | os.PathLike[str] | None = None, format_strs: Iterabl
         format_strs = [name.strip() for name in format_strs.split(",")]
     os.makedirs(folder, exist_ok=True)
     suffix = f"-rank{rank:03d}" if rank else ""
-    outputs = [make_output_format(name, folder, suffix) for name in dict.fromkeys(format_strs) if name]
+    distinct = {one if isinstance(one, str) else id(one): one for one in format_strs if one != ""}.values()
+    outputs = [one if isinstance(one, KVWriter) else make_output_format(one, folder, suffix) for one in distinct]
     Logger.CURRENT = Logger(folder, outputs)
     Logger._ever_configured = True
     log(f"Logging to {folder}")
@@ -186,7 +216,9 @@ def reset() -> None:
 class ScopedConfigure:
     """`configure` for the length of a `with` block."""
 
-    def __init__(self, folder: str | os.PathLike[str] | None = None, format_strs: Iterable[str] | None = None) -> None:
+    def __init__(
+        self, folder: str | os.PathLike[str] | None = None, format_strs: Iterable[str | KVWriter] | None = None
+    ) -> None:
         self.dir = folder
         self.format_strs = format_strs
         self.prevlogger = Logger.CURRENT
@@ -300,6 +332,13 @@ def profile(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 def dump_to_files() -> None:
     """Internal: `dumpkvs` for a quiet model, which prints nothing."""
     _current()._dump(output for output in _current().output_formats if not is_console(output))
+
+
+def log_to_files(message: str) -> None:
+    """Internal: `info`, likewise."""
+    for output in _current().output_formats if _current().level <= INFO else ():
+        if isinstance(output, SeqWriter) and not is_console(output):
+            output.writeseq([message])
 
 
 def continue_logs() -> None:

@@ -18,8 +18,8 @@ from .._engine.rollout.survey import survey
 from ..common import _recommending
 from ..common.base_class import BaseRLModel
 from ..common.schedules import PolynomialDecay
-from ..common.vec_env import VecEnv, VecNormalize
-from . import building, catalogue, loading
+from ..common.vec_env import VecEnv
+from . import building, catalogue, environments, loading, zoo
 from .errors import UsageError, checking
 from .runs import Run
 from .settings import Settings, given_in, own_settings, read_over
@@ -31,9 +31,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "algorithm", nargs="?", metavar="ALGORITHM", help=f"{', '.join(catalogue.ALGORITHMS)}; by default the first"
     )
     parser.add_argument(
-        "env", nargs="?", metavar="ENV", help="an id such as CartPoleNoVelocity-v1, module:id, or module:factory"
+        "env",
+        nargs="?",
+        metavar="ENV",
+        help="an id such as CartPoleNoVelocity-v1, module:id, module:factory or gymnax:id",
     )
-    parser.add_argument("--settings", type=Path, metavar="FILE", help="a TOML file of settings; flags override it")
+    parser.add_argument(
+        "--settings", type=Path, metavar="FILE", help="a TOML file, or one of rl-baselines-zoo's; flags override it"
+    )
     parser.add_argument(
         "--recommended", action="store_true", help="start from the settings that we advise for a task that needs memory"
     )
@@ -43,6 +48,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def settings_from(file: Path | None, overrides: GivenArguments, recommended: bool, inherits: bool = True) -> Settings:
     """They go on top of our advice, or of what the model to start from was trained with."""
+    settings = _layered(file, overrides, recommended, inherits)
+    return replace(settings, envs=environments.in_whole_games(settings, settings.envs))
+
+
+def _layered(file: Path | None, overrides: GivenArguments, recommended: bool, inherits: bool) -> Settings:
     over = partial(read_over, path=file, overrides=overrides)
     with checking(file):
         start = given_in(file, overrides).get("start_from")
@@ -61,7 +71,7 @@ def settings_from(file: Path | None, overrides: GivenArguments, recommended: boo
     chosen = over(inherited)
     if earlier is not None and chosen.algorithm != earlier.algorithm:
         chosen = over(replace(earlier, arguments={}).as_table())
-    if (saved.inputs["normalization"] or {}).get("observations"):
+    if (saved.inputs["normalization"] or {}).get("observations") and chosen.normalize in (False, "rewards"):
         chosen = replace(chosen, normalize=True)
     return replace(chosen, start_from=str(path))
 
@@ -71,7 +81,7 @@ def named_in(arguments: argparse.Namespace) -> dict[str, str]:
     first = arguments.algorithm
     if first is None:
         return {}
-    if first.lower().endswith(".toml") or Run(Path(first)).exists:
+    if first.lower().endswith((".toml", *zoo.SUFFIXES)) or Run(Path(first)).exists:
         option = "--out" if Path(first).is_dir() else "--settings"
         raise UsageError(f"got {first} for the algorithm; did you mean {option} {shlex.quote(first)}?")
     if arguments.env is not None:
@@ -90,12 +100,12 @@ def try_out(settings: Settings, env: VecEnv, ranks: int = 1) -> BaseRLModel:
         settings.to_toml()
     building.make_callbacks(settings)
     if settings.for_evaluation() == settings:
-        model = building.make_model(settings, VecNormalize(env) if settings.normalize else env)
+        model = building.make_model(settings, environments.normalized(env, settings))
     else:
-        with closing(building.make_env(replace(settings, envs=1, subprocesses=False))) as own:
+        with closing(environments.make_env(environments.alone(settings))) as own:
             model = building.make_model(settings, own)
         with checking(f"the model cannot be evaluated in {settings.for_evaluation().env}"):
-            model.set_env(VecNormalize(env) if settings.normalize else env)
+            model.set_env(environments.normalized(env, settings))
     with checking():
         model._trainer.check_size(settings.envs)
     if model._conventions.rounds_down and settings.steps < (rollout := model.n_batch * settings.envs * ranks):
@@ -109,13 +119,14 @@ def try_out(settings: Settings, env: VecEnv, ranks: int = 1) -> BaseRLModel:
 def _advised(given: Settings, over: Callable[[Arguments], Settings]) -> Settings:
     """What `recommended` chooses, spelled out, so that the run's file shows it and a resumed run keeps it."""
     print(_recommending.PROBING)
-    with checking(), closing(building.make_raw_env(given)) as env:
+    with checking(), closing(environments.make_raw_env(environments.alone(given))) as env:
         recommendation = advise(survey(env), given.policy_kwargs.get("ignore_keys") or ())
     config_class = catalogue.ALGORITHMS[given.algorithm].config_class
-    envs = over({"envs": config_class.recommended_n_envs(recommendation)}).envs
+    envs = environments.in_whole_games(given, over({"envs": config_class.recommended_n_envs(recommendation)}).envs)
     chosen = config_class.recommended(recommendation, envs, given.arguments)
     table = {name: asdict(x) if isinstance(x, PolynomialDecay) else x for name, x in chosen.items()}
-    settings = over(table | {"envs": envs, "subprocesses": _recommending.pays_to_use_workers(recommendation, envs)})
+    wants_workers = environments.is_single(given) and _recommending.pays_to_use_workers(recommendation, envs)
+    settings = over(table | {"envs": envs, "subprocesses": wants_workers})
     network = _recommending.merged_policy_kwargs(chosen["policy_kwargs"], settings.policy_kwargs)
     settings = replace(settings, policy_kwargs=network)
     arguments = settings.arguments | {"policy_kwargs": network}

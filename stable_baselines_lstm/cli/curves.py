@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import logger
 from .._engine.logs.episodes import ABANDONED
+from .._engine.logs.table import STEP_COLUMNS
 from ..bench.monitor import LoadMonitorResultsError, get_monitor_files, load_results
 from .errors import UsageError
 from .runs import Run, telling_differences
@@ -18,8 +19,8 @@ from .settings import Settings, differences
 _Episodes = tuple[np.ndarray, np.ndarray, np.ndarray]  # when each ended, in steps and in seconds, and its return
 _POINTS = 400
 _WINDOWS_IN_A_RUN = 20
-# What PPO1, PPO2, SAC, DQN and DDPG call these columns of the log.
-_STEPS = ("TimestepsSoFar", "total_timesteps", "total timesteps", "steps", "total/steps")
+# What the algorithms call these columns of the log. GAIL's first is the environment's own.
+_RETURNS = ("EpTrueRewMean", "EpRewMean", "ep_reward_mean", "ep_rewmean", "rollout/return_history")
 _SECONDS = ("TimeElapsed", "time_elapsed", "total/duration")
 
 
@@ -94,7 +95,7 @@ def _under(path: Path) -> Iterator[Path]:
 
 def _episodes(folder: Path, has_progress: bool) -> _Episodes:
     if not get_monitor_files(folder):
-        return np.empty(0), np.empty(0), np.empty(0)
+        return _logged_means(folder / "progress.csv")
     try:
         table = load_results(folder)
     except LoadMonitorResultsError as error:
@@ -109,13 +110,24 @@ def _episodes(folder: Path, has_progress: bool) -> _Episodes:
     return steps, seconds, returns
 
 
+def _logged_means(log: Path) -> _Episodes:
+    """Compiled environments and games have no monitor files, so each row stands for an episode."""
+    table = logger.read_csv(log) if log.is_file() else {}
+    names = [next((name for name in kind if name in table), None) for kind in (STEP_COLUMNS, _SECONDS, _RETURNS)]
+    if None in names:
+        return np.empty(0), np.empty(0), np.empty(0)
+    steps, seconds, returns = (table[name].to_numpy(float) for name in names)
+    known = np.isfinite(returns)
+    return steps[known], seconds[known], returns[known]
+
+
 def _as_logged(log: Path, played: np.ndarray, seconds: np.ndarray, returns: np.ndarray) -> _Episodes:
     """Leave out what a killed run played after its last checkpoint, and the time for which a run stood still.
 
     This goes by the log's rows, for monitor files of formats 1 and 2, which do not say so themselves.
     """
     table = logger.read_csv(log) if log.is_file() else {}
-    columns = [table[name].to_numpy(float) for name in (*_STEPS, *_SECONDS) if name in table]
+    columns = [table[name].to_numpy(float) for name in (*STEP_COLUMNS, *_SECONDS) if name in table]
     if len(columns) != 2 or not len(columns[0]):
         return played, seconds, returns
     steps, elapsed = columns

@@ -28,11 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     # Environments and their libraries print, and only the result belongs on stdout.
-    with redirect_stdout(sys.stderr), staging.staged(arguments) as (model, path, settings, env):
+    with redirect_stdout(sys.stderr), staging.staged(arguments, in_workers=True) as (model, path, settings, env):
         score = scoring.score(model, env, settings)
         wiped = scoring.score(model, env, settings, wipe_memory=True) if model.policy.recurrent else None
         if arguments.video is not None:
-            scoring.film(model, env, settings, arguments.video)
+            scoring.film(model, settings, arguments.video)
     if arguments.json:
         print(json.dumps(_as_json(path, settings, score, wiped, arguments.video)))
         return
@@ -41,6 +41,8 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"  return        {score}  (from {min(score.returns):.4g} to {max(score.returns):.4g})")
     if wiped is not None:
         print(f"  memory wiped  {wiped}  ({_verdict(score, wiped)})")
+    if score.success_rate is not None:
+        print(f"  success rate  {score.success_rate:.0%}")
     print(f"  length        {np.mean(score.lengths):.1f}")
     if arguments.video is not None:
         print(f"  video         {arguments.video}")

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     with staging.staged(arguments) as (model, _, settings, env), suppress(_Closed):
         if arguments.video is not None:
-            score = scoring.film(model, env, settings, arguments.video, settings.eval_episodes)
+            score = scoring.film(model, settings, arguments.video, settings.eval_episodes)
         elif scoring.can_be_filmed(env):
             score = scoring.score(model, _Window(env, settings.env, arguments.fps), settings)
         else:

@@ -4,7 +4,8 @@ import math
 import shutil
 import tempfile
 import warnings
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,12 @@ from .. import logger
 from .._engine.aliases import Action, Agent, Arguments, Env, Observation
 from .._engine.envs.gym_compat import split_step
 from .._engine.extras import require
+from .._engine.rollout.episodes import mean_of_info
 from .._engine.storage.atomic import atomic_write
-from ..common.evaluation import evaluate_policy
+from ..common.evaluation import _play as play_episodes
 from ..common.misc_util import set_global_seeds
 from ..common.vec_env import VecEnv, VecVideoRecorder
-from .building import make_raw_env
+from . import environments
 from .errors import UsageError, checking
 from .settings import Settings
 
@@ -34,6 +36,7 @@ _SELECTION_SEED_OFFSET = 1_000_003
 class Score:
     returns: list[float]
     lengths: list[int]
+    success_rate: float | None = None  # if the environment's info has "is_success"
 
     @property
     def mean(self) -> float:
@@ -49,12 +52,23 @@ class Score:
     def as_json(self) -> Arguments:
         finite = [value if math.isfinite(value) else None for value in (self.mean, self.std, *self.returns)]
         summary = {"mean": finite[0], "std": finite[1], "mean_length": float(np.mean(self.lengths))}
-        return {**summary, "returns": finite[2:], "lengths": self.lengths}
+        return {**summary, "success_rate": self.success_rate, "returns": finite[2:], "lengths": self.lengths}
 
 
-def make_evaluation_env(settings: Settings) -> VecEnv:
-    """One environment, with raw observations and rewards, whose episodes end."""
-    return make_raw_env(settings.for_evaluation(), partial(_Ending, limit=settings.eval_max_length))
+def make_evaluation_env(settings: Settings, in_workers: bool = False) -> VecEnv:
+    """With raw observations and rewards, and episodes that end.
+
+    It is one environment, unless it may be `in_workers` and training has some.
+    """
+    own = settings.for_evaluation()
+    has_workers = in_workers and settings.subprocesses
+    own = replace(own, envs=min(own.envs, own.eval_episodes)) if has_workers else environments.alone(own)
+    if environments.is_compiled(own):
+        limit = own.eval_max_length or own.env_kwargs.get("max_episode_steps") or _LENGTH_WITHOUT_A_TIME_LIMIT
+        own = replace(own, env_kwargs=own.env_kwargs | {"max_episode_steps": limit})
+    elif own.eval_max_length is not None and not environments.is_single(own):
+        raise UsageError("a game is played to its end; leave out eval_max_length")
+    return environments.make_raw_env(own, outermost=[partial(_Ending, limit=settings.eval_max_length)])
 
 
 def score(model: Agent, env: VecEnv, settings: Settings, wipe_memory: bool = False) -> Score:
@@ -66,9 +80,14 @@ def can_be_filmed(env: VecEnv) -> bool:
     return "rgb_array" in (env.metadata.get("render_modes") or env.metadata.get("render.modes") or ())
 
 
-def film(model: Agent, env: VecEnv, settings: Settings, path: Path, episodes: int = 1) -> Score:
+def film(model: Agent, settings: Settings, path: Path, episodes: int = 1) -> Score:
     """The first of the episodes that `score` plays."""
-    with atomic_write(path) as file, tempfile.TemporaryDirectory() as folder, logger.ScopedConfigure(folder, []):
+    with (
+        closing(make_evaluation_env(settings)) as env,
+        atomic_write(path) as file,
+        tempfile.TemporaryDirectory() as folder,
+        logger.ScopedConfigure(folder, []),
+    ):
         # The picture after the last step is already of the next episode.
         length = sum(_play(model, env, settings, episodes).lengths) - 1
         recorder = VecVideoRecorder(env, folder, lambda _step: False, video_length=length)
@@ -108,7 +127,8 @@ def _play(model: Agent, env: VecEnv, settings: Settings, episodes: int, wipe_mem
     set_global_seeds(settings.seed)
     env.seed(settings.seed)
     player = _WithoutMemory(model) if wipe_memory else model
-    return Score(*evaluate_policy(player, env, episodes, settings.eval_deterministic, return_episode_rewards=True))
+    played = play_episodes(player, env, episodes, settings.eval_deterministic)
+    return Score([one.reward for one in played], [one.length for one in played], mean_of_info(played, "is_success"))
 
 
 def _rounded(value: float) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import NoneType
-from typing import Any
+from typing import Any, Literal
 
 import tomli_w
 
@@ -15,9 +15,13 @@ from .._engine.config.settings import Count, CountOrZero, NonNegative, Setting, 
 from .._engine.rollout.streams import RewardStream
 from .._engine.trainer.options import StallTimeout
 from ..common.schedules import PolynomialDecay
-from . import catalogue
+from . import catalogue, zoo
 from .errors import PROGRAM, UsageError, checking
 from .values import NONE, literal, name_of, read_toml, whole
+
+EnvType = Literal["atari", "compiled", "self_play", "team_play", "team_play_with_state"]
+NoiseType = Literal["normal", "lin_normal", "ornstein-uhlenbeck", "adaptive-param"]
+LogFormat = Literal["json", "tensorboard", "wandb", "mlflow"]
 
 TABLES = ("policy_kwargs", "env_kwargs", "eval_env_kwargs", "reward_streams")
 SEARCH = "search"  # the table that only `tune` reads
@@ -31,7 +35,7 @@ _SPELLINGS = {
 
 @dataclass(frozen=True)
 class Settings:
-    """Plain values only. `building` turns them into objects."""
+    """Plain values only. `building` and `environments` turn them into objects."""
 
     algorithm: str = "PPO1"
     env: str = ""
@@ -39,7 +43,14 @@ class Settings:
     steps: Count = setting(100_000, "steps to train for, over all environments and ranks")
     envs: Count = setting(1, "environments on each rank")
     seed: CountOrZero = setting(0, "the random seed")
-    normalize: bool = setting(False, "scale observations and rewards with VecNormalize")
+    env_type: EnvType | None = setting(None, "atari, compiled, self_play, team_play or team_play_with_state")
+    normalize: bool | Literal["observations", "rewards"] = setting(
+        False, "scale observations and rewards with VecNormalize, or only one of them"
+    )
+    frame_stack: Count | None = setting(None, "show the policy this many of the latest observations")
+    noise_type: NoiseType | None = setting(None, "normal, lin_normal, ornstein-uhlenbeck or adaptive-param")
+    noise_std: NonNegative | None = setting(None, "the size of that noise")
+    noise_std_final: NonNegative | None = setting(None, "what lin_normal falls to (0)")
     subprocesses: bool = setting(False, "step each environment in a process of its own")
     wrappers: Sequence[Any] | None = setting(None, 'around each environment: module:Class, or {use="module:Class", …}')
     callbacks: Sequence[Any] | None = setting(None, "of training, given like wrappers")
@@ -49,6 +60,7 @@ class Settings:
     eval_episodes: Count = setting(10, "episodes in an evaluation")
     eval_deterministic: bool = setting(True, "evaluate with the likeliest actions")
     eval_max_length: Count | None = setting(None, "cut evaluation episodes here (the time limit, or 10000)")
+    log_formats: Sequence[LogFormat] | None = setting(None, "more outputs of the log: json, tensorboard, wandb, mlflow")
     checkpoint_interval: NonNegative = setting(60, "seconds between checkpoints")
     stall_timeout: StallTimeout | None = setting(
         None, "end the run if an environment takes this many seconds to answer"
@@ -87,7 +99,7 @@ def read(path: str | os.PathLike[str] | None = None, /, **overrides: object) -> 
 def read_over(defaults: GivenArguments, path: str | os.PathLike[str] | None, overrides: GivenArguments) -> Settings:
     """The same, on top of `defaults`, which are in the layout of the file."""
     with checking(path):
-        in_file = _arranged({} if path is None else read_toml(Path(path)))
+        in_file = _arranged(_in_file(path, overrides))
         in_file.pop(SEARCH, None)
         algorithm = catalogue.algorithm_named(in_file.get("algorithm", defaults.get("algorithm", Settings.algorithm)))
     with checking():
@@ -108,7 +120,7 @@ def read_over(defaults: GivenArguments, path: str | os.PathLike[str] | None, ove
 
 def given_in(path: str | os.PathLike[str] | None, overrides: GivenArguments) -> Arguments:
     """What the file and the overrides say, unchecked, with the policy's arguments under their own names too."""
-    table = _merged(_arranged({} if path is None else read_toml(Path(path))), _arranged(overrides))
+    table = _merged(_arranged(_in_file(path, overrides)), _arranged(overrides))
     return table["policy_kwargs"] | table
 
 
@@ -129,6 +141,14 @@ def env_arguments(table: Any) -> Arguments:
     if arguments.get("max_episode_steps") is not None:
         arguments["max_episode_steps"] = whole(arguments["max_episode_steps"])
     return {name: None if isinstance(value, str) and value == NONE else value for name, value in arguments.items()}
+
+
+def _in_file(path: str | os.PathLike[str] | None, overrides: GivenArguments) -> Arguments:
+    if path is None:
+        return {}
+    if Path(path).suffix.lower() in zoo.SUFFIXES:
+        return zoo.read(Path(path), overrides.get("env"), overrides.get("algorithm"))
+    return read_toml(Path(path))
 
 
 def _in_full(settings: Settings) -> Arguments:

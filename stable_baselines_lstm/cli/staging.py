@@ -25,11 +25,13 @@ def add_arguments(parser: argparse.ArgumentParser, episodes: str) -> None:
 
 
 @contextmanager
-def staged(arguments: argparse.Namespace) -> Iterator[tuple[BaseRLModel, Path, Settings, VecEnv]]:
+def staged(
+    arguments: argparse.Namespace, in_workers: bool = False
+) -> Iterator[tuple[BaseRLModel, Path, Settings, VecEnv]]:
     """The model, its file, the settings and the environment."""
     model, path, saved = loading.load(arguments.source, arguments.vec_normalize, arguments.allow_pickle)
     settings = _settings(arguments, saved)
-    with closing(scoring.make_evaluation_env(settings)) as env:
+    with closing(scoring.make_evaluation_env(settings, in_workers)) as env:
         with checking(f"{path} cannot play {settings.env}"):
             model.set_env(env)
         if arguments.video is not None:

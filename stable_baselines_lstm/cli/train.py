@@ -17,13 +17,13 @@ from .._engine.parallel.group import Group, join
 from ..common.base_class import BaseRLModel
 from ..common.callbacks import EvalCallback
 from ..common.vec_env import VecEnv
-from . import building, choosing, flags, loading, scoring, seeds
+from . import building, choosing, environments, flags, loading, scoring, seeds
 from .errors import PROGRAM, Failure, UsageError, checking, on_all_ranks
 from .runs import Run
 from .settings import Settings, differences, read_over
 
 # `learn` itself refuses to return a finished run for other values of the settings that it can see.
-_UNSEEN_BY_LEARN = ("env_kwargs", "wrappers", "callbacks", "envs")
+_UNSEEN_BY_LEARN = ("env_kwargs", "wrappers", "callbacks", "envs", "env_type", "noise_")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> None:
     with ExitStack() as stack:
         # Whatever is wrong with the settings shows here, before a folder is made for them.
         with on_all_ranks(group):
-            evaluation_env = stack.enter_context(closing(scoring.make_evaluation_env(settings)))
+            evaluation_env = stack.enter_context(closing(scoring.make_evaluation_env(settings, group.rank == 0)))
             choosing.try_out(buildable, evaluation_env, group.size)
         with on_all_ranks(group), checking():
             if group.rank == 0:
@@ -65,9 +65,14 @@ def run(arguments: argparse.Namespace) -> None:
                 folder.write_settings(settings)
                 _announce(settings, folder, earlier, group)
         with on_all_ranks(group), checking():
-            formats = ["log", "csv", *(["stdout"] if settings.arguments.get("verbose") else [])]
+            formats = [
+                "log",
+                "csv",
+                *(settings.log_formats or ()),
+                *["stdout"] * bool(settings.arguments.get("verbose")),
+            ]
             stack.enter_context(logger.ScopedConfigure(folder.logs, formats if group.rank == 0 else []))
-            env = stack.enter_context(closing(building.make_env(settings, monitor_dir=folder.logs)))
+            env = stack.enter_context(closing(environments.make_env(settings, monitor_dir=folder.logs)))
             model = building.make_model(buildable, env)
             callbacks = _callbacks(settings, folder, evaluation_env, group)
         try:

@@ -22,6 +22,7 @@ from .._engine.trainer.placement import cores
 from ..common.callbacks import EvalCallback
 from . import building, choosing, flags, scoring
 from .children import children
+from .environments import make_env
 from .errors import PROGRAM, Failure, UsageError, checking
 from .runs import name_for
 from .search_space import SearchSpace, changed
@@ -183,7 +184,7 @@ def _score(study: Study, trial: "optuna.Trial", threads: int | None) -> float:
     settings = changed(study.settings, study.space.values(trial.params))
     own = replace(settings, seed=settings.seed + _FIRST_TRIAL_SEED + trial.number * settings.envs)
     task = replace(settings, env_kwargs=study.settings.env_kwargs)
-    with closing(building.make_env(own)) as env, closing(scoring.make_evaluation_env(task)) as evaluation_env:
+    with closing(make_env(own)) as env, closing(scoring.make_evaluation_env(task, True)) as evaluation_env:
         model = building.make_model(own, env)
         model.n_cpu_tf_sess = model.n_cpu_tf_sess or threads
         callbacks = building.make_callbacks(own)

@@ -9,14 +9,15 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from .._engine import numpy_ops
-from .._engine.aliases import Observation
+from .._engine.aliases import Action, Observation
 from .._engine.envs.gym_compat import is_reset_pair
 from .._engine.games.table import unmasked
 from .._engine.network.action_masks import ALL_LEGAL, masks_in
-from .._engine.network.distributions import clipped
+from .._engine.network.actions import clipped
 from .._engine.network.leaves import ACTION_MASK, is_goal_space, split_goals, unflatten
 from .._engine.network.normalization import Rows
 from .._engine.ops import on_host
+from .._engine.trees import mapped, rows_of
 from ._tower_policies import TowerPolicy
 from .policies import ActionMasks, ActorCriticPolicy, Probabilities, StepOutput
 
@@ -58,7 +59,7 @@ def predict(
     mask: ArrayLike | None,
     deterministic: bool,
     previous_reward: ArrayLike | None,
-) -> tuple[np.ndarray, np.ndarray | None]:
+) -> tuple[Action, np.ndarray | None]:
     """`own_step` is the model's `step`, if a user has overridden that or the policy's."""
     arrays, is_batched, action_masks = query
     bound = policy.bound_network
@@ -78,8 +79,9 @@ def predict(
     else:
         options = given_options(action_masks=action_masks, previous_reward=previous_reward)
         actions, _, state, _ = own_step(*_arguments(policy, query, state, mask), deterministic, **options)
-    actions = clipped(policy.ac_space, np.asarray(actions))
-    return actions if is_batched else actions[0], state
+        actions = mapped(lambda _, part: np.asarray(part), policy.ac_space, actions)
+    actions = clipped(policy.ac_space, actions)
+    return actions if is_batched else rows_of(actions, 0), state
 
 
 def distribution(
@@ -94,7 +96,7 @@ def distribution(
     result = proba_step(*_arguments(policy, query, state, mask), **options)
     if query.is_batched:
         return result
-    return [part[0] for part in result] if isinstance(result, list) else result[0]
+    return mapped(lambda own: [part[0] for part in own] if isinstance(own, list) else own[0], result)
 
 
 def log_probability(
@@ -107,9 +109,10 @@ def log_probability(
 ) -> np.ndarray:
     distribution = policy.bound_network.network.distribution
     taken = distribution.from_space(actions)
-    head = policy._decide_rows(query.arrays, state, mask, query.action_masks, False, previous_reward).head
     if len(taken) not in (1, query.size):
         raise ValueError(f"got {len(taken)} actions; expected one for each of the {query.size} observations")
+    taken = np.broadcast_to(taken, (query.size, taken.shape[1]))
+    head = policy._decide_rows(query.arrays, state, mask, query.action_masks, False, previous_reward, taken).head
     result = on_host(distribution.log_probability(numpy_ops, head, taken))[:, None]
     return result if query.is_batched else result[0]
 

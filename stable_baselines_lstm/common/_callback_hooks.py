@@ -23,6 +23,7 @@ class CallbackHooks:
         self.callback = callbacks._as_callback(given)
         self.is_given = given is not None
         self.stop_requested = False
+        self._records: dict[int, dict[str, float]] = {}
         self._episode_rewards = array("d", [0])  # upstream's off-policy loops end it with the one under way
 
     def attach(self) -> None:
@@ -41,6 +42,7 @@ class CallbackHooks:
             "self": model,
             "policy": model.policy_pi,
             "callback": self.callback,
+            callbacks._RECORDS: self._records,
         }
         self._locals = Locals(self._conventions.step_variables, variables)
         self.callback.on_training_start(self._locals, globals())
@@ -50,6 +52,10 @@ class CallbackHooks:
 
     def start_rollout(self) -> None:
         self.callback.on_rollout_start()
+
+    def lockstep_reason(self) -> str | None:
+        culprit = callbacks._needing_lockstep(self.callback)
+        return None if culprit is None else f"the callback {type(culprit).__name__} may need to see them together"
 
     def step(self, *step: object) -> None:
         """`step` is the collector, and what it gives its `on_step`."""
@@ -68,6 +74,11 @@ class CallbackHooks:
         if collector is not None:
             self._locals.defer("seg", partial(_as_upstream_segment, collector, collector.copy_for_user()))
         self.callback.on_rollout_end()
+
+    def take_records(self) -> dict[int, dict[str, float]]:
+        records = dict(self._records)
+        self._records.clear()
+        return records
 
     def end_iteration(self) -> None:
         self._model.ep_info_buf.extend({"r": one.reward, "l": one.length} for one in self._progress.latest_episodes)

@@ -1,12 +1,14 @@
 """From a constructor's `policy` and `env` to what the trainer takes."""
 
+from collections.abc import Mapping
 from functools import partial
 
 from .._engine.aliases import Env
-from .._engine.envs.batch import Environments
+from .._engine.envs.batch import BatchFace, Environments
 from .._engine.envs.environments import as_environments
 from .._engine.envs.functional_envs import is_functional
-from .._engine.envs.gym_compat import instantiate, is_vector
+from .._engine.envs.gym_compat import instantiate, is_vector, layers
+from .._engine.network.leaves import as_keys
 from .._engine.unsupported import POLICY_ADVICE
 from ._tower_policies import TowerPolicy
 from .policies import ActorCriticPolicy, FeedForwardPolicy, LstmPolicy, get_policy_from_name
@@ -26,6 +28,15 @@ def policy_class(policy: object, base: type[ActorCriticPolicy], algorithm: str) 
     if not issubclass(policy, FeedForwardPolicy | LstmPolicy | TowerPolicy):
         raise NotImplementedError(f"{policy.__name__} describes no network: {POLICY_ADVICE}")
     return policy
+
+
+def with_critic_only(policy_kwargs: object, env: Env) -> object:
+    """With any entries that the environment keeps for the critic."""
+    innermost = [env, *layers(env)][-1]
+    if not isinstance(innermost, BatchFace) or not innermost._critic_only or not isinstance(policy_kwargs, Mapping):
+        return policy_kwargs
+    ignored = as_keys(policy_kwargs.get("ignore_keys", ()))
+    return {"critic_only": [key for key in innermost._critic_only if key not in ignored], **policy_kwargs}
 
 
 def environments(env: Env, needs_vec_env: bool) -> tuple[Env, Environments]:

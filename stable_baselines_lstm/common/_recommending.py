@@ -125,6 +125,10 @@ def explanation(advice: Recommendation, arguments: Arguments, n_envs: int, has_w
         ]
     if ignored := network.get("ignore_keys"):
         lines.append(f"Left out, as you asked or since it has only one value: {', '.join(ignored)}.")
+    if limit := network.get("max_entities"):
+        lines.append(f"Lists of up to {limit} entities; the longest so far had {task.longest_list}.")
+    if network.get("autoregressive"):
+        lines.append("Each part of the action depends on those before it.")
     if arguments.get("lam") == "auto":
         lines.append("Training measures how far ahead an action gets credit.")
     if arguments.get("curiosity") is not None:

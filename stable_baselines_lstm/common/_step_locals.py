@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._engine import numpy_ops
-from .._engine.aliases import Observation
+from .._engine.aliases import Action, Observation
 from .._engine.envs.transition import Transition
 from .._engine.network.leaves import unflatten
 from .._engine.ops import on_host
 from .._engine.rollout.collector import Collector
+from .._engine.trees import mapped
 
 
 class Step(NamedTuple):
@@ -96,9 +97,8 @@ def _stored_observations(step: Step, part: Callable[[np.ndarray], np.ndarray]) -
     return unflatten(step.collector.space, arrays)
 
 
-def _stored_actions(step: Step) -> np.ndarray:
-    actions = step.collector.segment.actions
-    return step.collector.distribution.to_space(actions.reshape(-1, actions.shape[-1])).reshape(-1, *step.sent.shape)
+def _stored_actions(step: Step, part: Callable[[np.ndarray], np.ndarray]) -> Action:
+    return mapped(part, step.collector.actions_in_space(step.collector.segment.actions))
 
 
 # Upstream's generator calls back before it resets, and before it counts the step. So do the next three.
@@ -149,7 +149,7 @@ GENERATOR_VARIABLES: Table = {
     **dict.fromkeys(("ep_rets", "ep_true_rets"), lambda step: [one.reward for one in step.collector.segment.episodes]),
     "ep_lens": lambda step: [one.length for one in step.collector.segment.episodes],
     "observations": lambda step: _stored_observations(step, lambda array: _own(step, array)),
-    "actions": lambda step: _own(step, _stored_actions(step)),
+    "actions": lambda step: _stored_actions(step, lambda array: _own(step, array)),
     **dict.fromkeys(("rewards", "true_rewards"), lambda step: _own(step, step.collector.rewards_so_far()[..., 0])),
     "vpreds": lambda step: _own(step, step.collector.segment.values[:-1, :, 0]),
     "dones": lambda step: _own(step, step.collector.segment.starts[1:]),
@@ -182,7 +182,7 @@ RUNNER_VARIABLES: Table = {
     "maybe_ep_info": lambda step: step.transition.infos[-1].get("episode"),
     "ep_infos": lambda step: [{"r": one.reward, "l": one.length} for one in step.collector.segment.episodes],
     "mb_obs": lambda step: _stored_observations(step, lambda array: array[: step.t + 1]),
-    "mb_actions": lambda step: _stored_actions(step)[: step.t + 1],
+    "mb_actions": lambda step: _stored_actions(step, lambda array: array[: step.t + 1]),
     "mb_values": lambda step: step.collector.segment.values[: step.t + 1, :, 0],
     "mb_rewards": lambda step: step.collector.rewards_so_far()[: step.t, :, 0],
     "mb_dones": lambda step: step.collector.segment.starts[: step.t + 1],

@@ -10,6 +10,8 @@ from .._engine import checks
 from .._engine.aliases import Arguments
 from .._engine.network.architecture import Architecture, Dense, NetworkOptions, checked_widths
 from .._engine.network.distributions import Exploration
+from .._engine.network.encoders import OBSERVATION_CLIP
+from .._engine.network.entities import MAX_ENTITIES
 from .._engine.network.leaves import GOAL_KEYS, is_goal_space
 from .._engine.network.towers import Tower, TowerArchitecture, TowerNetwork
 from .._engine.parameters import Role
@@ -60,6 +62,8 @@ class TowerPolicy(ActorCriticPolicy):
         features_extractor: FeaturesExtractor | None = None,
         ignore_keys: Sequence[str] = (),
         critic_only: Sequence[str] = (),
+        observation_clip: float = OBSERVATION_CLIP,
+        max_entities: int = MAX_ENTITIES,
         obs_phs: None = None,
         **kwargs: Any,
     ) -> None:
@@ -90,6 +94,8 @@ class TowerPolicy(ActorCriticPolicy):
             feature_extraction=feature_extraction or self._preset[0],
             features_extractor=features_extractor,
             critic_only=critic_only,
+            observation_clip=observation_clip,
+            max_entities=max_entities,
             exploration=Exploration(),
             **remembering,
         )

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from .._engine.aliases import Action, Agent, Observation
 from .._engine.network.leaves import unflatten
 from .._engine.network.transform import FrameAges
+from .._engine.trees import rows_of
 from ._acting import given_options, query_of
 from ._copying import without_environment
 
@@ -64,7 +65,7 @@ class Actor:
         options = given_options(action_masks=query.action_masks, previous_reward=previous_reward)
         batch = unflatten(model.observation_space, arrays)
         actions, self.state = model.predict(batch, state, episode_start, self.deterministic, **options)
-        return actions if query.is_batched else actions[0]
+        return actions if query.is_batched else rows_of(actions, 0)
 
     def __getstate__(self) -> dict[str, object]:
         """Playing needs no environment, which might not pickle."""

@@ -102,6 +102,7 @@ class BaseRLModel:
             self._trainer.take_spaces(*env._episodes().spaces())
             env = None
         self.set_env(env)
+        self.policy_kwargs: Any = _making.with_critic_only(self._trainer.config.policy_kwargs, self.env)
         if _init_setup_model:
             self.setup_model()
 

@@ -4,7 +4,7 @@ Under MPI each rank has its own callbacks. Those here never wait for another ran
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,11 +12,13 @@ import numpy as np
 
 from .. import logger
 from .._engine.aliases import Agent, Env, Tree
+from .._engine.envs.borrowing import shares_environments
 from .._engine.envs.environments import as_environments
 from .._engine.envs.functional_envs import is_functional
 from .._engine.envs.gym_compat import instantiate, is_vector, layers
 from .._engine.parallel.launcher import launcher_rank
-from .._engine.rollout.episodes import logged_keys
+from .._engine.rollout.episodes import logged_keys, mean_of_info
+from .._engine.rollout.segment import Episode
 from .._engine.storage.atomic import atomic_write
 from .evaluation import _check_episode_count, _play
 from .evaluation import evaluate_policy as evaluate_policy
@@ -34,6 +36,9 @@ __all__ = [
 ]
 
 
+_RECORDS = "log_records"  # in `locals`
+
+
 class BaseCallback:
     """Subclass this and override any of the `_on_...` methods. Training stops when `_on_step` returns False.
 
@@ -43,7 +48,11 @@ class BaseCallback:
     :ivar num_timesteps: the model's step count, over all environments and ranks
     :ivar locals: the training loop's variables
     :ivar parent: the EventCallback that triggers this one, if any
+    :ivar needs_lockstep: set it to False if `_on_step` neither touches the training environments nor changes the
+        policy; a SubprocVecEnv's workers may then be ahead of the step that it sees
     """
+
+    needs_lockstep = True
 
     def __init__(self, verbose: int = 0) -> None:
         super().__init__()
@@ -92,6 +101,11 @@ class BaseCallback:
     def on_training_end(self) -> None:
         """Called before `learn` returns. Override `_on_training_end`."""
         self._on_training_end()
+
+    def record(self, values: Mapping[str, float]) -> None:
+        """Add these to the log: to this iteration's row, and to TensorBoard at this very step."""
+        if self.locals is not None and _RECORDS in self.locals:
+            self.locals[_RECORDS].setdefault(self.num_timesteps, {}).update(values)
 
     def _init_callback(self) -> None:
         """Runs once `model` and `training_env` are set."""
@@ -299,6 +313,7 @@ class EvalCallback(EventCallback):
         returns = [one.reward for one in episodes]
         lengths = [one.length for one in episodes]
         self.last_mean_reward = float(np.mean(returns))
+        self.record(_evaluation_row(episodes, getattr(self.model, "info_keys", ())))
         if self.log_path is not None:
             self.evaluations_timesteps.append(self.num_timesteps)
             self.evaluations_results.append(returns)
@@ -425,6 +440,33 @@ def _as_callback(callback: Any) -> BaseCallback:
 def _goes_on(answer: object) -> bool:
     """Only False stops training: a function with no return statement does not."""
     return answer is not False and answer is not np.False_
+
+
+def _evaluation_row(episodes: Sequence[Episode], info_keys: Sequence[str]) -> dict[str, float]:
+    row = {
+        "eval/mean_reward": float(np.mean([episode.reward for episode in episodes])),
+        "eval/std_reward": float(np.std([episode.reward for episode in episodes])),
+        "eval/mean_ep_length": float(np.mean([episode.length for episode in episodes])),
+    }
+    for key in logged_keys(info_keys):
+        if (mean := mean_of_info(episodes, key)) is not None:
+            row["eval/success_rate" if key == "is_success" else f"eval/{key}"] = mean
+    return row
+
+
+def _needing_lockstep(callback: BaseCallback) -> BaseCallback | None:
+    """The first, of `callback` and those inside it, whose steps may touch the environments or the policy."""
+    kind = type(callback)
+    is_ours = kind.on_step is BaseCallback.on_step and kind._on_step.__module__ == __name__
+    is_harmless = is_ours and not isinstance(callback, ConvertCallback)
+    if isinstance(callback, EvalCallback) and shares_environments(callback.eval_env, callback.training_env):
+        return callback
+    if callback.needs_lockstep and not is_harmless:
+        return callback
+    inner = callback.callbacks if isinstance(callback, CallbackList) else []
+    if isinstance(callback, EventCallback) and callback.callback is not None:
+        inner = [callback.callback]
+    return next(filter(None, map(_needing_lockstep, inner)), None)
 
 
 def _on_first_rank(model: Agent) -> bool:

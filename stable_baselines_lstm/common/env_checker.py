@@ -10,8 +10,10 @@ from gymnasium import Space, spaces
 
 from .._engine.aliases import Action, Env, Info
 from .._engine.envs.gym_compat import convert_space, layers, split_reset
+from .._engine.network.action_masks import random_actions
+from .._engine.network.actions import for_any_mask
 from .._engine.network.leaves import leaves_of
-from .._engine.trees import named_leaves
+from .._engine.trees import named_leaves, rows_of
 from .vec_env._rendering import render, render_modes
 
 __all__ = ["check_env"]
@@ -33,12 +35,9 @@ def check_env(env: Env, warn: bool = True, skip_render_check: bool = True) -> No
         observation_space = convert_space(env.observation_space)
         action_space = convert_space(env.action_space)
         leaves_of(observation_space)
+        for_any_mask(action_space)
     except TypeError as error:
         raise AssertionError(str(error)) from None
-    _expect(
-        isinstance(action_space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary),
-        f"the action space is {action_space}; expected a Box, Discrete, MultiDiscrete or MultiBinary",
-    )
     advice = [*_observation_advice(observation_space), *_action_advice(action_space)]
     if not skip_render_check and not render_modes(env):
         advice.append("the environment declares no render modes; list them in metadata['render_modes']")
@@ -104,16 +103,12 @@ def _legal_action(env: Env, info: Info, space: Space) -> Action:
     source = next((layer for layer in layers(env) if hasattr(layer, "action_masks")), None)
     mask = info.get("action_mask") if source is None else source.action_masks
     mask = mask() if callable(mask) else mask
-    if mask is None or not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+    if mask is None or not (distribution := for_any_mask(space)).mask_size:
         return space.sample()
-    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-    flat = np.concatenate([np.ravel(part) for part in mask]) if isinstance(mask, list | tuple) else np.ravel(mask)
-    _expect(flat.size == sizes.sum(), f"the action mask has {flat.size} entries; expected {sizes.sum()} for {space}")
-    choices = []
-    for index, branch in enumerate(np.split(flat, np.cumsum(sizes)[:-1])):
-        _expect(branch.any(), f"the action mask allows nothing in branch {index}; expected at least one legal action")
-        choices.append(space.np_random.choice(np.flatnonzero(branch)))
-    return np.reshape(choices, np.shape(space.start)) + space.start
+    try:
+        return rows_of(random_actions(distribution, [mask], 1, space.np_random), 0)
+    except ValueError as error:
+        raise AssertionError(str(error)) from None
 
 
 def _check_observation(value: Any, space: Space, name: str) -> None:
@@ -126,6 +121,10 @@ def _check_observation(value: Any, space: Space, name: str) -> None:
         _expect(isinstance(value, tuple) and len(value) == len(space), f"{name} is not a tuple of {len(space)} parts")
         for index, part in enumerate(space):
             _check_observation(value[index], part, f"{name}[{index}]")
+    elif isinstance(space, spaces.Sequence):
+        _expect(isinstance(value, tuple | list | np.ndarray), f"{name} is {value!r}; expected a tuple or an array")
+        for index, entity in enumerate(value):
+            _check_observation(entity, space.feature_space, f"{name}[{index}]")
     else:
         _check_leaf(value, space, name)
 

@@ -9,7 +9,9 @@ import numpy as np
 
 from .._engine import checks
 from .._engine.aliases import Agent, Env
+from .._engine.envs.batch import workers_of
 from .._engine.envs.gym_compat import is_vector
+from .._engine.rollout.own_pace import OwnPace
 from .._engine.rollout.player import Player
 from .._engine.rollout.playing import PlayedStep, PlayEnvs
 from .._engine.rollout.segment import Episode
@@ -72,7 +74,11 @@ def _play(
     constants = {"model": model, "env": envs.env, "n_eval_episodes": n_eval_episodes, "deterministic": deterministic}
     with predictor.playing(), nullcontext() if seed is None else _seeded(model, envs, seed):
         # Fixed shares, because the first episodes to end among all environments would be the short ones.
-        for steps in envs.play(predictor.act, [len(x) for x in np.array_split(np.arange(n_eval_episodes), size)]):
+        shares = [len(x) for x in np.array_split(np.arange(n_eval_episodes), size)]
+        workers, lockstep_reason = workers_of(envs.env)
+        if workers and not lockstep_reason and predictor.has_independent_rows and callback is None and not render:
+            return OwnPace(envs, workers, predictor).play(shares)
+        for steps in envs.play(predictor.act, shares):
             for step in steps if callback is not None else ():
                 callback(constants | _variables(envs, step) | {"render": render, "state": predictor.state}, globals())  # type: ignore[misc]
             if render:
@@ -88,7 +94,7 @@ def _variables(envs: PlayEnvs, played: PlayedStep) -> dict[str, object]:
     own = played.index if envs.is_single else slice(played.index, played.index + 1)
     return {
         **dict.fromkeys(("obs", "new_obs"), rows_of(step.observations, own)),
-        "action": played.actions[own],
+        "action": rows_of(played.actions, own),
         "reward": step.rewards[own],
         "done": (step.terminated | step.truncated)[own],
         "_info": step.infos[own],

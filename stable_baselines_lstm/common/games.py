@@ -11,9 +11,11 @@ from .._engine.envs.batch import BatchFace
 from .._engine.envs.transition import TERMINAL_MASK
 from .._engine.games.pool import LATEST, Pool
 from .._engine.games.self_play import SelfPlayEnv
-from .._engine.games.table import Table, TeamTable, TurnTable, View, games_of, spaces_of
+from .._engine.games.table import STATE, Table, TeamTable, TurnTable, View, games_of
+from .._engine.network.actions import stacked
 from .._engine.network.bound import BoundNetwork
 from .._engine.network.leaves import array_leaves
+from .._engine.trees import arrays_in
 from .vec_env._local_vec_env import LocalVecEnv
 from .vec_env._nest import stack
 from .vec_env._rendering import metadata_of, render
@@ -28,7 +30,7 @@ class _Games(LocalVecEnv):
     """Each table gives `seats` of the environments. Attributes and methods are its game's."""
 
     def __init__(self, tables: Sequence[Table], seats: int) -> None:
-        super().__init__(len(tables) * seats, *spaces_of(tables[0].game))
+        super().__init__(len(tables) * seats, tables[0].observation_space, tables[0].action_space)
         self._tables: Sequence[Any] = tables
         self._seats = seats
         self._rng = np.random.default_rng()
@@ -195,7 +197,8 @@ class SelfPlay(_Games, SelfPlayEnv):
         is_seen_alike = all(
             np.allclose(leaf.pick(own), observations[leaf.name][t + 1], equal_nan=True) for leaf in leaves
         )
-        if not is_seen_alike or not np.array_equal(sent, self._received):
+        received = stacked(self.action_space, self._received)
+        if not is_seen_alike or not all(map(np.array_equal, arrays_in(sent), arrays_in(received))):
             raise ValueError(
                 f"a wrapper around SelfPlay changes the learner's {'actions' if is_seen_alike else 'observations'}, "
                 "but cannot change those of its past versions; wrap the game instead, so that every seat is alike"
@@ -204,7 +207,7 @@ class SelfPlay(_Games, SelfPlayEnv):
     def _check_spaces(self, bound: BoundNetwork, subject: str) -> None:
         own = bound.network.architecture
         for leaf in bound.network.leaves:
-            if not leaf.is_in(self.observation_space) or leaf.pick(self.observation_space).shape != leaf.shape:
+            if not leaf.is_in(self.observation_space) or leaf.pick(self.observation_space).shape != leaf.space.shape:
                 raise ValueError(f"{subject} takes {own.observation_space}; the game gives {self.observation_space}")
         if own.action_space != self.action_space:
             raise ValueError(f"{subject} acts in {own.action_space}; the game takes {self.action_space}")
@@ -262,10 +265,14 @@ class TeamPlay(_Games, BatchFace):
     Args:
         game: The game, or a function that makes one.
         n_games: How many games are played at once.
+        with_state: Show the critic the game's `state()`, which makes PPO into MAPPO (Yu et al. 2022). An observation
+            is then a Dict of "observation" and "state", and playing needs only the first.
     """
 
-    def __init__(self, game: Game, n_games: int = 1) -> None:
-        tables = list(map(TeamTable, games_of(game, checks.count("n_games", n_games), parallel=True)))
+    def __init__(self, game: Game, n_games: int = 1, *, with_state: bool = False) -> None:
+        games = games_of(game, checks.count("n_games", n_games), parallel=True)
+        tables = [TeamTable(one, checks.flag("with_state", with_state)) for one in games]
+        self._critic_only = (STATE,) if with_state else ()
         super().__init__(tables, len(tables[0].agents))
         self._idle_players = np.zeros(self.num_envs, bool)  # in the latest step
 
@@ -278,8 +285,8 @@ class TeamPlay(_Games, BatchFace):
     def step_wait(self) -> StepResult:
         actions = self._take_actions()
         idle = self._idle_players = ~self._present()
-        for table, own in zip(self._tables, np.split(actions, len(self._tables)), strict=True):
-            table.move(own)
+        for number, table in enumerate(self._tables):
+            table.move(actions[number * self._seats : (number + 1) * self._seats])
         dones = ~idle & ~self._present()
         views = [
             x._replace(reward=0.0, info={}) if is_idle else x for x, is_idle in zip(self._views(), idle, strict=True)

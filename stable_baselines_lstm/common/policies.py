@@ -20,7 +20,8 @@ from .._engine.network.architecture import Architecture, NetworkOptions, describ
 from .._engine.network.bound import BoundNetwork
 from .._engine.network.definition import Decision, Network
 from .._engine.network.distributions import Exploration
-from .._engine.network.encoders import nature_cnn
+from .._engine.network.encoders import OBSERVATION_CLIP, nature_cnn
+from .._engine.network.entities import MAX_ENTITIES
 from .._engine.network.leaves import PREVIOUS_REWARD, as_keys, ignoring_any
 from .._engine.ops import Array, on_host
 from .._engine.unsupported import POLICY_ADVICE, UnsupportedAttribute
@@ -194,7 +195,10 @@ class ActorCriticPolicy(BasePolicy):
         action_masks: ActionMasks | None = None,
         previous_reward: ArrayLike | None = None,
     ) -> Probabilities:
-        """Probabilities; a list of them for MultiDiscrete; `[mean, std]` for a Box."""
+        """Probabilities; a list of them for MultiDiscrete; `[mean, std]` for a Box; nested like a Dict or Tuple.
+
+        An autoregressive policy's later parts are those after its likeliest earlier ones.
+        """
         return self.bound_network.network.distribution.probabilities(
             self._decide(obs, state, mask, action_masks, False, previous_reward).head
         )
@@ -256,6 +260,7 @@ class ActorCriticPolicy(BasePolicy):
         action_masks: ActionMasks | None,
         sample: bool,
         reward: ArrayLike | None,
+        taken: np.ndarray | None = None,
     ) -> Decision:
         bound = self.bound_network
         rows = len(next(iter(observations.values())))
@@ -272,9 +277,8 @@ class ActorCriticPolicy(BasePolicy):
         state, mask = self._memory(state, mask, rows) if self.recurrent else (bound.initial_state(rows), np.zeros(rows))
         if sample and callable(self._generator):
             self._generator = self._generator()
-        return bound.decide(
-            observations, mask, state, legal, distribution.noise(self._generator, (rows,)) if sample else None
-        )
+        noise = distribution.noise(self._generator, (rows,)) if sample else None
+        return bound.decide(observations, mask, state, legal, noise, taken)
 
     def _memory(self, state: np.ndarray | None, mask: ArrayLike | None, rows: int) -> tuple[Any, Any]:
         """A user's `state` and `mask`, checked, with one row for each observation."""
@@ -358,9 +362,13 @@ class LstmPolicy(RecurrentActorCriticPolicy):
         previous_reward: Feed it the last reward, which `predict` and the actor then need too.
         ignore_keys: Entries of a Dict observation to leave out, such as text.
         critic_only: Entries that only the critic sees, and that playing does not need.
+        observation_clip: With `normalize_observations`, the most standard deviations that a reading counts for.
+        max_entities: The longest list that a `Sequence` in the observation may hold. Each is padded to this length.
         log_std_init: The first log of a Box action's standard deviation.
         squash_output: Bring a Box action into its bounds by tanh, and not by clipping.
         use_sde: Explore by a random function of the state, which is drawn every `sde_sample_freq` steps of a rollout.
+        autoregressive: Let each part of a Dict or Tuple action, and each branch of a MultiDiscrete, depend on those
+            before it.
         features_extractor: A Keras layer for the whole observation, or a mapping from its parts' names to a Keras
             layer, an image encoder's name, or "flat".
         kwargs: For the `cnn_extractor`.
@@ -390,10 +398,13 @@ class LstmPolicy(RecurrentActorCriticPolicy):
         features_extractor: FeaturesExtractor | None = None,
         ignore_keys: Sequence[str] = (),
         critic_only: Sequence[str] = (),
+        observation_clip: float = OBSERVATION_CLIP,
+        max_entities: int = MAX_ENTITIES,
         log_std_init: float = 0.0,
         squash_output: bool = False,
         use_sde: bool = False,
         sde_sample_freq: int = 8,
+        autoregressive: bool = False,
         **kwargs: object,
     ) -> None:
         super().__init__(sess, ob_space, ac_space, n_env, n_steps, n_batch, state_shape=(), reuse=reuse)
@@ -411,7 +422,9 @@ class LstmPolicy(RecurrentActorCriticPolicy):
             previous_reward=previous_reward,
             features_extractor=features_extractor,
             critic_only=critic_only,
-            exploration=Exploration(log_std_init, squash_output, use_sde, sde_sample_freq),
+            observation_clip=observation_clip,
+            max_entities=max_entities,
+            exploration=Exploration(log_std_init, squash_output, use_sde, sde_sample_freq, autoregressive),
         )
 
 
@@ -437,10 +450,13 @@ class FeedForwardPolicy(ActorCriticPolicy):
         features_extractor: FeaturesExtractor | None = None,
         ignore_keys: Sequence[str] = (),
         critic_only: Sequence[str] = (),
+        observation_clip: float = OBSERVATION_CLIP,
+        max_entities: int = MAX_ENTITIES,
         log_std_init: float = 0.0,
         squash_output: bool = False,
         use_sde: bool = False,
         sde_sample_freq: int = 8,
+        autoregressive: bool = False,
         **kwargs: object,
     ) -> None:
         super().__init__(sess, ob_space, ac_space, n_env, n_steps, n_batch, reuse)
@@ -456,7 +472,9 @@ class FeedForwardPolicy(ActorCriticPolicy):
             feature_extraction=feature_extraction,
             features_extractor=features_extractor,
             critic_only=critic_only,
-            exploration=Exploration(log_std_init, squash_output, use_sde, sde_sample_freq),
+            observation_clip=observation_clip,
+            max_entities=max_entities,
+            exploration=Exploration(log_std_init, squash_output, use_sde, sde_sample_freq, autoregressive),
         )
 
 

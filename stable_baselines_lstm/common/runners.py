@@ -14,6 +14,7 @@ from .._engine.rollout.action_sources import StepMethodSource
 from .._engine.rollout.collector import Collector, RolloutConfig
 from .._engine.rollout.segment import Segment
 from .._engine.rollout.streams import Streams
+from .._engine.trees import mapped
 from .._engine.unsupported import missing_names
 from ._step_locals import GENERATOR_VARIABLES, Step
 from .callbacks import BaseCallback, _goes_on
@@ -82,14 +83,11 @@ def _segments(collector: Collector, policy: Agent, callback: BaseCallback | None
 
 def _as_upstream_segment(collector: Collector, segment: Segment) -> dict[str, object]:
     batch = collector.batch
-    steps = len(segment.valid)
 
     def squeezed(array: Any) -> Any:
         return array[:, 0] if batch.size == 1 and array is not None else array
 
-    actions = collector.distribution.to_space(segment.actions.reshape(steps * batch.size, -1))
     per_step = {
-        "actions": actions.reshape(steps, batch.size, *actions.shape[1:]),
         "rewards": segment.rewards[..., 0],
         "true_rewards": segment.rewards[..., 0].copy(),
         "vpred": segment.values[:-1, :, 0],
@@ -104,6 +102,7 @@ def _as_upstream_segment(collector: Collector, segment: Segment) -> dict[str, ob
     returns = [episode.reward for episode in segment.episodes]
     return {
         **{key: squeezed(array) for key, array in per_step.items()},
+        "actions": mapped(squeezed, collector.actions_in_space(segment.actions)),
         "observations": unflatten(collector.space, {k: squeezed(v) for k, v in segment.observations.items()}),
         "nextvpred": squeezed(segment.values[-1:, :, 0] * ~segment.starts[-1:])[0],
         "ep_rets": returns,

@@ -5,6 +5,7 @@ from typing import Any
 
 from .._engine import checks
 from .._engine.network.architecture import FLAT
+from .._engine.network.entities import ENTITIES
 from .._engine.network.towers import Tower, numbered
 from .._engine.parameters import Role
 from ..common._tower_policies import TowerPolicy, named_policies
@@ -50,7 +51,8 @@ class DQNPolicy(TowerPolicy):
             return replace(named, layers=tuple(layers), role=Role.POLICY, trunk="action_value")
 
         # As upstream's, the actions' values read a CNN's features directly.
-        is_direct = not self.recurrent and FLAT not in self._architecture.encoders
+        encoders = self._architecture.encoders
+        is_direct = not self.recurrent and FLAT not in encoders and ENTITIES not in encoders
         hidden = [] if is_direct else self.layers
         towers = [tower("pi", "action_value", [*hidden, self.n_actions])]
         if self.dueling:

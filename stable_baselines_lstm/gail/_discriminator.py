@@ -11,10 +11,10 @@ from gymnasium import spaces
 from .._engine import numpy_ops
 from .._engine.aliases import Action, Arguments, Observation
 from .._engine.learning.state import TrainState
+from .._engine.network.actions import clipped, is_structured
 from .._engine.network.architecture import FLAT, Head
 from .._engine.network.bound import BoundNetwork
 from .._engine.network.definition import Inputs, Network
-from .._engine.network.distributions import clipped
 from .._engine.network.transform import InputTransform
 from .._engine.ops import on_host
 from .._engine.parameters import Role
@@ -45,6 +45,8 @@ class Discriminator:
                 f"GAIL's expert data holds one array of observations, but the space is {space}; wrap the "
                 "environment in gymnasium.wrappers.FlattenObservation"
             )
+        if policy.leaves[0].is_list or is_structured(policy.architecture.action_space):
+            raise ValueError("GAIL's discriminator takes no Sequence of entities, and no Dict or Tuple of actions")
         self._words = f"{width} wide, with the memory {in_words(memory)}"
         self._leaf = policy.leaves[0]
         self._distribution = policy.distribution

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from .._engine.network.distributions import Gaussian
 from .base import Array, Batch, Loss, Ops, Outputs
 
 LOG_RATIO_BOUND = 20.0  # whose exponential fits float32, even squared
@@ -64,8 +63,5 @@ class Cloning(Loss):
     name: ClassVar = "cloning"
 
     def per_step(self, ops: Ops, batch: Batch, outputs: Outputs) -> Array:
-        distribution = outputs.network.distribution
-        if not isinstance(distribution, Gaussian):
-            return -outputs.log_probability(batch.actions)
-        error = distribution.choose(ops, outputs.policy, None) - batch.actions
-        return ops.total(error * error) / distribution.action_size
+        policy = outputs.policy_given(batch.actions)
+        return outputs.network.distribution.cloning_error(ops, policy, batch.actions)

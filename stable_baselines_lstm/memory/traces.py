@@ -1,4 +1,4 @@
-"""Differences and leaky sums of the input, as a PID controller keeps them. It needs no learning to remember."""
+"""Differences, averages and peaks of the input, much as a PID controller keeps. It needs no learning to remember."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -9,20 +9,23 @@ from .._engine import checks
 from .._engine.ops import ArrayTree
 from .base import Array, Memory, Ops, Parameter, TrainingOps, Weights, dense, ones
 
+# A standardised reading's usual peaks would only tell a critic which episode it is looking at, so they are not shown.
+_USUAL_PEAK = 4.0
+_PEAK_GAIN = 0.1
+
 
 @dataclass(frozen=True)
 class Traces(Memory):
-    """The input x, `gain` times its change, and s ← λ·s + (1 − λ)·x for each λ = exp(−1 / span).
+    """The input x, `gain` times its change, s ← λ·s + (1 − λ)·x for each λ = exp(−1 / span), and any rare peak of x.
 
-    Changes give velocities from positions, sums give positions from velocities, and the slow sums hold a cue. An input
-    of up to `size` numbers needs no weights, so a state in a replay buffer stays right however much is learned. A wider
-    one is first projected to that size.
+    Changes give velocities from positions, averages give positions from velocities, and the peak holds a reading that
+    is shown only once. An input of up to `size` numbers needs no weights; a wider one is first projected to that size.
     """
 
     name: ClassVar = "traces"
 
     size: int = 32
-    spans: tuple[float, ...] = (3.0, 12.0, 48.0, 192.0)
+    spans: tuple[float, ...] = (3.0, 12.0, 48.0)
     gain: float = 4.0
 
     def __post_init__(self) -> None:
@@ -32,7 +35,7 @@ class Traces(Memory):
 
     @property
     def state_size(self) -> int:
-        return (len(self.spans) + 1) * self.size + 1  # the sums, the last input, and 1 if there was one
+        return (len(self.spans) + 2) * self.size + 1  # the averages, the peak, the last input, and 1 if there was one
 
     def parameters(self, inputs: int) -> dict[str, Parameter]:
         return {"write": dense(inputs, self.size)} if inputs > self.size else {}
@@ -40,31 +43,34 @@ class Traces(Memory):
     def step(self, ops: Ops, weights: Weights, x: Array, state: Array) -> tuple[Array, Array]:
         x = x @ weights["write"] if weights else x
         width = x.shape[1]
-        sums, last, is_known = self._parts(ops, state, width)
-        sums = self._advance(ops, sums, x)
-        after = [sums, x, ones(ops, x)]
-        if unused := (len(self.spans) + 1) * (self.size - width):
+        averages, peak, last, is_known = self._parts(ops, state, width)
+        averages, peak = self._advance(ops, averages, peak, x)
+        after = [averages, peak, x, ones(ops, x)]
+        if unused := (len(self.spans) + 2) * (self.size - width):
             after.append(ops.spread(np.zeros((1, unused), np.float32), x))
-        return self._output(ops, x, last, is_known, sums), ops.concat(after)
+        return self._output(ops, x, last, is_known, averages, peak), ops.concat(after)
 
     def unroll(self, ops: TrainingOps, weights: Weights, x: Array, keep: Array, state: Array) -> Array:
-        def forth(_: None, now: ArrayTree, sums: Array) -> ArrayTree:
-            return (self._advance(ops, sums * now[1], now[0]),) * 2
+        def forth(_: None, now: ArrayTree, state: ArrayTree) -> ArrayTree:
+            return (self._advance(ops, state[0] * now[1], state[1] * now[1], now[0]),) * 2
 
         x = ops.matmul(x, weights["write"]) if weights else x
-        sums, last, is_known = self._parts(ops, state, x.shape[1])
+        averages, peak, last, is_known = self._parts(ops, state, x.shape[1])
         rows = state.shape[0]
         last = ops.concat([last, x[:-rows]], axis=0)
         is_known = ops.concat([is_known, ones(ops, x)[:-rows]], axis=0) * keep
-        return self._output(ops, x, last, is_known, ops.scan(forth, None, (x, keep), sums))
+        return self._output(ops, x, last, is_known, *ops.scan(forth, None, (x, keep), (averages, peak)))
 
     def _parts(self, ops: Ops, state: Array, width: int) -> list[Array]:
-        sizes = [len(self.spans) * width, width, 1]
+        sizes = [len(self.spans) * width, width, width, 1]
         return ops.split(state[:, : sum(sizes)], sizes)
 
-    def _advance(self, ops: Ops, sums: Array, x: Array) -> Array:
+    def _advance(self, ops: Ops, averages: Array, peak: Array, x: Array) -> tuple[Array, Array]:
         decay = np.repeat(np.exp(-1 / np.array(self.spans, np.float32)), x.shape[1])
-        return decay * sums + (1 - decay) * ops.concat([x] * len(self.spans))
+        return decay * averages + (1 - decay) * ops.concat([x] * len(self.spans)), ops.where(
+            abs(x) > abs(peak), x, peak
+        )
 
-    def _output(self, ops: Ops, x: Array, last: Array, is_known: Array, sums: Array) -> Array:
-        return ops.concat([x, self.gain * is_known * (x - last), sums])
+    def _output(self, ops: Ops, x: Array, last: Array, is_known: Array, averages: Array, peak: Array) -> Array:
+        excess = peak - ops.minimum(ops.maximum(peak, -_USUAL_PEAK), _USUAL_PEAK)
+        return ops.concat([x, self.gain * is_known * (x - last), averages, _PEAK_GAIN * excess])

@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from stable_baselines_lstm import TRPO
-from stable_baselines_lstm.cli.building import make_env, make_model
+from stable_baselines_lstm.cli.building import make_model
+from stable_baselines_lstm.cli.environments import make_env
 from stable_baselines_lstm.cli.settings import read
 from stable_baselines_lstm.common.policies import LstmPolicy
 from stable_baselines_lstm.common.schedules import PolynomialDecay

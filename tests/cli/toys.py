@@ -113,3 +113,12 @@ def bonus(observation, action, next_observation, info):
 
 
 gymnasium.register("ToyCue-v0", entry_point=Cue, kwargs={"cues": 5})
+
+
+class Judged(Cue):
+    """Says whether the answer was right, and leaves a file for each process that has stepped it."""
+
+    def step(self, action):
+        Path(f"stepped-by-{os.getpid()}").touch()
+        observation, reward, terminated, truncated, info = super().step(action)
+        return observation, reward, terminated, truncated, info | {"is_success": reward > 0}

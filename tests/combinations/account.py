@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .cases import CLIP, FRAMES, GAMMA
+from .task import MOST_ORDERS
 
 _PRIOR = 1e-4  # the weight of the mean of 0 and the variance of 1 that a VecNormalize starts from
 
@@ -18,7 +19,18 @@ def as_dict(observation):
 
 
 def _is_box(part):
-    return part.ndim > 0
+    """Neither a category nor a list of orders."""
+    return part.ndim == 1
+
+
+def padded(observation):
+    """With the orders as a network holds them: a row for each that there may be, which ends in 1 if it is real."""
+    if "orders" not in observation:
+        return observation
+    rows = np.zeros((MOST_ORDERS, 3))
+    for row, order in zip(rows, observation["orders"], strict=False):
+        row[:] = *order, 1
+    return observation | {"orders": rows}
 
 
 def _moments(samples):

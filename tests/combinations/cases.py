@@ -18,7 +18,7 @@ from stable_baselines_lstm.common.vec_env import (
     VecNormalize,
 )
 
-from .task import ACTIONS, OBSERVATIONS, Task
+from .task import ACTIONS, MOST_ORDERS, OBSERVATIONS, Task
 
 HORIZON = 8
 FRAMES = 3
@@ -36,6 +36,7 @@ ALGORITHMS = {
     "DDPG": partial(DDPG, **_REPLAY, nb_rollout_steps=4, nb_train_steps=1, action_noise=0.2),
 }
 OFF_POLICY = ("DQN", "SAC", "TD3", "DDPG")
+_MASKS = {"box": (None,), "parts": (None, "method", "info")}
 VEC_ENVS = ("DummyVecEnv", "SubprocVecEnv")
 
 
@@ -74,6 +75,7 @@ class Case:
     observations: str = "vector"
     actions: str = "discrete"
     masks: str | None = None
+    is_curious: bool = False
     kind: str = "DummyVecEnv"
     wrappers: tuple[str, ...] = ()  # the innermost first
     afterwards: str = "nothing"
@@ -105,6 +107,10 @@ class Case:
         network = {"layers": [6]}
         if self.observations == "dict":
             network["ignore_keys"] = ["debug"]
+        if self.observations == "list":
+            network["max_entities"] = MOST_ORDERS
+        if self.actions == "parts":
+            network["autoregressive"] = True
         if self.memory is not None:
             network |= {"memory": self.memory, "n_lstm": 8, "previous_action": True}
             network["previous_reward"] = self.previous_reward
@@ -115,6 +121,7 @@ class Case:
             policy_kwargs=network,
             seed=self.seed if seed is None else seed,
             **({} if self.memory is None else {"sequence_length": 4}),
+            **({"curiosity": 1.0, "lam": "auto"} if self.is_curious else {}),
         )
 
 
@@ -136,7 +143,7 @@ def cases(draw):
     algorithm = one_of(*ALGORITHMS)
     actions = "discrete" if algorithm == "DQN" else "box" if algorithm in OFF_POLICY else one_of(*ACTIONS)
     observations = one_of(*OBSERVATIONS)
-    memory = one_of(None, None, "lstm", "lstm", "gru", "lru", "attention", "delta")
+    memory = one_of(None, None, "lstm", "lstm", "gru", "lru", "attention", "delta", "traces")
     kind = one_of(*["DummyVecEnv"] * 7, "SubprocVecEnv", "single", "old API", "next step", "same step")
     wrappers = []
     if kind in VEC_ENVS:
@@ -152,7 +159,8 @@ def cases(draw):
         previous_reward=memory is not None and one_of(False, True),
         observations=observations,
         actions=actions,
-        masks=None if actions == "box" else one_of(None, "method", "info", "observation"),
+        masks=one_of(*_MASKS.get(actions, (None, "method", "info", "observation"))),
+        is_curious=algorithm not in OFF_POLICY and one_of(False, False, False, True),
         kind=kind,
         wrappers=tuple(wrappers[index] for index in rng.permutation(len(wrappers)) if wrappers[index]),
         afterwards=one_of("nothing", "load", "load bare", "load_parameters", "copy", "resume"),

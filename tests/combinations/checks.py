@@ -15,7 +15,7 @@ from stable_baselines_lstm.common.vec_env import unwrap_vec_normalize
 
 from . import account
 from .cases import GAMMA, HORIZON, OFF_POLICY, tasks_in
-from .task import ACTIONS
+from .task import ACTIONS, as_row
 
 ROLLOUTS = 3
 
@@ -107,7 +107,8 @@ def _check_rollouts(case, segments, index, log, shown):
     for key in shown[0].observation:
         given = column(lambda segment, key=key: segment["observations"][key] if key else segment["observations"])
         expected = [step.observation[key] for step in shown]
-        assert_allclose(given[counts], expected, 0, 1e-3, err_msg="the rollout's observations")
+        for one, other in zip(given[counts], expected, strict=True):
+            assert_allclose(one, other, 0, 1e-3, err_msg="the rollout's observations")
     expected = {
         "rewards": [step.reward for step in shown],
         "episode_starts": [step.is_first for step in log],
@@ -117,9 +118,13 @@ def _check_rollouts(case, segments, index, log, shown):
     for name, values in expected.items():
         given = column(lambda segment, name=name: segment[name])[counts]
         assert_allclose(given.astype(float), np.array(values, float), 1e-4, err_msg=f"the rollout's {name}")
-    actions = column(lambda segment: segment["actions"])[counts]
-    space = ACTIONS[case.actions]
-    actions = np.clip(actions, space.low, space.high) if case.actions == "box" else actions
+    box = ACTIONS["box"]
+    if case.actions == "parts":
+        unit, target, speed = (column(lambda segment, key=key: segment["actions"][key]) for key in ACTIONS["parts"])
+        actions = np.column_stack([unit, target, np.clip(speed, box.low, box.high)])[counts]
+    else:
+        actions = column(lambda segment: segment["actions"])[counts]
+        actions = np.clip(actions, box.low, box.high) if case.actions == "box" else actions
     assert_allclose(actions, [step.action for step in log], 1e-5, 1e-6, err_msg="the rollout's actions")
 
 
@@ -173,7 +178,7 @@ def _transitions(case, logs, shown, statistics):
         return np.where(x == 0, 0, x - np.resize(stamps[key], x.shape)) if stamps[key].size else x
 
     def as_input(observation, reward):
-        named = {f"observation/{key}".rstrip("/"): centred(key, x) for key, x in observation.items()}
+        named = {f"observation/{key}".rstrip("/"): centred(key, x) for key, x in account.padded(observation).items()}
         fed = statistics.scaled(reward) if scaling else reward
         return named | ({"previous_reward": fed} if case.previous_reward else {})
 
@@ -253,6 +258,10 @@ def _make_greedy(case, model):
         parameters["model/pi/dense_1/bias:0"][...] = -20
     elif case.algorithm in OFF_POLICY:
         model.action_noise = None
+    elif case.actions == "parts":
+        parameters["model/action/speed/pi/logstd:0"][...] = -20
+        for part, factor in (("unit", 1e6), ("target", 1e6), ("speed", 100)):
+            parameters[f"model/action/{part}/pi/w:0"] *= factor
     elif case.actions == "box":
         parameters["model/pi/logstd:0"][...] = -20
         parameters["model/pi/w:0"] *= 100
@@ -304,23 +313,29 @@ class _Players:
                 exported, exported_state = self._exported(raw[t], exported_state, t, step.legal, reward)
                 choices = {
                     whose: step.action,
-                    "the actor": self._actor(_nested(raw[t]), **options),
+                    "the actor": as_row(self._actor(_nested(raw[t]), **options)),
                     "the export": exported,
                 }
                 for name, action in choices.items():
-                    assert_allclose(action, predicted, 0, 5e-3, err_msg=f"the action of {name}, against predict's")
+                    assert_allclose(
+                        action, as_row(predicted), 0, 5e-3, err_msg=f"the action of {name}, against predict's"
+                    )
                 reward = account.own_reward(step.reward, wrappers)
 
     def _is_tie(self, observation, state, options):
         if self._case.actions == "box":
             return False
         branches = self._model.action_probability(observation, state, [state is None], **options)
+        branches = [branches["unit"], branches["target"]] if isinstance(branches, dict) else branches
         runners_up = [np.sort(x)[-2] / x.max() for x in (branches if isinstance(branches, list) else [branches])]
         return max(runners_up) > (0.9999 if self._case.algorithm == "DQN" else 1e-9)
 
     def _exported(self, observation, state, t, legal, reward):
         given = {f"observation_{key}".rstrip("_"): part for key, part in observation.items()}
-        given |= {"episode_start": t == 0, "episode_step": t, "action_masks": legal, "previous_reward": reward}
+        given |= {"episode_start": t == 0, "episode_step": t, "action_masks": as_row(legal), "previous_reward": reward}
+        if "orders" in observation:
+            given["observation_orders"] = account.padded(observation)["orders"][:, :2]
+            given["observation_orders_length"] = len(observation["orders"])
         inputs = {}
         for port in self._export.get_inputs():
             value = (np.zeros(port.shape[1]) if state is None else state) if port.name == "state" else given[port.name]
@@ -328,7 +343,10 @@ class _Players:
             inputs[port.name] = np.asarray(value, dtype)[None]
         names = [port.name for port in self._export.get_outputs()]
         outputs = dict(zip(names, self._export.run(None, inputs), strict=True))
-        return outputs["action"][0], outputs["next_state"][0] if "next_state" in outputs else None
+        parts = {name.removeprefix("action_"): output[0] for name, output in outputs.items()}
+        return parts["action"] if "action" in parts else as_row(parts), outputs["next_state"][
+            0
+        ] if "next_state" in outputs else None
 
 
 def _nested(observation):

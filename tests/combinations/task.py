@@ -1,5 +1,6 @@
 """An environment of many kinds that writes down all that happens in it."""
 
+import copy
 from dataclasses import dataclass
 
 import gymnasium
@@ -7,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 _VECTOR = spaces.Box(-np.inf, np.inf, (2,), np.float32)
+MOST_ORDERS = 3
 # Each has a space, and a way to draw from it.
 OBSERVATIONS = {
     "vector": (_VECTOR, lambda rng: rng.normal(30, 4, 2) * (20 if rng.random() < 0.1 else 1)),
@@ -18,14 +20,29 @@ OBSERVATIONS = {
         spaces.Dict(speed=_VECTOR, gear=spaces.Discrete(3), debug=_VECTOR),
         lambda rng: {"speed": rng.normal(-8, 2, 2), "gear": rng.integers(3), "debug": rng.normal(0, 1, 2)},
     ),
+    "list": (
+        spaces.Dict(speed=_VECTOR, orders=spaces.Sequence(_VECTOR, stack=True)),
+        lambda rng: {"speed": rng.normal(-8, 2, 2), "orders": rng.normal(1, 2, (rng.integers(MOST_ORDERS + 1), 2))},
+    ),
 }
 ACTIONS = {
     "discrete": spaces.Discrete(4, start=-1),
     "branches": spaces.MultiDiscrete([2, 3]),
     "box": spaces.Box(np.float32([-2, 0]), np.float32([2, 5])),
 }
+# Which targets are legal depends on the unit.
+ACTIONS["parts"] = spaces.Dict(
+    [("unit", spaces.Discrete(3)), ("target", ACTIONS["discrete"]), ("speed", ACTIONS["box"])]
+)
 _BRANCHES = {"discrete": [4], "branches": [2, 3]}
 TIME_LIMIT = 6
+
+
+def as_row(action):
+    """Of a Dict of actions, or of masks."""
+    if not isinstance(action, dict):
+        return np.array(action)
+    return np.concatenate([np.ravel(action[key]) for key in ACTIONS["parts"] if key in action])
 
 
 @dataclass
@@ -80,7 +97,7 @@ class Task(gymnasium.Env):
                 observation=observation,
                 legal=legal,
                 is_first=self._age == 1,
-                action=np.array(action),
+                action=as_row(action),
                 reward=reward,
                 next_observation=next_observation,
                 next_legal=self._legal,
@@ -93,14 +110,21 @@ class Task(gymnasium.Env):
     def _look(self):
         drawn = self._draw(self.np_random)
         if isinstance(drawn, dict):
-            self.observation = {key: np.asarray(part, self._space[key].dtype) for key, part in drawn.items()}
+            self.observation = {
+                key: np.asarray(part, self._space[key].dtype or np.float32) for key, part in drawn.items()
+            }
         else:
             self.observation = np.asarray(drawn, self._space.dtype)
-        self._legal = None if self._masks is None else np.concatenate(list(map(self._some_of, self._branches)))
+        self._legal = None if self._masks is None else self._draw_masks()
         if self._masks == "observation":
             parts = self.observation if isinstance(drawn, dict) else {"observation": self.observation}
             self.observation = {**parts, "action_mask": self._legal.astype(np.int8)}
         return self.observation, {"action_mask": self._legal} if self._masks == "info" else {}
+
+    def _draw_masks(self):
+        if self._branches is None:
+            return {"unit": self._some_of(3), "target": np.array([self._some_of(4) for _ in range(3)])}
+        return np.concatenate(list(map(self._some_of, self._branches)))
 
     def _some_of(self, size):
         legal = self.np_random.random(size) < 0.4
@@ -108,9 +132,15 @@ class Task(gymnasium.Env):
         return legal
 
     def _copy_of_legal(self):
-        return self._legal.copy()
+        return copy.deepcopy(self._legal)
 
     def _allows(self, action):
+        if isinstance(action, dict):
+            unit = action["unit"]
+            is_legal = self._legal is None or (
+                self._legal["unit"][unit] and self._legal["target"][unit, action["target"] + 1]
+            )
+            return self.action_space.contains(action) and is_legal
         if not self.action_space.contains(np.asarray(action, self.action_space.dtype)[()]):
             return False
         if self._legal is None:

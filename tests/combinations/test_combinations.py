@@ -4,9 +4,10 @@ import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import pytest
 from hypothesis import HealthCheck, Phase, given, note, seed, settings
 
-from .cases import cases
+from .cases import Case, cases
 from .checks import check
 
 SEED = int(os.environ.get("SEED", "0"))
@@ -26,3 +27,16 @@ def test_a_combination_learns_from_what_happened_and_plays_as_it_trained(case):
     note(case)
     with TemporaryDirectory() as folder:
         check(case, Path(folder))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("PPO1", "lstm", True, "list", "parts", "info", wrappers=("normalize", "stack"), afterwards="resume"),
+        Case("TRPO", None, False, "list", "parts", "method", kind="next step", afterwards="load"),
+        Case("SAC", "traces", True, "list", "box", kind="SubprocVecEnv", afterwards="resume"),
+    ],
+    ids=lambda case: case.algorithm,
+)
+def test_so_do_lists_and_actions_of_several_parts(case, tmp_path):
+    check(case, tmp_path)

@@ -9,6 +9,7 @@ from tests.support.mpi import ROOT
 REPORTS = {
     "blindfold_tic_tac_toe": "of 500 games: ",
     "curiosity": " of 64 cells",
+    "dispatcher": "a shift pays ",
     "diverse_peers": "the policies open the doors ",
     "minigrid_memory": " of 100 episodes",
 }

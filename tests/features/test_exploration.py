@@ -6,7 +6,8 @@ from gymnasium import spaces
 
 from stable_baselines_lstm import PPO1
 from stable_baselines_lstm._engine import numpy_ops
-from stable_baselines_lstm._engine.network.distributions import Exploration, distribution_for
+from stable_baselines_lstm._engine.network.actions import distribution_for
+from stable_baselines_lstm._engine.network.distributions import Exploration
 from tests.export.runtimes import exported
 from tests.learning import engine
 from tests.learning.oracle import assert_ppo_follows_the_oracle

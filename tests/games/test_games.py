@@ -159,3 +159,16 @@ def test_other_mistakes_are_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "pettingzoo", None)
     with pytest.raises(ImportError, match=r'pip install "\.\[games\]"'):
         SelfPlay(Relay)
+
+
+def test_a_teams_critic_sees_the_state_and_its_actor_does_not():
+    env = TeamPlay(Relay, with_state=True)
+    model = PPO1("MlpLstmPolicy", env, timesteps_per_actorbatch=8, policy_kwargs={"n_lstm": 4}, seed=0).learn(24)
+    env.reset()
+    seen = env.step(np.argmax(env.action_masks(), axis=1))[0]
+    assert seen["state"].tolist() == [[1]] * 3
+    other = seen | {"state": seen["state"] + 3}
+    np.testing.assert_array_equal(model.action_probability(seen), model.action_probability(other))
+    start = (model.initial_state, np.ones(3))
+    assert (model.policy_pi.value(seen, *start) != model.policy_pi.value(other, *start)).all()
+    assert model.predict({"observation": seen["observation"]}, action_masks="all")[0].shape == (3,)

@@ -13,6 +13,7 @@ class Relay(ParallelEnv):
 
     metadata = {"name": "relay"}  # noqa: RUF012
     render_mode = None
+    state_space = spaces.Box(0, 9, (1,))
 
     def __init__(self, spans=((0, 4), (0, 2), (0, 4))):
         self.spans = {f"player_{index}": range(*span) for index, span in enumerate(spans)}
@@ -24,6 +25,9 @@ class Relay(ParallelEnv):
 
     def action_space(self, agent):
         return spaces.Discrete(3)
+
+    def state(self):
+        return np.float32([self.round])
 
     def reset(self, seed=None, options=None):
         self.rng = np.random.default_rng(seed)

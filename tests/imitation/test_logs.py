@@ -77,7 +77,10 @@ def test_a_recording_fills_the_buffer_as_playing_does(is_normalized, tmp_path):
             self.locked = int(next(locked))
             return observation | {"locked": self.locked}, {"action_mask": np.arange(3) != self.locked}
 
-    generate_expert_traj(lambda _: next(taken), tmp_path / "logs", Again(), n_episodes=6)
+    env = VecNormalize(DummyVecEnv([Again])) if is_normalized else Again()
+    generate_expert_traj(
+        lambda _: [next(taken)] if is_normalized else next(taken), tmp_path / "logs", env, n_episodes=6
+    )
     reader = make()
     reader.add_to_replay_buffer(ExpertDataset(tmp_path / "logs.npz", verbose=0))
     stored = reader._trainer.replay.columns

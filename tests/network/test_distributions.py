@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 
 from stable_baselines_lstm._engine import numpy_ops as ops
-from stable_baselines_lstm._engine.network.distributions import distribution_for
+from stable_baselines_lstm._engine.network.actions import distribution_for
 
 pytestmark = pytest.mark.quick
 

@@ -50,7 +50,7 @@ def _described(value: object) -> object:
     if _is_ours(type(value)) and (hasattr(value, "architecture") or is_dataclass(value)):
         parts = [getattr(value, one.name) for one in fields(value)] if is_dataclass(value) else value.architecture
         return type(value).__qualname__, _described(parts)
-    if isinstance(value, spaces.Space) and type(value).__module__.startswith("gymnasium."):
+    if isinstance(value, spaces.Space) and (type(value).__module__.startswith("gymnasium.") or _is_ours(type(value))):
         settings = {name: part for name, part in vars(value).items() if name not in _FILLED_IN_BY_USE}
         return type(value).__name__, _described(settings)
     raise _Unknown

@@ -36,6 +36,9 @@ def _answer(bound: BoundNetwork) -> np.ndarray:
         wave = np.sin(np.arange(2 * np.prod(leaf.shape, dtype=int)) + 1.0).reshape(2, *leaf.shape)
         values = wave if leaf.dtype == np.float32 else 127 * (1 + wave) if leaf.dtype == np.uint8 else 0 * wave
         observations[leaf.name] = (values + getattr(leaf.space, "start", 0)).astype(leaf.dtype)
+        if leaf.is_list:  # one entity, so that the limit may change
+            is_first = np.arange(leaf.shape[0])[:, None] == 0
+            observations[leaf.name] = np.tile(is_first * (wave[0, 0] + 1), (2, 1, 1)).astype(np.float32)
     # Only the policy's own memory, which comes first, so that a critic may come and go.
     own = sum(memory.state_size for memory in network.architecture.memory)
     state = np.pad(

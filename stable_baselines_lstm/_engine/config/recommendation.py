@@ -10,9 +10,12 @@ import numpy as np
 from gymnasium import Space
 
 from ..aliases import Arguments
+from ..network.actions import for_any_mask
 from ..network.architecture import is_image
+from ..network.composite import Composite
 from ..network.encoders import IMAGE_ENCODERS
-from ..network.leaves import PLAIN_SPACES, Leaf, as_keys, ignoring, ignoring_any, leaves_of
+from ..network.entities import MAX_ENTITIES
+from ..network.leaves import Leaf, as_keys, ignoring, ignoring_any, is_usable, leaves_of
 from ..rollout.survey import Survey
 from ..trees import with_paths
 from .schedules import PolynomialDecay
@@ -24,6 +27,7 @@ _MOST_CATEGORIES = 64
 _ROLLOUT_STEPS = 2048
 _MINIBATCH_STEPS = 256
 _SAMPLES_OF_A_SPACE = 64
+_MOST_DEPENDENT_PARTS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +69,8 @@ def advise(task: Survey, ignore_keys: Sequence[str] = ()) -> Recommendation:
         "net_arch": [64, "lstm"],
         "act_fun": "relu",
         "previous_action": True,
+        "autoregressive": _has_dependent_parts(task.action_space),
+        "max_entities": max(MAX_ENTITIES, 2 * task.longest_list) if task.longest_list is not None else None,
         "ignore_keys": _ignored(task.whole_space, ignore_keys),
         **_encoders(task, ignore_keys),
     }
@@ -75,6 +81,12 @@ def advise(task: Survey, ignore_keys: Sequence[str] = ()) -> Recommendation:
 def has_smooth_readings(task: Survey) -> bool:
     """Their changes are then worth a layer. Where readings jump, that layer only adds noise."""
     return task.smooth_share >= 0.5
+
+
+def _has_dependent_parts(space: Space) -> bool:
+    """Each part takes a layer of its own, one after another, which many would make slow."""
+    distribution = for_any_mask(space)
+    return isinstance(distribution, Composite) and 1 < len(distribution.factors) <= _MOST_DEPENDENT_PARTS
 
 
 def _whole_episode(lengths: tuple[int, ...]) -> int:
@@ -91,11 +103,7 @@ def _whole_episode(lengths: tuple[int, ...]) -> int:
 def _ignored(space: Space, ignore_keys: Sequence[str]) -> list[str]:
     """Beside the user's, the parts that no network takes and that have only one possible value."""
     keys = as_keys(ignore_keys)
-    unusable = {
-        Leaf(path, part).key: part
-        for path, part in with_paths(ignoring(space, keys))
-        if not isinstance(part, PLAIN_SPACES)
-    }
+    unusable = {Leaf(path, part).key: part for path, part in with_paths(ignoring(space, keys)) if not is_usable(part)}
     for key, part in unusable.items():
         if not _has_one_value(part):
             raise TypeError(

@@ -12,13 +12,11 @@ import gymnasium
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import numpy_ops
 from ..aliases import Action, Env, Info, Observation, Tree
-from ..network.action_masks import has_mask, legal_row, masks_in
-from ..network.distributions import distribution_for
-from ..network.leaves import ACTION_MASK, array_leaves
-from ..ops import on_host
-from ..trees import detached
+from ..network.action_masks import allows, has_mask, masks_in
+from ..network.actions import is_structured, packed, unpacked
+from ..network.leaves import ACTION_MASK, Leaf, is_usable
+from ..trees import detached, with_paths
 from .gym_compat import calm_old_checker, convert_space, layers, split_reset, split_step
 from .transition import EPISODE_GOES_ON, TERMINAL_MASK
 from .watched import watched
@@ -29,7 +27,6 @@ EnvStep = tuple[Observation, float, bool, Info, Observation]
 
 # Keeps memory flat in an episode that never ends. A longer episode is restarted on resume, not replayed.
 _LONGEST_REPLAY = 50_000
-_OF_A_STEP = ("actions", "checksums", "rewards")  # in a checkpoint
 
 
 @watched
@@ -54,6 +51,7 @@ class EnvAdapter:
         self.index = index
         self.observation_space = convert_space(env.observation_space)
         self.action_space = convert_space(env.action_space)
+        self._is_structured = is_structured(self.action_space)
         self._layers = list(layers(env))
         self._base = self._layers[-1]
         calm_old_checker(env)
@@ -62,7 +60,7 @@ class EnvAdapter:
         self._mask_source = next((layer for layer in self._layers if hasattr(layer, "action_masks")), None)
         self._has_mask = has_mask(self.observation_space, self.action_space)
         self.may_mask = self._mask_source is not None or self._has_mask  # saves asking on every step
-        self._leaves = array_leaves(self.observation_space)
+        self._leaves = [Leaf(*found) for found in with_paths(self.observation_space) if is_usable(found[1])]
         self._next_seed: int | None = None
         self._opening: Tree = {}
         self._history: list[tuple[Action, int, float]] | None = (
@@ -113,7 +111,7 @@ class EnvAdapter:
         self, action: Action, stack: Callable[[Sequence[Observation]], Observation], resets: bool = True
     ) -> EnvStep:
         """`stack` copies the last observation of an episode into a batch, before the reset can overwrite it."""
-        taken = action.copy() if type(action) is np.ndarray else action
+        taken = action.copy() if type(action) is np.ndarray else detached(action) if self._is_structured else action
         result = self.env.step(action)
         observation, reward, terminated, truncated, info = result if len(result) == 5 else split_step(result)
         self._observation = observation
@@ -148,8 +146,12 @@ class EnvAdapter:
     def state_dict(self) -> Tree:
         episode = None
         if self._history is not None and "checksum" in self._opening and may_replay(self.env):
-            columns = {name: np.array([step[i] for step in self._history]) for i, name in enumerate(_OF_A_STEP)}
-            episode = self._opening | columns
+            actions, checksums, rewards = ([step[column] for step in self._history] for column in range(3))
+            episode = self._opening | {
+                "actions": packed(self.action_space, actions),
+                "checksums": np.array(checksums),
+                "rewards": np.array(rewards),
+            }
         own = [copy.deepcopy(layer.state_dict()) for layer in self._stateful_layers()]
         return {"episode": episode, "random": self._random_state(), "layers": own}
 
@@ -177,7 +179,8 @@ class EnvAdapter:
             return False
         # Rewards may depend on state that outlasts episodes, or on global generators. Those are put back afterwards.
         compares_rewards = all(layer is self._monitor for layer in self._stateful_layers())
-        for action, expected, earned in zip(*(episode[name] for name in _OF_A_STEP), strict=True):
+        actions = unpacked(self.action_space, episode["actions"])
+        for action, expected, earned in zip(actions, episode["checksums"], episode["rewards"], strict=True):
             if not self._allows(action):
                 return False
             generators = _global_generators()
@@ -189,11 +192,7 @@ class EnvAdapter:
         return True
 
     def _allows(self, action: Action) -> bool:
-        if (masks := self.action_masks()) is None:
-            return True
-        distribution = distribution_for(self.action_space)
-        taken = on_host(distribution.encode(numpy_ops, distribution.from_space(action)))[0]
-        return bool(legal_row(distribution, masks)[taken > 0].all())
+        return allows(self.action_space, self.action_masks(), action)
 
     def _checksum(self, observation: Observation) -> int:
         if type(observation) is np.ndarray:

@@ -5,15 +5,18 @@ from functools import partial
 from typing import Protocol
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import Space
 from numpy.typing import ArrayLike
 
-from ..aliases import Env, Observation, Tree
+from ..aliases import Action, Env, Observation, Tree
+from ..network.actions import each_action
 from ..network.leaves import stack, usable
 from .adapter import EnvAdapter, EnvStep
+from .gym_compat import layers
 from .normalizers import Normalizers
 from .transition import Transition, new_transition
 from .watched import watched
+from .workers import Workers
 
 Masks = list[ArrayLike | None]  # for each environment: its legal actions, or None if all are legal
 Stack = Callable[[Sequence[Observation]], Observation]
@@ -32,7 +35,7 @@ class Environments(Protocol):
 
     def seed(self, seeds: Sequence[int]) -> None: ...
     def reset(self) -> Observation: ...
-    def step(self, actions: np.ndarray) -> Transition: ...
+    def step(self, actions: Action) -> Transition: ...
     def action_masks(self) -> Masks | None: ...
     def state_dict(self) -> Tree | None: ...
 
@@ -43,6 +46,8 @@ class Environments(Protocol):
 class BatchFace:
     """A base of the library's own VecEnvs, by which they tell the engine more than upstream's `step` can."""
 
+    _critic_only: Sequence[str] = ()  # entries of its observations that a new model's policy must not see
+
     def _own_batch(self) -> Environments | None:
         """The batch that it is only a face of, if the engine may use that in its place."""
         return None
@@ -51,8 +56,12 @@ class BatchFace:
         """Whether `_step_batch` may be called in place of `step`. It may not if a user has overridden that."""
         return False
 
-    def _step_batch(self, actions: np.ndarray) -> Transition:
+    def _step_batch(self, actions: Action) -> Transition:
         raise NotImplementedError
+
+    def _own_workers(self) -> Workers | None:
+        """If its environments run in processes of their own."""
+        return None
 
     def _idle(self) -> np.ndarray | None:
         """[N]: the environments that took no part in the latest step, if there were any."""
@@ -109,8 +118,8 @@ class SerialEnvs:
                     f"environment {index} has the spaces {adapter.observation_space} and {adapter.action_space}; "
                     f"expected those of environment 0, {self.observation_space} and {self.action_space}"
                 )
-        is_nested = isinstance(self.observation_space, spaces.Dict | spaces.Tuple)
-        self._stack: Stack = partial(stack, self.observation_space) if is_nested else np.array
+        is_no_array = self.observation_space.shape is None
+        self._stack: Stack = partial(stack, self.observation_space) if is_no_array else np.array
         self._no_ends = np.broadcast_to(False, self.size)
 
     def seed(self, seeds: Sequence[int]) -> None:
@@ -120,8 +129,9 @@ class SerialEnvs:
     def reset(self) -> Observation:
         return self._stack([adapter.reset() for adapter in self._adapters])
 
-    def step(self, actions: np.ndarray) -> Transition:
+    def step(self, actions: Action) -> Transition:
         steps = []
+        actions = each_action(self.action_space, actions)
         for adapter in self._adapters:
             steps.append(adapter.step(actions[adapter.index], self._stack))
         return combined(steps, self._stack, self._no_ends)
@@ -145,3 +155,14 @@ def saved_members(state: Tree | None, size: int) -> list[Tree | None]:
     """Each environment's part of a checkpoint; None for all, if that has another number of them."""
     states = (state or {}).get("environments", [])
     return states if len(states) == size else [None] * size
+
+
+def workers_of(env: Env) -> tuple[Workers | None, str | None]:
+    """Those beneath any wrappers, and why they must step together, if they must."""
+    *outer, innermost = list(layers(env)) or [env]
+    workers = innermost._own_workers() if isinstance(innermost, BatchFace) else None
+    if workers is None:
+        return None, None
+    if outer:
+        return workers, f"the wrapper {type(outer[-1]).__name__} sees all their steps at once"
+    return workers, None if innermost._steps_as_its_batch() else f"{type(innermost).__name__} has a step of its own"

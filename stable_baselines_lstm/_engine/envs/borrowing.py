@@ -31,3 +31,7 @@ def note_use(env: Env) -> None:
     used = _innermost(env)
     for claim in _claims:
         claim.disturbed |= not used.isdisjoint(claim.identities)
+
+
+def shares_environments(env: Env, other: Env) -> bool:
+    return not _innermost(env).isdisjoint(_innermost(other))

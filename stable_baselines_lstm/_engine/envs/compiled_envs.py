@@ -13,7 +13,7 @@ from ..backends.compiled import Compiler
 from ..backends.jax_runtime import device_of, jax
 from ..backends.jax_tracing import JaxFunction, explaining_trace_errors
 from ..network.action_masks import has_mask
-from ..network.distributions import distribution_for
+from ..network.actions import distribution_for, is_structured
 from ..network.leaves import ACTION_MASK, leaves_of, unflatten
 from ..trees import arrays_in, mapped
 from .batch import Masks
@@ -57,6 +57,8 @@ class CompiledEnvs:
         self.whole_space = self.observation_space = rules.observation_space
         self.action_space = rules.action_space
         self._leaves = leaves_of(rules.observation_space)
+        if is_structured(self.action_space):
+            raise TypeError(f"the action space is {self.action_space}; a compiled environment's must be one array")
         self._distribution = distribution_for(self.action_space)
         self._actions = aligned((size, self._distribution.action_size), self._distribution.action_dtype)
         self._reset = jax.jit(jax.vmap(explaining_trace_errors(self._new_episode)))

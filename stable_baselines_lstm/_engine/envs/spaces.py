@@ -24,6 +24,8 @@ def same_space(given: Space, own: Space, may_be_narrower: bool = False) -> bool:
         return set(given) == set(own) and all(same_space(given[key], own[key], may_be_narrower) for key in own)
     if isinstance(given, spaces.Tuple) and isinstance(own, spaces.Tuple):
         return len(given) == len(own) and all(map(partial(same_space, may_be_narrower=may_be_narrower), given, own))
+    if isinstance(given, spaces.Sequence) and isinstance(own, spaces.Sequence):
+        return same_space(given.feature_space, own.feature_space, may_be_narrower)
     return bool(given == own)
 
 

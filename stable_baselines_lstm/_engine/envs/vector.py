@@ -12,7 +12,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from ..aliases import Env, Info, Observation, Tree
 from ..network.action_masks import has_mask, masks_in
-from ..network.leaves import ACTION_MASK, flatten, leaves_of, stack, unflatten, usable
+from ..network.leaves import ACTION_MASK, batch_of, flatten, leaves_of, stack, unflatten, usable
+from ..trees import mapped
 from .batch import BatchFace, Masks, if_any
 from .final_observations import FinalObservationCheck
 from .gym_compat import calm_old_checker, convert_space, layers, split_reset
@@ -35,7 +36,10 @@ def _final_observations(result: Any) -> dict[int, Observation]:
 def _trusted(space: Space, final: Observation, check: FinalObservationCheck, is_needed: bool, key: str) -> Observation:
     """An episode's last observation as a batch of one; None unless it is what the policy would have seen."""
     try:
-        fits = all(np.size(leaf.pick(final)) == math.prod(leaf.shape) for leaf in leaves_of(space))
+        fits = all(
+            leaf.is_in(final) if leaf.is_list else np.size(leaf.pick(final)) == math.prod(leaf.shape)
+            for leaf in leaves_of(space)
+        )
     except ValueError:
         fits = False
     if final is not None and fits and check.culprit is None:
@@ -140,6 +144,7 @@ class GymnasiumVectorAdapter:
         self.observation_space = usable(self.whole_space)
         self.action_space = convert_space(env.single_action_space)
         self._leaves = leaves_of(self.observation_space)
+        self._has_lists = any(leaf.is_list for leaf in self._leaves)
         mode = AutoresetMode.SAME_STEP if self._is_old else env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", mode))
         if self._mode is AutoresetMode.DISABLED:
@@ -169,6 +174,7 @@ class GymnasiumVectorAdapter:
     def reset(self) -> Observation:
         result = self._env.reset() if self._seed is None else self._env.reset(seed=self._seed)
         observations, info = split_reset(result, self.observation_space)
+        observations = self._with_lists_as_rows(observations)
         self._seed = None
         self._ended = np.zeros(self.size, bool)
         self._latest = split_info(info, self.size)
@@ -178,6 +184,7 @@ class GymnasiumVectorAdapter:
     def step(self, actions: np.ndarray) -> Transition:
         result = self._check.step(actions) if self._mode is AutoresetMode.SAME_STEP else self._env.step(actions)
         observations, rewards, ended, *cut_short, info = result
+        observations = self._with_lists_as_rows(observations)
         infos: Any = split_info(info, self.size) if isinstance(info, list | tuple) else Rows(info, self.size)
         self._latest = infos
         self._observations = observations
@@ -207,6 +214,14 @@ class GymnasiumVectorAdapter:
                 infos = [x | {TERMINAL_MASK: masks[i]} if truncated[i] else x for i, x in enumerate(infos)]
         return new_transition(
             (observations, np.asarray(rewards, float), ended ^ truncated, truncated, infos, idle, finals)
+        )
+
+    def _with_lists_as_rows(self, observations: Observation) -> Observation:
+        """gymnasium batches lists as a tuple, which would pass for a Tuple space's parts."""
+        if not self._has_lists:
+            return observations
+        return mapped(
+            lambda space, x: x if space.shape is not None else batch_of(space, x), self.whole_space, observations
         )
 
     def _row(self, observations: Observation, index: int) -> Observation:

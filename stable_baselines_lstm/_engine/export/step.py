@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from gymnasium import spaces
@@ -12,15 +12,21 @@ from gymnasium import spaces
 from ..._version import __version__
 from ..network.action_masks import has_mask
 from ..network.bound import BoundNetwork
+from ..network.composite import Composite
 from ..network.definition import Decision, Inputs
+from ..network.entities import PaddedSequence
 from ..network.leaves import ACTION_MASK, PLAIN_SPACES, PREVIOUS_REWARD, Leaf
 from ..network.normalization import Normalization
 from ..network.tower_actions import Bounded, Greedy
 from ..network.transform import LARGE_READING
 from ..ops import Array, ExportOps
+from .masks import joined_masks
+
+Thing = TypeVar("Thing")
 
 _COARSEST = 2.0**16  # a mean of so many deviations leaves float32 some 200 steps in one
 _AGE = "episode_step"
+_LENGTH = "_length"  # after the name of a list
 _FIELDS = {"Box": ("low", "high"), "Discrete": ("n", "start"), "MultiDiscrete": ("nvec", "start"), "MultiBinary": ()}
 
 
@@ -56,8 +62,16 @@ class Step:
         if options.value and isinstance(self.network.distribution, Bounded):
             raise ValueError("got value=True, but this model's critics rate actions, and play no part in acting")
         self._unseen = () if options.value else self.network.architecture.critic_only
-        self._leaves = _by_input_name([x for x in self.network.leaves if x.name not in self._unseen])
-        self.inputs = {name: InputSpec(leaf.shape, self._type_of(leaf)) for name, leaf in self._leaves.items()}
+        self._leaves = _by_port_name({x.name: x for x in self.network.leaves if x.name not in self._unseen})
+        parts = self.network.distribution.parts()
+        self._actions = _by_port_name({"/".join(["action", *map(str, part.path)]): part for part in parts})
+        self.inputs = {}
+        for name, leaf in self._leaves.items():
+            if leaf.is_list:
+                self.inputs[name] = InputSpec((leaf.space.limit, *leaf.space.feature_space.shape), np.float32)
+                self.inputs[name + _LENGTH] = InputSpec((), np.int32)
+            else:
+                self.inputs[name] = InputSpec(leaf.shape, self._type_of(leaf))
         if self.network.state_size:
             self.inputs["state"] = InputSpec((self.network.state_size,), np.float32)
             self.inputs["episode_start"] = InputSpec((), np.bool_)
@@ -77,7 +91,10 @@ class Step:
 
     def run(self, ops: ExportOps, given: Mapping[str, Array]) -> dict[str, Array]:
         observations = {
-            leaf.name: self._normalized(ops, leaf, given[name], given.get(_AGE)) for name, leaf in self._leaves.items()
+            leaf.name: _list(ops, leaf, given[name], given[name + _LENGTH])
+            if leaf.is_list
+            else self._normalized(ops, leaf, given[name], given.get(_AGE))
+            for name, leaf in self._leaves.items()
         }
         like = next(iter(observations.values()))
         blank = self.network.blank_inputs(1).observations
@@ -88,9 +105,15 @@ class Step:
         inputs = Inputs(observations, keep, given.get("state", np.zeros((1, 0), np.float32)), self._legal(ops, given))
         decision = self.network.step(ops, self._weights, inputs, None)
         distribution = self.network.distribution
-        outputs = {"action": _in_space(ops, distribution, decision.actions)}
+        outputs = {
+            name: _in_space(
+                ops, part.distribution, decision.actions[:, part.columns] if part.path else decision.actions
+            )
+            for name, part in self._actions.items()
+        }
         outputs |= {"next_state": decision.state} if "state" in given else {}
-        outputs |= distribution.described(ops, decision.head) if self._options.probabilities else {}
+        if self._options.probabilities:
+            outputs |= _by_port_name(distribution.described(ops, decision.head))
         return outputs | ({"value": self._value(ops, decision)} if self._options.value else {})
 
     @property
@@ -103,6 +126,16 @@ class Step:
             "action_space": _in_json(shape.action_space),
             "state_size": self.network.state_size,
             "observation_inputs": {name: list(leaf.path) for name, leaf in self._leaves.items()},
+        } | self._structure()
+
+    def _structure(self) -> dict[str, Any]:
+        """Of an action that has several parts."""
+        if not isinstance(distribution := self.network.distribution, Composite):
+            return {}
+        masked = [factor for factor in distribution.factors if factor.distribution.mask_size]
+        return {
+            "action_outputs": {name: list(part.path) for name, part in self._actions.items()},
+            "action_masks": [{"part": factor.name, "shape": list(factor.mask_shape)} for factor in masked],
         }
 
     def _value(self, ops: ExportOps, decision: Decision) -> Array:
@@ -113,6 +146,11 @@ class Step:
     def _legal(self, ops: ExportOps, given: Mapping[str, Array]) -> Array:
         if not self._mask_inputs:
             return given.get("action_masks")
+        if isinstance(distribution := self.network.distribution, Composite):
+            keys = {
+                name: self._leaves[name].key.removeprefix(ACTION_MASK).removeprefix("/") for name in self._mask_inputs
+            }
+            return joined_masks(ops, distribution, {key: ops.to_float(given[name]) for name, key in keys.items()})
         parts = [ops.reshape(given[name], (-1, math.prod(self.inputs[name].shape))) for name in self._mask_inputs]
         return ops.concat([ops.to_float(part) for part in parts])[:, -self.network.distribution.mask_size :] > 0.5
 
@@ -176,15 +214,21 @@ def _is_real_frame(ops: ExportOps, stacks: Array, shape: tuple[int, ...], frames
     return ops.reshape(so_far, (-1, *[1] * (len(shape) - 1), shape[-1])) > 0.0
 
 
-def _by_input_name(leaves: Sequence[Leaf]) -> dict[str, Leaf]:
-    """Names that every runtime accepts, and that Python accepts as keywords."""
-    named: dict[str, Leaf] = {}
-    for leaf in leaves:
-        name = plain = re.sub(r"\W", "_", leaf.name, flags=re.ASCII).lower()  # as a SavedModel would
+def _list(ops: ExportOps, leaf: Leaf, padded: Array, length: Array) -> Array:
+    limit, columns = leaf.shape
+    is_real = ops.to_float(ops.reshape(ops.to_float(length), (-1, 1)) > np.arange(limit, dtype=np.float32))
+    return ops.concat([ops.reshape(padded, (-1, limit, columns - 1)), ops.reshape(is_real, (-1, limit, 1))])
+
+
+def _by_port_name(things: Mapping[str, Thing]) -> dict[str, Thing]:
+    """Under names that every runtime accepts, and that Python accepts as keywords."""
+    named: dict[str, Thing] = {}
+    for key, thing in things.items():
+        name = plain = re.sub(r"\W", "_", key, flags=re.ASCII).lower()  # as a SavedModel would
         numbers = count(2)
         while name in named:
             name = f"{plain}_{next(numbers)}"
-        named[name] = leaf
+        named[name] = thing
     return named
 
 
@@ -193,6 +237,8 @@ def _in_json(space: Any) -> dict[str, object]:
         return {"type": "Dict", "spaces": {str(key): _in_json(part) for key, part in space.items()}}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "spaces": list(map(_in_json, space))}
+    if isinstance(space, PaddedSequence):
+        return {"type": "Sequence", "space": _in_json(space.feature_space), "limit": space.limit}
     kind = next(kind for kind in PLAIN_SPACES if isinstance(space, kind))
     fields = {name: _compact(getattr(space, name)) for name in _FIELDS[kind.__name__]}
     return {"type": kind.__name__, "shape": list(space.shape), "dtype": str(space.dtype), **fields}

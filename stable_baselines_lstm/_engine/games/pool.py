@@ -8,10 +8,10 @@ from gymnasium import Space
 from numpy.typing import ArrayLike
 
 from ..aliases import Action, Nest, Tree
-from ..network.action_masks import legal_rows
+from ..network.action_masks import legal_rows, random_actions
+from ..network.actions import clipped, each_action, for_any_mask, is_structured
 from ..network.bound import BoundNetwork
-from ..network.distributions import clipped
-from ..network.leaves import PREVIOUS_REWARD
+from ..network.leaves import PREVIOUS_REWARD, stack
 from ..network.normalization import Normalization
 from ..network.tower_actions import Greedy
 from .table import View
@@ -82,7 +82,8 @@ class Pool:
         # Q values are no logits: their softmax is as good as random where the rewards are small.
         noise = None if isinstance(network.distribution, Greedy) else network.distribution.noise(rng, (rows,))
         decision = bound.decide(seen, starts, state, legal, noise)
-        return clipped(self._space, network.distribution.to_space(decision.actions)), decision.state  # type: ignore[return-value]
+        actions = clipped(self._space, network.distribution.to_space(decision.actions))
+        return each_action(self._space, actions), decision.state  # type: ignore[return-value]
 
     def state_dict(self) -> Tree:
         normalizations = {str(version): one.to_tree() for version, one in self._normalizations.items()}
@@ -97,14 +98,14 @@ class Pool:
 
     def _shown(self, version: int, views: Sequence[View]) -> dict[str, np.ndarray]:
         transform = self._networks[LATEST].transform
-        raw = {
-            leaf.name: np.array([leaf.pick(view.observation) for view in views]).reshape(-1, *leaf.shape)
-            for leaf in transform.network.leaves
-        }
+        batch = stack(transform.network.architecture.observation_space, [view.observation for view in views])
+        raw = {leaf.name: leaf.array_in(batch).reshape(-1, *leaf.shape) for leaf in transform.network.leaves}
         normalization = self._normalizations.get(version) or transform.repeatable_normalization()
         rewards = normalization.normalize_rewards(np.array([[view.reward] for view in views]))
         return transform.cast(normalization.normalize_observations(raw) | {PREVIOUS_REWARD: rewards})
 
     def _at_random(self, legal: ArrayLike | None, rng: np.random.Generator) -> Action:
+        if is_structured(self._space):
+            return each_action(self._space, random_actions(for_any_mask(self._space), [legal], 1, rng))[0]
         self._space.seed(int(rng.integers(2**31)))
         return self._space.sample(legal if legal is None or isinstance(legal, tuple) else np.array(legal, np.int8))

@@ -2,7 +2,7 @@
 
 import copy
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -14,8 +14,13 @@ from ..aliases import Action, Game, Info, Nest, Observation, Tree
 from ..envs.adapter import checksum, may_replay
 from ..envs.gym_compat import convert_space
 from ..extras import require
+from ..network.action_masks import allows
+from ..network.actions import is_structured, packed, unpacked
 from ..network.leaves import ACTION_MASK, flatten, leaves_of, usable
-from ..trees import mapped
+from ..trees import detached, mapped
+
+OBSERVATION = "observation"
+STATE = "state"
 
 _seated: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()  # the games that have a table
 
@@ -108,7 +113,8 @@ class Table:
     def __init__(self, game: Game) -> None:
         self.game = game
         self.agents = list(game.possible_agents)
-        self._leaves = leaves_of(usable(spaces_of(game)[0]))
+        self.observation_space, self.action_space = spaces_of(game)
+        self._leaves = leaves_of(usable(self.observation_space))
         self._seed: int | None = None
         self._moves: list[Action] = []
         self._checksums: list[int] = []  # of the opening, and of what each move led to
@@ -121,7 +127,7 @@ class Table:
         self._checksums = [self._checksum()]
 
     def move(self, action: Action) -> None:
-        self._moves.append(copy.copy(action))
+        self._moves.append(detached(action))
         self.views = self._moved(action)
         self._checksums.append(self._checksum())
 
@@ -132,7 +138,7 @@ class Table:
         passes = np.array([move is None for move in self._moves], bool)
         return {
             "seed": self._seed,
-            "moves": np.array(played),
+            "moves": self._packed(played),
             "passes": passes,
             "checksums": np.array(self._checksums, np.uint32),
         }
@@ -142,12 +148,18 @@ class Table:
         if state is None or "checksums" not in state or not may_replay(self.game):  # formats 1 and 2 have none
             return False
         self.open(state["seed"])
-        played = iter(state["moves"])
+        played = iter(self._unpacked(state["moves"]))
         for passes, expected in zip(state["passes"], state["checksums"], strict=False):
             if self._checksums[-1] != expected or not self._allows(move := None if passes else next(played)):
                 return False
             self.move(move)
         return bool(self._checksums[-1] == state["checksums"][-1])
+
+    def _packed(self, moves: list[Action]) -> Nest:
+        return packed(self.action_space, moves)
+
+    def _unpacked(self, saved: Nest) -> Sequence[Action]:
+        return unpacked(self.action_space, saved)
 
     def _checksum(self) -> int:
         seen = [part for view in self.views for part in flatten(self._leaves, view.observation).values()]
@@ -161,10 +173,6 @@ class Table:
 
     def _allows(self, action: Action) -> bool:
         raise NotImplementedError
-
-
-def _is_legal(view: View, action: Action) -> bool:
-    return view.legal is None or np.ndim(action) > 0 or bool(np.ravel(view.legal)[action])
 
 
 class TurnTable(Table):
@@ -184,28 +192,66 @@ class TurnTable(Table):
 
     def _allows(self, action: Action) -> bool:
         return any(
-            view.is_over if action is None else not view.is_over and _is_legal(view, action) for view in self.views
+            view.is_over if action is None else not view.is_over and allows(self.action_space, view.legal, action)
+            for view in self.views
         )
 
 
 class TeamTable(Table):
     """It has a view for each possible player. One who is away keeps the last, or at first a teammate's."""
 
+    def __init__(self, game: Game, with_state: bool) -> None:
+        super().__init__(game)
+        self._with_state = with_state
+        if with_state:
+            if getattr(game, "state_space", None) is None:
+                raise ValueError(f"with_state needs a game that has a state_space and a state(), and {game} has none")
+            self.observation_space = spaces.Dict(
+                {OBSERVATION: self.observation_space, STATE: convert_space(game.state_space)}
+            )
+            self._leaves = leaves_of(usable(self.observation_space))
+
+    def _beside_state(self, observation: Observation) -> Observation:
+        if not self._with_state:
+            return observation
+        seen, legal = unmasked(observation)
+        return {OBSERVATION: seen, STATE: self._state} | ({} if legal is None else {ACTION_MASK: legal})
+
+    def _read_state(self) -> None:
+        if self._with_state:
+            self._state = np.array(self.game.state())
+
     @property
     def present(self) -> np.ndarray:
         return np.array([agent in self.game.agents for agent in self.agents])
 
+    def _packed(self, moves: list[Action]) -> Nest:
+        """A move has an action for each player."""
+        if not is_structured(self.action_space):
+            return np.array(moves)
+        return super()._packed([action for move in moves for action in move])
+
+    def _unpacked(self, saved: Nest) -> Sequence[Action]:
+        if not is_structured(self.action_space):
+            return saved
+        actions = super()._unpacked(saved)
+        return [actions[first : first + len(self.agents)] for first in range(0, len(actions), len(self.agents))]
+
     def _opened(self, seed: int) -> list[View]:
         observations, infos = self.game.reset(seed=seed)
+        self._read_state()
         stand_ins = (agent if agent in self.game.agents else self.game.agents[0] for agent in self.agents)
-        return [View.of(observations[agent], 0, False, False, infos.get(agent)) for agent in stand_ins]
+        return [
+            View.of(self._beside_state(observations[agent]), 0, False, False, infos.get(agent)) for agent in stand_ins
+        ]
 
     def _moved(self, action: Action) -> list[View]:
         observations, rewards, ends, cuts, infos = self.game.step(
             {agent: action[self.agents.index(agent)] for agent in self.game.agents}
         )
+        self._read_state()
         return [
-            View.of(observations[x], rewards.get(x, 0), ends.get(x), cuts.get(x), infos.get(x))
+            View.of(self._beside_state(observations[x]), rewards.get(x, 0), ends.get(x), cuts.get(x), infos.get(x))
             if x in observations
             else View(view.observation, None, float(rewards.get(x, 0)), not cuts.get(x), bool(cuts.get(x)), {})
             for x, view in zip(self.agents, self.views, strict=True)
@@ -213,4 +259,6 @@ class TeamTable(Table):
 
     def _allows(self, action: Action) -> bool:
         moves = zip(self.views, action, self.present, strict=True)
-        return bool(self.game.agents) and all(_is_legal(view, own) for view, own, is_in in moves if is_in)
+        return bool(self.game.agents) and all(
+            allows(self.action_space, view.legal, own) for view, own, is_in in moves if is_in
+        )

@@ -15,7 +15,7 @@ from .. import checks
 from ..aliases import Agent
 from ..config.config import Config
 from ..learning import fine_tuning, statistics
-from ..learning.learner import Learner
+from ..learning.learner import Learner, Means
 from ..learning.state import TrainState
 from ..off_policy.trainer import OffPolicyTrainer
 from ..parameters import Role
@@ -26,10 +26,11 @@ from ..rollout.collector import Collector
 from ..rollout.exploring import Explorer
 from ..rollout.segment import Segment
 from ..rollout.sequences import Sequences
+from ..trainer.hooks import Hooks
 from ..trainer.lesson import Collected
 from ..trainer.trainer import Trainer
 from ..training.rollouts import Rollouts
-from .recording import LABELS, LabelCloning, exploration_noise
+from .recording import LABELS, cloning_losses, exploration_noise
 from .teacher import TaughtEnvironments, check_teacher
 
 _HORIZON = 32
@@ -102,6 +103,9 @@ class Distillation(Rollouts):
     def explorer(self, collector: Collector, rng: np.random.Generator, stride: int) -> Explorer:
         return Explorer(collector, rng)
 
+    def lockstep_reason(self, hooks: Hooks, explorer: Explorer) -> str:
+        return "the teacher labels all their steps at once"
+
     def updating(self) -> AbstractContextManager[None]:
         return self.replay.undoing_failures()
 
@@ -117,35 +121,34 @@ class Distillation(Rollouts):
         self.replay.add(segment.raw or segment, **{LABELS: labels, _IS_LABELLED: segment.valid})
         self._count_observations(learner, segment)
         learning_rate = self._learning_rate * remaining
-        loss = self._imitate(learner, segment.valid.size, learning_rate)
-        self.trainer.after_cloning(exploration_noise(labels[segment.valid], loss, learner.group))
+        means = self._imitate(learner, segment.valid.size, learning_rate)
+        self.trainer.after_cloning(exploration_noise(labels[segment.valid], means, learner.group))
         fine_tuning.begin(learner.state)
-        return {"distill/loss": loss, "distill/learning_rate": learning_rate}
+        return {"distill/loss": means["cloning"], "distill/learning_rate": learning_rate}
 
     def _count_observations(self, learner: Learner, segment: Segment) -> None:
         counted = statistics.steps_that_matter(learner.bound, segment)
         statistics.add_observations(learner.bound, segment.observations, counted, learner.group)
 
-    def _imitate(self, learner: Learner, new_steps: int, learning_rate: float) -> float:
-        """Returns the mean loss."""
+    def _imitate(self, learner: Learner, new_steps: int, learning_rate: float) -> Means:
+        """Returns the means of the last steps."""
         length = self.trainer.cloning_sequence_length()
         sampler = SequenceSampler(length=length, burn_in=length // 4, n_step=1, gamma=0.0)
         width = max(_FEWEST_SEQUENCES, _MINIBATCH_STEPS // length)
         due = math.ceil(_REUSE * new_steps / (width * length))
         minibatches = np.arange(min(due, _MOST_STEPS_AT_ONCE) * width).reshape(-1, width)
-        losses = []
+        losses = cloning_losses(learner.bound.network)
         for _ in range(math.ceil(due / len(minibatches))):
             data = learner.held(self._sample(learner, sampler, minibatches.size))
             means = learner.descend(
-                [LabelCloning()],
+                losses,
                 data,
                 learning_rate,
                 list(minibatches),
                 roles=[Role.POLICY],
                 max_grad_norm=_MAX_GRAD_NORM,
             )
-            losses.append(means["cloning"])
-        return float(np.mean(losses))
+        return means
 
     def _sample(self, learner: Learner, sampler: SequenceSampler, count: int) -> Sequences:
         replay = self.replay

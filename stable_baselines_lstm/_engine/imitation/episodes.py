@@ -8,18 +8,17 @@ from typing import Protocol, TypeVar, runtime_checkable
 import numpy as np
 from gymnasium import Space
 
-from .. import numpy_ops
-from ..aliases import Nest
+from ..aliases import Action, Nest
 from ..envs.adapter import checksum
 from ..envs.spaces import same_space
-from ..network.action_masks import masks_in
+from ..network import entities
+from ..network.action_masks import in_layout_of, legal_row, masks_in
 from ..network.bound import BoundNetwork
 from ..network.definition import Network
-from ..network.leaves import ACTION_MASK, PREVIOUS_REWARD, array_leaves, check_range
+from ..network.leaves import ACTION_MASK, PREVIOUS_REWARD, array_leaves, check_range, unflatten
 from ..network.normalization import Rows
 from ..network.transform import AGE, AS_SHOWN
-from ..ops import on_host
-from ..trees import rows_of
+from ..trees import arrays_in, rebuilt, rows_of
 
 Result = TypeVar("Result")
 
@@ -30,7 +29,7 @@ class Episodes:
 
     source: str  # what the user calls the data
     observations: Rows  # [S, ...], by leaf
-    actions: np.ndarray  # [S, ...]
+    actions: Action  # [S, ...]; of a Dict or Tuple space, a dict of such arrays by the parts' paths
     starts: np.ndarray  # [S]
     rewards: np.ndarray | None = None  # [S]
     terminated: np.ndarray | None = None  # [S]; an episode whose last step does not say so was cut off
@@ -61,7 +60,14 @@ class Episodes:
         return self.observation_space, self.action_space
 
     def checksum(self) -> str:
-        parts = [*self.observations.values(), self.actions, self.starts, self.rewards, self.terminated, self.legal]
+        parts = [
+            *self.observations.values(),
+            *arrays_in(self.actions),
+            self.starts,
+            self.rewards,
+            self.terminated,
+            self.legal,
+        ]
         return f"{len(self.starts):,} steps ({checksum(part for part in parts if part is not None):08x})"
 
 
@@ -130,16 +136,25 @@ def _check_spaces(network: Network, episodes: Episodes) -> None:
 
 
 def _with_masks(network: Network, episodes: Episodes) -> Episodes:
-    """Those in the observations count, if there are no others."""
-    name = f"observation/{ACTION_MASK}"
-    if episodes.legal is not None or name not in episodes.observations or not network.distribution.mask_size:
+    """As rows of the network's. Those in the observations count, if there are no others."""
+    distribution = network.distribution
+    if episodes.legal is not None:
+        return replace(episodes, legal=in_layout_of(distribution, episodes.legal))
+    prefix = f"observation/{ACTION_MASK}"
+    if not distribution.mask_size or not any(f"{name}/".startswith(f"{prefix}/") for name in episodes.observations):
         return episodes
 
     def masks(rows: Rows) -> np.ndarray:
-        return masks_in({ACTION_MASK: rows[name]}, len(rows[name]), network.architecture.action_space).astype(bool)
+        count = len(next(iter(rows.values())))
+        if prefix in rows:
+            flat = masks_in({ACTION_MASK: rows[prefix]}, count, distribution.space)
+            return in_layout_of(distribution, np.asarray(flat, bool))
+        nested = unflatten(network.architecture.observation_space, rows)
+        return np.array([legal_row(distribution, mask) for mask in masks_in(nested, count, distribution.space)])
 
     finals = episodes.final_observations
-    return replace(episodes, legal=masks(episodes.observations), final_legal=None if finals is None else masks(finals))
+    final_legal = masks(finals) if finals is not None and prefix in finals else None
+    return replace(episodes, legal=masks(episodes.observations), final_legal=final_legal)
 
 
 def _checked_observations(network: Network, given: Rows, starts: np.ndarray | None) -> Rows:
@@ -149,6 +164,8 @@ def _checked_observations(network: Network, given: Rows, starts: np.ndarray | No
         if leaf.name not in given:
             raise ValueError(f"it holds {', '.join(given)}, but the model takes {leaf.name}")
         array = given[leaf.name]
+        if leaf.is_list and array.ndim == 3 and array.shape[2] == leaf.shape[1]:  # recorded with other padding
+            array = entities.padded(leaf.space, entities.unpadded(leaf.space, array), leaf.space.limit, leaf.name)
         if math.prod(array.shape[1:]) != math.prod(leaf.shape):
             part = f"{leaf.key!r} observations" if leaf.path else "observations"
             raise ValueError(f"the expert's {part} have shape {array.shape[1:]}; expected those of {leaf.space}")
@@ -165,9 +182,17 @@ def _checked_observations(network: Network, given: Rows, starts: np.ndarray | No
 
 def _checked_actions(network: Network, episodes: Episodes) -> np.ndarray:
     distribution = network.distribution
-    if math.prod(found := episodes.actions.shape[1:]) != distribution.action_size:
-        raise ValueError(f"the expert's actions have shape {found}; expected those of {distribution.space}")
-    return _naming_the_row(distribution.from_space, episodes.actions, len(episodes.starts), episodes.starts)
+    given = episodes.actions if isinstance(episodes.actions, dict) else {"": episodes.actions}
+    arrays = []
+    for part in distribution.parts():
+        if (key := "/".join(map(str, part.path))) not in given:
+            found = f"the parts {list(given)}" if isinstance(episodes.actions, dict) else "one array"
+            raise ValueError(f"the expert's actions are {found}; expected those of {distribution.space}")
+        if math.prod(shape := given[key].shape[1:]) != part.distribution.action_size:
+            raise ValueError(f"the expert's actions have shape {shape}; expected those of {part.distribution.space}")
+        arrays.append(given[key])
+    actions = rebuilt(distribution.space, arrays)
+    return _naming_the_row(distribution.from_space, actions, len(episodes.starts), episodes.starts)
 
 
 def _naming_the_row(check: Callable[[Nest], Result], rows: Nest, count: int, starts: np.ndarray | None) -> Result:
@@ -196,7 +221,7 @@ def _check_legal(network: Network, episodes: Episodes) -> None:
     if episodes.legal.shape[1] != distribution.mask_size:
         size = episodes.legal.shape[1]
         raise ValueError(f"its action masks have {size} entries; expected {distribution.mask_size}")
-    is_illegal = (on_host(distribution.encode(numpy_ops, episodes.actions)).astype(bool) & ~episodes.legal).any(1)
+    is_illegal = ~distribution.is_legal(episodes.actions, episodes.legal)  # type: ignore[union-attr]
     if episodes.valid is not None:
         is_illegal &= episodes.valid
     if is_illegal.any():

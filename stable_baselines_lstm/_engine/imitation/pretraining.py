@@ -10,7 +10,7 @@ from ...losses import ValueLoss
 from ...optimizers import Adam
 from .. import checks
 from ..learning import fine_tuning, statistics
-from ..learning.learner import Learner, width_for
+from ..learning.learner import Learner, Means, width_for
 from ..learning.state import TrainState
 from ..off_policy.algorithm import OffPolicy
 from ..off_policy.guards import guard_for
@@ -29,7 +29,7 @@ from ..training.agreement import synchronize
 from ..trees import rows_of
 from . import storing
 from .episodes import Dataset, Episodes, fitted_to
-from .recording import LabelCloning, Recording, exploration_noise
+from .recording import LabelCloning, Recording, cloning_losses, exploration_noise
 
 _UPSTREAM_EPOCHS = 10
 _UPSTREAM_LEARNING_RATE = 1e-4
@@ -119,8 +119,8 @@ class _Pretraining:
     def run(self, fits_critic: bool) -> None:
         trainer = self._trainer
         transform = trainer.bound.transform
-        loss, distance = self._clone()
-        noise = exploration_noise(self._episodes.actions, loss, self._learner.group)
+        means, distance = self._clone()
+        noise = exploration_noise(self._episodes.actions, means, self._learner.group)
         trainer.after_cloning(noise)
         if fits_critic and isinstance(trainer, OffPolicyTrainer):
             self._fit_action_values(trainer)
@@ -137,8 +137,8 @@ class _Pretraining:
         order = self._learner.rng.permutation(count) if self._is_shuffled else np.arange(count)
         return [order[index * self._width : (index + 1) * self._width] for index in range(self._minibatch_count)]
 
-    def _clone(self) -> tuple[float, float]:
-        """Returns the last epoch's loss, and how far the policy has moved."""
+    def _clone(self) -> tuple[Means, float]:
+        """Returns the last epoch's means, and how far the policy has moved."""
         learner = self._learner
         validator = replace(learner, group=Group(), cache={})
         interval = self._options.val_interval or max(1, self._epochs // 10)
@@ -148,12 +148,15 @@ class _Pretraining:
             before = learner.bound.flat.copy()
             minibatches = self._minibatches()
             data = self._train.refreshed(learner.rng)
-            loss = learner.descend([LabelCloning()], data, stepsize, minibatches, roles=[Role.POLICY])["cloning"]
+            means = learner.descend(
+                cloning_losses(learner.bound.network), data, stepsize, minibatches, roles=[Role.POLICY]
+            )
             distance += statistics.distance_moved(learner.bound, before)
             if self._trainer.config.verbose > 0 and learner.group.rank == 0 and epoch % interval == 0:
+                loss = means["cloning"]
                 held_out = self._validation_loss(validator)
                 print(f"Epoch {epoch} of {self._epochs}: training loss {loss:.6f}, validation loss {held_out:.6f}")
-        return loss, distance
+        return means, distance
 
     def _validation_loss(self, learner: Learner) -> float:
         if not self._validation.sequences.valid.size:

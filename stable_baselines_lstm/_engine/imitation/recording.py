@@ -1,13 +1,15 @@
 """Recorded steps as the sequences that cloning learns from."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from ...losses import Array, Batch, Cloning, Ops, Outputs
+from ...losses import Array, Batch, Cloning, Loss, Ops, Outputs
 from .. import numpy_ops
 from ..addresses import aligned
 from ..aliases import Arguments
+from ..learning.learner import Means
 from ..network.bound import BoundNetwork
 from ..network.definition import Network
 from ..ops import on_host
@@ -29,12 +31,36 @@ class LabelCloning(Cloning):
         return super().per_step(ops, batch._replace(actions=batch.columns[LABELS]), outputs)
 
 
-def exploration_noise(labels: np.ndarray, cloning_loss: float, group: Group) -> np.ndarray:
+@dataclass(frozen=True)
+class RealError(Loss):
+    """The mean squared error of the likeliest action's real numbers. It is only measured."""
+
+    name: ClassVar = "real_error"
+    trains: ClassVar = False
+
+    def per_step(self, ops: Ops, batch: Batch, outputs: Outputs) -> Array:
+        distribution = outputs.network.distribution
+        labels = batch.columns[LABELS]
+        error = ops.to_float(distribution.choose(ops, outputs.policy_given(labels), None)) - ops.to_float(labels)
+        is_real = np.zeros(distribution.action_size, np.float32)
+        for part in distribution.parts():
+            is_real[part.columns] = not part.distribution.mask_size
+        return ops.total(error * error * is_real) / max(float(is_real.sum()), 1.0)
+
+
+def cloning_losses(network: Network) -> list[Loss]:
+    has_reals = np.dtype(network.distribution.action_dtype).kind == "f"
+    return [LabelCloning(), RealError()] if has_reals else [LabelCloning()]
+
+
+def exploration_noise(labels: np.ndarray, means: Means, group: Group) -> np.ndarray:
     """Collective. [action size]: the clone's own error, but enough to go on exploring. It matters only for a Box."""
     rows = labels.astype(np.float64)
     count, total, squares = group.sum(np.array([np.ones_like(rows).sum(0), rows.sum(0), np.square(rows).sum(0)]))
     variance = squares / np.maximum(count, 1) - np.square(total / np.maximum(count, 1))
-    return np.sqrt(np.maximum(cloning_loss if count[0] else np.inf, _LEAST_NOISE**2 * variance + 1e-12))
+    return np.sqrt(
+        np.maximum(means.terms.get(RealError.name, 0.0) if count[0] else np.inf, _LEAST_NOISE**2 * variance + 1e-12)
+    )
 
 
 class Recording:

@@ -6,16 +6,15 @@ from typing import Protocol
 import numpy as np
 from gymnasium import Space, spaces
 
-from .. import checks, numpy_ops
+from .. import checks
 from ..aliases import Action, Agent, Observation, Tree
 from ..envs.batch import Environments, Masks
 from ..envs.normalizers import Normalizers
 from ..envs.spaces import same_space
 from ..envs.transition import Transition
 from ..network.action_masks import legal_rows
-from ..network.distributions import Distribution
-from ..network.leaves import array_leaves
-from ..ops import on_host
+from ..network.actions import Distribution
+from ..network.leaves import leaves_of
 from ..rollout.player import Player
 from ..rollout.playing import Played
 from ..trees import detached, rows_of
@@ -74,9 +73,9 @@ def check_teacher(teacher: Agent, key: str | None, environments: Environments) -
     if not same_space(teacher.action_space, environments.action_space):
         raise ValueError(f"the teacher's action space is {teacher.action_space}; expected {environments.action_space}")
     network = teacher.policy_pi.bound_network.network
-    shapes = {leaf.name: leaf.shape for leaf in array_leaves(space)}
+    shapes = {leaf.name: leaf.space.shape for leaf in leaves_of(space)}
     for leaf in network.leaves:
-        if leaf.name not in network.architecture.critic_only and shapes.get(leaf.name) != leaf.shape:
+        if leaf.name not in network.architecture.critic_only and shapes.get(leaf.name, ...) != leaf.space.shape:
             raise ValueError(
                 f"the teacher takes {leaf.name} of shape {leaf.shape}, but the environment gives {shapes}; "
                 "if it takes one entry of a Dict, name that as teacher_key"
@@ -150,7 +149,7 @@ class TaughtEnvironments:
         if len(labels) != self.size or not np.isfinite(labels).all():
             raise ValueError(f"it chose {advice}; expected a finite action of {self.action_space} for each environment")
         if (legal := legal_rows(distribution, masks, self.size)) is not None:
-            is_illegal = (on_host(distribution.encode(numpy_ops, labels)).astype(bool) & ~legal).any(1)
+            is_illegal = ~distribution.is_legal(labels, legal)  # type: ignore[union-attr]
             if is_illegal.any():
                 raise ValueError(f"its action in environment {is_illegal.argmax()} breaks the action mask")
         return labels

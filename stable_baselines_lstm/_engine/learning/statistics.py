@@ -53,7 +53,12 @@ def add_observations(
     learned = bound.transform.distance_learned
     largest_share = _PACE * moved / learned if learned else math.inf
     for leaf in bound.network.standardized_leaves:
-        _add(bound, statistics_name(leaf), observations[leaf.name], counted, group, largest_share=largest_share)
+        samples = observations[leaf.name]
+        is_counted = counted
+        if leaf.is_list:  # each real entity is a sample
+            is_counted = counted[..., None] & (samples[..., -1] > 0)
+            samples = samples[..., :-1]
+        _add(bound, statistics_name(leaf), samples, is_counted, group, largest_share=largest_share)
 
 
 def distance_moved(bound: BoundNetwork, before: np.ndarray) -> float:

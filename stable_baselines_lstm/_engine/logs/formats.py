@@ -17,7 +17,7 @@ _LONGEST_VALUE = 23
 
 
 class KVWriter:
-    """An output for rows of keys and values."""
+    """An output for rows of keys and values. Subclass it for a tracker of your own, and pass that to `configure`."""
 
     def writekvs(self, kvs: Mapping[Any, object]) -> None:
         """Write one row of values by name."""
@@ -167,20 +167,3 @@ class TensorBoardOutputFormat(KVWriter):
     def _continue_log(self) -> None:
         for step, _, _ in read_scalars(Path(self.dir)):
             self.step = step + 1
-
-
-def make_output_format(_format: str, ev_dir: str | os.PathLike[str], log_suffix: str = "") -> KVWriter:
-    """The output called "stdout", "log", "json", "csv" or "tensorboard", with its files in the folder `ev_dir`."""
-    folder = Path(ev_dir)
-    match _format:
-        case "stdout":
-            return HumanOutputFormat(Console())
-        case "log":
-            return HumanOutputFormat(folder / f"log{log_suffix}.txt")
-        case "json":
-            return JSONOutputFormat(folder / f"progress{log_suffix}.json")
-        case "csv":
-            return CSVOutputFormat(folder / f"progress{log_suffix}.csv")
-        case "tensorboard":
-            return TensorBoardOutputFormat(folder / f"tb{log_suffix}")
-    raise ValueError(f"unknown log format {_format!r}; choose among stdout, log, json, csv and tensorboard")

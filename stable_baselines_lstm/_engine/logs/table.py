@@ -18,6 +18,9 @@ from .cells import NUMBER, STYLED_NUMBER, to_text, to_value
 _LONGEST_CELL = 2**31 - 1
 _COMMENT = re.compile(r'\s*"?#')
 
+# What PPO1, PPO2, SAC, DQN and DDPG call the number of steps so far.
+STEP_COLUMNS = ("TimestepsSoFar", "total_timesteps", "total timesteps", "steps", "total/steps")
+
 
 @dataclass(frozen=True)
 class Table:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -36,18 +37,45 @@ def valid_float_value(value: object) -> bool:
     return not isinstance(value, str | bytes)
 
 
+def _own_records(folder: Path) -> Any:
+    """TensorBoard's usual writer would import TensorFlow. It reads a folder's files in the order of their names."""
+    path = folder / f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
+    return _tensorboard("summary.writer.record_writer").RecordWriter(path.open("ab"))
+
+
+def _is_watched_by_wandb() -> bool:
+    """Its `sync_tensorboard` patches the usual writer, and sees no other."""
+    return "wandb" in sys.modules and bool(sys.modules["wandb"].patched["tensorboard"])
+
+
+class _WatchedRecords:
+    """That writer, with the methods of the other."""
+
+    def __init__(self, folder: Path) -> None:
+        self._writer = _tensorboard("summary.writer.event_file_writer").EventFileWriter(str(folder))
+        self.closed = False
+
+    def write(self, event: bytes) -> None:
+        self._writer.add_event(_tensorboard("compat.proto.event_pb2").Event.FromString(event))
+
+    def flush(self) -> None:
+        self._writer.flush()
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self._writer.close()
+
+
 class EventWriter:
     """One new event file in `folder`. Each event reaches the file at once, so a killed run loses none."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._event = _tensorboard("compat.proto.event_pb2").Event
         self._summary = _tensorboard("compat.proto.summary_pb2").Summary
-        record_writer = _tensorboard("summary.writer.record_writer").RecordWriter
         self._folder = Path(folder)
         self._folder.mkdir(parents=True, exist_ok=True)
-        # TensorBoard reads a folder's files in the order of their names.
-        path = self._folder / f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
-        self._records = record_writer(path.open("ab"))
+        self._records = _WatchedRecords(self._folder) if _is_watched_by_wandb() else _own_records(self._folder)
         self._write(file_version="brain.Event:2")
 
     def add_scalars(self, mapping: Mapping[str, Any], step: int) -> None:

@@ -14,7 +14,8 @@ from ..aliases import Arguments
 from ..numpy_ops import ACTIVATIONS
 from ..parameters import Role
 from .distributions import Exploration
-from .encoders import IMAGE_ENCODERS
+from .encoders import IMAGE_ENCODERS, OBSERVATION_CLIP
+from .entities import ENTITIES, MAX_ENTITIES, with_limit
 from .leaves import Leaf, leaves_of, leaves_under
 
 FLAT = "flat"
@@ -54,6 +55,7 @@ class Architecture:
     exploration: Exploration
     critic_only: tuple[str, ...]  # the names of the leaves that the policy's trunk does not see
     vector_order: tuple[str, ...] = ()  # of the flat leaves, if it is not that of their names
+    observation_clip: float = OBSERVATION_CLIP  # in standard deviations
     vector_layers: Dense = ()
     before: Dense = ()
     after: Dense = ()
@@ -73,7 +75,7 @@ class Architecture:
     @cached_property
     def is_dense(self) -> bool:
         return not self.needs_tensorflow and all(
-            x == FLAT or not IMAGE_ENCODERS[x].is_convolutional for x in self.encoders
+            x in (FLAT, ENTITIES) or not IMAGE_ENCODERS[x].is_convolutional for x in self.encoders
         )
 
 
@@ -122,8 +124,11 @@ def describe(
     critic_only: Sequence[str] = (),
     previous_action: bool = False,
     previous_reward: bool = False,
+    observation_clip: float = OBSERVATION_CLIP,
+    max_entities: int = MAX_ENTITIES,
     turn_images: bool = True,
 ) -> Architecture:
+    observation_space = with_limit(observation_space, checks.count("max_entities", max_entities))
     leaves = leaves_of(observation_space)
     if not leaves:
         raise ValueError(f"the observation space is {observation_space}; expected at least one array in it")
@@ -147,7 +152,7 @@ def describe(
     hidden = tuple(leaf.name for leaf in leaves_under(observation_space, critic_only, "critic_only"))
     if hidden and (len(hidden) == len(leaves) or whole is not None):
         raise ValueError(f"critic_only is {critic_only!r}; it must leave the policy a part, with encoders by part")
-    has_vectors = whole is None and FLAT in encoders
+    has_vectors = whole is None and (FLAT in encoders or ENTITIES in encoders)
     if layers is not None and (net_arch is not None or not has_vectors):
         warnings.warn("`layers` has no effect beside net_arch, or after an encoder; use net_arch", stacklevel=4)
     widths = checked_widths("layers", _DEFAULT_LAYERS if layers is None else layers) if has_vectors else []
@@ -171,6 +176,7 @@ def describe(
         previous_reward=checks.flag("previous_reward", previous_reward),
         exploration=exploration,
         critic_only=hidden,
+        observation_clip=checks.number("observation_clip", observation_clip, above=True),
         previous_action=checks.flag("previous_action", previous_action),
         **stack,  # type: ignore[arg-type]
     )
@@ -203,6 +209,8 @@ def _channels_last(leaf: Leaf) -> Leaf:
 
 
 def _encoder(leaf: Leaf, extraction: str, extractor: Any, options: Arguments) -> object:
+    if leaf.is_list:
+        return ENTITIES
     if extraction == "mlp" or (not is_image(leaf) and (extraction == "auto" or leaf.path)):
         return FLAT
     if extraction == "auto" and extractor is None and min(leaf.shape[:2]) < IMAGE_ENCODERS["nature"].smallest_side:
@@ -215,6 +223,10 @@ def _encoder(leaf: Leaf, extraction: str, extractor: Any, options: Arguments) ->
 def _own_encoder(leaf: Leaf, choice: object) -> object:
     if not isinstance(choice, str):
         return _keras_layer(choice)
+    if leaf.is_list:
+        raise ValueError(
+            f"{leaf.name} is a list of entities, which has an encoder of its own; leave it out of features_extractor"
+        )
     return FLAT if choice == FLAT else _image_encoder(leaf, choice, padded=False)
 
 

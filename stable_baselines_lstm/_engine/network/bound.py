@@ -64,15 +64,18 @@ class BoundNetwork:
         state: np.ndarray,
         legal: np.ndarray | None = None,
         noise: np.ndarray | None = None,
+        taken: np.ndarray | None = None,
     ) -> Decision:
-        """One step of any number of rows."""
-        inputs = Inputs(observations, np.logical_not(starts).astype(np.float32)[:, None], state, legal)
+        """One step of any number of rows. With `taken`, the head is that along those actions."""
+        keep = np.logical_not(starts).astype(np.float32)[:, None]
+        taken = taken if self.network.distribution.is_autoregressive else None
+        inputs = Inputs(observations, keep, state, legal, taken=taken)
         if self.network.architecture.needs_tensorflow:
             return mapped(np.array, self._graph(self.flat, inputs, noise))
         if not self.network.architecture.is_dense or not 0 < len(state) <= _MOST_TAPED_ROWS:
             return self.network.step(numpy_ops, self.weights, inputs, noise)
         # Taken out while in use, so that threads which share a model never share buffers.
-        key = (len(state), legal is None, noise is None)
+        key = (len(state), legal is None, noise is None, taken is None)
         buffers, tape = self._tapes.pop(key, None) or self._record(inputs, noise)
         for buffer, array in zip(
             buffers, [x for x in (*observations.values(), *inputs[1:], noise) if x is not None], strict=True
@@ -103,7 +106,7 @@ class BoundNetwork:
         """What this network makes of each of the recorded steps [T, N], given the actions that were really taken."""
         for t in range(len(starts)):
             rows = {name: array[t] for name, array in observations.items()}
-            decision = self.decide(rows, starts[t], state, None if legal is None else legal[t])
+            decision = self.decide(rows, starts[t], state, None if legal is None else legal[t], taken=actions[t])
             state = decision.state
             self.note_actions(state, actions[t])
             yield decision

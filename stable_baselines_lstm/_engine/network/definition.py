@@ -15,9 +15,10 @@ from ..backends.code_key import digest_of
 from ..memory_limits import check_fits_in_memory
 from ..ops import Array, HostArray, Ops, TrainingOps, on_host
 from ..parameters import Entry, Initializer, Layout, Role
-from . import encoders
-from .architecture import EXTRA_HEADS, FLAT, Architecture, Dense, is_image
-from .distributions import Distribution, distribution_for
+from . import encoders, entities
+from .actions import Distribution, distribution_for
+from .architecture import EXTRA_HEADS, FLAT, Architecture, Dense, Head, is_image
+from .distributions import Choice
 from .encoders import IMAGE_ENCODERS
 from .leaves import PREVIOUS_REWARD, Leaf, as_rows, leaves_of, unflatten
 from .scope import Scope
@@ -36,6 +37,8 @@ class Inputs(NamedTuple):
     state: Array  # [B, state_size], before the first step; without memory it has no columns
     legal: Array = None  # [R, mask_size]
     actions: Array = None  # [R, action_size], which are known only in sequences
+    noise: Array = None  # [R, noise_size]: in a single step, what the action is sampled with
+    taken: Array = None  # [R, action_size]: or else the action that was taken there, for an autoregressive policy
 
 
 class Decision(NamedTuple):
@@ -64,6 +67,12 @@ class Outputs:
         """The parameters of the action distribution: logits, or means and then log-stds."""
         return self.head("pi")
 
+    def policy_given(self, actions: Array) -> Array:
+        """`policy`, where the earlier parts of an autoregressive action are those of `actions` and not the batch's."""
+        if not self.network.distribution.is_autoregressive:
+            return self.policy
+        return self._policy_head(Choice(actions=actions))
+
     @property
     def values(self) -> Array:
         """[R, reward streams], in the units of `batch.returns`."""
@@ -82,7 +91,7 @@ class Outputs:
 
     def entropy(self) -> Array:
         """[R]: the entropy of the action distribution."""
-        return self.network.distribution.entropy(self._scope.ops, self.policy)
+        return self.network.distribution.entropy_along(self._scope.ops, self.policy, self._inputs.actions)
 
     def kl(self, policy: Array, other: Array) -> Array:
         """KL(policy ‖ other)."""
@@ -91,7 +100,11 @@ class Outputs:
     def encoded(self, observations: Mapping[str, Array]) -> Array:
         """Any observations as the network takes them: standardised or scaled, categories one-hot, in one flat row."""
         numbers = self.network.numbers(self._scope, observations)
-        return self._scope.ops.concat([self._scope.flatten(x) for x in numbers.values()])
+        ops = self._scope.ops
+        lists = {leaf.name for leaf in self.network.leaves if leaf.is_list}
+        return ops.concat(
+            [entities.summary(ops, x) if name in lists else self._scope.flatten(x) for name, x in numbers.items()]
+        )
 
     def __getitem__(self, name: str) -> Array:
         if EXTRA_HEADS + name not in self.network.heads:
@@ -102,14 +115,27 @@ class Outputs:
         """[R, size]: the output of one of the network's own heads, such as "pi" or "vf"."""
         if name not in self._known:
             head = self.network.heads[name]
-            scope = self._scope.serving(head.role)
-            x = self.network.dense(scope, self.features(head.trunk), head.layers)
-            distribution = self.network.distribution
-            legal = self._inputs.legal
-            self._known[name] = (
-                scope.linear(x, name, head.size, head.gain) if head.size else distribution.head(scope, x, legal)
-            )
+            inputs = self._inputs
+            if head.size:
+                self._known[name] = self._scope.serving(head.role).linear(
+                    self._latent(head), name, head.size, head.gain
+                )
+            else:
+                actions = inputs.taken if inputs.actions is None else inputs.actions
+                self._known[name] = self._policy_head(Choice(actions, inputs.noise))
         return self._known[name]
+
+    def _latent(self, head: Head) -> Array:
+        if head not in self._known:
+            self._known[head] = self.network.dense(
+                self._scope.serving(head.role), self.features(head.trunk), head.layers
+            )
+        return self._known[head]
+
+    def _policy_head(self, choice: Choice) -> Array:
+        head = self.network.heads["pi"]
+        scope = self._scope.serving(head.role)
+        return self.network.distribution.conditional_head(scope, self._latent(head), self._inputs.legal, choice)
 
     def features(self, trunk: str = "") -> Array:
         """The output of the memory, and of any layers after it, which the heads read."""
@@ -170,7 +196,7 @@ class Outputs:
     @cached_property
     def _previous_action(self) -> Array:
         ops = self._scope.ops
-        _, keep, state, _, actions = self._inputs
+        _, keep, state, _, actions, *_ = self._inputs
         last = self._state_parts[-1]
         if not self.network.architecture.previous_action:
             return last
@@ -206,7 +232,7 @@ class Network:
             leaf
             for leaf, encoder in zip(self.leaves, architecture.encoders, strict=True)
             if architecture.normalize_observations
-            and isinstance(leaf.space, spaces.Box)
+            and (leaf.is_box or leaf.is_list)
             and not self._is_image(leaf, encoder)
             and (architecture.format_2_inputs or not self._is_read_by_user(encoder))
         ]
@@ -232,7 +258,7 @@ class Network:
 
     def step(self, ops: Ops, weights: Weights, inputs: Inputs, noise: Array | None) -> Decision:
         """Act once. Without `noise` the action is the most likely one."""
-        outputs = self.run(ops, weights, inputs)
+        outputs = self.run(ops, weights, inputs._replace(noise=noise))
         actions = self.distribution.choose(ops, outputs.policy, noise)
         values = outputs.values
         if self.architecture.normalize_values:
@@ -298,7 +324,7 @@ class Network:
         for leaf, encoder in zip(self.leaves, self.architecture.encoders, strict=True):
             x = encoders.as_numbers(scope.ops, leaf, observations[leaf.name])
             if leaf.path in standardized:
-                x = encoders.standardized(scope, leaf, x)
+                x = encoders.standardized(scope, leaf, x, self.architecture.observation_clip)
             elif self._is_image(leaf, encoder) and (encoder not in IMAGE_ENCODERS or IMAGE_ENCODERS[encoder].scales):
                 x = encoders.scaled_by_bounds(leaf.space, x)
             numbers[leaf.name] = x
@@ -309,6 +335,7 @@ class Network:
         if shape.extractor is not None:
             return self._encode(scope, shape.extractor, unflatten(shape.observation_space, numbers), "")
         vectors = {}
+        lists = {}
         features = []
         for leaf, encoder, is_turned in zip(self.leaves, shape.encoders, shape.channels_first, strict=True):
             if leaf.name in shape.critic_only and scope.role is Role.POLICY:
@@ -316,10 +343,15 @@ class Network:
             x = scope.ops.transpose(numbers[leaf.name], (0, 2, 3, 1)) if is_turned else numbers[leaf.name]
             if encoder == FLAT:
                 vectors[leaf.name] = scope.flatten(x)
+            elif encoder == entities.ENTITIES:
+                lists[leaf.name] = x
             else:
                 features.append(self._encode(scope.within(leaf.name if leaf.path else ""), encoder, x, leaf.name))
-        if vectors:
-            joined = scope.ops.concat([vectors[name] for name in shape.vector_order or vectors if name in vectors])
+        flat = [vectors[name] for name in shape.vector_order or vectors if name in vectors]
+        context = scope.ops.concat(flat) if flat else None
+        pooled = [entities.encode(scope.within(name), rows, context) for name, rows in lists.items()]
+        if flat or pooled:
+            joined = scope.ops.concat([context, *pooled] if flat else pooled)
             features.append(self.dense(scope, joined, shape.vector_layers))
         return scope.ops.concat(features)
 
@@ -356,7 +388,7 @@ class Network:
         for number, memory in enumerate(shape.memory, start=1):
             if f"/{memory.name}{number}/" in name:
                 return f"lower n_lstm, or the size of {memory}"
-        if name.startswith("model/pi/"):
+        if name.startswith(("model/pi/", "model/action/")):
             return f"make the action space, {shape.action_space}, smaller"
         return (
             f"lower the widths in layers or net_arch, or make the observation space, {shape.observation_space}, smaller"

@@ -4,8 +4,9 @@ Inside the library an action is a row [R, action_size]: zero-based indices, or u
 """
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -23,7 +24,45 @@ _SDE_FEATURES = 32
 IMPOSSIBLE = np.float32(-1e20)
 
 
-class Categorical:
+class Choice(NamedTuple):
+    """How the earlier parts of an action are settled, where later ones depend on them."""
+
+    actions: Array = None  # [R, action_size]: they are given
+    noise: Array = None  # [R, noise_size]: or else they are sampled; with neither, the likeliest are taken
+
+
+class _Plain:
+    """One array of actions, whose elements are independent."""
+
+    space: Any
+    action_size: int
+    is_autoregressive = False
+
+    def conditional_head(self, scope: Scope, latent: Array, legal: Array | None, choice: Choice) -> Array:
+        return self.head(scope, latent, legal)
+
+    def head(self, scope: Scope, latent: Array, legal: Array | None) -> Array:
+        raise NotImplementedError
+
+    def entropy(self, ops: Ops, head: Array) -> Array:
+        raise NotImplementedError
+
+    def entropy_along(self, ops: Ops, head: Array, actions: Array) -> Array:
+        return self.entropy(ops, head)
+
+    def parts(self) -> list["Part"]:
+        return [Part((), self, slice(0, self.action_size))]
+
+
+class Part(NamedTuple):
+    """Some columns of an action."""
+
+    path: tuple[Hashable, ...]  # through the space's Dicts and Tuples
+    distribution: Any
+    columns: slice
+
+
+class Categorical(_Plain):
     """Independent choices, one per branch. The head is a [branches, widest] grid of logits, flattened.
 
     Discrete is one branch. A MultiBinary element is a branch with the logits (0, x).
@@ -88,6 +127,13 @@ class Categorical:
         weighted = probabilities * ops.reshape(tangent, self._grid)
         return ops.reshape(weighted - probabilities * ops.total(weighted, keepdims=True), (-1, self.head_size))
 
+    def cloning_error(self, ops: Ops, head: Array, actions: Array) -> Array:
+        return -self.log_probability(ops, head, actions)
+
+    def is_legal(self, actions: np.ndarray, legal: np.ndarray) -> np.ndarray:
+        """[R]."""
+        return ~(on_host(self.encode(numpy_ops, actions)).astype(bool) & ~legal).any(1)
+
     def encode(self, ops: Ops, actions: Array) -> Array:
         """An action as the network's next input."""
         return ops.concat([ops.one_hot(actions[:, branch], size) for branch, size in enumerate(self.sizes)])
@@ -124,21 +170,23 @@ class Categorical:
 
 @dataclass(frozen=True)
 class Exploration:
-    """How a policy samples a Box."""
+    """How a policy samples. All but `autoregressive` concern a Box."""
 
     log_std_init: float = 0.0
     squash_output: bool = False
     use_sde: bool = False
     sde_sample_freq: int = 8
+    autoregressive: bool = False
 
     def __post_init__(self) -> None:
         checks.number("log_std_init", self.log_std_init, -20, 20)
         checks.count("sde_sample_freq", self.sde_sample_freq)
         checks.flag("squash_output", self.squash_output)
         checks.flag("use_sde", self.use_sde)
+        checks.flag("autoregressive", self.autoregressive)
 
 
-class Gaussian:
+class Gaussian(_Plain):
     """Independent normals. The head is [mean, log-std], and the log-std does not depend on the state."""
 
     action_dtype: DTypeLike = np.float32
@@ -185,6 +233,10 @@ class Gaussian:
         along_mean, along_log_std = self._parts(ops, tangent)
         rest = tangent[:, 2 * self.action_size :] * 0
         return ops.concat([along_mean * ops.exp(-2 * self._parts(ops, head)[1]), 2 * along_log_std, rest])
+
+    def cloning_error(self, ops: Ops, head: Array, actions: Array) -> Array:
+        error = self.choose(ops, head, None) - actions
+        return ops.total(error * error) / self.action_size
 
     def meant(self, ops: Ops, actions: Array) -> Array:
         """The library's actions in the space's units, before any clipping."""
@@ -284,26 +336,16 @@ def centre_and_radius(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
     return ((high + low) / 2).astype(np.float32), ((high - low) / 2).astype(np.float32)
 
 
-Distribution = Categorical | Gaussian
-
-
-def distribution_for(space: Space, exploration: Exploration = Exploration()) -> Distribution:
+def plain_distribution(space: Space, exploration: Exploration) -> Categorical | Gaussian:
     if isinstance(space, spaces.Box):
         kinds: Any = [[Gaussian, Squashed], [StateDependent, SquashedStateDependent]]
         return kinds[exploration.use_sde][exploration.squash_output](space, exploration)
-    if exploration != Exploration():
-        raise ValueError(f"log_std_init, squash_output and use_sde need a Box of actions, and the space is {space}")
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
         return Categorical(space)
-    raise TypeError(f"the action space is {space}; expected Box, Discrete, MultiDiscrete or MultiBinary")
-
-
-def clipped(space: Space, actions: np.ndarray) -> np.ndarray:
-    """What the environment gets."""
-    if not isinstance(space, spaces.Box):
-        return actions
-    inside = np.minimum(np.maximum(actions, space.low), space.high)
-    return (inside if space.dtype.kind == "f" else np.rint(inside)).astype(space.dtype, copy=False)
+    raise TypeError(
+        f"the action space holds {space}; expected Box, Discrete, MultiDiscrete or MultiBinary, "
+        "or a Dict or Tuple of them"
+    )
 
 
 def _as_rows(actions: Action, size: int, space: Space) -> np.ndarray:

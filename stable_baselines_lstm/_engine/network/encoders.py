@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from ..ops import Array, Ops
 from ..parameters import Role
+from . import entities
 from .leaves import Leaf
 from .scope import ONE, Scope, current
 
@@ -134,9 +135,18 @@ def statistics(scope: Scope, name: str, shape: tuple[int, ...]) -> tuple[Array, 
     return mean, scope.ops.sqrt(variance + VARIANCE_FLOOR)
 
 
-def standardized(scope: Scope, leaf: Leaf, x: Array) -> Array:
-    mean, deviation = statistics(scope, statistics_name(leaf), leaf.shape)
-    return scope.ops.minimum(scope.ops.maximum((x - mean) / deviation, -OBSERVATION_CLIP), OBSERVATION_CLIP)
+def standardized(scope: Scope, leaf: Leaf, x: Array, clip: float) -> Array:
+    """All entities of a list share their statistics."""
+    ops = scope.ops
+
+    def scaled(numbers: Array, shape: tuple[int, ...]) -> Array:
+        mean, deviation = statistics(scope, statistics_name(leaf), shape)
+        return ops.minimum(ops.maximum((numbers - mean) / deviation, -clip), clip)
+
+    if not leaf.is_list:
+        return scaled(x, leaf.shape)
+    features, is_real = entities.parts(ops, x)
+    return ops.concat([scaled(features, (leaf.shape[1] - 1,)), is_real])
 
 
 def statistics_name(leaf: Leaf) -> str:

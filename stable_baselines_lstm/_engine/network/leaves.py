@@ -1,7 +1,9 @@
 """Nested observations as a flat mapping of named arrays."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,8 @@ from gymnasium import Space, spaces
 
 from .. import checks
 from ..aliases import Nest, Observation
-from ..trees import arrays_in, rebuilt, with_paths
+from ..trees import arrays_in, detached, rebuilt, with_paths
+from . import entities
 
 PREVIOUS_REWARD = "previous_reward"  # [rows, 1], beside the leaves, in a network that takes it
 ACTION_MASK = "action_mask"  # a key of an observation or of `info`, as in RLlib and PettingZoo
@@ -33,19 +36,26 @@ class Leaf:
         """As users name it in `ignore_keys` and the like."""
         return "/".join(map(str, self.path))
 
+    @cached_property
+    def is_list(self) -> bool:
+        return entities.is_entity_list(self.space)
+
     @property
     def is_box(self) -> bool:
         return isinstance(self.space, spaces.Box)
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """As it is stored. A list of entities has one only in a model's space, which says how far it is padded."""
+        if self.is_list:
+            return self.space.limit, math.prod(self.space.feature_space.shape) + 1
         return tuple(self.space.shape)
 
     @property
     def dtype(self) -> np.dtype:
         """How it is stored: bytes stay bytes, so that images stay small."""
-        if not isinstance(self.space, spaces.Box):
-            return np.dtype(np.int32)
+        if not self.is_box:
+            return np.dtype(np.float32 if self.is_list else np.int32)
         return np.dtype(np.uint8 if self.space.dtype == np.uint8 else np.float32)
 
     def is_in(self, observation: Observation) -> bool:
@@ -53,6 +63,11 @@ class Leaf:
             return self.pick(observation) is not None
         except ValueError:
             return False
+
+    def array_in(self, batch: Observation) -> np.ndarray:
+        """Its part of a batch of observations, with lists padded."""
+        part = self.pick(batch)
+        return entities.padded(self.space, part, self.space.limit, self.name) if self.is_list else np.asarray(part)
 
     def pick(self, observation: Observation) -> Observation:
         for key in self.path:
@@ -63,20 +78,25 @@ class Leaf:
         return observation
 
 
+def is_usable(space: Space) -> bool:
+    """Whether a network takes such a leaf."""
+    return isinstance(space, PLAIN_SPACES) or entities.is_entity_list(space)
+
+
 def leaves_of(space: Space) -> list[Leaf]:
     """Dict keys are sorted, because two Dicts that differ only in their order are equal."""
     leaves = [Leaf(*found) for found in with_paths(space)]
     for leaf in leaves:
-        if not isinstance(leaf.space, PLAIN_SPACES):
+        if not is_usable(leaf.space):
             raise TypeError(
-                f"{leaf.name} has the space {leaf.space}; expected Box, Discrete, MultiDiscrete or MultiBinary, "
-                "or a Dict or Tuple of them" + _how_to_ignore(leaf)
+                f"{leaf.name} has the space {leaf.space}; expected Box, Discrete, MultiDiscrete, MultiBinary, "
+                "a Sequence of Boxes, or a Dict or Tuple of them" + _how_to_ignore(leaf)
             )
     return sorted(leaves, key=lambda leaf: _place(space, leaf.path))
 
 
 def array_leaves(space: Space) -> list[Leaf]:
-    """Those that a network could take, of any space."""
+    """Those of any space that are arrays."""
     return [Leaf(path, part) for path, part in with_paths(space) if isinstance(part, PLAIN_SPACES)]
 
 
@@ -136,7 +156,7 @@ def without(space: Space, is_unwanted: Callable[[Leaf], bool], path: tuple[str |
 
 def usable(space: Space) -> Space:
     """Without entries, such as text, that no network takes."""
-    return without(space, lambda leaf: not isinstance(leaf.space, PLAIN_SPACES))
+    return without(space, lambda leaf: not is_usable(leaf.space))
 
 
 def ignoring(space: Space, keys: Sequence[str]) -> Space:
@@ -161,12 +181,24 @@ def flatten(leaves: Sequence[Leaf], observation: Observation) -> dict[str, Any]:
 
 
 def unflatten(space: Space, arrays: Mapping[str, Nest]) -> Observation:
-    return rebuilt(space, [arrays[Leaf(*found).name] for found in with_paths(space)])
+    return rebuilt(space, [_as_given(part, arrays[Leaf(path, part).name]) for path, part in with_paths(space)])
+
+
+def _as_given(space: Space, array: Nest) -> Nest:
+    """A list without its padding. Inside a network, where arrays are not NumPy's, the padding stays."""
+    is_padded = isinstance(space, entities.PaddedSequence) and isinstance(array, np.ndarray) and array.dtype != object
+    return entities.unpadded(space, array) if is_padded else array  # type: ignore[arg-type]
 
 
 def stack(space: Space, observations: Sequence[Observation]) -> Observation:
     """A batch with the nesting of `space`, from single observations."""
-    return rebuilt(space, [np.array([Leaf(*found).pick(one) for one in observations]) for found in with_paths(space)])
+    leaves = [Leaf(*found) for found in with_paths(space)]
+    return rebuilt(space, [batch_of(leaf.space, [leaf.pick(one) for one in observations]) for leaf in leaves])
+
+
+def batch_of(space: Space, parts: Sequence[Observation]) -> np.ndarray:
+    """Copies. Where they may differ in shape, an array of objects."""
+    return np.fromiter(map(detached, parts), object, len(parts)) if space.shape is None else np.array(parts)
 
 
 def as_rows(leaves: Sequence[Leaf], observation: Observation) -> tuple[dict[str, np.ndarray], bool]:
@@ -174,7 +206,7 @@ def as_rows(leaves: Sequence[Leaf], observation: Observation) -> tuple[dict[str,
     arrays = {}
     sizes = set()
     for leaf in leaves:
-        array = np.asarray(leaf.pick(observation))
+        array = _padded(leaf, leaf.pick(observation)) if leaf.is_list else np.asarray(leaf.pick(observation))
         batched = array.shape != leaf.shape
         if array.dtype.kind not in "biuf":
             raise ValueError(f"{leaf.name} holds {array.dtype}; expected numbers of shape {leaf.shape}")
@@ -185,9 +217,18 @@ def as_rows(leaves: Sequence[Leaf], observation: Observation) -> tuple[dict[str,
         sizes.add(len(array) if batched else None)
         arrays[leaf.name] = array if batched else array[None]
     if len(sizes) > 1:
-        shapes = {leaf.name: np.shape(leaf.pick(observation)) for leaf in leaves}
+        shapes = {
+            leaf.name: arrays[leaf.name].shape if leaf.is_list else np.shape(leaf.pick(observation)) for leaf in leaves
+        }
         raise ValueError(f"the observation's parts have shapes {shapes}; expected the same batch size in all")
     return arrays, sizes != {None}
+
+
+def _padded(leaf: Leaf, part: Observation) -> np.ndarray:
+    """One list, or a batch of them."""
+    is_batch = entities.is_batch(leaf.space, part)
+    rows = entities.padded(leaf.space, part if is_batch else [part], leaf.space.limit, leaf.name)
+    return rows if is_batch else rows[0]
 
 
 def check_range(leaf: Leaf, array: np.ndarray) -> None:

@@ -105,7 +105,7 @@ class OffPolicyConfig(Config):
 
     @classmethod
     def recommended(cls, advice: Recommendation, n_envs: int, given: GivenArguments) -> Arguments:
-        network = {key: x for key, x in advice.policy_kwargs.items() if key != "net_arch"}
+        network = {key: x for key, x in advice.policy_kwargs.items() if key not in ("net_arch", "autoregressive")}
         length = min(advice.sequence_length, _LONGEST_RECOMMENDED_SEQUENCE)
         return {
             "policy": "LstmPolicy",
@@ -137,6 +137,7 @@ class ContinuousConfig(OffPolicyConfig):
     def recommended(cls, advice: Recommendation, n_envs: int, given: GivenArguments) -> Arguments:
         arguments = super().recommended(advice, n_envs, given)
         arguments["policy_kwargs"] |= {"layers": [128, 128], "layer_norm": True}
+        arguments["policy_kwargs"]["observation_clip"] = 50.0  # a reading that is shown only once lies far out
         arguments |= {
             "normalize_rewards": True,
             "refresh_states": True,
@@ -154,7 +155,7 @@ def _suits_traces(advice: Recommendation) -> bool:
     """A physical system whose episodes are too long, or may become so, to be learned from whole."""
     task = advice.survey
     is_short = len(set(task.lengths)) == 1 and task.lengths[0] <= _LONGEST_WHOLE_EPISODE
-    return task.smooth_share > 0 and not is_short and not task.largest
+    return task.smooth_share > 0 and not is_short and not task.largest and task.longest_list is None
 
 
 def _traced_inputs(task: Survey) -> int:

@@ -34,8 +34,10 @@ class OnPolicyTrainer(Trainer):
         return Explorer(collector, rng)
 
     def after_cloning(self, noise: np.ndarray) -> None:
-        if (log_std := self.bound.weights.get("model/pi/logstd:0")) is not None:
-            np.minimum(log_std, np.log(noise), out=log_std)
+        for part in self.bound.network.distribution.parts():
+            scope = "/".join(["model", "action", *map(str, part.path)]) if part.path else "model"
+            if (log_std := self.bound.weights.get(f"{scope}/pi/logstd:0")) is not None:
+                np.minimum(log_std, np.log(noise[part.columns]), out=log_std)
 
     def largest_batch(self) -> tuple[int, str]:
         return self.rollout_config().sequence_length, "sequence_length"

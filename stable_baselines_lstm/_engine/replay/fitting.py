@@ -25,7 +25,10 @@ def slot_shapes(network: Network) -> dict[str, tuple[int, ...]]:
 
 def column_types(network: Network) -> dict[str, np.dtype]:
     """Of the observations: the space's own, unless the network's is smaller."""
-    return {leaf.name: min(leaf.dtype, leaf.space.dtype, key=lambda dtype: dtype.itemsize) for leaf in network.leaves}
+    return {
+        leaf.name: leaf.dtype if leaf.is_list else min(leaf.dtype, leaf.space.dtype, key=lambda dtype: dtype.itemsize)
+        for leaf in network.leaves
+    }
 
 
 def slot_bytes(network: Network) -> int:

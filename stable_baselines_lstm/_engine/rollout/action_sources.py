@@ -2,20 +2,21 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import Space
 
 from ..addresses import EachStep, aligned
-from ..aliases import Agent, Observation
+from ..aliases import Agent, Arguments, Observation
 from ..backends.compiled import Compiler
+from ..network.actions import Distribution, distribution_for
 from ..network.bound import BoundNetwork
 from ..network.definition import Decision, Inputs, Network
-from ..network.distributions import Distribution, distribution_for
 from ..network.leaves import PREVIOUS_REWARD, unflatten
 from ..network.transform import InputTransform
-from ..ops import Array, ArrayTree, Ops, on_host
+from ..ops import Array, ArrayTree, Ops
 from .segment import Segment
 
 Observations = dict[str, np.ndarray]
@@ -46,6 +47,20 @@ def act(
     return network.step(ops, network.layout.unpack(ops, flat), inputs, noise)
 
 
+@dataclass(frozen=True, kw_only=True)
+class SpareStep:
+    """A rollout's compiled step, on buffers [N, ...] of its own. `run` overwrites `state` with the next."""
+
+    observations: Observations
+    starts: np.ndarray
+    state: np.ndarray
+    legal: np.ndarray | None
+    noise: np.ndarray
+    values: np.ndarray
+    actions: np.ndarray
+    run: Callable[[], object]
+
+
 class CompiledSource:
     """Computes what the built-in `step` does, to rounding, in one call of compiled code."""
 
@@ -64,7 +79,7 @@ class CompiledSource:
         self.network = bound.network
         self.compiler = bound.compiler
         self._bound_to: list[Any] = []
-        self._judging: Any = None
+        self._spare: SpareStep | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
         """Compiled code holds addresses, so a copy needs buffers and calls of its own."""
@@ -96,41 +111,48 @@ class CompiledSource:
             into = [EachStep(array) for array in (segment.heads, segment.values, segment.actions) if array.size]
             call = self._bind(seen, EachStep(segment.starts), self._state, legal, EachStep(noise), into=into)
             self._bound_to = [noise, segment.legal, call]
-            self._judging = None
+            self._spare = None
         return self._bound_to[2]
 
-    def values(self, observations: Observations, starts: np.ndarray, state: np.ndarray | None) -> np.ndarray:
-        if self._judging is None:  # the same code, on buffers of its own
+    def spare(self) -> SpareStep:
+        """Of the latest `player`."""
+        if self._spare is None:
             network = self._bound.network
+            distribution = network.distribution
             rows = self._rows
             noise, legal, _ = self._bound_to
             blank = network.blank_inputs(rows, aligned)
-            seen = blank.observations
-            memory = on_host(blank.state)
-            distribution = network.distribution
-            opening = aligned((rows,), bool)
-            into = [aligned((rows, self.head_size)), aligned((rows, len(network.architecture.value_weights)))]
-            into.append(aligned((rows, distribution.action_size), distribution.action_dtype))
-            call = self._bind(
-                seen, opening, memory, None if legal is None else np.ones_like(legal[0]), noise[0], into=into
-            )
-            self._judging = seen, opening, memory, into[1], call
-        seen, opening, memory, found, call = self._judging
-        values = np.empty((len(starts), found.shape[1]), np.float32)
+            inputs: Arguments = {
+                "observations": blank.observations,
+                "starts": aligned((rows,), bool),
+                "state": blank.state,
+                "legal": None if legal is None else np.ones_like(legal[0]),
+                "noise": aligned(noise[0].shape),
+            }
+            values = aligned((rows, len(network.architecture.value_weights)))
+            actions = aligned((rows, distribution.action_size), distribution.action_dtype)
+            into = [aligned((rows, self.head_size)), values, actions]
+            run = self._bind(**inputs, into=into)
+            self._spare = SpareStep(**inputs, values=values, actions=actions, run=run)
+        return self._spare
+
+    def values(self, observations: Observations, starts: np.ndarray, state: np.ndarray | None) -> np.ndarray:
+        spare = self.spare()
+        values = np.empty((len(starts), spare.values.shape[1]), np.float32)
         for first in range(0, len(starts), self._rows):
             part = slice(first, first + self._rows)
             used = slice(len(starts) - first)
-            for name, buffer in seen.items():
+            for name, buffer in spare.observations.items():
                 buffer[used] = observations[name][part]
-            opening[used] = starts[part]
-            memory[used] = 0 if state is None else state[part]
-            call()
-            values[part] = found[used]
+            spare.starts[used] = starts[part]
+            spare.state[used] = 0 if state is None else state[part]
+            spare.run()
+            values[part] = spare.values[used]
         return values
 
     def _bind(
         self,
-        seen: ArrayTree,
+        observations: ArrayTree,
         starts: ArrayTree,
         state: np.ndarray,
         legal: ArrayTree,
@@ -138,7 +160,8 @@ class CompiledSource:
         into: list[ArrayTree],
     ) -> Callable[..., object]:
         into = [*into, state] if state.size else into
-        return self.compiler.bind(act, (self.network,), self._flat, seen, starts, state, legal, noise, into=into).run
+        arrays = (self._flat, observations, starts, state, legal, noise)
+        return self.compiler.bind(act, (self.network,), *arrays, into=into).run
 
 
 class StepMethodSource:

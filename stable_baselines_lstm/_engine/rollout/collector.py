@@ -7,7 +7,6 @@ from math import isfinite
 from typing import Any, cast
 
 import numpy as np
-from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from ..addresses import aligned
@@ -15,11 +14,14 @@ from ..aliases import Action, Env, Observation, Tree
 from ..envs.batch import Environments
 from ..envs.borrowing import Claim
 from ..envs.transition import TERMINAL_MASK, Transition, mentions
+from ..envs.workers import Workers
 from ..network.action_masks import legal_row, legal_rows
+from ..network.actions import clipped, each_action
 from ..network.bound import BoundNetwork
-from ..network.distributions import clipped
 from ..network.leaves import PREVIOUS_REWARD, check_range, flatten, leaves_of, unflatten
+from ..trees import mapped
 from .action_sources import ActionSource, CompiledSource, Observations
+from .ahead import RunAhead
 from .compiled_rollout import CompiledRollout
 from .episodes import EpisodeStatistics
 from .observation_rows import ObservationRows, rows_for
@@ -90,12 +92,26 @@ class Collector:
         self._claim.disturbed = False
         return flatten(self.leaves, self._opening)
 
-    def collect(self, noise: Callable[[tuple[int, int]], np.ndarray] | None, on_step: OnStep) -> Segment:
-        """`noise((steps, environments))` gives what the distribution turns into samples."""
+    def collect(
+        self, noise: Callable[[tuple[int, int]], np.ndarray] | None, on_step: OnStep, workers: Workers | None = None
+    ) -> Segment:
+        """`noise((steps, environments))` gives what the distribution turns into samples.
+
+        With the environments' `workers`, each goes at its own pace. `on_step` must then leave them alone.
+        """
         self._begin(noise)
+        ahead = None if workers is None else self._run_ahead(workers)
         with self.source.keeping():
-            self._take_steps(on_step)
-            return self._finish()
+            self._take_steps(on_step, ahead or self.batch)
+            segment = self._finish()
+        if ahead is not None and ahead.is_ahead:  # the rollout has ended early
+            self.abandon_episodes()
+        return segment
+
+    def _run_ahead(self, workers: Workers) -> RunAhead:
+        source = cast(CompiledSource, self.source)
+        rows = rows_for(self.leaves, (1, 1), source.takes_previous_reward, source.transform, None)
+        return RunAhead(workers, source, rows, self.noise, self.batch.action_masks())
 
     @property
     def can_run_whole(self) -> bool:
@@ -140,9 +156,8 @@ class Collector:
         for t, index in np.argwhere(segment.truncated).tolist():
             self._states_at_cutoffs[t, index] = whole.memory_at_cutoff(t, index)
 
-    def _take_steps(self, on_step: OnStep) -> None:
+    def _take_steps(self, on_step: OnStep, batch: Environments | RunAhead) -> None:
         segment = self.segment
-        batch = self.batch
         source = self.source
         rows = self.rows
         # Looked up once, since a step of a small task takes only microseconds.
@@ -154,10 +169,10 @@ class Collector:
         claim = self._claim
         named = self.rollout_config.streams.named
         to_space = self.distribution.to_space
-        space = batch.action_space
+        space = self.batch.action_space
         masks_of = batch.action_masks
         step = batch.step
-        continuous = isinstance(space, spaces.Box)
+        continuous = actions.dtype.kind == "f"
         scales_rewards = self._earned is not paid
         feeds_rewards = PREVIOUS_REWARD in rows.shown
         play = None
@@ -175,7 +190,7 @@ class Collector:
             play(t)
             sent = to_space(actions[t])
             if continuous:
-                if not isfinite(sum(sent.ravel().tolist())):  # which no environment should be given
+                if not isfinite(sum(actions[t].ravel().tolist())):  # which no environment should be given
                     self.fault = first_fault("action", actions[t], t)
                     break
                 sent = clipped(space, sent)
@@ -231,6 +246,11 @@ class Collector:
     def copy_for_user(self) -> Segment:
         """Of the latest segment, with the observations that `predict` would take."""
         return replace(self.segment, observations={name: x[:-1] for name, x in self.rows.given.items()}).copy()
+
+    def actions_in_space(self, actions: np.ndarray) -> Action:
+        """[T, N, ...], unclipped."""
+        rows = self.distribution.to_space(actions.reshape(-1, actions.shape[2]))
+        return mapped(lambda part: part.reshape(*actions.shape[:2], *part.shape[1:]), rows)
 
     def abandon_episodes(self) -> None:
         """The next rollout starts with a reset."""
@@ -383,7 +403,7 @@ class Collector:
             after = {
                 name: (shown if x is self.rows.shown[name] else raw)[name][0] for name, x in self.rows.given.items()
             }
-        return unflatten(space, before), sent[index], unflatten(space, after)
+        return unflatten(space, before), each_action(self.batch.action_space, sent)[index], unflatten(space, after)
 
     def _close_episodes(self, t: int, transition: Transition) -> None:
         segment = self.segment

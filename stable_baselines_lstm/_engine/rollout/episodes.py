@@ -18,6 +18,12 @@ def logged_keys(chosen: Sequence[str] | str | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(["is_success", *keys]))
 
 
+def mean_of_info(episodes: Iterable[Episode], key: str) -> float | None:
+    """Over the episodes whose last `info` has that number; None if none has."""
+    values = [episode.numbers[key] for episode in episodes if episode.numbers and key in episode.numbers]
+    return sum(values) / len(values) if values else None
+
+
 def _is_one_number(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.ndim == 0 and value.dtype.kind in "biuf"
 

@@ -7,7 +7,7 @@ import numpy as np
 from ..addresses import aligned
 from ..aliases import Observation
 from ..envs.normalizers import Normalizers
-from ..network.leaves import PREVIOUS_REWARD, Leaf
+from ..network.leaves import PREVIOUS_REWARD, Leaf, stack
 from ..network.normalization import Rows
 from ..network.transform import AGE, AS_SHOWN, InputTransform
 from .segment import Fault, first_fault
@@ -55,7 +55,7 @@ class ObservationRows:
 
     def _fill(self, places: list[tuple[Leaf, np.ndarray, tuple[int, ...]]], t: int, observations: Observation) -> None:
         for leaf, stored, shape in places:
-            array = np.asarray(leaf.pick(observations) if leaf.path else observations)
+            array = leaf.array_in(observations) if leaf.path or leaf.is_list else np.asarray(observations)
             if array.shape != shape or array.dtype != stored.dtype:
                 array = self._fitted(leaf, array, shape, stored.dtype, max(t - 1, 0))
             stored[t] = array
@@ -72,7 +72,7 @@ class ObservationRows:
         """One row of `arrays`, with the leaves of `observation` in place of its own."""
         row = {name: array[t, [index]] for name, array in arrays.items()}
         for leaf in self._leaves:
-            row[leaf.name][...] = np.reshape(leaf.pick(observation), (1, *leaf.shape))
+            row[leaf.name][...] = np.reshape(leaf.array_in(observation), (1, *leaf.shape))
         return row
 
 
@@ -141,6 +141,7 @@ class WrappedRows(_RowsWithRaw):
     ) -> None:
         super().__init__(leaves, shape, takes_previous_reward, transform)
         self._normalizers = normalizers
+        self._space = transform.network.architecture.observation_space
         self.raw[AS_SHOWN] = np.zeros(shape, bool)
 
     def store(self, t: int, observations: Observation, starts: Starts) -> None:
@@ -154,7 +155,7 @@ class WrappedRows(_RowsWithRaw):
         beneath = self._normalizers.raw
         if beneath is None or index not in beneath.finals:
             return shown, self._raw_final(t, index, observation) | {AS_SHOWN: np.ones(1, bool)}
-        return shown, self._raw_final(t, index, beneath.finals[index])
+        return shown, self._raw_final(t, index, stack(self._space, [beneath.finals[index]]))
 
 
 def rows_for(

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ..alias import PACKAGE
 from ..aliases import Action, Agent, Observation, Tree
 from ..envs.batch import Masks
 from ..network.action_masks import ALL_LEGAL
-from ..network.leaves import flatten, unflatten
+from ..network.leaves import unflatten
 from ..network.normalization import Normalization
 from ..network.transform import FrameAges, InputTransform
 from ..trees import detached, rows_of
@@ -32,10 +33,18 @@ class Player:
         self._ages = FrameAges()
         policy = getattr(model, "policy_pi", None)
         self._transform: InputTransform | None = None if policy is None else policy.bound_network.transform
-        self.state = None
+        self.state: Any = None
         if getattr(model, "initial_state", None) is not None and policy is not None:
             self.state = policy.initial_state_for(envs.environments.size)
         self._is_unbatched = envs.is_single and self.state is None  # a hand-written `predict` may know no batches
+
+    @property
+    def has_independent_rows(self) -> bool:
+        """Whether one row's action depends on nothing but that row's own past."""
+        if self._transform is None or not self._options.get("deterministic"):
+            return False
+        is_plain = type(self._model).predict.__module__.startswith(f"{PACKAGE}.") and "predict" not in vars(self._model)
+        return is_plain and not self._model.policy_pi._overrides_step and self._transform.normalization.frames == 1
 
     def playing(self) -> AbstractContextManager[None]:
         """Meanwhile a VecNormalize learns nothing, and has the model's statistics."""
@@ -103,7 +112,7 @@ class Player:
             return raw
         network = transform.network
         leaves = [leaf for leaf in network.leaves if leaf.is_in(raw)]
-        rows = {name: np.asarray(part) for name, part in flatten(leaves, raw).items()}
+        rows = {leaf.name: leaf.array_in(raw) for leaf in leaves}
         rows = network.blank_inputs(len(starts)).observations | rows  # type: ignore[operator]
         ages = self._ages.advance(rows, starts, normalization)
         return unflatten(network.architecture.observation_space, transform.normalize(rows, ages))

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..aliases import Env, Info, Observation
+from ..aliases import Action, Env, Info, Observation
 from ..envs.batch import Environments, SerialEnvs, combined
 from ..envs.borrowing import note_use
 from ..envs.environments import as_environments
 from ..envs.functional_envs import is_functional
 from ..envs.gym_compat import instantiate, is_vector
 from ..envs.transition import Transition
+from ..network.actions import each_action, stacked
+from ..network.leaves import stack
 from ..trees import detached, rows_of
 from .episodes import EpisodeStatistics
 from .segment import Episode
@@ -32,7 +34,7 @@ class PlayedStep:
     action_mask: ArrayLike | None
     reward: float  # the environment's own
     is_start: bool
-    actions: np.ndarray  # of all environments
+    actions: Action  # of all environments
     transition: Transition  # likewise
     so_far: Episode  # with this step
 
@@ -47,7 +49,7 @@ class Played:
         self.note_reset()
 
     def note_reset(self) -> None:
-        self.rewards = np.zeros(self.environments.size)  # the environments' own
+        self.rewards: Any = np.zeros(self.environments.size)  # the environments' own
         self.shown_rewards = self.rewards  # as they came out of their wrappers
 
     def note_step(self, step: Transition) -> None:
@@ -67,7 +69,8 @@ class Played:
         normalizers = self.environments.normalizers
         if normalizers is None or normalizers.raw is None:
             return step.finals[index]
-        return normalizers.raw.finals.get(index)
+        final = normalizers.raw.finals.get(index)
+        return None if final is None else stack(self.environments.observation_space, [final])
 
 
 class PlayEnvs(Played):
@@ -94,7 +97,8 @@ class PlayEnvs(Played):
             # An environment may reuse its buffers, and `act` may change them.
             seen = copy.deepcopy(observations if raw is None else raw)
             masks = detached(environments.action_masks())
-            actions = np.array(act(observations, starts, masks))
+            space = environments.action_space
+            actions = stacked(space, each_action(space, act(observations, starts, masks)))
             step = environments.step(actions)
             idle = np.zeros(len(shares), bool) if step.idle is None else step.idle
             dones = step.terminated | step.truncated
@@ -133,8 +137,10 @@ class _LoneEnv(SerialEnvs):
         super().__init__([env])
         (self._adapter,) = self._adapters
 
-    def step(self, actions: np.ndarray) -> Transition:
-        return combined([self._adapter.step(actions[0], self._stack, resets=False)], self._stack, self._no_ends)
+    def step(self, actions: Action) -> Transition:
+        return combined(
+            [self._adapter.step(rows_of(actions, 0), self._stack, resets=False)], self._stack, self._no_ends
+        )
 
     def may_go_on(self, info: Info) -> bool:
         return self._adapter.is_monitored and "episode" not in info

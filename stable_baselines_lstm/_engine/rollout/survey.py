@@ -10,15 +10,13 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
-from .. import numpy_ops
 from ..aliases import Action, Env, Observation
 from ..envs.batch import Environments
-from ..network.action_masks import legal_rows
+from ..network.action_masks import random_actions
+from ..network.actions import for_any_mask
 from ..network.architecture import is_image
-from ..network.distributions import clipped, distribution_for
 from ..network.leaves import leaves_of, usable
 from ..network.normalization import Rows
-from ..ops import on_host
 from ..parallel.launcher import launcher_rank
 from .playing import PlayEnvs
 
@@ -36,6 +34,7 @@ class Survey:
     lengths: tuple[int, ...]  # of the episodes that ended
     smooth_share: float  # of the readings that vary: those that change little from one step to the next
     largest: dict[str, float]  # the largest number in each image; infinite if any is negative or has a fraction
+    longest_list: int | None  # of entities; None if the observation has none
     seconds_per_step: float  # the median, for all the environments together
 
 
@@ -59,6 +58,7 @@ def survey(env: Env) -> Survey:
         lengths=tuple(int(episode.length) for episode in envs.episodes),
         smooth_share=_smooth_share(np.array(player.readings), np.array(player.starts)),
         largest=player.largest,
+        longest_list=max(player.list_lengths, default=None),
         seconds_per_step=float(np.median(seconds)),
     )
 
@@ -77,6 +77,7 @@ def survey_of_logs(whole_space: Space, action_space: Space, observations: Rows, 
         lengths=tuple(np.diff(np.flatnonzero(np.append(starts, True))).tolist()),
         smooth_share=_smooth_share(readings[:, None], first),
         largest={leaf.name: _largest_id(observations[leaf.name]) for leaf in leaves if is_image(leaf)},
+        longest_list=max((observations[leaf.name].shape[1] for leaf in leaves if leaf.is_list), default=None),
         seconds_per_step=0.0,
     )
 
@@ -92,31 +93,29 @@ class _RandomPlayer:
     def __init__(self, batch: Environments) -> None:
         self._batch = batch
         self._rng = np.random.default_rng(0)
-        self._distribution = distribution_for(batch.action_space)
+        self._distribution = for_any_mask(batch.action_space)
         leaves = leaves_of(batch.observation_space)
         self._images = [leaf for leaf in leaves if is_image(leaf)]
         self._vectors = [leaf for leaf in leaves if isinstance(leaf.space, Box) and not is_image(leaf)]
+        self._lists = [leaf for leaf in leaves if leaf.is_list]
+        self.list_lengths: set[int] = set()
         self.largest = {leaf.name: 0.0 for leaf in self._images}
         self.readings: list[np.ndarray] = []  # each [N, numbers]
         self.starts: list[np.ndarray] = []
         self.acted_at = 0.0
 
     def act(self, observations: Observation, starts: np.ndarray, masks: ArrayLike) -> Action:
-        size = self._batch.size
-        distribution = self._distribution
         self._note(observations, starts)
-        head = np.zeros((size, distribution.head_size), np.float32)
-        if (legal := legal_rows(distribution, masks, size)) is not None:
-            head = np.where(legal, head, np.float32(-1e9))
-        chosen = on_host(distribution.choose(numpy_ops, head, distribution.noise(self._rng, (size,))))
+        actions = random_actions(self._distribution, masks, self._batch.size, self._rng)
         self.acted_at = time.perf_counter()
-        return clipped(self._batch.action_space, distribution.to_space(chosen))
+        return actions
 
     def _note(self, observations: Observation, starts: np.ndarray) -> None:
         size = self._batch.size
         vectors = [np.reshape(leaf.pick(observations), (size, -1)) for leaf in self._vectors]
         self.readings.append(np.hstack([np.zeros((size, 0)), *vectors]))
         self.starts.append(starts.copy())
+        self.list_lengths.update(len(own) for leaf in self._lists for own in leaf.pick(observations))
         for leaf in self._images:
             self.largest[leaf.name] = max(self.largest[leaf.name], _largest_id(np.asarray(leaf.pick(observations))))
 

@@ -27,8 +27,10 @@ def space_to_tree(space: spaces.Space) -> Tree:
             return {"type": "Dict", "spaces": [(key, space_to_tree(part)) for key, part in space.spaces.items()]}
         case spaces.Tuple():
             return {"type": "Tuple", "spaces": [space_to_tree(part) for part in space.spaces]}
+        case spaces.Sequence():
+            return {"type": "Sequence", "space": space_to_tree(space.feature_space), "stack": bool(space.stack)}
     raise TypeError(
-        f"cannot save {space!r}; expected gymnasium's Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple"
+        f"cannot save {space!r}; expected a Box, Discrete, MultiDiscrete, MultiBinary, Sequence, Dict or Tuple"
     )
 
 
@@ -60,4 +62,6 @@ def _build(tree: Tree) -> spaces.Space:
             return spaces.Dict([(key, _build(part)) for key, part in parts])
         case {"type": "Tuple", "spaces": list(parts)}:
             return spaces.Tuple([_build(part) for part in parts])
+        case {"type": "Sequence", "space": dict(part), "stack": bool(stack)}:
+            return spaces.Sequence(_build(part), stack=stack)
     raise ValueError(f"{tree!r:.200} describes no known space")

@@ -30,6 +30,9 @@ class Hooks(Protocol):
 
     def start_rollout(self) -> None: ...
 
+    def lockstep_reason(self) -> str | None:
+        """Why no worker may be ahead of the step that the callbacks see; None if any may."""
+
     def step(self, collector: Collector, t: int, sent: np.ndarray, transition: Transition, /) -> None:
         """After step `t` of a rollout, in which the environments were sent those actions."""
 
@@ -38,6 +41,9 @@ class Hooks(Protocol):
 
     def end_rollout(self, collector: Collector | None) -> None:
         """None if no environment was stepped."""
+
+    def take_records(self) -> dict[int, dict[str, float]]:
+        """What the callbacks have recorded for the log since the last call, by the step at which they did."""
 
     def end_iteration(self) -> None: ...
 

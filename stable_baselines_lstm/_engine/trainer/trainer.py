@@ -27,10 +27,10 @@ from ..learning import statistics
 from ..learning.algorithm import Algorithm
 from ..learning.learner import Learner
 from ..learning.state import TrainState
+from ..network.actions import distribution_for
 from ..network.architecture import NetworkOptions
 from ..network.bound import BoundNetwork
 from ..network.definition import Network
-from ..network.distributions import distribution_for
 from ..network.leaves import ignoring, ignoring_any, leaves_of, leaves_under
 from ..network.transform import UNKNOWN_DISTANCE
 from ..parallel.group import Group

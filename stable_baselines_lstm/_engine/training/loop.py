@@ -154,6 +154,7 @@ class _Loop:
             collected = self._collect()
             statuses = self._group.gather(self._status(collected))
             if not self._goes_on(statuses):
+                self._report_records()
                 return False
             row = self._learn_from(collected, statuses)
             self._advance(statuses)
@@ -268,11 +269,18 @@ class _Loop:
         conventions = self._conventions
         if progress.iterations % _ITERATIONS_BETWEEN_DRIFT_CHECKS == 0:
             check_weights_equal_across_ranks(self._group, self._trainer.bound)
+        records = self._hooks.take_records()
         if any(status.is_listened_to for status in statuses):
             is_due = progress.is_due(conventions.log_unit, self._options.log_interval)
-            self._reporter.record(conventions.log_row(progress, row), is_due)
+            self._reporter.record(conventions.log_row(progress, row), is_due, records)
         self._reporter.tick()
         self._hooks.end_iteration()
+
+    def _report_records(self) -> None:
+        """Those of an iteration that a callback has stopped, such as the evaluation which made it do so."""
+        if (records := self._hooks.take_records()) and self._reporter.is_listened_to:
+            self._progress.num_timesteps = self._state.num_timesteps
+            self._reporter.record(self._conventions.log_row(self._progress, {}), True, records)
 
     def _close(self, stopped: bool) -> None:
         check_weights_equal_across_ranks(self._group, self._trainer.bound)

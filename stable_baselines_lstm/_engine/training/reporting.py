@@ -48,15 +48,19 @@ class Reporter:
         has_files = any(not is_console(output) for output in logger._current().output_formats)
         return self._prints or has_files or self.writer is not None
 
-    def record(self, row: dict[str, float], to_log: bool) -> None:
+    def record(self, row: dict[str, float], to_log: bool, records: dict[int, dict[str, float]]) -> None:
+        """`records` are the callbacks', by step. A row that has any is always logged."""
         row = row | {f"info/{key}": mean(values) for key, values in self._progress.infos.items() if values}
         if self.writer is not None:
+            for step, values in records.items():
+                self.writer.add_scalars(values, step)
             aliases = {tag: row[key] for tag, keys in _UPSTREAM_TAGS.items() for key in keys if key in row}
             if self._progress.latest_episodes:
                 aliases["episode_reward"] = mean([episode.reward for episode in self._progress.latest_episodes])
             self.writer.add_scalars({**row, **aliases}, self._progress.num_timesteps)
-        if to_log:
-            logger.logkvs(row)
+        if to_log or records:
+            for values in (row, *records.values()):
+                logger.logkvs(values)
             if self._prints and self._bar is not None:
                 self._bar.clear()
             logger.dumpkvs() if self._prints else logger.dump_to_files()

@@ -8,12 +8,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ... import logger
 from ..aliases import Tree
 from ..config.config import Config
+from ..envs.batch import workers_of
 from ..envs.normalizers import stacked_frames
 from ..envs.transition import Transition
+from ..envs.workers import Workers
 from ..learning.learner import Learner
 from ..learning.state import TrainState
+from ..rollout.action_sources import CompiledSource
 from ..rollout.collector import Collector
 from ..rollout.exploring import Explorer
 from ..rollout.segment import Segment
@@ -26,6 +30,7 @@ class Rollouts(Lesson):
     name: ClassVar = "learn"
 
     _collector: Collector  # of the iteration under way
+    _has_explained_lockstep = False
 
     @property
     def horizon(self) -> int:
@@ -159,4 +164,27 @@ class Rollouts(Lesson):
             segment = collector.collect_whole(explorer.noise)
             state.num_timesteps += stride * collector.steps_taken
             return explorer.finish(segment)
-        return explorer.finish(collector.collect(explorer.noise, on_step))
+        return explorer.finish(collector.collect(explorer.noise, on_step, self._free_workers(iteration, explorer)))
+
+    def _free_workers(self, iteration: Iteration, explorer: Explorer) -> Workers | None:
+        """The environments' workers, unless they must step together."""
+        workers, reason = workers_of(self.trainer.env)
+        if workers is None or self.trainer.n_envs == 1:
+            return None
+        if (reason := reason or self.lockstep_reason(iteration.hooks, explorer)) is None:
+            return workers
+        if not self._has_explained_lockstep and iteration.group.rank == 0:
+            self._has_explained_lockstep = True
+            say = logger.info if self.trainer.config.verbose else logger.log_to_files
+            say(f"The workers wait for one another at every step, since {reason}.")
+        return None
+
+    def lockstep_reason(self, hooks: Hooks, explorer: Explorer) -> str | None:
+        source = self._collector.source
+        if not isinstance(source, CompiledSource):
+            return "the policy has a step of its own"
+        if explorer.after_step is not None:
+            return "action noise, parameter noise and hindsight follow each step"
+        if source.transform is not None and source.transform.normalization.frames > 1:
+            return "the model normalises stacks of frames"
+        return hooks.lockstep_reason()

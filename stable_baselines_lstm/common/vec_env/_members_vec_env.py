@@ -13,6 +13,7 @@ from ..._engine.aliases import Action, Env, Observation
 from ..._engine.envs.adapter import EnvStep
 from ..._engine.envs.batch import combined, saved_members
 from ..._engine.envs.transition import Transition
+from ..._engine.network.actions import each_action
 from ._nest import stack
 from .base_vec_env import Indices, State, VecEnv
 
@@ -95,10 +96,11 @@ class MembersVecEnv(VecEnv):
         saved = saved_members(state, self.num_envs)
         return all(self._call("load_state_dict", [(index, (part,)) for index, part in enumerate(saved)]))
 
-    def _check_actions(self, actions: Action) -> None:
+    def _each_checked(self, actions: Action) -> Sequence[Action]:
         try:
+            actions = each_action(self.action_space, actions)
             count = len(actions)
-        except TypeError:
+        except (LookupError, TypeError):
             count = 0
         if count != self.num_envs:
             problem = f"expected one action for each of {self.num_envs} environment(s), as in [action], not {actions!r}"
@@ -106,6 +108,7 @@ class MembersVecEnv(VecEnv):
                 raise ValueError(problem)
             # Scripts pad a recurrent policy's input to its training width, and pass all its actions on.
             warnings.warn(f"got {count} actions for {self.num_envs} environment(s); the rest are unused", stacklevel=4)
+        return actions
 
     def _stack(self, observations: Sequence[Observation]) -> Observation:
         return stack(self.observation_space, observations)

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from ..._engine.aliases import Observation
+from ..._engine.network.leaves import batch_of
 from ..._engine.trees import arrays_in, branches, mapped
 
 
@@ -27,7 +28,7 @@ def stack(space: Space, observations: Sequence[Observation], name: str = "observ
     if isinstance(parts, tuple):
         return tuple(_stack_branch(node, observations, name, key) for key, node in enumerate(parts))
     if space.shape is None:
-        return np.fromiter(observations, object, len(observations))
+        return batch_of(space, observations)
     try:
         batch = np.array(observations, space.dtype)
         if batch.shape[1:] == space.shape:

@@ -13,7 +13,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing import parent_process
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from multiprocessing.reduction import ForkingPickler
 from types import ModuleType
 from typing import Any
@@ -96,6 +96,13 @@ class Worker(RemoteEnv):
             error = RuntimeError(summary)
         raise error from WorkerTraceback(f"in the worker of environment {self.index}:\n{trace}")
 
+    def wait_among(self, team: Sequence["Worker"]) -> list["Worker"]:
+        """Those of the `team` whose replies have come, once one has. The watchdog names this worker meanwhile."""
+        owing = {worker._connection: worker for worker in team if worker._owes_reply}
+        while not (ready := wait(list(owing), _POLL_SECONDS)):
+            _check_alive(team)
+        return [owing[connection] for connection in ready]
+
     @property
     def ready(self) -> bool:
         """Whether it is alive and waiting for a request."""
@@ -108,9 +115,7 @@ class Worker(RemoteEnv):
     def _read(self, team: Sequence["Worker"]) -> bytes:
         # A death closes the pipe only if no process that the environment forked holds it open.
         while not self._mid_message and not self._connection.poll(_POLL_SECONDS):
-            for worker in team:
-                if not worker._alive():
-                    raise worker._death()
+            _check_alive(team)
         message = self._transfer(self._connection.recv_bytes)
         self._owes_reply = False
         self._has_replied = True
@@ -166,6 +171,12 @@ class Worker(RemoteEnv):
                     os.killpg(self.process.pid, signal.SIGKILL)
             self.process.kill()
             self.process.join()
+
+
+def _check_alive(team: Sequence[Worker]) -> None:
+    for worker in team:
+        if not worker._alive():
+            raise worker._death()
 
 
 @contextmanager

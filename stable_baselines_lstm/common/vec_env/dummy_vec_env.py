@@ -7,6 +7,7 @@ import numpy as np
 from ..._engine.aliases import Action, Info
 from ..._engine.envs.batch import BatchFace
 from ..._engine.envs.transition import Transition, new_transition
+from ..._engine.network.actions import each_action
 from ._member import MemberEnv
 from ._members_vec_env import Calls, EnvFactory, MembersVecEnv, checked_factories
 from .base_vec_env import NotSteppingError, StepResult, as_step_result, has_own_step
@@ -36,8 +37,7 @@ class DummyVecEnv(MembersVecEnv, BatchFace):
         self.buf_infos: Sequence[Info] = [{} for _ in self.envs]
 
     def step_async(self, actions: Action) -> None:
-        self._check_actions(actions)
-        self.actions = actions
+        self.actions = self._each_checked(actions)
 
     def step_wait(self) -> StepResult:
         actions = self.actions
@@ -53,8 +53,8 @@ class DummyVecEnv(MembersVecEnv, BatchFace):
     def _steps_as_its_batch(self) -> bool:
         return not has_own_step(self, DummyVecEnv)
 
-    def _step_batch(self, actions: np.ndarray) -> Transition:
-        self.actions = actions
+    def _step_batch(self, actions: Action) -> Transition:
+        actions = self.actions = each_action(self.action_space, actions)
         step = self._combined(map(MemberEnv.take_step, self._current_members(), actions))
         observations, rewards, terminated, truncated, self.buf_infos, idle, finals = step
         self.buf_rews = np.array(rewards, np.float32)

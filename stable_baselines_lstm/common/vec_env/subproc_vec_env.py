@@ -2,22 +2,28 @@
 
 import multiprocessing
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from multiprocessing.util import Finalize
 
 import numpy as np
 
 from ..._engine.aliases import Action, Observation
+from ..._engine.envs.adapter import EnvStep
+from ..._engine.envs.batch import BatchFace
+from ..._engine.envs.transition import Transition
+from ..._engine.envs.workers import Answer, Workers
 from ..._engine.parallel.launcher import outside_launcher
 from ._members_vec_env import Calls, EnvFactory, MembersVecEnv, checked_factories
 from ._worker import Worker, stop
-from .base_vec_env import AlreadySteppingError, NotSteppingError, StepResult, as_step_result
+from .base_vec_env import AlreadySteppingError, NotSteppingError, StepResult, as_step_result, has_own_step
 
 __all__ = ["SubprocVecEnv"]
 
 
-class SubprocVecEnv(MembersVecEnv):
+class SubprocVecEnv(MembersVecEnv, BatchFace):
     """Runs each environment that `env_fns` make in a worker process. It pays when a step is slow.
+
+    In training and in evaluation, each worker goes at its own pace, with the same results as in lockstep.
 
     `start_method` is one of multiprocessing's; the default is the variable DEFAULT_START_METHOD, or else "spawn".
     Except with "fork", workers import the main script, which must keep its work under `if __name__ == "__main__":`.
@@ -52,19 +58,32 @@ class SubprocVecEnv(MembersVecEnv):
         return super().reset()
 
     def step_async(self, actions: Action) -> None:
-        self._check_actions(actions)
+        actions = self._each_checked(actions)
         self._begin()
         for index, worker in enumerate(self._workers):
             worker.send("take_step", (actions[index],))
         self.waiting = True
 
     def step_wait(self) -> StepResult:
+        return as_step_result(self._combined(self._finished_steps()))
+
+    def _own_workers(self) -> Workers:
+        return _OneByOne(self)
+
+    def _steps_as_its_batch(self) -> bool:
+        return not has_own_step(self, SubprocVecEnv)
+
+    def _step_batch(self, actions: Action) -> Transition:
+        self.step_async(actions)
+        return _OneByOne(self).combined(self._finished_steps())
+
+    def _finished_steps(self) -> Sequence[EnvStep]:
         if not self.waiting:
             raise NotSteppingError
         self.waiting = False
         steps, masks = zip(*self._receive(self._workers), strict=True)
         self._masks = list(masks)
-        return as_step_result(self._combined(steps))
+        return steps
 
     def action_masks(self) -> list[np.ndarray | None]:
         return super().action_masks() if self._masks is None else list(self._masks)
@@ -99,3 +118,26 @@ class SubprocVecEnv(MembersVecEnv):
     @staticmethod
     def _receive(workers: list[Worker]) -> list[object]:
         return [worker.receive(workers) for worker in workers]
+
+
+class _OneByOne:
+    """A SubprocVecEnv's `Workers`."""
+
+    def __init__(self, env: SubprocVecEnv) -> None:
+        self._env = env
+
+    def send_step(self, index: int, action: Action) -> None:
+        self._env._begin()
+        self._env._workers[index].send("take_step", (action,))
+
+    def answers(self, awaited: int) -> list[Answer]:
+        team = self._env._workers
+        return [Answer(worker.index, *worker.receive(team)) for worker in team[awaited].wait_among(team)]
+
+    def stack(self, observations: Sequence[Observation]) -> Observation:
+        return self._env._stack(observations)
+
+    def combined(self, steps: Sequence[EnvStep]) -> Transition:
+        """A VecEnv's rewards are float32."""
+        step = self._env._combined(steps)
+        return step._replace(rewards=np.array(step.rewards, np.float32).astype(np.float64))

@@ -109,7 +109,9 @@ class VecFrameStack(VecEnvWrapper, RawSource):
         self._raw = RawObservations(stacks, finals, self.stackedobs)
 
     def _blank(self) -> Observation:
-        return mapped(lambda leaf: np.zeros((self.num_envs, *(leaf.shape or ())), leaf.dtype), self.observation_space)
+        return mapped(
+            lambda leaf: np.zeros((self.num_envs, *(leaf.shape or ())), leaf.dtype or object), self.observation_space
+        )
 
     def _pushed(
         self, stacked: Observation, newest: Observation, push: Callable[..., np.ndarray] | None = None

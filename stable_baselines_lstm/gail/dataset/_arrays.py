@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..._engine.aliases import GivenArguments, Nest
+from ..._engine.aliases import Action, GivenArguments, Nest
 from ..._engine.imitation.episodes import Episodes, place_of
 from ..._engine.network.normalization import Rows
 from ..._engine.trees import mapped, rows_of, with_paths
@@ -25,9 +25,9 @@ def episodes_from(given: GivenArguments, source: str) -> tuple[Episodes, np.ndar
     if missing := [key for key in REQUIRED if key not in names]:
         raise ValueError(f"the expert data lacks {missing}; expected the keys {list(REQUIRED)}")
     observations = _parts(given, "obs")
-    actions = _as_array("actions", given["actions"])
+    actions = flat_actions(_nest(given, "actions"))
     starts = _as_array("episode_starts", given["episode_starts"])
-    per_step = {**_named("obs", observations), "actions": actions, "episode_starts": starts}
+    per_step = {**_named("obs", observations), **_named_actions(actions), "episode_starts": starts}
     per_step |= {key: _as_array(key, given[key]) for key in ("terminated", "loss_mask", "action_masks") if key in given}
     lengths = {key: len(array) for key, array in per_step.items()}
     if len(set(lengths.values())) > 1 or starts.size != len(starts):
@@ -60,7 +60,7 @@ def episodes_from(given: GivenArguments, source: str) -> tuple[Episodes, np.ndar
 def arrays_of(episodes: Episodes) -> dict[str, np.ndarray]:
     """The inverse of `episodes_from`."""
     arrays = {
-        "actions": episodes.actions,
+        **_named_actions(episodes.actions),
         **_named("obs", episodes.observations),
         "rewards": episodes.rewards,
         "episode_starts": episodes.starts,
@@ -87,20 +87,36 @@ def first_episodes(episodes: Episodes, count: int) -> Episodes:
     )
 
 
-def _parts(given: GivenArguments, key: str) -> Rows:
-    """By leaf, from one array, a dict or tuple of them, a list of dicts, or arrays under names such as "obs/arm"."""
+def flat_actions(nest: Nest) -> Action:
+    """One array, or for a Dict or Tuple space, arrays by their paths."""
+    parts = _by_path(nest, "actions")
+    return parts.get("", parts)
+
+
+def _nest(given: GivenArguments, key: str) -> Nest:
+    """From one array, a dict or tuple of them, a list of dicts, or arrays under names such as "obs/arm"."""
     nest = given.get(key)
     if nest is None:
-        nest = {name.removeprefix(f"{key}/"): x for name, x in given.items() if name.startswith(f"{key}/")}
-    elif isinstance(nest, list | np.ndarray) and np.ndim(nest[:1]) and isinstance(next(iter(nest), None), Mapping):
+        return {name.removeprefix(f"{key}/"): x for name, x in given.items() if name.startswith(f"{key}/")}
+    if isinstance(nest, list | np.ndarray) and np.iterable(nest) and isinstance(next(iter(nest), None), Mapping):
         try:
-            nest = mapped(lambda *rows: list(rows), *nest)
+            return mapped(lambda *rows: list(rows), *nest)
         except KeyError as error:
             raise ValueError(f"some rows of the expert's {key!r} lack the entry {error}") from None
-    return {
-        "/".join(["observation", *map(str, path)]): _as_array("/".join([key, *map(str, path)]), rows)
-        for path, rows in with_paths(dict(nest) if isinstance(nest, Mapping) else nest)
-    }
+    return dict(nest) if isinstance(nest, Mapping) else nest
+
+
+def _by_path(nest: Nest, key: str) -> Rows:
+    return {"/".join(map(str, path)): _as_array("/".join([key, *map(str, path)]), x) for path, x in with_paths(nest)}
+
+
+def _parts(given: GivenArguments, key: str) -> Rows:
+    """Observations, by leaf."""
+    return {f"observation/{path}".removesuffix("/"): array for path, array in _by_path(_nest(given, key), key).items()}
+
+
+def _named_actions(actions: Action) -> Rows:
+    return {f"actions/{path}": x for path, x in actions.items()} if isinstance(actions, dict) else {"actions": actions}
 
 
 def _named(key: str, observations: Rows) -> Rows:

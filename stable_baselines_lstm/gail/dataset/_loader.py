@@ -23,7 +23,7 @@ class DataLoader:
         self,
         indices: Sequence[int] | np.ndarray,
         observations: np.ndarray | dict[str, np.ndarray],
-        actions: np.ndarray,
+        actions: np.ndarray | dict[str, np.ndarray],
         batch_size: int,
         n_workers: int = 1,
         infinite_loop: bool = True,
@@ -39,7 +39,7 @@ class DataLoader:
         self.original_indices = np.array(indices, np.int64)
         self.indices = self.original_indices.copy()
         self.observations = observations if isinstance(observations, dict) else np.asarray(observations)
-        self.actions = np.asarray(actions)
+        self.actions = actions if isinstance(actions, dict) else np.asarray(actions)
         self.batch_size = batch_size
         whole, rest = divmod(len(self.indices), batch_size)
         self.n_minibatches = whole + bool(partial_minibatch and rest)
@@ -75,4 +75,4 @@ class DataLoader:
             self.indices = np.random.permutation(self.original_indices)
         steps = self.indices[self.start_idx : self.start_idx + self.batch_size]
         self.start_idx += self.batch_size
-        return mapped(with_images, rows_of(self.observations, steps)), self.actions[steps]
+        return mapped(with_images, rows_of(self.observations, steps)), rows_of(self.actions, steps)

@@ -19,7 +19,7 @@ from ..._engine.imitation.episodes import Episodes
 from ..._engine.network.leaves import Leaf
 from ..._engine.storage.errors import UnreadableFileError
 from ..._engine.storage.reading import PathOrFile, name_of
-from ..._engine.trees import with_paths
+from ..._engine.trees import mapped, with_paths
 from . import _minari
 from ._arrays import OPTIONAL, REQUIRED, arrays_of, episodes_from, first_episodes
 from ._images import locate_images, with_images
@@ -67,7 +67,7 @@ class ExpertDataset:
         self._recorded = episodes
         rows = {name.removeprefix("observation/"): _flat_rows(x) for name, x in episodes.observations.items()}
         self.observations = rows["observation"] if "observation" in episodes.observations else rows
-        self.actions = _flat_rows(episodes.actions)
+        self.actions = mapped(_flat_rows, episodes.actions)
         self.returns = returns
         self.avg_ret = float(np.mean(self.returns))
         self.std_ret = float(np.std(self.returns))
@@ -143,7 +143,7 @@ class ExpertDataset:
             observations={
                 name: with_images(_shaped_as(x, recorded.observations.get(name))) for name, x in given.items()
             },
-            actions=_shaped_as(self.actions, recorded.actions),
+            actions=mapped(_shaped_as, self.actions, recorded.actions),
         )
 
     def _arrays(self) -> dict[str, np.ndarray]:

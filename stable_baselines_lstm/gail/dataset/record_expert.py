@@ -14,15 +14,16 @@ from ..._engine.aliases import Action, Agent, Env, Info, Observation
 from ..._engine.envs.batch import Masks
 from ..._engine.envs.transition import TERMINAL_MASK
 from ..._engine.imitation.episodes import Episodes
-from ..._engine.network.action_masks import legal_row
-from ..._engine.network.distributions import distribution_for
+from ..._engine.network import entities
+from ..._engine.network.action_masks import legal_row, recorded
+from ..._engine.network.actions import for_any_mask
 from ..._engine.network.leaves import leaves_of
 from ..._engine.parallel.launcher import launcher_rank
 from ..._engine.rollout.player import Player
 from ..._engine.rollout.playing import PlayedStep, PlayEnvs
 from ..._engine.storage.atomic import atomic_write
 from ..._engine.trees import mapped, rows_of
-from ._arrays import arrays_of
+from ._arrays import arrays_of, flat_actions
 from ._images import ImageFolder, fits_image_file
 
 __all__ = ["generate_expert_traj"]
@@ -89,7 +90,7 @@ class _Recorder:
     def __init__(self, envs: PlayEnvs) -> None:
         self._envs = envs
         self._leaves = leaves_of(envs.environments.observation_space)
-        self._distribution = distribution_for(envs.environments.action_space)
+        self._distribution = for_any_mask(envs.environments.action_space)
         self.images: ImageFolder | None = None
         self._steps: list[dict[str, Any]] = []
         self.finals: list[dict[str, Any]] = []
@@ -102,7 +103,7 @@ class _Recorder:
                 "observations": {"observation": self.images.add(observation["observation"])}
                 if self.images
                 else observation,
-                "actions": np.reshape(step.actions[0], self._distribution.space.shape or (1,)),
+                "actions": mapped(np.atleast_1d, rows_of(step.actions, 0)),
                 "starts": step.is_start,
                 "rewards": step.reward,
                 "terminated": transition.terminated[0],
@@ -120,30 +121,43 @@ class _Recorder:
             self.finals.append({"observations": mapped(np.nan_to_num, known), "legal": legal})
 
     def arrays(self) -> dict[str, Any]:
-        steps, finals = (mapped(lambda *rows: np.array(rows), *records) for records in (self._steps, self.finals))
+        steps, finals = map(self._columns, (self._steps, self.finals))
         has_masks = not steps["legal"].all()
         episodes = Episodes(
             source="",
-            **steps
-            | {
-                "legal": steps["legal"] if has_masks else None,
-                "valid": None if steps["valid"].all() else steps["valid"],
-            },
+            observations=steps["observations"],
+            actions=flat_actions(steps["actions"]),
+            starts=steps["starts"],
+            rewards=steps["rewards"],
+            terminated=steps["terminated"],
+            legal=recorded(self._distribution, steps["legal"]) if has_masks else None,
+            valid=None if steps["valid"].all() else steps["valid"],
             final_observations=finals["observations"],
-            final_legal=finals["legal"] if has_masks else None,
+            final_legal=recorded(self._distribution, finals["legal"]) if has_masks else None,
         )
         return arrays_of(episodes) | {
             "episode_returns": np.add.reduceat(steps["rewards"], np.flatnonzero(steps["starts"]))
         }
 
+    def _columns(self, records: list[dict[str, Any]]) -> dict[str, Any]:
+        """Lists of entities are padded to the longest."""
+        lists = [
+            (leaf, [one["observations"].pop(leaf.name) for one in records]) for leaf in self._leaves if leaf.is_list
+        ]
+        columns = mapped(lambda *rows: np.array(rows), *records)
+        for leaf, rows in lists:
+            columns["observations"][leaf.name] = entities.padded(leaf.space, rows, max(1, *map(len, rows)), leaf.name)
+        return columns
+
     def _rows(self, observation: Observation) -> dict[str, np.ndarray]:
         """In their spaces' types, unless a VecNormalize has changed those."""
         is_normalized = self._envs.environments.normalizers is not None
-        return {
-            leaf.name: np.array(leaf.pick(observation), None if is_normalized else leaf.space.dtype).reshape(
-                leaf.shape or (1,)
-            )
+        rows = {
+            leaf.name: np.array(leaf.pick(observation), None if is_normalized else leaf.space.dtype)
             for leaf in self._leaves
+        }
+        return rows | {
+            leaf.name: rows[leaf.name].reshape(leaf.shape or (1,)) for leaf in self._leaves if not leaf.is_list
         }
 
     def _final_mask(self, info: Info) -> ArrayLike | None:
