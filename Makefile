@@ -5,7 +5,7 @@ BIN := .venv/bin
 # Compiling only the modules that get imported, once, saves a minute of installing.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test quick soak lint docs
+.PHONY: train test quick soak gpu lint docs
 
 train: .venv/.train
 	$(BIN)/mpirun -np 2 $(BIN)/sb-lstm train --settings examples/first_run.toml --out runs/first
@@ -24,6 +24,12 @@ SEEDS ?= $(shell seq 100 199)
 JOBS ?= 2
 soak: .venv/.dev
 	echo $(SEEDS) | xargs -n 1 -P $(JOBS) sh -c 'SEED=$$0 $(BIN)/pytest -q --timeout 0 tests/combinations'
+
+# On a machine with an NVIDIA GPU: check it against the CPU, and time both.
+gpu: .venv/.dev
+	$(BIN)/pip install --quiet --no-compile --editable ".[gpu]"
+	$(BIN)/pytest tests/compiled/test_device.py
+	$(BIN)/python benchmarks/device.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -6,13 +6,16 @@ nav:
       - tutorial-deploy.md
       - tutorial-self-play.md
       - tutorial-cloning.md
+      - tutorial-robot.md
   - Learning:
       - algorithms.md
       - a2c.md
       - gail.md
       - off-policy.md
+      - logs-and-teachers.md
       - memory.md
       - features.md
+      - simulators.md
       - extending.md
       - performance.md
   - Running:

@@ -1,6 +1,6 @@
 """Train the off-policy algorithms on the tasks of docs/off-policy.md, and print the scores as a table.
 
-It needs `pip install mujoco box2d`, and installs Stable Baselines3 in an environment of its own.
+It needs `pip install box2d`, and installs Stable Baselines3 in an environment of its own.
 Choose settings on seeds from 10 up; the manual reports those from 0.
 """
 
@@ -18,22 +18,11 @@ import numpy as np
 import stable_baselines_lstm
 from stable_baselines_lstm.common.bit_flipping_env import BitFlippingEnv
 from stable_baselines_lstm.common.evaluation import evaluate_policy
-from stable_baselines_lstm.tasks import HideObservations
 
 HERE = Path(__file__).parent
 EPISODES = 100
 EVALUATION_SEED = 1_000_000
-SLOW_EPISODES = 10  # of MuJoCo
-
-
-def without_velocities(name, positions):
-    env = gymnasium.make(name)
-    return HideObservations(env, range(positions, env.observation_space.shape[0]))
-
-
 ENVIRONMENTS = {
-    "HopperNoVelocity": partial(without_velocities, "Hopper-v5", 5),
-    "HalfCheetahNoVelocity": partial(without_velocities, "HalfCheetah-v5", 8),
     "15 bits": partial(BitFlippingEnv, 15),
 }
 # Both libraries take these. The others are upstream's defaults, which peer.py spells out for Stable Baselines3.
@@ -48,15 +37,8 @@ BESIDE_PEER = {
 RUNS = {
     **BESIDE_PEER,
     **{f"{name}, SB3": run for name, run in BESIDE_PEER.items()},
-    "SAC PendulumNoVelocity": ("SAC", "PendulumNoVelocity-v1", 30_000, None),
-    "TD3 PendulumNoVelocity": ("TD3", "PendulumNoVelocity-v1", 30_000, None),
     "DQN CartPoleNoVelocity": ("DQN", "CartPoleNoVelocity-v1", 150_000, None),
     "HER 15 bits": ("DQN", "15 bits", 50_000, {"goal_selection_strategy": "future", "gamma": 0.95}),
-    **{
-        f"{algorithm} {task}": (algorithm, task, 300_000, None)
-        for task in ("HopperNoVelocity", "HalfCheetahNoVelocity")
-        for algorithm in ("SAC", "PPO1")
-    },
 }
 
 
@@ -83,9 +65,7 @@ def train(run):
     model.learn(steps)
     env = make()
     env.seed(EVALUATION_SEED * (seed + 1)) if task == "15 bits" else env.reset(seed=EVALUATION_SEED * (seed + 1))
-    returns, _ = evaluate_policy(
-        model, env, SLOW_EPISODES if steps >= 300_000 else EPISODES, return_episode_rewards=True
-    )
+    returns, _ = evaluate_policy(model, env, EPISODES, return_episode_rewards=True)
     return {"return": np.mean(np.array(returns) > -15 if task == "15 bits" else returns)}
 
 
@@ -95,5 +75,5 @@ if __name__ == "__main__":
     for task in options.names:
         steps = RUNS[task][2]
         runs = [{"task": task, "steps": steps, "seed": seed, "overrides": {}} for seed in options.seeds]
-        scores = [one["return"] for one in kept.results(train, runs[: 3 if steps >= 300_000 else None], options.jobs)]
+        scores = [one["return"] for one in kept.results(train, runs, options.jobs)]
         print(f"| {task} | {steps:,} | {kept.listed([np.median(scores)])} | {kept.listed(scores)} |", flush=True)

@@ -12,6 +12,6 @@ from pathlib import Path
 script = "\n".join(re.findall(r"^```python\n(.*?)^```", Path(sys.argv[1]).read_text(), re.MULTILINE | re.DOTALL))
 for seed in sys.argv[2:] or "012":
     print(f"seed {seed}", flush=True)
-    seeded = re.sub(r"(?m)^(model = .*)seed=0", rf"\1seed={seed}", script).replace("progress_bar=True", "")
+    seeded = re.sub(r"(?m)^(\w+ = .*)seed=0", rf"\1seed={seed}", script).replace("progress_bar=True", "")
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run([sys.executable, "-c", seeded], cwd=folder, check=True)

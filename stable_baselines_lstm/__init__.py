@@ -2,6 +2,7 @@
 
 from . import logger, tasks
 from ._engine.alias import install_as_stable_baselines
+from ._engine.backends import gpus as _gpus
 from ._engine.parallel import guard as _guard
 from ._engine.parallel.errors import CheckpointError, NonFiniteError, RankMismatchError, StallError
 from ._engine.rollout.streams import RewardStream
@@ -46,3 +47,4 @@ __all__ = [
 
 __getattr__ = _missing_names(__name__)
 _guard.install()
+_gpus.spare_their_memory()

@@ -22,7 +22,7 @@ from ._engine.rollout.segment import Segment
 from ._engine.rollout.sequences import Sequences
 from .common._continuous import ContinuousRLModel
 from .common.base_class import ActorCriticRLModel, OffPolicyRLModel
-from .settings import Count, Schedule, setting
+from .settings import Schedule, setting
 
 __all__ = [
     "ActorCriticRLModel",
@@ -60,7 +60,6 @@ class _ModelConfig(OnPolicyConfig):
     algorithm: _Algorithm | Schedule = setting(
         Algorithm(), "An `Algorithm`, or a function that gives one for the remaining share of training."
     )
-    n_cpu_tf_sess: Count | None = 1
 
     def check(self) -> None:
         if isinstance(self.algorithm, type):

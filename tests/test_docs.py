@@ -22,7 +22,8 @@ def run_example(folder):
 def test_the_examples_run(page, tmp_path):
     script = "\n".join(BLOCK.findall(page.read_text()))
     if page.name.startswith(("tutorial", "README")):
-        script = re.sub(r"learn\([\d_]+", "learn(1024", script).replace("1_000", "10").replace("epochs=50", "epochs=1")
+        script = re.sub(r"(learn\(|distill\(teacher, )[\d_]+", r"\g<1>1024", script)
+        script = re.sub(r"(epochs=|learn_offline\()[\d_]+", r"\g<1>1", script).replace("1_000", "10")
     (tmp_path / "example.py").write_text(script)
     # Each page gets a process of its own, from a server that has imported TensorFlow once for all.
     context = multiprocessing.get_context("forkserver")

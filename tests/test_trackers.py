@@ -114,4 +114,4 @@ def test_a_users_writer_gets_the_evaluations_with_their_success_rate(tmp_path):
     scored = [row for row in rows if "eval/mean_reward" in row]
     assert [row["TimestepsSoFar"] for row in scored] == [32, 64]
     assert [row["eval/mean_reward"] for row in scored] == pytest.approx(saved["results"].mean(1))
-    assert [row["eval/success_rate"] for row in scored] == pytest.approx(saved["successes"].mean(1))
+    assert [row["eval/success_rate"] for row in scored] == pytest.approx(saved["info/is_success"].mean(1))

@@ -1,5 +1,6 @@
 """Commands of our own, in processes side by side."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -9,17 +10,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from .._engine.parallel import host
+
 _POLL_SECONDS = 0.05
 
 
 class Children:
-    def __init__(self) -> None:
+    """At most `places` at a time. Each takes its share of the cores, and the next GPU."""
+
+    def __init__(self, places: int) -> None:
+        self._places = places
+        self._place_of: dict[Any, int] = {}
         self.running: dict[Any, subprocess.Popen[bytes]] = {}
 
     def start(self, name: Any, *words: object, output: Any = None) -> None:
         command = [sys.executable, "-m", __name__.partition(".")[0], *map(str, words)]
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-        self.running[name] = subprocess.Popen(command, **streams)
+        self._place_of[name] = min(set(range(self._places)) - {self._place_of[other] for other in self.running})
+        variables = os.environ | host.variables_for(self._place_of[name], self._places)
+        self.running[name] = subprocess.Popen(command, env=variables, **streams)
 
     def wait_for_one(self) -> tuple[Any, int]:
         """Its name and its exit status."""
@@ -31,9 +40,9 @@ class Children:
 
 
 @contextmanager
-def children() -> Iterator[Children]:
+def children(places: int) -> Iterator[Children]:
     """If we are stopped they are too, and we wait while they write their checkpoints."""
-    group = Children()
+    group = Children(places)
     is_main = threading.current_thread() is threading.main_thread()
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number)) if is_main else None
     try:

@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._engine.aliases import Arguments
-from .._engine.trainer.placement import cores
-from . import catalogue, choosing, scoring
+from .._engine.parallel.host import cores
+from . import choosing, scoring
 from .children import children
 from .errors import PROGRAM, Failure, UsageError, checking
 from .runs import Run
@@ -71,12 +71,11 @@ def _side_by_side(planned: list[tuple[Run, Settings]], jobs: int) -> list[Run]:
                     run.write_settings(settings)
     waiting = deque(planned)
     failed = []
-    with tempfile.TemporaryDirectory() as folder, children() as group:
+    with tempfile.TemporaryDirectory() as folder, children(jobs) as group:
         while waiting or group.running:
             while waiting and len(group.running) < jobs:
                 run, settings = waiting.popleft()
-                text = settings.to_toml(n_cpu_tf_sess=_threads(settings) or max(cores() // jobs, 1))
-                (file := Path(folder, f"{settings.seed}.toml")).write_text(text, "utf-8")
+                (file := Path(folder, f"{settings.seed}.toml")).write_text(settings.to_toml(), "utf-8")
                 with (run.folder / _OUTPUT).open("ab") as output:
                     words = f"--settings={file}", f"--out={run.folder}", "--spelled-out", "--quiet"
                     group.start(run, "train", *words, output=output)
@@ -85,9 +84,3 @@ def _side_by_side(planned: list[tuple[Run, Settings]], jobs: int) -> list[Run]:
                 failed.append(run)
             print(f"  {run.folder}  {f'failed with status {status}' if status else 'finished'}", flush=True)
     return failed
-
-
-def _threads(settings: Settings) -> int | None:
-    """None would take all the cores, as if the run were alone."""
-    default = catalogue.algorithm_settings(settings.algorithm)["n_cpu_tf_sess"].default
-    return settings.arguments.get("n_cpu_tf_sess", default)

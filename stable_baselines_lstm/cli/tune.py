@@ -18,7 +18,6 @@ from .._engine import checks
 from .._engine.aliases import GivenArguments
 from .._engine.extras import require
 from .._engine.parallel.group import join
-from .._engine.trainer.placement import cores
 from ..common.callbacks import EvalCallback
 from . import building, choosing, flags, scoring
 from .children import children
@@ -47,12 +46,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--workers", type=flags.count(1), default=1, metavar="N", help="trials at a time (1)")
     add("--storage", choices=STORAGES, help="sqlite (the default), or journal for a network file system")
     add("--quiet", action="store_true", help="print no line for each trial")
-    add("--child-with-threads", dest="worker", type=int, help=argparse.SUPPRESS)
+    add("--child", action="store_true", help=argparse.SUPPRESS)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if arguments.worker is not None:
-        return _run_worker(Study(arguments.out), arguments.trials, arguments.quiet, arguments.worker)
+    if arguments.child:
+        return _run_worker(Study(arguments.out), arguments.trials, arguments.quiet)
     given = choosing.named_in(arguments) | arguments.overrides
     options = {
         name: getattr(arguments, name) for name in ("out", "trials", "workers", "storage", "recommended", "quiet")
@@ -127,12 +126,11 @@ def _settings_and_space(
 
 def _oversee(study: Study, trials: int, workers: int, quiet: bool) -> bool:
     """A worker that a trial brings down is replaced. False if workers cannot make the task."""
-    threads = max(cores() // workers, 1)
-    words = ["tune", f"--out={study.folder}", f"--trials={trials}", f"--child-with-threads={threads}"]
+    words = ["tune", f"--out={study.folder}", f"--trials={trials}", "--child"]
     if quiet:
         words.append("--quiet")
     try:
-        with children() as group:
+        with children(workers) as group:
             for number in range(workers if study.has_room(trials) else 0):
                 group.start(number, *words)
             while group.running:
@@ -147,24 +145,24 @@ def _oversee(study: Study, trials: int, workers: int, quiet: bool) -> bool:
     return True
 
 
-def _run_worker(study: Study, trials: int, quiet: bool, threads: int) -> None:
+def _run_worker(study: Study, trials: int, quiet: bool) -> None:
     try:
         with closing(scoring.make_evaluation_env(study.settings)) as env:
             choosing.try_out(study.settings, env)
     except UsageError:
         raise SystemExit(_CANNOT_MAKE_THE_TASK) from None
     with _quiet_optuna():
-        _work(study, trials, quiet, threads)
+        _work(study, trials, quiet)
 
 
-def _work(study: Study, trials: int, quiet: bool, threads: int | None = None) -> None:
+def _work(study: Study, trials: int, quiet: bool) -> None:
     optuna = require("optuna", extra="tune")
     while True:
         with study.next_trial(trials) as trial:
             if trial is None:
                 return
             try:
-                score = _score(study, trial, threads)
+                score = _score(study, trial)
                 trial.study.tell(trial, score)
                 verdict = f"{score:.4g}"
             except optuna.TrialPruned:
@@ -179,14 +177,13 @@ def _work(study: Study, trials: int, quiet: bool, threads: int | None = None) ->
             print(f"  Trial {trial.number}: {verdict}  {_in_words(trial.params)}", flush=True)
 
 
-def _score(study: Study, trial: "optuna.Trial", threads: int | None) -> float:
+def _score(study: Study, trial: "optuna.Trial") -> float:
     """Every trial's final agent plays the same episodes."""
     settings = changed(study.settings, study.space.values(trial.params))
     own = replace(settings, seed=settings.seed + _FIRST_TRIAL_SEED + trial.number * settings.envs)
     task = replace(settings, env_kwargs=study.settings.env_kwargs)
     with closing(make_env(own)) as env, closing(scoring.make_evaluation_env(task, True)) as evaluation_env:
         model = building.make_model(own, env)
-        model.n_cpu_tf_sess = model.n_cpu_tf_sess or threads
         callbacks = building.make_callbacks(own)
         if settings.eval_every != 0:
             callbacks.append(scoring.selection_callback(_Reporting, settings, evaluation_env, trial=trial))

@@ -57,6 +57,13 @@ class CallbackHooks:
         culprit = callbacks._needing_lockstep(self.callback)
         return None if culprit is None else f"the callback {type(culprit).__name__} may need to see them together"
 
+    def sleep_through(self, calls: int, timesteps: int) -> bool:
+        sleepers = callbacks._sleepers(self.callback, calls, timesteps) if self.is_given else []
+        for callback in sleepers or ():
+            callback.n_calls += calls
+            callback.num_timesteps = timesteps
+        return sleepers is not None
+
     def step(self, *step: object) -> None:
         """`step` is the collector, and what it gives its `on_step`."""
         self._locals.advance(step)

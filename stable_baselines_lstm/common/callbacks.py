@@ -469,6 +469,20 @@ def _needing_lockstep(callback: BaseCallback) -> BaseCallback | None:
     return next(filter(None, map(_needing_lockstep, inner)), None)
 
 
+def _sleepers(callback: Any, calls: int, timesteps: int) -> list[BaseCallback] | None:
+    """All that the next calls would reach, up to `timesteps`; None if any of them would act, or may look at a step."""
+    kind = type(callback)  # a subclass may do anything
+    if kind is CallbackList:
+        inner = [_sleepers(one, calls, timesteps) for one in callback.callbacks]
+        return None if None in inner else [callback, *(one for some in inner for one in some or ())]
+    if kind is EveryNTimesteps:
+        return [callback] if timesteps - callback.last_time_trigger < callback.n_steps else None
+    if kind not in (EvalCallback, CheckpointCallback):
+        return None
+    period = callback.eval_freq if kind is EvalCallback else callback.save_freq
+    return [callback] if period <= 0 or callback.n_calls % period + calls < period else None
+
+
 def _on_first_rank(model: Agent) -> bool:
     return bool((model.rank if hasattr(model, "rank") else launcher_rank()) == 0)
 

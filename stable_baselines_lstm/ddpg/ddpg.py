@@ -74,7 +74,6 @@ class DDPGConfig(DeterministicConfig):
     render_eval: bool = setting(False, "Rank 0 draws each step of `eval_env`.")
     memory_limit: Count | None = setting(None, "Another name for `buffer_size`.", is_flag=False)
     memory_policy: object = setting(None, "Has no effect.", is_flag=False)
-    n_cpu_tf_sess: Count | None = 1
 
     @property
     def gradient_steps_per_update(self) -> int:

@@ -75,7 +75,6 @@ class PPO1Config(OnPolicyConfig):
     peers: Peers = setting((), "Other models with the same spaces. They are only read.", is_saved=False, is_flag=False)
     divcoeff: NonNegative = setting(0.0, "Rewards giving actions other probabilities than `peers` do.", is_flag=False)
     sepcoeff: NonNegative = setting(0.0, "Penalises a small KL to any of `peers`.", is_flag=False)
-    n_cpu_tf_sess: Count | None = 1
 
     def make_algorithm(self) -> "_PPO":
         return _PPO(n_steps=self.horizon, lam=self.lam, config=self)

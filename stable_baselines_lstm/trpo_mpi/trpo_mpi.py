@@ -70,7 +70,6 @@ class TRPOConfig(OnPolicyConfig):
     cg_damping: NonNegative = setting(1e-2, "What is added to the diagonal of the Fisher matrix.")
     vf_stepsize: NonNegative | Schedule = setting(3e-4, "Adam's learning rate in the value fit.", search=LEARNING_RATES)
     vf_iters: CountOrZero = setting(3, "The number of passes of the value fit over each rollout.")
-    n_cpu_tf_sess: Count | None = 1
 
     def make_algorithm(self) -> "_TRPO":
         return _TRPO(n_steps=self.horizon, lam=self.lam, config=self)

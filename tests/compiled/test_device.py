@@ -1,5 +1,6 @@
 """The back end for GPUs, run through PJRT's client for the CPU."""
 
+import os
 import subprocess
 import sys
 
@@ -7,8 +8,9 @@ import numpy as np
 import pytest
 
 from stable_baselines_lstm import PPO1
-from stable_baselines_lstm._engine.backends import gpus, pjrt
+from stable_baselines_lstm._engine.backends import gpus, pjrt, probe
 from stable_baselines_lstm._engine.backends.jax_runtime import jax
+from stable_baselines_lstm._engine.trainer import placement
 from stable_baselines_lstm.memory._choice import KINDS
 from tests.learning.support import ROLLOUT, assert_close, make
 from tests.training.tiny import ALGORITHMS, BATCH, fingerprint, tiny
@@ -115,3 +117,62 @@ def test_asking_for_a_gpu_that_is_not_there_says_what_to_do(monkeypatch):
 def test_a_gpu_learns_what_the_cpu_does(algorithm):
     found, expected = (tiny(algorithm, device=one).learn(2 * BATCH).get_parameters() for one in ("gpu", "cpu"))
     assert_close(found, expected, 1e-2)
+
+
+def test_every_product_asks_for_full_precision(monkeypatch):
+    texts = []
+    run = pjrt._run
+
+    def recording(*given):
+        texts.append(run.lower(*given).as_text())
+        return run(*given)
+
+    monkeypatch.setattr(pjrt, "_run", recording)
+    make("camera", backend="pjrt").learn(ROLLOUT)
+    lines = "\n".join(set(texts)).splitlines()
+    for product in ("stablehlo.dot", "stablehlo.convolution"):
+        assert {"HIGHEST" in line for line in lines if product in line} == {True}
+
+
+@pytest.fixture
+def large_enough_for_a_gpu(monkeypatch):
+    monkeypatch.setattr(gpus, "lack", lambda: None)
+    monkeypatch.setattr(placement, "_WORTH_A_GPU", 0)
+
+
+@pytest.mark.skipif(gpus.lack() is None, reason="there is a GPU")
+def test_a_gpu_that_does_not_start_leaves_the_work_to_the_cpu_unless_it_was_asked_for(large_enough_for_a_gpu):
+    with pytest.warns(UserWarning, match="GPU of rank 0 cannot be used.*training on the CPU"):
+        model = tiny().learn(BATCH)
+    assert fingerprint(model) == fingerprint(tiny(device="cpu").learn(BATCH))
+    with pytest.raises(RuntimeError, match="failed on a small gradient"):
+        tiny(device="gpu").learn(BATCH)
+
+
+def test_the_probe_passes_a_sound_device_and_not_one_that_rounds_coarsely(monkeypatch):
+    assert probe.fault_of("cpu") is None
+    exact = probe._gradient_on("cpu")
+    monkeypatch.setattr(probe, "_gradient_on", lambda kind: exact if kind == "cpu" else exact.astype(np.float16))
+    assert "differs from the CPU's" in probe.fault_of.__wrapped__("gpu")
+
+
+def test_the_cpu_takes_over_in_the_middle_of_an_iteration_from_a_device_that_cannot_compile(monkeypatch):
+    expected = fingerprint(tiny(backend="pjrt").learn(BATCH))
+    run = pjrt._run
+
+    def refusing(plan, *given):
+        if plan.flag is not None and pjrt.device("cpu").may_fall_back:
+            raise jax.errors.JaxRuntimeError("INTERNAL: no kernel")
+        return run(plan, *given)
+
+    monkeypatch.setattr(pjrt, "_run", refusing)
+    monkeypatch.setattr(pjrt.device("cpu"), "may_fall_back", True)
+    with pytest.warns(UserWarning, match="the CPU takes over"):
+        assert fingerprint(tiny(backend="pjrt").learn(BATCH)) == expected
+
+
+def test_jax_is_told_to_spare_the_memory_before_an_environment_can_start_it():
+    program = "import os, sys, stable_baselines_lstm; print(os.environ[sys.argv[1]], 'jax' in sys.modules)"
+    name = "XLA_PYTHON_CLIENT_PREALLOCATE"
+    without = {key: value for key, value in os.environ.items() if key != name}
+    assert subprocess.check_output([sys.executable, "-c", program, name], env=without).split() == [b"false", b"False"]

@@ -11,10 +11,12 @@ import pytest
 from stable_baselines_lstm import PPO1
 from stable_baselines_lstm._engine.backends import compiled
 from stable_baselines_lstm._engine.envs.compiled_envs import CompiledEnvs
+from stable_baselines_lstm.common.callbacks import CheckpointCallback, EvalCallback, EveryNTimesteps
 from stable_baselines_lstm.common.evaluation import evaluate_policy
 from stable_baselines_lstm.common.vec_env import CompiledVecEnv, VecNormalize
 from tests.learning.support import log_of
-from tests.training.tiny import BATCH, At, fingerprint, throw, tiny
+from tests.training.tiny import BATCH, HORIZON, At, fingerprint, throw, tiny
+from tests.training.tiny import walks as tiny_walks
 
 from .toys import Steered, Walk, walks
 
@@ -107,11 +109,47 @@ def test_a_wrapper_sees_each_step(steps_in_python):
     assert len(steps_in_python) == BATCH / 2 and env.obs_rms.count > BATCH
 
 
-def test_masks_are_obeyed():
-    class OneWay(Walk):
-        def state_info(self, state, params=None):
-            return {"action_mask": jnp.stack([state[0] > 0.5, state[0] <= 0.5])}
+class OneWay(Walk):
+    def state_info(self, state, params=None):
+        return {"action_mask": jnp.stack([state[0] > 0.5, state[0] <= 0.5]).astype(jnp.int32)}
 
+
+@pytest.mark.parametrize("algorithm", ["PPO1", "DQN"])
+def test_masks_need_no_python_between_steps(algorithm, steps_in_python):
+    options = {"param_noise": False} if algorithm == "DQN" else {}
+    whole = tiny(algorithm, walks(OneWay), **options).learn(3 * BATCH)
+    assert not steps_in_python
+    assert fingerprint(whole) == fingerprint(tiny(algorithm, walks(OneWay), **options).learn(3 * BATCH, At(0, None)))
+
+
+def test_a_mask_that_allows_nothing_is_named_as_it_is_step_by_step():
+    class DeadEnd(Walk):
+        def state_info(self, state, params=None):
+            return {"action_mask": jnp.stack([state[0] < 1] * 2)}
+
+    messages = []
+    for callback in (None, At(0, None)):
+        with pytest.raises(ValueError, match="step") as raised:
+            tiny(env=walks(DeadEnd)).learn(3 * BATCH, callback)
+        messages.append(str(raised.value))
+    assert messages[0] == messages[1]
+
+
+def test_built_in_callbacks_need_python_only_in_the_rollouts_where_they_act(steps_in_python, tmp_path):
+    def learn(*more):
+        evaluation = EvalCallback(tiny_walks(), eval_freq=2 * HORIZON + 3, verbose=0)
+        evaluation.eval_env.seed(0)
+        saving = EveryNTimesteps(4 * BATCH, CheckpointCallback(1, tmp_path / str(len(more))))
+        model = tiny(env=walks()).learn(6 * BATCH, [evaluation, saving, *more])
+        saved = [path.name for path in (tmp_path / str(len(more))).iterdir()]
+        return fingerprint(model), evaluation.last_mean_reward, evaluation.n_calls, saving.num_timesteps, saved
+
+    asleep = learn()
+    assert len(steps_in_python) == 3 * HORIZON
+    assert asleep == learn(At(0, None))
+
+
+def test_masks_are_obeyed():
     segment = tiny(env=walks(OneWay)).learn(2 * BATCH)._trainer.collector.segment
     (seen,) = segment.observations.values()
     np.testing.assert_array_equal(segment.actions[..., 0], seen[..., 0] <= 0.5)

@@ -160,14 +160,6 @@ def test_a_loops_counter_wraps_round_as_xlas_does(xla_calls):
     assert not xla_calls
 
 
-@pytest.mark.parametrize(("threads", "calls"), [(1, 0), (4, 1)])
-def test_a_large_product_goes_to_xla_only_where_it_has_many_threads(threads, calls, xla_calls):
-    x = np.ones((400, 400), np.float32)
-    run, (product,) = compiled.Compiler(threads=threads).bind(lambda _ops, a: a @ a, (), x)
-    run()
-    assert (product == 400).all() and len(xla_calls) == calls
-
-
 @pytest.mark.parametrize("rounds", [4, 5])
 def test_entries_that_a_loop_does_not_write_keep_their_first_value(rounds, xla_calls):
     def stacked(x):

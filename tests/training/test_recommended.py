@@ -86,7 +86,7 @@ def test_every_algorithm_has_it_and_overrides_win(algorithm):
     env = POLE if algorithm is DQN else "PendulumNoVelocity-v1"
     model = algorithm.recommended(make_vec_env(env, 3), gamma=0.5, policy_kwargs={"n_lstm": 5})
     assert (type(model), model.n_envs, model.gamma) == (algorithm, 3, 0.5)
-    names = ["change", "lstm"] if algorithm in (SAC, TD3, DDPG) else ["change", "gated", "lru"]
+    names = ["traces"] if algorithm in (SAC, TD3, DDPG) else ["change", "gated", "lru"]
     assert [(one.name, one.size) for one in model._trainer.bound.network.architecture.memory] == [(x, 5) for x in names]
     assert algorithm is not GAIL or model.adversary_memory == "lstm"
 
@@ -102,7 +102,7 @@ def test_ready_environments_are_not_left_on_the_surveys_seeds():
         PPO1.recommended(Noise(), n_envs=4)
 
 
-@pytest.mark.parametrize("part", [spaces.Sequence(spaces.Box(0, 1, (2,))), spaces.Text(8)], ids=["Sequence", "Text"])
+@pytest.mark.parametrize("part", [spaces.Sequence(spaces.Discrete(2)), spaces.Text(8)], ids=["Sequence", "Text"])
 def test_a_part_that_can_vary_is_refused_by_name_unless_the_user_leaves_it_out(part):
     space = spaces.Dict(clock=spaces.Discrete(2), orders=part)
 

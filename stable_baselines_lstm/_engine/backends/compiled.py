@@ -20,9 +20,6 @@ from . import cache
 from .code_key import digest_of, key_of, versions
 from .native.graph import Unsupported
 
-# XLA shares a product of so many multiplications among its threads, and with so many of those it wins.
-_LARGE_PRODUCT = 2**25
-_MANY_THREADS = 4
 _HAS_TESTED_NATIVE_CODE = (platform.system(), platform.machine()) in (("Linux", "x86_64"), ("Linux", "aarch64"))
 _MOST_KEPT = 128
 
@@ -36,17 +33,12 @@ class Request:
     specs: Any  # nested like the arrays: each one's shape and type, as an array that holds no memory
     in_place: tuple[tuple[int, int], ...]  # results that overwrite arguments, by their numbers
     threads: int
-    is_forced: bool  # there is no other backend to leave it to
     device: str
 
     @property
     def question(self) -> Any:
         shapes = [(path, None if x is None else (x.shape, x.dtype)) for path, x in with_paths(self.specs)]
-        return self.function, self.settings, shapes, self.in_place, self.leaves_large_products
-
-    @property
-    def leaves_large_products(self) -> bool:
-        return self.threads >= _MANY_THREADS and not self.is_forced
+        return self.function, self.settings, shapes, self.in_place
 
     @property
     def is_jax(self) -> bool:
@@ -87,8 +79,6 @@ def _native(request: Request) -> Executable:
     def make() -> cache.Code:
         try:
             graph, results = hlo.read(request.traced.lowered())
-            if request.leaves_large_products and graph.largest_product() > _LARGE_PRODUCT:
-                raise Unsupported("a product so large that XLA's threads run it faster")
             return code_for(graph, results, in_place=request.in_place)
         except RecursionError:
             raise Unsupported("a formula of hundreds of operations") from None
@@ -109,10 +99,22 @@ def _pjrt(request: Request) -> Executable:
         return Function(request.function.apply, request.function.results, request.device)
 
     def make() -> cache.Code:
-        return cache.Code(request.traced.lowered().SerializeToString(), 0, [], request.traced.results)
+        return cache.Code(
+            _in_full_precision(request.traced.lowered()).SerializeToString(), 0, [], request.traced.results
+        )
 
     code = _kept_on_disk(("hlo", request.question[:3]), make)
     return Function(from_hlo(code.content, code.results), code.results, request.device)
+
+
+def _in_full_precision(module: Any) -> Any:
+    """A GPU would otherwise multiply in TF32, and acting, learning and `predict` would disagree."""
+    for computation in module.computations:
+        for instruction in computation.instructions:
+            if instruction.opcode in ("dot", "convolution"):
+                config = instruction.precision_config
+                config.operand_precision[:] = [config.HIGHEST] * 2
+    return module
 
 
 # Each raises Unsupported for what it cannot run.
@@ -135,7 +137,8 @@ class Compiler:
 
     backend: str | None = None  # None chooses
     device: str = "cpu"  # "gpu" implies the backend "pjrt"
-    threads: int = 1
+    threads: int = 1  # for shards of native code
+    xla_threads: int = 1
     report: Callable[[str], Any] = lambda _: None
     _own: list[tuple[object, Compiled]] = field(default_factory=list)
 
@@ -155,7 +158,7 @@ class Compiler:
         specs = mapped(
             lambda x: x if x is None else np.broadcast_to(at_step(x).dtype.type(0), at_step(x).shape), arrays
         )
-        request = Request(function, settings, specs, in_place, self.threads, self.backend is not None, self.device)
+        request = Request(function, settings, specs, in_place, self.xla_threads, self.device)
         executable = self._compiled(request).executable
         results = [*into, *(aligned(*spec) for spec in executable.results[len(into) :])]
         arguments = [x if isinstance(x, EachStep) or x.flags.c_contiguous else x.copy() for x in arguments]
@@ -169,6 +172,10 @@ class Compiler:
         """The host has changed an array that a device may be holding."""
         if self._device is not None:
             self._device.refresh(array)
+
+    @property
+    def prefers_native(self) -> bool:
+        return self._names[0] == "native"
 
     @property
     def _names(self) -> list[str]:

@@ -1,8 +1,14 @@
 """The host's NVIDIA GPUs, counted without JAX and without reserving memory on any."""
 
 import ctypes
+import os
 from functools import cache
 from importlib.util import find_spec
+
+
+def spare_their_memory() -> None:
+    """JAX takes most of it when it starts, which `gymnax.make` has it do before any model exists."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 @cache

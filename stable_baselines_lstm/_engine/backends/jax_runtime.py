@@ -1,14 +1,12 @@
-"""Import JAX so that a rank takes one GPU, and only the memory that it uses. Others take `jax` from here."""
+"""Import JAX so that a process takes one GPU. Others take `jax` from here."""
 
-import os
 from typing import Any
 
 from ..extras import require
 from ..garbage import without_garbage_collection
-from ..parallel.launcher import rank_on_this_host
+from ..parallel import host
 from . import gpus
 
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 with without_garbage_collection():
     jax: Any = require("jax", extra="jax")
     core, bridge, func, mlir = (
@@ -18,13 +16,13 @@ with without_garbage_collection():
     ir = require("jax.extend.mlir.ir", extra="jax")
 
 if gpus.lack() is None and jax.config.values["jax_cuda_visible_devices"] == "all":
-    jax.config.update("jax_cuda_visible_devices", str(rank_on_this_host() % gpus.count()))
+    jax.config.update("jax_cuda_visible_devices", str(host.place() % gpus.count()))
 
 
 def device_of(kind: str) -> Any:
-    """This rank's. It sees several if the program has used JAX before we did."""
+    """This process's. It sees several if the program has used JAX before we did."""
     devices = jax.local_devices(backend=kind)
-    return devices[rank_on_this_host() % len(devices)]
+    return devices[host.place() % len(devices)]
 
 
 def from_hlo(hlo: bytes, results: list[Any]) -> Any:

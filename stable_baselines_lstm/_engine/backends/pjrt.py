@@ -4,6 +4,7 @@ The device mirrors the host's allocations, and a call is a pure function of the 
 each call, but for those that the host is `keeping` on the device. A whole epoch or rollout is one call.
 """
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,6 +17,9 @@ import numpy as np
 from ..addresses import EachStep, address_of, allocation_of, at_step
 from ..ops import ArrayTree
 from .jax_runtime import device_of, jax
+
+# No atomic additions, and no kernels that are chosen by timing them.
+COMPILER_OPTIONS = {"xla_gpu_deterministic_ops": True}
 
 
 class _Place(NamedTuple):
@@ -37,6 +41,8 @@ class _Plan(NamedTuple):
 @dataclass
 class Device:
     handle: Any
+    may_fall_back: bool = False  # to the CPU, if it cannot compile a function
+    _proven: set[_Plan] = field(default_factory=set)
     _kept: dict[int, ArrayTree] = field(default_factory=dict)  # mirrors, by the host's address; None until first used
     _ahead: set[int] = field(default_factory=set)  # those of them that the host has yet to get
 
@@ -59,6 +65,20 @@ class Device:
             self._kept[address] = None
 
     def run(self, plan: _Plan, blocks: list[np.ndarray], first: int, end: int) -> int:
+        if not self.may_fall_back or plan in self._proven:
+            return self._run(plan, blocks, first, end)
+        try:
+            t = self._run(plan, blocks, first, end)
+        except jax.errors.JaxRuntimeError as error:  # compiling comes first, so no mirror has changed
+            warnings.warn(f"{self.handle.device_kind} has failed, so the CPU takes over: {error}", stacklevel=1)
+            self.may_fall_back = False
+            self.handle = device_of("cpu")
+            self._kept = jax.device_put(self._kept, self.handle)
+            return self._run(plan, blocks, first, end)
+        self._proven.add(plan)
+        return t
+
+    def _run(self, plan: _Plan, blocks: list[np.ndarray], first: int, end: int) -> int:
         written = {place.mirror for _, _, results in plan.calls for place in results}
         given: tuple[dict[int, ArrayTree], ...] = ({}, {})
         try:
@@ -137,7 +157,7 @@ def _planned(calls: Sequence[Call], flag: np.ndarray | None) -> tuple[_Plan, lis
     return _Plan(parts, None if flag is None else place(flag)), list(blocks.values())
 
 
-@partial(jax.jit, static_argnums=0, donate_argnums=2)
+@partial(jax.jit, static_argnums=0, donate_argnums=2, compiler_options=COMPILER_OPTIONS)
 def _run(plan: _Plan, fixed: dict[int, ArrayTree], written: dict[int, ArrayTree], span: Any) -> ArrayTree:
     def start_of(place: _Place, t: ArrayTree) -> tuple[Any, tuple[int, ...]]:
         if not place.period:
@@ -156,7 +176,9 @@ def _run(plan: _Plan, fixed: dict[int, ArrayTree], written: dict[int, ArrayTree]
         now = dict(state[1])
         for apply, arguments, results in plan.calls:
             goes_on = is_clear(now) if any(x is apply for x in after_flag) else True
-            for place, value in zip(results, apply(*(read(now, one, t) for one in arguments)), strict=True):
+            with jax.default_matmul_precision("highest"):  # for a compiled environment's products
+                values = apply(*(read(now, one, t) for one in arguments))
+            for place, value in zip(results, values, strict=True):
                 value = value if goes_on is True else jax.numpy.where(goes_on, value, read(now, place, t))
                 now[place.mirror] = jax.lax.dynamic_update_slice(
                     now[place.mirror], value.ravel(), [start_of(place, t)[0]]

@@ -32,10 +32,11 @@ if "jax" in sys.modules and os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "1":  # wh
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Where it is on by default, it prints a banner whatever the log level. Compiled functions are no faster with it.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
-# It never computes on a GPU for us, and would otherwise reserve all the memory of each that it sees.
+# A script that has imported it keeps its GPUs, and it would otherwise reserve all the memory of each.
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 # Reuse freed memory. Asking the system for it anew on each call takes a third of a CNN's time.
 os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
+_is_ours_alone = "tensorflow" not in sys.modules
 with without_garbage_collection(), _hidden(_EAGER_KERAS), _hidden("jax"):
     import tensorflow
     from tensorflow.compiler.tf2xla.ops import gen_xla_ops
@@ -44,6 +45,8 @@ with without_garbage_collection(), _hidden(_EAGER_KERAS), _hidden("jax"):
     from tensorflow.python.eager import context, record
 
 tf: Any = tensorflow
+if _is_ours_alone:  # it never computes on a GPU for us
+    tf.config.set_visible_devices([], "GPU")
 
 
 def use_threads(threads: int) -> None:

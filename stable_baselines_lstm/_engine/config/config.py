@@ -69,7 +69,7 @@ class Config:
         None, "Runs every compiled function. By default each function gets the faster one."
     )
     n_cpu_tf_sess: Count | None = setting(
-        None, "The number of TensorFlow's threads; None chooses.", differs_by_rank=True
+        None, "The most threads to compute on; None is this process's share of the cores.", differs_by_rank=True
     )
     verbose: int | bool = setting(
         0, "1 prints the log; 2 also says which backend runs each function.", differs_by_rank=True

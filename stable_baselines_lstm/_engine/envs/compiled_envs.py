@@ -169,7 +169,7 @@ class CompiledEnvs:
         if legal is None and has_mask(self.observation_space, self.action_space):
             branches = [x.name for x in self._leaves if x.path[0] == ACTION_MASK]
             return jnp.concatenate([jnp.ravel(observations[name]) for name in branches]) != 0
-        return legal
+        return legal != 0 if isinstance(legal, jax.Array) and legal.dtype.kind in "iu" else legal
 
     def _sent(self, action: Nest) -> Nest:
         space: Space = self.action_space

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...losses.base import Loss
 from ..addresses import EachStep, aligned
+from ..backends.compiled import Bound
 from ..network.bound import BoundNetwork
 from ..network.definition import Inputs, Network, Outputs
 from ..ops import Array, ArrayTree, TrainingOps
@@ -16,6 +17,7 @@ from ..parallel.group import Group
 from ..parameters import Role
 from ..rollout.segment import Fault, UpdateFault
 from ..rollout.sequences import Batch, Sequences, select
+from . import shards
 
 SomeLoss = TypeVar("SomeLoss", bound=Loss)
 
@@ -100,8 +102,17 @@ class GradientAccumulator:
         self.extra = aligned((extra,))
         self.rows = aligned(shape, np.int32)
         self._group = group
-        arrays = (bound.flat, data, EachStep(self.rows), self.extra)
-        self.run, (self.sums,) = bound.compiler.bind(function, (bound.network, *settings), *arrays)
+        compiler = bound.compiler
+
+        def bind(rows: np.ndarray | EachStep) -> Bound:
+            return compiler.bind(function, (bound.network, *settings), bound.flat, data, rows, self.extra)
+
+        if (count := shards.count_for(bound, shape[1], len(data.valid))) == 1:
+            self.run, (self.sums,) = bind(EachStep(self.rows))
+        else:
+            sharded = shards.ShardedSums(bind, self.rows, count, lambda: compiler.threads)
+            self.run = sharded.run
+            self.sums = sharded.sums
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         """The sums over the sequences `rows` of all ranks. Every call overwrites, and returns, `sums`."""

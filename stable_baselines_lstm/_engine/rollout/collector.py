@@ -18,6 +18,7 @@ from ..envs.workers import Workers
 from ..network.action_masks import legal_row, legal_rows
 from ..network.actions import clipped, each_action
 from ..network.bound import BoundNetwork
+from ..network.distributions import Categorical
 from ..network.leaves import PREVIOUS_REWARD, check_range, flatten, leaves_of, unflatten
 from ..trees import mapped
 from .action_sources import ActionSource, CompiledSource, Observations
@@ -117,18 +118,31 @@ class Collector:
     def can_run_whole(self) -> bool:
         """Whether the environments are compiled, and tell nothing that needs Python before the next step."""
         record = getattr(self.batch, "record", None)
-        is_plain = record is not None and record.legal is None and not self.rollout_config.streams.named
+        is_plain = record is not None and self._are_rows(record.legal) and not self.rollout_config.streams.named
         is_raw = self.source.transform is not None and self.source.transform.changes_nothing
         return is_plain and is_raw and isinstance(self.source, CompiledSource)
+
+    def _are_rows(self, masks: np.ndarray | None) -> bool:
+        """Whether compiled environments' masks are as the policy takes them."""
+        shape = (self.batch.size, self.distribution.mask_size)
+        is_flat = isinstance(self.distribution, Categorical)
+        return masks is None or (is_flat and np.shape(masks) == shape and np.asarray(masks).dtype == bool)
 
     def collect_whole(self, noise: Callable[[tuple[int, int]], np.ndarray] | None) -> Segment:
         """What `collect` gives, in one call of compiled code."""
         self._begin(noise)
+        self._set_legal(0, self.batch.action_masks() or ())
         segment = self.segment
         source = cast(CompiledSource, self.source)
         if self._whole is None or self._whole.play is not source.player(segment, self.noise):
             self._whole = CompiledRollout(
-                self.batch, source, segment, self.rows.shown, self.noise, self.rollout_config.sequence_length
+                self.batch,
+                source,
+                segment,
+                self.rows.shown,
+                self._legal,
+                self.noise,
+                self.rollout_config.sequence_length,
             )
         if segment.states is not None:
             segment.states[0] = source.state
@@ -155,6 +169,12 @@ class Collector:
             segment.finals[t, index] = {name: array[t, index : index + 1] for name, array in finals.items()}
         for t, index in np.argwhere(segment.truncated).tolist():
             self._states_at_cutoffs[t, index] = whole.memory_at_cutoff(t, index)
+            if record.legal is not None and not self.rollout_config.needs_values:
+                self._note_final_mask(t, index, record.info[TERMINAL_MASK][t, index])
+        if segment.legal is not None:
+            firsts = np.cumsum([0, *cast(Categorical, self.distribution).sizes[:-1]])
+            for t in np.flatnonzero(~np.logical_or.reduceat(segment.legal, firsts, axis=2).all(axis=(1, 2))).tolist():
+                self._set_legal(t, list(segment.legal[t]))  # which says what has no legal action
 
     def _take_steps(self, on_step: OnStep, batch: Environments | RunAhead) -> None:
         segment = self.segment
@@ -336,6 +356,7 @@ class Collector:
         is_scaled = normalizers is not None or (transform is not None and transform.normalization.rewards is not None)
         self._earned = np.zeros((steps, size)) if is_scaled else self._paid
         self._is_reward_as_shown = np.zeros((steps, size), bool)
+        self._legal: np.ndarray | None = None  # the segment's, with the row after the last
         starts, terminated, truncated, idle = self._flags = np.zeros((4, steps + 1, size), bool)
         self.segment = Segment(
             observations={name: array[:-1] for name, array in self.rows.shown.items()},
@@ -366,8 +387,8 @@ class Collector:
 
     def _set_legal(self, t: int, masks: Any) -> None:
         if masks and self.segment.legal is None:
-            everything = np.ones((*self.segment.valid.shape, self.distribution.mask_size), bool)
-            self.segment = replace(self.segment, legal=everything)
+            self._legal = np.ones((*self.segment.starts.shape, self.distribution.mask_size), bool)
+            self.segment = replace(self.segment, legal=self._legal[:-1])
         for index, mask in enumerate(masks):
             if mask is not None:
                 try:

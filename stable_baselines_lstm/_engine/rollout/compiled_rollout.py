@@ -25,7 +25,7 @@ def keep_memory(ops: Ops, state: Array, truncated: Array, at_cutoffs: Array) -> 
 
 
 class CompiledRollout:
-    """Bound to one segment's arrays. `seen` are its observations, with the row after the last.
+    """Bound to one segment's arrays. `seen` and `legal` are its observations and masks, with the row after the last.
 
     Attributes:
         record: The world's, as [T, N, ...].
@@ -37,6 +37,7 @@ class CompiledRollout:
         source: CompiledSource,
         segment: Segment,
         seen: Observations,
+        legal: np.ndarray | None,
         noise: np.ndarray,
         length: int,
     ) -> None:
@@ -51,6 +52,7 @@ class CompiledRollout:
         self.record = own._replace(
             observations={name: seen[name][1:] for name in compiled_envs.record.observations},
             rewards=seen[PREVIOUS_REWARD][1:] if PREVIOUS_REWARD in seen else own.rewards,
+            legal=None if legal is None else legal[1:],
             ended=segment.starts[1:],
         )
         # A row is written at each step of its period, and what stays is the last, or the one cutoff that fits in it.
@@ -66,6 +68,8 @@ class CompiledRollout:
 
     def run(self) -> None:
         self._rounds(0, self._steps)
+        if self.record.legal is not None:
+            self._compiled_envs.record.legal[:] = self.record.legal[-1]
         if self._segment.states is not None:
             self._segment.states[1:] = self._ends.rows[:-1]
 

@@ -33,6 +33,9 @@ class Hooks(Protocol):
     def lockstep_reason(self) -> str | None:
         """Why no worker may be ahead of the step that the callbacks see; None if any may."""
 
+    def sleep_through(self, calls: int, timesteps: int) -> bool:
+        """If no callback would act in so many calls, which end at `timesteps`, count those in place of `step`."""
+
     def step(self, collector: Collector, t: int, sent: np.ndarray, transition: Transition, /) -> None:
         """After step `t` of a rollout, in which the environments were sent those actions."""
 

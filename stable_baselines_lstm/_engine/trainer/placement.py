@@ -1,16 +1,17 @@
 """Where a model computes: on which device, and on how many threads."""
 
-import os
 import sys
+import warnings
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
-from ..backends import gpus
+from ..backends import gpus, probe
 from ..config.config import Config
 from ..network.bound import BoundNetwork
+from ..parallel import host
 from ..parallel.group import Group
-from ..parallel.launcher import ranks_on_this_host
 
 # Weights times environments. A core then spends some 2 ms on each step of theirs, ten times a round trip to a GPU.
 _WORTH_A_GPU = 2**23
@@ -23,11 +24,6 @@ def check_device(device: str, backend: str | None) -> None:
         raise RuntimeError(f'device is "gpu", but {lack}')
 
 
-def cores() -> int:
-    """That this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def placed(config: Config, n_envs: int, bound: BoundNetwork, group: Group) -> AbstractContextManager[object]:
     """Collective. Meanwhile NumPy's BLAS is held to one thread, since its idle ones spin on other ranks' cores."""
     compiler = bound.compiler
@@ -36,13 +32,30 @@ def placed(config: Config, n_envs: int, bound: BoundNetwork, group: Group) -> Ab
     requested = group.gather(config.device if config.device != "auto" or (wins and gpus.lack() is None) else None)
     if "gpu" in requested and not set(requested) <= {"gpu", "auto"}:  # the ranks' weights would drift apart
         raise ValueError('device is "gpu" on some ranks only; give all the same')
-    compiler.device = "gpu" if set(requested) <= {"gpu", "auto"} else "cpu"
-    compiler.threads = int(config.n_cpu_tf_sess or (1 if is_dense else max(1, cores() // ranks_on_this_host())))
+    compiler.device = "gpu" if set(requested) <= {"gpu", "auto"} and _is_trusted(requested, group) else "cpu"
+    compiler.threads = int(config.n_cpu_tf_sess or host.own_cores())
+    compiler.xla_threads = int(config.n_cpu_tf_sess or (1 if is_dense else compiler.threads))
     if sys.modules.get("tensorflow"):  # an environment may use it before we do, after which it is too late
         from ..backends.tensorflow_runtime import use_threads
 
-        use_threads(compiler.threads)
+        use_threads(compiler.xla_threads)
     return _thread_pools().limit(limits=1, user_api="blas")
+
+
+def _is_trusted(requested: Sequence[object], group: Group) -> bool:
+    """Collective. Whether every rank's GPU works. If not, that is an error only where one was asked for by name."""
+    is_optional = "gpu" not in requested
+    faults = [(rank, fault) for rank, fault in enumerate(group.gather(probe.fault_of("gpu"))) if fault is not None]
+    if not faults:
+        from ..backends.pjrt import device
+
+        device("gpu").may_fall_back = is_optional
+        return True
+    message = "the GPU of rank {} cannot be used, since {}".format(*faults[0])
+    if not is_optional:
+        raise RuntimeError(f'{message}; pass device="cpu"')
+    warnings.warn(f"{message}; training on the CPU", stacklevel=1)
+    return False
 
 
 @cache

@@ -175,7 +175,8 @@ class _Loop:
             hooks=self._hooks,
             horizon=self._batch_steps // self._stride,
             stream=self._stream,
-            describe_step=partial(self._describe, self._group.rank),
+            # Not a partial, through which a copy of the collector would copy this loop.
+            describe_step=lambda t, index: self._describe(self._group.rank, t, index),
             is_signalled=lambda: self._signals.received is not None,
             excusing_errors=self._signals.excusing_errors,
         )

@@ -160,7 +160,8 @@ class Rollouts(Lesson):
                 hooks.step(collector, t, sent, transition)
             return not is_signalled() and not (hooks.stop_requested and is_alone)
 
-        if collector.can_run_whole and after_step is None and not hooks.is_given:
+        last_step = state.num_timesteps + stride * self.horizon
+        if collector.can_run_whole and after_step is None and hooks.sleep_through(self.horizon, last_step):
             segment = collector.collect_whole(explorer.noise)
             state.num_timesteps += stride * collector.steps_taken
             return explorer.finish(segment)

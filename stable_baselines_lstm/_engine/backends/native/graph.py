@@ -128,12 +128,6 @@ class Graph:
         whole = self._made("loop", (), np.dtype(bool), (*loop.initial, *loop.updated), loop, None)
         return [self.node("result", one.shape, one.dtype, [whole], index) for index, one in enumerate(loop.carried)]
 
-    def largest_product(self) -> int:
-        """In multiplications."""
-        sizes = [math.prod(x.shape[-2:]) * x.operands[0].shape[-1] for x in self._nodes.values() if x.op == "dot"]
-        sizes += [x.size * math.prod(x.operands[1].shape[:3]) for x in self._nodes.values() if x.op == "convolution"]
-        return max(sizes, default=0)
-
     def needed_for(self, results: Iterable[Node]) -> list[Node]:
         """Each after its operands. A loop carries only what something needs."""
         loops = [node for node in self._nodes.values() if node.op == "loop"]
