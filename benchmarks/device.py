@@ -65,9 +65,8 @@ if __name__ == "__main__":
     parser.add_argument("--on-cpu", action="store_true")
     options = parser.parse_args()
     device = {"device": "cpu", "backend": "pjrt"} if options.on_cpu else {"device": "gpu"}
-    print(
-        "| Workload | Gap to the CPU's update | Repeats bit for bit | Steps per second | The CPU's |\n|---|---|---|---|---|"
-    )
+    print("| Workload | Gap to the CPU's update | Repeats bit for bit | Steps per second | The CPU's |")
+    print("|---|---|---|---|---|")
     is_sound = True
     for name in options.names:
         workload = WORKLOADS[name]
