@@ -10,7 +10,6 @@ import gymnasium
 
 from .._engine.aliases import Env, GivenArguments
 from .._engine.envs import gym_compat
-from .._engine.extras import require
 from ..common.atari_wrappers import make_atari, wrap_deepmind
 from ..common.cmd_util import make_vec_env
 from ..common.games import SelfPlay, TeamPlay
@@ -97,7 +96,7 @@ def _batch(settings: Settings) -> VecEnv:
         arguments = dict(settings.env_kwargs)
         limit = arguments.pop("max_episode_steps", None)
         if settings.env.startswith(_GYMNAX):
-            rules = require("gymnax", extra="jax").make(settings.env.removeprefix(_GYMNAX), **arguments)
+            rules = importing.module_named("gymnax").make(settings.env.removeprefix(_GYMNAX), **arguments)
         else:
             rules = _factory(settings)(**arguments)
         return CompiledVecEnv(_wrapped((), settings.wrappers, (), rules), settings.envs, max_episode_steps=limit)

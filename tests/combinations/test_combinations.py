@@ -35,6 +35,7 @@ def test_a_combination_learns_from_what_happened_and_plays_as_it_trained(case):
         Case("PPO1", "lstm", True, "list", "parts", "info", wrappers=("normalize", "stack"), afterwards="resume"),
         Case("TRPO", None, False, "list", "parts", "method", kind="next step", afterwards="load"),
         Case("SAC", "traces", True, "list", "box", kind="SubprocVecEnv", afterwards="resume"),
+        Case("DQN", "gru", observations="list", masks="info", wrappers=("normalize observations", "bonus"), seed=763),
     ],
     ids=lambda case: case.algorithm,
 )

@@ -54,7 +54,7 @@ def test_a_sound_environment_passes_in_silence(env):
         (DummyVecEnv([Counter]), "vectorised"),
         (Fixed(observation_space=3), "expected a Box"),
         (Fixed(observation_space=spaces.Text(3)), "Text"),
-        (Fixed(action_space=spaces.Tuple([spaces.Discrete(2)])), "action space"),
+        (Fixed(action_space=spaces.Text(3)), "action space"),
         (Fixed([0, 0]), "list; expected a NumPy array"),
         (Fixed(np.zeros(3)), r"shape \(3,\); expected \(2,\)"),
         (Fixed(VECTOR + 2), "outside its space"),
@@ -68,8 +68,8 @@ def test_a_sound_environment_passes_in_silence(env):
         (Fixed(result=(VECTOR, np.inf, False, {})), "finite"),
         (Fixed(result=(VECTOR, 0.0, False, 0, {})), "expected a bool"),
         (Fixed(result=(VECTOR, 0.0, False, None)), "expected a dict"),
-        (Fixed(action_masks=lambda: [True] * 3), "3 entries; expected 2"),
-        (Fixed(action_masks=lambda: np.zeros(2)), "allows nothing"),
+        (Fixed(action_masks=lambda: [True] * 3), r"shape \(3,\); expected \(2,\)"),
+        (Fixed(action_masks=lambda: np.zeros(2)), "leaves no legal action"),
     ],
 )
 def test_a_fault_is_named(env, words):

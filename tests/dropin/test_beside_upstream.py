@@ -43,8 +43,8 @@ def test_every_argument_has_its_place_and_default_and_new_ones_are_keyword_only(
         if name in ("LstmPolicy.__init__", "FeedForwardPolicy.__init__"):
             expected = [*expected[:-1], [*expected[-1][:2], "auto"]]  # feature_extraction
         found = ours["signatures"][name]
-        threads = {one[0]: one for one in found if one[0] == "n_cpu_tf_sess"}  # whose default is None in all of ours
-        expected = [[*one[:2], threads[one[0]][2]] if one[0] in threads else one for one in expected]
+        left_to_us = {"n_cpu_tf_sess"} | ({"n_epochs", "learning_rate"} if name.endswith("pretrain") else set())
+        expected = [[*one[:2], None] if one[0] in left_to_us else one for one in expected]
         assert found[: len(expected)] == expected, name
         assert all(kind == "KEYWORD_ONLY" for _, kind, _ in found[len(expected) :]), name
 

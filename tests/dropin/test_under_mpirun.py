@@ -40,7 +40,7 @@ def test_a_stop_on_rank_0_ends_both_ranks_after_that_rollout_with_all_in_common(
 
 
 def test_rank_0_alone_prints_and_writes_all_but_the_monitors_files(output, folder):
-    assert (output.count("| n_updates"), output.count("Epoch 10 of 10")) == (2, 1)
+    assert (output.count("| n_updates"), output.count("Epoch 10 of 10")) == (3, 1)  # a row is an evaluation's
     assert len(list(folder.glob("boards/*/*"))) == 1
     assert {str(path.relative_to(folder)) for path in folder.rglob("*") if path.suffix in (".zip", ".csv")} == {
         *("best/best_model.zip", "final.zip", "from_a_callback.zip", f"rank0/rl_model_{4 * STEPS}_steps.zip"),

@@ -8,7 +8,6 @@ from stable_baselines_lstm import DDPG, PPO1, SAC
 from stable_baselines_lstm._engine.backends.tensorflow_runtime import tf
 from stable_baselines_lstm.common.policies import LstmPolicy
 from stable_baselines_lstm.common.vec_env import DummyVecEnv, VecFrameStack
-from stable_baselines_lstm.gail import ExpertDataset
 from tests.export import models
 from tests.export.runtimes import exported
 from tests.inputs.tasks import RIGHT, Gauge, choices, demonstrations, dqn, normalized, ppo
@@ -127,10 +126,6 @@ def test_a_vec_normalize_keeps_the_differences_of_large_readings_too(tmp_path):
     assert choices(lambda x: step(observation=x[None])["action"][0], 1.7e9, np.float64) == RIGHT
 
 
-def test_what_a_model_or_a_dataset_cannot_take_is_refused_with_what_to_do():
+def test_what_a_model_cannot_take_is_refused_with_what_to_do():
     with pytest.raises(ValueError, match=r"no net_arch.*layers=\["):
         SAC("MlpPolicy", "Pendulum-v1", policy_kwargs={"net_arch": [8]})
-    steps = {"actions": [0, 1], "episode_starts": [True, False], "episode_returns": [0]}
-    for observations in ({"speed": [0, 1]}, [{"speed": 0}, {"speed": 1}]):
-        with pytest.raises(ValueError, match=r"\['speed'\].*FlattenObservation"):
-            ExpertDataset(traj_data=steps | {"obs": observations})

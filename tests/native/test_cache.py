@@ -64,7 +64,7 @@ def test_machines_that_share_a_folder_each_get_their_own_code(part, monkeypatch)
     here = machine()
     monkeypatch.setattr(cache, "load", lambda key: keys.append(key) or CODE)
     monkeypatch.setattr(program, "Program", lambda code: code)
-    request = compiled.Request(compiled_rollout.keep_memory, (), (), (), 1, False, "cpu")
+    request = compiled.Request(compiled_rollout.keep_memory, (), (), (), 1, "cpu")
     for host in (here, here._replace(**{part: "another"}), here):
         monkeypatch.setattr(program, "machine", lambda host=host: host)
         compiled.BACKENDS["native"](request)

@@ -45,8 +45,9 @@ def test_every_argument_has_upstreams_position_and_default(upstream_python):
     for number, line in enumerate(lines):
         kind = getattr(stable_baselines_lstm, line.split()[0])
         theirs = eval(line.partition(" ")[2])
-        # Upstream's clip at ±5 throws information away.
-        theirs = [(name, "(-inf, inf)" if name == "observation_range" else default) for name, default in theirs]
+        # Upstream's clip at ±5 throws information away, and our results do not depend on the number of threads.
+        changed = {"observation_range": "(-inf, inf)", "n_cpu_tf_sess": "None"}
+        theirs = [(name, changed.get(name, default)) for name, default in theirs]
         ours = inspect.signature(kind.learn if number % 2 else kind).parameters.values()
         assert [(x.name, str(x.default)) for x in ours if x.kind is x.POSITIONAL_OR_KEYWORD][: len(theirs)] == theirs
 

@@ -42,7 +42,7 @@ def test_an_integer_box_stays_unbounded():
 
 
 def test_an_unsupported_space_is_named():
-    with pytest.raises(TypeError, match=r"Text\(.*expected gymnasium's Box"):
+    with pytest.raises(TypeError, match=r"Text\(.*expected a Box"):
         space_to_tree(spaces.Tuple([spaces.Text(3)]))
 
 

@@ -160,7 +160,7 @@ def test_bad_input_to_predict_is_named(arguments, message):
         ({"policy_kwargs": "dict(n_lstm=8)"}, "expected a dict"),
         ({"policy": "MlpPolicy"}, "unknown option of MlpPolicy 'n_lstm'"),
         ({"env": with_spaces(observation_space=spaces.Text(5))}, "Text.*expected Box"),
-        ({"env": with_spaces(action_space=spaces.Tuple([spaces.Discrete(2)]))}, "action space is Tuple.*expected Box"),
+        ({"env": with_spaces(action_space=spaces.Text(5))}, "action space holds Text.*expected Box"),
         ({"env": None}, "env is None; expected an environment"),
         ({"env": 3}, "got 3, which has no observation_space"),
         ({"timesteps_per_actorbatch": 0}, "timesteps_per_actorbatch is 0"),

@@ -247,7 +247,7 @@ class Checkpoints:
                 raise CheckpointError(f"{entry.path} is a saved model, not a checkpoint; choose another checkpoint_dir")
         # By a later call, the script may have set another environment or seed.
         ours = (self._identity if entry.call == self._call else {}) | self._trainer.identity(inputs)
-        saved = {_METHOD: "learn", **saved}  # the only one in formats 1 and 2
+        saved = {_METHOD: "learn", "autoregressive": "False", **saved}  # formats 1 and 2 had no choice
         if (name := first_difference(ours, saved)) is not None:
             raise CheckpointError(
                 f"{self._path} belongs to another model: its {name} is {saved[name]}, and this one's is "

@@ -130,10 +130,14 @@ def _copied(value: Observation) -> Observation:
     return value.copy() if isinstance(value, np.ndarray) else copy.deepcopy(value)
 
 
+def _has_items_of_any_shape(value: Observation) -> bool:
+    return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.dtype == object)
+
+
 def _equal(one: Observation, other: Observation) -> bool:
     if isinstance(one, Mapping) and isinstance(other, Mapping):
         return one.keys() == other.keys() and all(_equal(one[key], other[key]) for key in one)
-    if isinstance(one, tuple) and isinstance(other, tuple):
+    if _has_items_of_any_shape(one) and _has_items_of_any_shape(other):
         return len(one) == len(other) and all(map(_equal, one, other))
     # As the network would see them.
     try:

@@ -32,11 +32,15 @@ def in_words(value: object) -> str:
 def network_in_words(shape: Architecture) -> dict[str, str]:
     worded = {field.name: in_words(getattr(shape, field.name)) for field in fields(shape)}
     del worded["value_weights"], worded["heads"], worded["format_2_inputs"]
+    exploration = dict(vars(shape.exploration))
+    autoregressive = exploration.pop("autoregressive")  # apart, since checkpoints of format 2 word only the others
     leaves = leaves_of(shape.observation_space)
     return {
         "n_lstm": str(getattr(shape.memory[0], "size", None) if shape.memory else 0),
         "separate_critic": str(any(head.trunk for head in shape.heads)),
         **worded,
+        "exploration": in_words(exploration),
+        "autoregressive": str(autoregressive),
         "observation_space": ", ".join(f"{x.name}: {x.space}" if x.path else str(x.space) for x in leaves),
         "action_space": str(shape.action_space),
     }
