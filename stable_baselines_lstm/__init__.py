@@ -7,9 +7,10 @@ from ._engine.parallel import guard as _guard
 from ._engine.parallel.errors import CheckpointError, NonFiniteError, RankMismatchError, StallError
 from ._engine.rollout.streams import RewardStream
 from ._engine.storage.errors import UnreadableFileError
-from ._engine.unsupported import missing_names as _missing_names
 from ._version import __version__
 from .a2c import A2C
+from .acer import ACER
+from .acktr import ACKTR
 from .algorithms import Model
 from .ddpg import DDPG
 from .deepq import DQN
@@ -23,6 +24,8 @@ from .trpo_mpi import TRPO
 
 __all__ = [
     "A2C",
+    "ACER",
+    "ACKTR",
     "DDPG",
     "DQN",
     "GAIL",
@@ -45,6 +48,5 @@ __all__ = [
     "tasks",
 ]
 
-__getattr__ = _missing_names(__name__)
 _guard.install()
 _gpus.spare_their_memory()

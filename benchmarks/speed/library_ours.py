@@ -6,10 +6,10 @@ from collections import deque
 
 import gymnasium
 from environments import images
-from workloads import EPOCHS, OFF_POLICY, RETURN_WINDOW
+from workloads import EPOCHS, OFF_POLICY, RETURN_WINDOW, RUNNERS
 
 import stable_baselines_lstm
-from stable_baselines_lstm import A2C, PPO1, TRPO
+from stable_baselines_lstm import PPO1, TRPO
 from stable_baselines_lstm._engine.parallel.group import join
 from stable_baselines_lstm.common import vec_env
 from stable_baselines_lstm.common.callbacks import BaseCallback
@@ -30,8 +30,9 @@ def make(workload, seed):
         env = vec_env.CompiledVecEnv(importlib.import_module("gymnax").make("CartPole-v1"), workload.envs)
     if workload.task == "vector":
         env = gymnasium.make_vec("CartPole-v1", workload.envs, "vector_entry_point")
-    if workload.algorithm == "a2c":
-        return A2C(policy, env, **shared)
+    if workload.algorithm in RUNNERS:
+        kind = getattr(stable_baselines_lstm, workload.algorithm.upper())
+        return kind(policy, env, **RUNNERS[workload.algorithm], **shared)
     if workload.algorithm == "trpo":
         return TRPO(policy, env, timesteps_per_batch=workload.steps, **shared)
     sizes = {"timesteps_per_actorbatch": workload.steps, "optim_batchsize": workload.minibatch}

@@ -3,9 +3,9 @@
 import gym
 import stable_baselines
 from environments import images
-from stable_baselines import A2C, PPO1, PPO2, TRPO
+from stable_baselines import PPO1, PPO2, TRPO
 from stable_baselines.common.vec_env import DummyVecEnv
-from workloads import EPOCHS, OFF_POLICY
+from workloads import EPOCHS, OFF_POLICY, RUNNERS
 
 
 def make(workload, seed):
@@ -16,9 +16,11 @@ def make(workload, seed):
         env = gym.make("Pendulum-v0" if workload.task == "pendulum" else "CartPole-v1")
         kind = getattr(stable_baselines, workload.algorithm.upper())
         return kind("MlpPolicy", env, learning_starts=0, seed=seed, n_cpu_tf_sess=1)
-    if workload.algorithm == "a2c":
+    if workload.algorithm in RUNNERS:
         policy, network = ("MlpLstmPolicy", {"n_lstm": workload.lstm}) if workload.lstm else ("MlpPolicy", None)
-        return A2C(policy, DummyVecEnv([make_env] * workload.envs), policy_kwargs=network, seed=seed, n_cpu_tf_sess=1)
+        kind = getattr(stable_baselines, workload.algorithm.upper())
+        env = DummyVecEnv([make_env] * workload.envs)
+        return kind(policy, env, policy_kwargs=network, seed=seed, n_cpu_tf_sess=1, **RUNNERS[workload.algorithm])
     if workload.algorithm == "trpo":
         return TRPO("MlpPolicy", make_env(), timesteps_per_batch=workload.steps, seed=seed)
     if not workload.lstm:

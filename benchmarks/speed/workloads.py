@@ -26,6 +26,10 @@ WORKLOADS = {
     "trpo-lstm64": Workload("trpo", 64, 1, 1024, 128, peers=()),
     "a2c-mlp": Workload("a2c", 0, 1, 5, 5),
     "a2c-lstm64x16": Workload("a2c", 64, 16, 5, 80, peers=("upstream",)),
+    "acer": Workload("acer", 0, 8, 20, 160, peers=("upstream",)),
+    "acktr": Workload("acktr", 0, 8, 20, 160, peers=("upstream",)),
+    "acer-lstm64": Workload("acer", 64, 8, 20, 160, peers=("upstream",)),
+    "acktr-lstm64": Workload("acktr", 64, 8, 20, 160, peers=("upstream",)),
     # With upstream's defaults, and one gradient step for each step. Only TD3's are taken a hundred at a time.
     "dqn": Workload("dqn", 0, 1, 256, 32),
     "sac": Workload("sac", 0, 1, 256, 64, task="pendulum"),
@@ -38,6 +42,8 @@ MEMORIES = {
 AGAINST_JAX = ["lstm64x1", "lstm64x16", "lstm256x1", "lstm256x16", "mlp", *MEMORIES]
 WORKLOADS.update(MEMORIES)
 OFF_POLICY = ("dqn", "sac", "td3")
+# Those that keep their defaults, but that ACER replays from the first rollout on.
+RUNNERS = {"a2c": {}, "acer": {"replay_start": 0}, "acktr": {}}
 EPOCHS = 4
 IMAGE = (84, 84, 4)
 IMAGE_EPISODE = 100

@@ -24,24 +24,14 @@ _TELLTALES = {
     "nminibatches": "PPO2",
     "cg_damping": "TRPO",
     "alpha": "A2C",
+    "replay_ratio": "ACER",
+    "kfac_clip": "ACKTR",
     "exploration_fraction": "DQN",
     "target_entropy": "SAC",
     "policy_delay": "TD3",
     "nb_rollout_steps": "DDPG",
 }
 OFF_POLICY = ("DQN", "SAC", "TD3", "DDPG")
-# ACER's and ACKTR's. Their policies play as A2C's, but their learning rates and weights would not suit it.
-_POLICY_ONLY_TELLTALES = ("replay_ratio", "kfac_clip")
-_POLICY_SETTINGS = (
-    "policy",
-    "policy_kwargs",
-    "observation_space",
-    "action_space",
-    "n_envs",
-    "gamma",
-    "verbose",
-    "seed",
-)
 _UPSTREAM_POLICIES = re.compile(r"stable_baselines\.(common|deepq|sac|td3|ddpg)\.policies")
 _SETS_ACTIVATION = "policy sets act_fun"  # beside the settings
 _DENSE = re.compile(r"model/(shared|pi|vf)_fc(\d+)/w:0")
@@ -57,9 +47,6 @@ def translate(upstream: UpstreamModel, name: str) -> tuple[str | None, Arguments
     ):
         raise UnreadableFileError(f"cannot load {name}: it lacks a policy, or spaces that this library has")
     algorithm = next((algorithm for key, algorithm in _TELLTALES.items() if key in data), None)
-    if any(key in data for key in _POLICY_ONLY_TELLTALES):
-        algorithm = None
-        data = {key: data[key] for key in _POLICY_SETTINGS if key in data}
     if data.get("using_gail") is True:
         algorithm = "GAIL"
         data = data | {"expert_dataset": _recording(data.get("expert_dataset"))}

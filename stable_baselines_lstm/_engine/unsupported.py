@@ -8,11 +8,6 @@ from types import ModuleType
 from typing import NoReturn
 
 PACKAGE = "stable_baselines_lstm"
-_SAVED_AGENTS = "Its saved files open through A2C.load, and play as they did"
-ALGORITHMS = {
-    "ACER": f"use PPO2. {_SAVED_AGENTS}",
-    "ACKTR": f"use TRPO, which also follows the natural gradient. {_SAVED_AGENTS}",
-}
 GRAPH_ADVICE = (
     "there is no TensorFlow 1 graph or session here; use get_parameters() and load_parameters() for weights, "
     "policy_pi.step(), .proba_step() and .value() for outputs, and export() to deploy"
@@ -44,7 +39,10 @@ _DDPG_GRAPH = (
 _SAC_GRAPH = ("gaussian_likelihood", "gaussian_entropy", "clip_but_pass_gradient", "apply_squashing_func")
 # By the module that had them.
 _NAMES = {
-    "": ALGORITHMS,
+    "acer.acer_simple": {
+        **dict.fromkeys(("get_by_index", "strip", "q_retrace"), GRAPH_ADVICE),
+        "EpisodeStats": "use model.ep_info_buf, or a Monitor",
+    },
     "a2c.a2c": dict.fromkeys(("A2CRunner", "discount_with_dones"), RUNNER_ADVICE),
     "ddpg.ddpg": dict.fromkeys(_DDPG_GRAPH, GRAPH_ADVICE),
     "sac.policies": dict.fromkeys(_SAC_GRAPH, POLICY_ADVICE),
@@ -62,7 +60,9 @@ _NAMES = {
 _SCRIPTS = ("ppo1.run_atari", "ppo1.run_mujoco", "ppo1.run_robotics", "ppo2.run_atari", "ppo2.run_mujoco")
 # A package's entry also serves the modules in it.
 _MODULES = {
-    **{name.lower(): advice for name, advice in ALGORITHMS.items()},
+    "acer.buffer": "ACER keeps its replay buffer itself, and checkpoints hold it",
+    **dict.fromkeys(("acktr.kfac", "acktr.kfac_utils"), "use optimizers.KFAC"),
+    **dict.fromkeys(("acer.run_atari", "acktr.run_atari"), "use the command `sb-lstm train`"),
     "deepq.build_graph": GRAPH_ADVICE,
     "common.segment_tree": "use common.buffers.PrioritizedReplayBuffer",
     "gail.adversary": "GAIL builds its discriminator itself; model.reward_giver.get_reward asks it",

@@ -1,14 +1,12 @@
 """Advantage actor-critic (Mnih et al. 2016), in its synchronous form: one gradient step on each short rollout."""
 
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import ClassVar, Literal
+from dataclasses import dataclass
+from typing import Literal
 
 from .. import optimizers
 from .._engine.aliases import Arguments, GivenArguments
 from .._engine.unsupported import missing_names
 from ..algorithms import (
-    ActorCriticRLModel,
     Learner,
     OnPolicy,
     OnPolicyConfig,
@@ -16,9 +14,8 @@ from ..algorithms import (
     Sequences,
     reward_unit,
 )
-from ..common._conventions import RUNNER_CONVENTIONS, runner_row
-from ..common.policies import ActorCriticPolicy
-from ..losses import Array, Batch, Entropy, Loss, Ops, Outputs, ValueLoss
+from ..common._runner_model import RunnerModel
+from ..losses import Entropy, PolicyGradient, ValueLoss
 from ..settings import (
     ENTROPY_WEIGHTS,
     LEARNING_RATES,
@@ -86,16 +83,6 @@ class A2CConfig(OnPolicyConfig):
         }
 
 
-@dataclass(frozen=True)
-class _PolicyGradient(Loss):
-    """−A·log π(a | s)."""
-
-    name: ClassVar = "policy"
-
-    def per_step(self, ops: Ops, batch: Batch, outputs: Outputs) -> Array:
-        return -batch.advantages * outputs.log_probability(batch.actions)
-
-
 @dataclass(frozen=True, kw_only=True)
 class _A2C(OnPolicy):
     config: A2CConfig
@@ -104,12 +91,12 @@ class _A2C(OnPolicy):
         config = self.config
         # Advantages are not standardised, so they take the critic's unit, in which the other terms are weighed.
         unit = reward_unit(learner) if config.normalize_values else 1.0
-        losses = [_PolicyGradient(weight=1 / unit), ValueLoss(weight=config.vf_coef), Entropy(weight=-config.ent_coef)]
+        losses = [PolicyGradient(weight=1 / unit), ValueLoss(weight=config.vf_coef), Entropy(weight=-config.ent_coef)]
         means = learner.descend(losses, data, config.learning_rate, max_grad_norm=config.max_grad_norm)
         return {"policy_loss": means["policy"], "value_loss": means["value"], "policy_entropy": means["entropy"]}
 
 
-class A2C(ActorCriticRLModel):
+class A2C(RunnerModel):
     """Advantage actor-critic (Mnih et al. 2016), in one process or on all ranks of an MPI job.
 
     Nothing is normalised by default. Episodes run on from one call of `learn` into the next.
@@ -120,19 +107,3 @@ class A2C(ActorCriticRLModel):
         "gamma n_steps vf_coef ent_coef max_grad_norm learning_rate alpha momentum epsilon lr_schedule verbose "
         "tensorboard_log _init_setup_model policy_kwargs full_tensorboard_log seed n_cpu_tf_sess"
     )
-    _conventions: ClassVar = replace(
-        RUNNER_CONVENTIONS, log_row=partial(runner_row, updates="nupdates"), log_interval=100, settings_in_locals=()
-    )
-    _requires_vec_env: ClassVar = True
-
-    @property
-    def step_model(self) -> ActorCriticPolicy:
-        """Upstream's name for `policy_pi`."""
-        return self.policy_pi
-
-    train_model = step_model
-
-    @property
-    def model(self) -> "A2C":
-        """The model itself. Upstream's callbacks get its runner as `locals["self"]`, and ask that for its `model`."""
-        return self

@@ -7,6 +7,8 @@ from functools import cache
 from .._engine import checks
 from .._engine.config.settings import Setting
 from ..a2c import A2C
+from ..acer import ACER
+from ..acktr import ACKTR
 from ..common.base_class import BaseRLModel
 from ..common.policies import LstmPolicy
 from ..ddpg import DDPG
@@ -20,7 +22,7 @@ from ..td3 import TD3
 from ..trpo_mpi import TRPO
 
 ALGORITHMS: dict[str, type[BaseRLModel]] = {
-    kind._name: kind for kind in (PPO1, PPO2, TRPO, A2C, GAIL, DQN, SAC, TD3, DDPG)
+    kind._name: kind for kind in (PPO1, PPO2, TRPO, A2C, ACER, ACKTR, GAIL, DQN, SAC, TD3, DDPG)
 }
 # What the algorithms call the same thing.
 SYNONYMS = (

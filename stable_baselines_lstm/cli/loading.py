@@ -55,7 +55,7 @@ def load(source: Path, vec_normalize: Path | None = None, allow_pickle: bool = F
         saved_by = read_model(path).algorithm
         settings = settings_of(path)
         code = {} if settings is None else building.users_code(settings)
-        # Upstream's ACER and ACKTR, and a user's own algorithm, have the same policies.
+        # A user's own algorithm has the same policies.
         algorithm = catalogue.ALGORITHMS.get(saved_by or "", catalogue.ALGORITHMS["PPO2"])
         model = algorithm.load(path, allow_pickle=allow_pickle, **code)
         if vec_normalize is not None:

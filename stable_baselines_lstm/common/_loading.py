@@ -31,6 +31,10 @@ from ._parameters import Parameters
 Model = Any  # a `BaseRLModel`, or its class; that module imports this one
 Values = Mapping[str, Any]  # of settings, by name
 
+# Their policies are those of other algorithms, but settings of the same name, such as learning_rate, mean other things.
+_UNLIKE_OTHERS = {"ACER", "ACKTR"}
+_OF_THE_NETWORK = {"policy", "policy_kwargs", "gamma", "reward_streams", "verbose", "seed", *NORMALIZERS}
+
 _loads = itertools.count()
 
 
@@ -138,6 +142,8 @@ def _settings(model_class: Model, saved: Saved, given: Values, code: Values, all
         raise UnreadableFileError(f"cannot load {saved.name}: {name} has other networks; use {kind}.load")
     declared = model_class.config_class.settings()
     names = {name for name, one in declared.items() if one.is_saved} - {"tensorboard_log", *given}
+    if saved.algorithm != name and _UNLIKE_OTHERS & {saved.algorithm, name}:
+        names &= _OF_THE_NETWORK
     with blaming(saved.name):
         wanted = {name: node for name, node in saved.settings.items() if name in names}
         settings = saved_code.decode(wanted, "", dict(code), allow_pickle and bool(saved.tree))

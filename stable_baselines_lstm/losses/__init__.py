@@ -7,7 +7,7 @@ from .._engine.rollout.sequences import Batch
 from .base import Loss
 from .bellman import BellmanLoss
 from .peers import Diversity, Separation
-from .terms import NO_CLIP, Cloning, Divergence, Entropy, ValueLoss, clip, log_ratio
+from .terms import NO_CLIP, Cloning, Divergence, Entropy, PolicyGradient, ValueLoss, clip, log_ratio
 
 __all__ = [
     "NO_CLIP",
@@ -21,6 +21,7 @@ __all__ = [
     "Loss",
     "Ops",
     "Outputs",
+    "PolicyGradient",
     "Separation",
     "TowerOutputs",
     "ValueLoss",

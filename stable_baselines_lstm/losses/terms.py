@@ -21,6 +21,16 @@ def log_ratio(ops: Ops, batch: Batch, outputs: Outputs) -> Array:
 
 
 @dataclass(frozen=True)
+class PolicyGradient(Loss):
+    """−A·log π(a | s)."""
+
+    name: ClassVar = "policy"
+
+    def per_step(self, ops: Ops, batch: Batch, outputs: Outputs) -> Array:
+        return -batch.advantages * outputs.log_probability(batch.actions)
+
+
+@dataclass(frozen=True)
 class ValueLoss(Loss):
     """(V - G)², averaged over the reward streams; or if it is worse, that of V kept within `clip` of the rollout's."""
 

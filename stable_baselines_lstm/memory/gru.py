@@ -27,7 +27,7 @@ class Gru(Memory):
         return ops.scan(forth, weights["wh"], (ops.matmul(x, weights["wx"]) + weights["b"], keep), state)
 
     def _advance(self, ops: Ops, kernel: Array, projected: Array, state: Array) -> tuple[Array, Array]:
-        given, recalled = (ops.split(part, [self.size] * 3) for part in (projected, state @ kernel))
+        given, recalled = (ops.split(part, [self.size] * 3) for part in (projected, ops.matmul(state, kernel)))
         reset, hold = (ops.sigmoid(given[gate] + recalled[gate]) for gate in (0, 1))
         candidate = ops.tanh(given[2] + reset * recalled[2])
         state = candidate + hold * (state - candidate)

@@ -71,7 +71,7 @@ class Lstm(Memory):
         return ops.matmul(x, weights["wx"]) + weights["b"]
 
     def _advance(self, ops: Ops, weights: Weights, projected: Array, cell: Array, hidden: Array) -> tuple[Array, ...]:
-        cell, output_gate, gates = self._gated(ops, projected + hidden @ weights["wh"], cell)
+        cell, output_gate, gates = self._gated(ops, projected + ops.matmul(hidden, weights["wh"]), cell)
         return cell, output_gate * ops.tanh(cell), gates
 
     def _gated(self, ops: Ops, total: Array, cell: Array) -> tuple[Array, ...]:
@@ -104,6 +104,6 @@ class LayerNormLstm(Lstm):
         return normalized(ops, ops.matmul(x, weights["wx"])) * weights["gx"] + biases
 
     def _advance(self, ops: Ops, weights: Weights, projected: Array, cell: Array, hidden: Array) -> tuple[Array, ...]:
-        total = projected + normalized(ops, hidden @ weights["wh"]) * weights["gh"]
+        total = projected + normalized(ops, ops.matmul(hidden, weights["wh"])) * weights["gh"]
         cell, output_gate, gates = self._gated(ops, total, cell)
         return cell, output_gate * ops.tanh(normalized(ops, cell) * weights["gc"] + weights["bc"]), gates

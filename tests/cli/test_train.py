@@ -105,6 +105,8 @@ def test_recommended_settings_are_spelled_out_under_the_users_own_and_kept_on_re
     "line",
     [
         "A2C Cue-v0",
+        "ACER Cue-v0 --replay-start 0",
+        "ACKTR Pendulum-v1 --gae-lambda 0.9",
         "GAIL Cue-v0 --expert-dataset expert.npz --timesteps-per-batch 16 --g-step 1",
         "DQN Cue-v0 --learning-starts 0 --no-dueling --normalize",
         "TD3 Pendulum-v1 --learning-starts 0 --train-freq 8 --gradient-steps 1 --batch-size 4 --action-noise 0.1",

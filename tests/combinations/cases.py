@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from hypothesis import strategies as st
 
-from stable_baselines_lstm import A2C, DDPG, DQN, PPO1, PPO2, SAC, TD3, TRPO
+from stable_baselines_lstm import A2C, ACER, ACKTR, DDPG, DQN, PPO1, PPO2, SAC, TD3, TRPO
 from stable_baselines_lstm.common.vec_env import (
     DummyVecEnv,
     SubprocVecEnv,
@@ -29,6 +29,8 @@ ALGORITHMS = {
     "PPO1": partial(PPO1, timesteps_per_actorbatch=HORIZON, optim_batchsize=None, optim_epochs=1),
     "PPO2": partial(PPO2, n_steps=HORIZON, nminibatches=1, noptepochs=1),
     "A2C": partial(A2C, n_steps=HORIZON),
+    "ACER": partial(ACER, n_steps=HORIZON, replay_start=0),
+    "ACKTR": lambda *given, lam=None, **settings: ACKTR(*given, n_steps=HORIZON, gae_lambda=lam, **settings),
     "TRPO": partial(TRPO, timesteps_per_batch=HORIZON, cg_iters=2, vf_iters=1),
     "DQN": partial(DQN, **_REPLAY, train_freq=4),
     "SAC": partial(SAC, **_REPLAY, train_freq=4),
@@ -120,7 +122,7 @@ class Case:
             gamma=GAMMA,
             policy_kwargs=network,
             seed=self.seed if seed is None else seed,
-            **({} if self.memory is None else {"sequence_length": 4}),
+            **({} if self.memory is None or self.algorithm == "ACER" else {"sequence_length": 4}),
             **({"curiosity": 1.0, "lam": "auto"} if self.is_curious else {}),
         )
 
@@ -141,7 +143,7 @@ def cases(draw):
         return options[(draw(st.integers(0, len(options) - 1)) + rng.integers(len(options))) % len(options)]
 
     algorithm = one_of(*ALGORITHMS)
-    actions = "discrete" if algorithm == "DQN" else "box" if algorithm in OFF_POLICY else one_of(*ACTIONS)
+    actions = "discrete" if algorithm in ("DQN", "ACER") else "box" if algorithm in OFF_POLICY else one_of(*ACTIONS)
     observations = one_of(*OBSERVATIONS)
     memory = one_of(None, None, "lstm", "lstm", "gru", "lru", "attention", "delta", "traces")
     kind = one_of(*["DummyVecEnv"] * 7, "SubprocVecEnv", "single", "old API", "next step", "same step")
@@ -160,7 +162,7 @@ def cases(draw):
         observations=observations,
         actions=actions,
         masks=one_of(*_MASKS.get(actions, (None, "method", "info", "observation"))),
-        is_curious=algorithm not in OFF_POLICY and one_of(False, False, False, True),
+        is_curious=algorithm not in (*OFF_POLICY, "ACER") and one_of(False, False, False, True),
         kind=kind,
         wrappers=tuple(wrappers[index] for index in rng.permutation(len(wrappers)) if wrappers[index]),
         afterwards=one_of("nothing", "load", "load bare", "load_parameters", "copy", "resume"),

@@ -13,19 +13,11 @@ from stable_baselines_lstm.common.runners import traj_segment_generator
 from tests.dropin.tiny import tiny
 
 
-@pytest.mark.parametrize("name", ["ACER", "ACKTR"])
-def test_an_absent_algorithm_imports_but_does_not_run(name):
-    algorithm = getattr(stable_baselines_lstm, name)
-    for use in (algorithm, algorithm.load, type("Mine", (algorithm,), {"__init__": lambda *_: None})):
-        with pytest.raises(NotImplementedError, match=f"{name} is not part of .*use .*A2C.load"):
-            use("MlpPolicy", "CartPole-v1")
-
-
 @pytest.mark.parametrize(
     ("line", "advice"),
     [
         ("import stable_baselines_lstm.deepq.build_graph", "no TensorFlow 1 graph"),
-        ("import stable_baselines_lstm.acktr", "Its saved files open through A2C.load"),
+        ("import stable_baselines_lstm.acktr.kfac", "use optimizers.KFAC"),
         ("from stable_baselines_lstm.common import tf_util", "get_parameters"),
         ("import stable_baselines_lstm.nonsense", "No module named"),
     ],

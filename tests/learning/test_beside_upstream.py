@@ -1,4 +1,4 @@
-"""A2C and GAIL take the steps that the real Stable Baselines takes, from its files and on the same rollouts."""
+"""A2C, ACER, ACKTR and GAIL take the steps of the real Stable Baselines, from its files and on the same rollouts."""
 
 import subprocess
 from pathlib import Path
@@ -7,7 +7,10 @@ import gymnasium
 import numpy as np
 import pytest
 
-from stable_baselines_lstm import A2C, GAIL
+from stable_baselines_lstm import A2C, ACER, ACKTR, GAIL
+from stable_baselines_lstm._engine.network.transform import InputTransform
+from stable_baselines_lstm._engine.replay.buffer import ReplayStorage
+from stable_baselines_lstm.acer.acer_simple import _ACER
 from tests.learning.support import assert_close
 from tests.learning.upstream_scripts.replayed import STEPS, expert, film
 
@@ -21,7 +24,7 @@ def folder(upstream_python, tmp_path_factory):
     return folder
 
 
-def assert_learns_alike(algorithm, path, continuous, **settings):
+def assert_learns_alike(algorithm, path, continuous, unused=(), **settings):
     """Our model is made to take upstream's actions. Returns it, and upstream's recording."""
     recorded = np.load(path.with_suffix(".npz"))
     actions = recorded["actions"]
@@ -33,7 +36,7 @@ def assert_learns_alike(algorithm, path, continuous, **settings):
     taken = iter(actions)
     model.policy_pi.step = lambda *given, **options: (next(taken), *step(*given, **options)[1:])
     after = model.learn(actions.shape[0] * actions.shape[1]).get_parameters()
-    assert min(np.abs(after[name] - x).max() for name, x in before.items()) > 1e-4
+    assert min(np.abs(after[name] - x).max() for name, x in before.items() if not name.startswith(unused)) > 1e-4
     assert_close({name: after[name] - x for name, x in before.items()}, {n: recorded[n] - x for n, x in before.items()})
     return model, recorded
 
@@ -55,9 +58,34 @@ def test_an_update_of_gails_policy_critic_and_discriminator_equals_upstreams(fol
     assert_close(found, {key: recorded[key] for key in found})
 
 
-@pytest.mark.parametrize("name", ["acer", "acktr"])
-def test_files_of_acer_and_acktr_play_through_a2c_and_bring_no_step_size(folder, name):
-    model = A2C.load(folder / f"{name}.zip")
-    recorded = np.load(folder / f"{name}.npz")
-    np.testing.assert_allclose(model.action_probability(recorded["probe"]), recorded["probabilities"], atol=1e-5)
-    assert (model.learning_rate, model.lr_schedule, model.n_steps) == (7e-4, "constant", 5)
+@pytest.mark.parametrize("name", ["acer-mlp", "acer-lstm"])
+def test_acers_update_and_three_replays_equal_upstreams(folder, name, monkeypatch):
+    monkeypatch.setattr(_ACER, "count_replays", lambda *_: 3)
+    monkeypatch.setattr(ReplayStorage, "draw", lambda replay, *_: np.flatnonzero(replay.columns["is_step"])[:2])
+    unsaved = {"correction_term": 1.0, "delta": 0.1, "alpha": 1.0}
+    assert_learns_alike(ACER, folder / f"{name}.zip", continuous=False, unused="model/vf/", **unsaved)
+
+
+@pytest.fixture
+def as_if_new(monkeypatch):
+    """Upstream starts a loaded network as it does a new one."""
+    monkeypatch.setattr(InputTransform, "has_learned", False)
+
+
+def test_acktrs_first_updates_equal_upstreams(folder, as_if_new):
+    assert_learns_alike(ACKTR, folder / "acktr-cold.zip", continuous=False)
+
+
+@pytest.mark.parametrize("name", ["acktr-discrete", "acktr-box"])
+def test_so_do_three_of_its_natural_gradient_steps(folder, name, as_if_new):
+    def learning_rate(remaining):
+        return 0.25 * (remaining < 3.5 / 14)
+
+    assert_learns_alike(ACKTR, folder / f"{name}.zip", continuous=name == "acktr-box", learning_rate=learning_rate)
+
+
+@pytest.mark.parametrize(("algorithm", "name"), [(ACER, "acer-lstm"), (ACKTR, "acktr-cold")])
+def test_their_files_play_through_a2c_too_and_bring_no_learning_rate(folder, algorithm, name):
+    own, other = (kind.load(folder / f"{name}.zip") for kind in (algorithm, A2C))
+    np.testing.assert_equal(own.action_probability(np.eye(2, 3)), other.action_probability(np.eye(2, 3)))
+    assert (other.learning_rate, other.n_steps) == (7e-4, 5)

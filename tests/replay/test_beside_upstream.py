@@ -18,7 +18,7 @@ UPDATED = ["dqn", "dqn-plain", "sac", "sac-mended", "sac-fixed", "td3", "ddpg", 
 PLAYED = ["dqn-cnn", "td3-cnn", "sac-subclass", "ddpg-noises", "her-dqn", "her-sac"]
 SIGNATURES = """
 import inspect, stable_baselines
-for name in ("A2C", "GAIL", "DQN", "SAC", "TD3", "DDPG", "HER"):
+for name in ("A2C", "ACER", "ACKTR", "GAIL", "DQN", "SAC", "TD3", "DDPG", "HER"):
     for function in (getattr(stable_baselines, name), getattr(stable_baselines, name).learn):
         found = [x for x in inspect.signature(function).parameters.values() if x.kind is x.POSITIONAL_OR_KEYWORD]
         print(name, [(x.name, str(x.default)) for x in found if x.name != "replay_wrapper"])
@@ -41,7 +41,7 @@ def loaded(folder, name, **options):
 
 def test_every_argument_has_upstreams_position_and_default(upstream_python):
     lines = subprocess.run([upstream_python, "-c", SIGNATURES], capture_output=True, text=True).stdout.splitlines()
-    assert len(lines) == 14
+    assert len(lines) == 18
     for number, line in enumerate(lines):
         kind = getattr(stable_baselines_lstm, line.split()[0])
         theirs = eval(line.partition(" ")[2])

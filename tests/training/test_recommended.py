@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from stable_baselines_lstm import A2C, DDPG, DQN, GAIL, HER, PPO1, PPO2, SAC, TD3, TRPO, CheckpointError
+from stable_baselines_lstm import A2C, ACER, ACKTR, DDPG, DQN, GAIL, HER, PPO1, PPO2, SAC, TD3, TRPO, CheckpointError
 from stable_baselines_lstm._engine.rollout.survey import survey
 from stable_baselines_lstm.cli.choosing import settings_from
 from stable_baselines_lstm.common.bit_flipping_env import BitFlippingEnv
@@ -81,9 +81,9 @@ def test_it_learns_an_effect_that_random_play_never_sees():
     assert evaluate_policy(PPO1.recommended(Fuse, seed=0).learn(60_000), Fuse(), 1)[0] > 70  # always full scores 24
 
 
-@pytest.mark.parametrize("algorithm", [PPO2, TRPO, A2C, GAIL, DQN, SAC, TD3, DDPG])
+@pytest.mark.parametrize("algorithm", [PPO2, TRPO, A2C, ACER, ACKTR, GAIL, DQN, SAC, TD3, DDPG])
 def test_every_algorithm_has_it_and_overrides_win(algorithm):
-    env = POLE if algorithm is DQN else "PendulumNoVelocity-v1"
+    env = POLE if algorithm in (DQN, ACER) else "PendulumNoVelocity-v1"
     model = algorithm.recommended(make_vec_env(env, 3), gamma=0.5, policy_kwargs={"n_lstm": 5})
     assert (type(model), model.n_envs, model.gamma) == (algorithm, 3, 0.5)
     names = ["traces"] if algorithm in (SAC, TD3, DDPG) else ["change", "gated", "lru"]

@@ -8,7 +8,7 @@ import warnings
 import numpy as np
 import pytest
 
-from stable_baselines_lstm import A2C, DDPG, DQN, PPO1, PPO2, SAC, TD3, TRPO, UnreadableFileError
+from stable_baselines_lstm import A2C, ACER, ACKTR, DDPG, DQN, PPO1, PPO2, SAC, TD3, TRPO, UnreadableFileError
 from stable_baselines_lstm._compat.files import read_upstream_model
 from stable_baselines_lstm.common import policies
 from stable_baselines_lstm.common.cmd_util import make_vec_env
@@ -142,7 +142,8 @@ def test_a_pickle_of_something_else_is_refused():
         (TRPO, "trpo", "Pendulum-v0", -177.0, 97.1),
         (PPO2, "ppo2", "CartPole-v1", 500.0, 0.0),
         (A2C, "a2c", "CartPole-v1", 499.9, 1.7),
-        (A2C, "acktr", "CartPole-v1", 487.6, 63.9),
+        (ACER, "acer", "CartPole-v1", 498.6, 23.9),
+        (ACKTR, "acktr", "CartPole-v1", 487.6, 63.9),
         (DQN, "dqn", "CartPole-v1", 500.0, 0.0),
         (SAC, "sac", "Pendulum-v0", -159.7, 86.7),
         (TD3, "td3", "Pendulum-v0", -149.0, 84.2),
@@ -158,6 +159,8 @@ def test_the_zoos_agents_reach_their_published_scores(algorithm, folder, name, p
         # The statistics beside the Pendulum agent are another run's: with them it fails in Stable Baselines too.
         model = algorithm.load(folder / f"{name}.pkl", env=env)
     assert evaluate_policy(model, env, episodes)[0] >= published - 3 * spread / episodes**0.5
+    if algorithm in (ACER, ACKTR):
+        assert evaluate_policy(model.learn(4000), env, episodes)[0] >= 0.8 * published
 
 
 def test_a_subclass_whose_code_sets_the_activation_is_not_guessed_at(upstream_python, tmp_path):

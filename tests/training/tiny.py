@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from stable_baselines_lstm import A2C, DDPG, DQN, GAIL, PPO1, PPO2, SAC, TD3, TRPO
+from stable_baselines_lstm import A2C, ACER, ACKTR, DDPG, DQN, GAIL, PPO1, PPO2, SAC, TD3, TRPO
 from stable_baselines_lstm._engine.envs.gym_compat import layers
 from stable_baselines_lstm.common.callbacks import BaseCallback
 from stable_baselines_lstm.common.noise import AdaptiveParamNoiseSpec, OrnsteinUhlenbeckActionNoise
@@ -17,10 +17,10 @@ from stable_baselines_lstm.common.policies import ActorCriticPolicy, MlpLstmPoli
 from stable_baselines_lstm.common.vec_env import DummyVecEnv
 from stable_baselines_lstm.gail import ExpertDataset
 
-REWARDED = ("PPO1", "TRPO", "PPO2", "A2C")  # those that learn from the environment's reward
+REWARDED = ("PPO1", "TRPO", "PPO2", "A2C", "ACKTR")  # those that learn from the environment's reward
 ON_POLICY = (*REWARDED, "GAIL")
 OFF_POLICY = ("DQN", "SAC", "DDPG")  # TD3 has no code that DDPG does not run
-ALGORITHMS = (*ON_POLICY, *OFF_POLICY)
+ALGORITHMS = (*ON_POLICY, "ACER", *OFF_POLICY)
 HORIZON = 16
 BATCH = 2 * HORIZON  # one rank's steps in an iteration
 _REPLAY = {
@@ -34,6 +34,8 @@ _CONSTRUCTORS = {
     "TRPO": partial(TRPO, timesteps_per_batch=HORIZON, cg_iters=3, vf_iters=1),
     "PPO2": partial(PPO2, n_steps=HORIZON, nminibatches=2, noptepochs=2),
     "A2C": partial(A2C, n_steps=HORIZON),
+    "ACER": partial(ACER, n_steps=HORIZON, replay_start=0, buffer_size=1),
+    "ACKTR": partial(ACKTR, n_steps=HORIZON, kfac_update=3),
     "DQN": partial(
         DQN, **_REPLAY, train_freq=4, prioritized_replay=True, param_noise=True, target_network_update_freq=24
     ),
@@ -109,7 +111,8 @@ def walks(mishaps=(), counts=None, wrap=lambda env: env):
 
 
 def tiny(algorithm="PPO1", env=None, n_lstm=4, **options):
-    shared = {"seed": 0, "sequence_length": 4, "normalize_observations": True, "normalize_values": True}
+    shared = {"seed": 0, "normalize_observations": True, "normalize_values": True}
+    shared["sequence_length"] = None if algorithm == "ACER" else 4
     shared["normalize_values"] = algorithm not in ("DQN", "SAC")
     policy_kwargs = {"n_lstm": n_lstm, "layers": [4]}
     env = env or walks()

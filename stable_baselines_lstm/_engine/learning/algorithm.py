@@ -50,21 +50,13 @@ class OnPolicy(Algorithm[Learner, Sequences]):
 
     def prepare(self, learner: Learner, segment: Segment) -> Sequences:
         bound = learner.bound
-        own = learner.state.own
         streams = learner.rollout_config.streams
         unseeded = statistics.are_unseeded(bound)
         old_scale = bound.value_scale()
-        if statistics.observations_are_unseeded(bound):
-            own["observations_counted"] = np.array(True)
-            statistics.add_observations(
-                bound, segment.observations, statistics.steps_that_matter(bound, segment), learner.group
-            )
+        self.seed_observation_statistics(learner, segment)
         if streams.has_curiosity:
             segment.rewards[..., -1] = curiosity.rewards(learner, segment)
-        if bound.network.architecture.normalize_values:  # which the policy does not depend on
-            discounted = discounted_so_far(segment, streams, own.get("discounted", np.zeros(1)))
-            own["discounted"] = discounted[-1].copy()
-            statistics.add_returns(bound, discounted, segment.valid, learner.group)
+        self.count_returns(learner, segment)
         if unseeded and learner.reevaluate is not None:
             segment = learner.reevaluate()
             old_scale = bound.value_scale()
@@ -80,6 +72,22 @@ class OnPolicy(Algorithm[Learner, Sequences]):
         return learner.sequences(
             segment, advantages=advantages, returns=returns / bound.value_scale(), values=values / old_scale
         )
+
+    def seed_observation_statistics(self, learner: Learner, segment: Segment) -> None:
+        """Those that have seen no data yet cannot wait for `conclude`."""
+        bound = learner.bound
+        if statistics.observations_are_unseeded(bound):
+            learner.state.own["observations_counted"] = np.array(True)
+            counted = statistics.steps_that_matter(bound, segment)
+            statistics.add_observations(bound, segment.observations, counted, learner.group)
+
+    def count_returns(self, learner: Learner, segment: Segment) -> None:
+        """Into the unit of the values, if those are normalised. The policy does not depend on it."""
+        if learner.bound.network.architecture.normalize_values:
+            own = learner.state.own
+            discounted = discounted_so_far(segment, learner.rollout_config.streams, own.get("discounted", np.zeros(1)))
+            own["discounted"] = discounted[-1].copy()
+            statistics.add_returns(learner.bound, discounted, segment.valid, learner.group)
 
     def conclude(self, learner: Learner, segment: Segment, data: Sequences) -> None:
         """After imitation the policy takes only a share of its update, which grows as the critic gets to know it."""

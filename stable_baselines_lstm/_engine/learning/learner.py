@@ -11,7 +11,7 @@ import numpy as np
 
 from ... import logger
 from ...losses.base import Loss
-from ...optimizers import Optimizer
+from ...optimizers import Adam, Curvature, LayerwiseOptimizer, Optimizer
 from ..addresses import aligned
 from ..network.bound import BoundNetwork
 from ..network.definition import Network
@@ -19,9 +19,10 @@ from ..ops import Array
 from ..parallel.group import Group
 from ..parameters import Role
 from ..rollout.collector import RolloutConfig
-from ..rollout.segment import Segment
+from ..rollout.segment import Fault, Segment, UpdateFault, first_fault
 from ..rollout.sequences import Sequences, cut
 from ..trees import arrays_in, rebuilt
+from . import curvature
 from .gradients import GradientAccumulator, loss_gradient, with_fields
 from .optimizer_step import NO_LIMIT, OptimizerStep
 from .state import TrainState
@@ -112,7 +113,7 @@ class Learner:
             bound=bound,
             state=self.state,
             group=self.group,
-            optimizer=self.optimizer,
+            optimizer=Adam() if isinstance(self.optimizer, LayerwiseOptimizer) else self.optimizer,  # it has no policy
             rollout_config=replace(self.rollout_config, sequence_length=sequence_length),
             environments=self.environments,
             make_rng=lambda: self.rng,
@@ -211,6 +212,8 @@ class Learner:
         watched = 0 if limit is None else 1 + [term.name for term in terms].index(limit[0])
         step = self._optimizer_step(OptimizerStep, accumulator, roles, watched)
         step.limits[:] = stepsize, min(max_grad_norm or NO_LIMIT, NO_LIMIT), math.inf if limit is None else limit[1]
+        if isinstance(self.optimizer, LayerwiseOptimizer):
+            step.redirect = partial(self._layerwise_direction, self.optimizer, data, tuple(roles), stepsize)
         return self._run(step, terms, minibatches, self.environments)
 
     def _run(
@@ -221,17 +224,47 @@ class Learner:
         pooled: Callable[[np.ndarray], np.ndarray] | None = None
         if any(term.cap is not None for term in terms):
             pooled = partial(_within_caps, accumulator, terms=terms)
-        elif self.group.size > 1 or len(minibatches[0]) > accumulator.rows.shape[1]:
+        elif self.group.size > 1 or len(minibatches[0]) > accumulator.rows.shape[1] or step.redirect is not None:
             pooled = accumulator
         stopped = step.run(minibatches, environments, pooled)
         return self._means(terms, step.totals, stopped=stopped)
 
-    def mean_of(
-        self, function: Callable[..., Array], data: Sequences, rows: np.ndarray, extra: np.ndarray
+    def _layerwise_direction(
+        self,
+        optimizer: LayerwiseOptimizer,
+        data: Sequences,
+        roles: tuple[Role, ...],
+        stepsize: float,
+        rows: np.ndarray,
+        gradient: np.ndarray,
     ) -> np.ndarray:
-        """Masked means from a traced `function(ops, network, flat, data, rows, extra)` that returns `packed` sums."""
+        """Collective."""
+        network = self.bound.network
+        noise = self.rng.standard_normal(data.valid.size * len(network.architecture.value_weights), np.float32)
+        means = self.mean_of(curvature.layer_sums, data, rows, optimizer.value_noise * noise, roles)
+        if (fault := first_fault("curvature", means[None, None])) is not None:
+            raise UpdateFault(Fault(fault.source, fault.value), rank=0)
+        layers, diagonal = curvature.unpacked(network, roles, means)
+        prefix = self._buffer_prefix(roles)
+        found = Curvature(
+            layers=layers,
+            diagonal=diagonal,
+            is_untrained=not self.bound.transform.has_learned,
+            buffer=lambda name, shape: self.state.buffer(prefix + name, shape),
+        )
+        # LAPACK may round in another way on another host.
+        return self.group.broadcast(optimizer.direction(gradient, found, stepsize))
+
+    def _buffer_prefix(self, roles: Sequence[Role]) -> str:
+        return f"{self.prefix}{'+'.join(role.name.lower() for role in roles)}/{self.optimizer.name}/"
+
+    def mean_of(
+        self, function: Callable[..., Array], data: Sequences, rows: np.ndarray, extra: np.ndarray, *settings: Hashable
+    ) -> np.ndarray:
+        """Masked means from a traced `function(ops, network, *settings, flat, data, rows, extra)` of `packed` sums."""
         width = self._width_for_all(data, len(rows))
-        accumulator = self._accumulator((function, width), function, lambda: (), data, (1, width), len(extra))
+        key = (function, width, *settings)
+        accumulator = self._accumulator(key, function, lambda: settings, data, (1, width), len(extra))
         accumulator.extra[:] = extra
         sums = accumulator(rows)
         return sums[:-1] / max(sums[-1], 1)
@@ -271,7 +304,7 @@ class Learner:
     ) -> SomeStep:
         optimizer = self.optimizer
         kept = self.cache.get((accumulator, watched))
-        prefix = f"{self.prefix}{'+'.join(role.name.lower() for role in roles)}/{optimizer.name}/"
+        prefix = self._buffer_prefix(roles)
         if kept is None or kept.count is not self.state.buffers.get(prefix + "count") or kept.optimizer != optimizer:
             weights = self.parameters(*roles)
             moments = {

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, ClassVar
 
@@ -21,6 +22,8 @@ class OptimizerStep:
     """For each minibatch: the gradient's sums, pooling them, judging them, and the optimiser's step."""
 
     COUNT_SHAPE: ClassVar[tuple[int, ...]] = ()
+    # From a minibatch's rows and its mean gradient, the direction for the optimiser to take in place of that.
+    redirect: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
 
     def __init__(
         self,
@@ -43,6 +46,7 @@ class OptimizerStep:
             judge, (self._size, watched), self.totals, sums, self.limits, into=[self.totals]
         )
         self._step = self._bind_step(bound, weights, moments, sums[: self._size], numbers)
+        self._numbers = numbers
         self._keeping = partial(bound.compiler.keeping, bound.flat, moments, count, accumulator.data)
         self.link()
 
@@ -66,7 +70,7 @@ class OptimizerStep:
         for row, rows in zip(self.accumulator.rows, minibatches if pooled is None else (), strict=False):
             row[: len(rows)] = rows
             row[len(rows) :] = -1
-        with self._keeping():
+        with self._keeping() if self.redirect is None else nullcontext():
             while t < len(minibatches):
                 self._flag[0] = 0
                 if pooled is None:
@@ -75,12 +79,19 @@ class OptimizerStep:
                     pooled(minibatches[t])
                     self._judge()
                     if not self._flag[0]:
+                        self._redirect(minibatches[t])
                         self._step()
                 if self._flag[0] and self.accumulator.sums[-1] != 0:
                     self.accumulator.check_finite(self._size, minibatches[t], environments)
                     return True
                 t += 1
         return False
+
+    def _redirect(self, rows: np.ndarray) -> None:
+        if self.redirect is not None:
+            summed = self.accumulator.sums[: self._size]
+            summed[:] = self.redirect(rows, summed * self._numbers[1])
+            self._numbers[1] = 1
 
 
 def judge(ops: TrainingOps, size: int, watched: int, totals: Array, sums: Array, limits: Array) -> ArrayTree:

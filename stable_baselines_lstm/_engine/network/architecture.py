@@ -13,13 +13,14 @@ from .. import checks
 from ..aliases import Arguments
 from ..numpy_ops import ACTIVATIONS
 from ..parameters import Role
-from .distributions import Exploration
+from .distributions import HEAD_GAIN, Exploration
 from .encoders import IMAGE_ENCODERS, OBSERVATION_CLIP
 from .entities import ENTITIES, MAX_ENTITIES, with_limit
 from .leaves import Leaf, leaves_of, leaves_under
 
 FLAT = "flat"
 EXTRA_HEADS = "heads/"
+ACTION_VALUES = "q"
 _MOST_CHANNELS = 16
 _DEFAULT_LAYERS = (64, 64)
 _ACTIVATION_ALIASES = {"silu": "swish", "linear": "identity"}
@@ -88,24 +89,20 @@ class NetworkOptions:
     normalize_values: bool = False
     value_weights: tuple[float, ...] = (1.0,)
     extra_heads: tuple[tuple[str, int], ...] = ()  # those of the loss terms, with their sizes
+    action_values: int = 0  # the size of a head beside the critic's, with a value for each of so many actions
     turn_images: bool = True  # if False, every image's last axis is taken for its channels
     observation_range: tuple[float, float] | None = None  # DDPG's
     format_2_inputs: bool = False  # what agents in files of formats 1 and 2 were shown; see docs/file-formats.md
 
     def applied_to(self, shape: Architecture) -> Architecture:
-        heads = (
-            Head(
-                "vf",
-                len(self.value_weights),
-                Role.VALUE,
-                shape.vf,
-                "critic" if self.separate_critic or shape.critic_only else "",
-            ),
-            Head("pi", 0, Role.POLICY, shape.pi),
-            *(Head(EXTRA_HEADS + name, size, Role.VALUE) for name, size in self.extra_heads),
-        )
+        trunk = "critic" if self.separate_critic or shape.critic_only else ""
+        critic = Head("vf", len(self.value_weights), Role.VALUE, shape.vf, trunk)
+        heads = [critic, Head("pi", 0, Role.POLICY, shape.pi)]
+        if self.action_values:
+            heads.append(replace(critic, name=ACTION_VALUES, size=self.action_values, gain=HEAD_GAIN))
+        heads += [Head(EXTRA_HEADS + name, size, Role.VALUE) for name, size in self.extra_heads]
         shared = ("normalize_observations", "normalize_values", "value_weights", "format_2_inputs")
-        return replace(shape, heads=heads, **{name: getattr(self, name) for name in shared})
+        return replace(shape, heads=tuple(heads), **{name: getattr(self, name) for name in shared})
 
 
 def describe(

@@ -17,7 +17,7 @@ from ..ops import Array, HostArray, Ops, TrainingOps, on_host
 from ..parameters import Entry, Initializer, Layout, Role
 from . import encoders, entities
 from .actions import Distribution, distribution_for
-from .architecture import EXTRA_HEADS, FLAT, Architecture, Dense, Head, is_image
+from .architecture import ACTION_VALUES, EXTRA_HEADS, FLAT, Architecture, Dense, Head, is_image
 from .distributions import Choice
 from .encoders import IMAGE_ENCODERS
 from .leaves import PREVIOUS_REWARD, Leaf, as_rows, leaves_of, unflatten
@@ -75,8 +75,12 @@ class Outputs:
 
     @property
     def values(self) -> Array:
-        """[R, reward streams], in the units of `batch.returns`."""
-        return self.head("vf")
+        """[R, reward streams], in the units of `batch.returns`. If each action has a value, the policy's mean one."""
+        if ACTION_VALUES not in self.network.heads:
+            return self.head("vf")
+        ops = self._scope.ops
+        probabilities = ops.stop_gradient(ops.exp(ops.log_softmax(self.policy)))
+        return ops.total(probabilities * self.head(ACTION_VALUES), keepdims=True)
 
     @property
     def penalty(self) -> Array:
@@ -126,11 +130,12 @@ class Outputs:
         return self._known[name]
 
     def _latent(self, head: Head) -> Array:
-        if head not in self._known:
-            self._known[head] = self.network.dense(
+        """Heads may share their layers."""
+        if (key := (head.trunk, head.layers)) not in self._known:
+            self._known[key] = self.network.dense(
                 self._scope.serving(head.role), self.features(head.trunk), head.layers
             )
-        return self._known[head]
+        return self._known[key]
 
     def _policy_head(self, choice: Choice) -> Array:
         head = self.network.heads["pi"]

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from msgspec import Meta
 from typing_extensions import Self
 
+from ...optimizers import LayerwiseOptimizer
 from ..aliases import Arguments, GivenArguments
 from ..config.config import Config
 from ..config.recommendation import Recommendation
@@ -91,6 +92,10 @@ class OffPolicyConfig(Config):
         name = type(self).__name__.removesuffix("Config")
         if self.reward_streams is not None:
             raise ValueError(f"{name} has no reward_streams; leave it out")
+        if isinstance(self.optimizer, LayerwiseOptimizer):
+            raise ValueError(
+                f"{name} cannot use {type(self.optimizer).__name__}, which needs a stochastic policy's rollouts"
+            )
         if self.normalize_values and not self.can_normalize_values:
             raise ValueError(f"{name} has no normalize_values; leave it out")
         if self.burn_in_steps >= self.steps_in_a_sequence:

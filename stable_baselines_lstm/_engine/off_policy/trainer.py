@@ -1,9 +1,8 @@
-"""The trainer of algorithms that learn from a replay buffer."""
+"""The trainer of algorithms that learn only from a replay buffer, with a target network."""
 
 import os
 import warnings
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -15,22 +14,17 @@ from ..checkpoint import replay_files
 from ..envs.normalizers import stacked_frames
 from ..learning import fine_tuning
 from ..learning.state import TrainState
-from ..memory_limits import check_fits_in_memory
 from ..network.architecture import NetworkOptions
 from ..network.leaves import GOAL_KEYS, is_goal_space
-from ..parallel.group import Group
-from ..parallel.launcher import ranks_on_this_host
 from ..parameters import Role
 from ..replay.action_noises import ActionNoises
 from ..replay.buffer import ReplayStorage
-from ..replay.fitting import column_types, slot_bytes
 from ..replay.goal_functions import GoalFunction
 from ..replay.hindsight import Hindsight
 from ..replay.sampler import SequenceSampler
 from ..rollout.collector import Collector, RolloutConfig
-from ..rollout.segment import HUGE
 from ..trainer import transfer
-from ..trainer.trainer import Trainer
+from ..trainer.replaying import ReplayTrainer
 from .algorithm import OffPolicy
 from .config import OffPolicyConfig
 from .exploring import ReplayExplorer
@@ -38,9 +32,7 @@ from .guards import online_guard
 from .learner import ReplayLearner
 
 
-class OffPolicyTrainer(Trainer):
-    """Its replay buffer is made when it is first needed, and lasts from one call of `learn` to the next."""
-
+class OffPolicyTrainer(ReplayTrainer):
     config: OffPolicyConfig
     total_timesteps = 0.0  # of the latest call of `learn`
     _goal_functions: tuple[GoalFunction, GoalFunction | None] | None = None  # the reward, and whether an episode ends
@@ -55,12 +47,10 @@ class OffPolicyTrainer(Trainer):
         self._check_goal_space()
         super().setup()
         self._unscheduled_algorithm().initialize(self.bound.weights)
-        self.replay = None
         self.stored_logs = {}
 
     def without_environment(self) -> Self:
         twin = super().without_environment()
-        twin.replay = None
         twin.stored_logs = {}
         twin._goal_functions = None
         return twin
@@ -112,7 +102,6 @@ class OffPolicyTrainer(Trainer):
     def begin_learning(self, total_timesteps: float) -> None:
         super().begin_learning(total_timesteps)
         self.total_timesteps = min(total_timesteps, 1e18)
-        self.current_replay()
         self._goal_functions = None
         self._hindsight()
 
@@ -153,14 +142,6 @@ class OffPolicyTrainer(Trainer):
             hindsight=self._hindsight(),
         )
 
-    def updating(self) -> AbstractContextManager[None]:
-        return self.current_replay().undoing_failures()
-
-    def drop_bad_steps(self, group: Group) -> str:
-        """Those that would make every later attempt fail too."""
-        dropped = sum(group.gather(self.current_replay().drop_absurd(HUGE)))
-        return f"; {dropped:,} stored step(s) with numbers beyond {HUGE:.0e} left the replay buffer" if dropped else ""
-
     def _check_goal_space(self) -> None:
         if self.config.goal_selection_strategy and self.has_spaces and not is_goal_space(self.observation_space):
             raise ValueError(
@@ -186,16 +167,9 @@ class OffPolicyTrainer(Trainer):
 
     # The buffer
 
-    def current_replay(self) -> ReplayStorage:
-        capacity = self._capacity(self.config.checked.buffer_size)
-        if self.replay is None:
-            self.replay = self.new_replay(capacity)
-        elif self.replay.capacity != capacity:
-            self.replay = self.replay.resized(capacity)
-        return self.replay
-
-    def new_replay(self, size: int) -> ReplayStorage:
-        return ReplayStorage(self._capacity(size), column_types(self.bound.network))
+    @property
+    def buffer_size(self) -> int:
+        return self.config.checked.buffer_size
 
     def set_replay(self, replay: ReplayStorage) -> None:
         replay.files = []  # they lie in another model's folder
@@ -225,26 +199,10 @@ class OffPolicyTrainer(Trainer):
         path = Path(path)
         return path.with_name(f"{path.stem}.rank{self.rank:03d}{path.suffix}") if self.rank else path
 
-    def _capacity(self, size: int) -> int:
-        """A buffer holds at least a few rollouts."""
-        return max(size, 4 * (self.config.checked.horizon + 1) * self.n_envs)
-
-    def check_size(self, n_envs: int) -> None:
-        super().check_size(n_envs)
-        self._check_replay_fits(self._capacity(self.config.checked.buffer_size), "lower buffer_size")
-
     def grow_replay(self, capacity: int) -> None:
         if capacity > self.current_replay().capacity:
             self._check_replay_fits(capacity, "keep fewer episodes, with traj_limitation")
             self.config = self.config.with_values(buffer_size=capacity)
-
-    def _check_replay_fits(self, capacity: int, advice: str) -> None:
-        slot = slot_bytes(self.bound.network)
-        ranks = ranks_on_this_host()
-        what = f"a replay buffer of {capacity:,} steps of {slot:,} bytes"
-        if ranks > 1:
-            what += f", on each of {ranks} ranks,"
-        check_fits_in_memory(ranks * slot * capacity, what, advice)
 
     def largest_batch(self) -> tuple[int, str]:
         config = self.config.checked

@@ -111,8 +111,11 @@ class ReplayStorage:
             self._episode_ends = {first: last for first, last in self._episode_ends.items() if last >= self.oldest}
         return np.array([self._episode_ends[first] for first in openings.tolist()], np.int64)
 
-    def add(self, segment: Segment, **more: np.ndarray) -> None:
-        """It needs room for four times the segment's observations. `more` are further columns, [T, N, ...]."""
+    def add(self, segment: Segment, **more: np.ndarray) -> np.ndarray:
+        """Returns the indices [T, N] of the steps. `more` are further columns, [T, N, ...].
+
+        It needs room for four times the segment's observations.
+        """
         ends = segment.terminated | segment.truncated
         steps, environments = segment.valid.shape
         is_new = np.ones((steps + 1, environments), bool)
@@ -155,6 +158,7 @@ class ReplayStorage:
         self.write(serials[-1], following)
         self.open = serials[-1]
         self.collected += segment.valid.size
+        return serials[:-1] % self.capacity
 
     def write(self, serials: np.ndarray, values: Tree) -> None:
         """Columns that are not given get zeros."""

@@ -98,6 +98,14 @@ class SequenceSampler:
         return returns, discounts, counts
 
 
+def sequences_in(replay: ReplayStorage, transform: InputTransform, indices: np.ndarray) -> Sequences:
+    """The slots `indices` [L, B], with their rewards and the memory that was stored before the first."""
+    read = _Reader(replay, indices, relabelled={})
+    state = read("states", 0) if transform.network.state_size else np.zeros((indices.shape[1], 0))
+    steps = _steps(read, transform, state, ...)
+    return steps._replace(valid=read("valid"), rewards=_scaled_rewards(read, transform)[..., None])
+
+
 def _scaled_rewards(read: _Reader, transform: InputTransform) -> np.ndarray:
     rewards = read("rewards")
     scaled = transform.normalization.normalize_rewards(rewards)

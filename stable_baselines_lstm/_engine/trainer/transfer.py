@@ -15,7 +15,7 @@ Arrays = Mapping[str, ArrayLike] | list[np.ndarray]  # parameters by name, or in
 
 NORMALIZERS = {"normalize_observations": "model/obs_rms/", "normalize_values": "model/ret_rms/"}
 _CRITIC = "model/critic/"
-# Upstream saves a head that nothing uses, TRPO a copy of the network as it was one step earlier, and GAIL its judge.
+# Upstream saves a head that most never use, TRPO a copy of the network as it was a step earlier, and GAIL its judge.
 _UNUSED = ("model/q/", "oldpi/", "adversary/")
 _VALUE_HEAD = "model/vf/w:0"
 
@@ -50,7 +50,8 @@ def fitted(
     """
     network = network_for(options)
     given = _by_name(network, given) if isinstance(given, list) else given
-    given = {name: value for name, value in given.items() if not str(name).startswith(_UNUSED)}
+    own = {entry.name for entry in network.layout.entries}
+    given = {name: value for name, value in given.items() if name in own or not str(name).startswith(_UNUSED)}
     if any(network.architecture.channels_first) and not _acts_alike(network, given):
         with suppress(ValueError):  # upstream, and format 1, took such an image as it came
             if _acts_alike(unturned := network_for(replace(options, turn_images=False)), given):

@@ -5,6 +5,7 @@ from functools import partial
 
 import gym
 import numpy as np
+import tensorflow as tf
 from replayed import STEPS, expert, film
 from stable_baselines import A2C, ACER, ACKTR, GAIL
 from stable_baselines.common.vec_env import DummyVecEnv
@@ -48,6 +49,48 @@ for name in ("gail-discrete", "gail-box"):
         rewards = model.reward_giver.get_reward(data["obs"], data["actions"].squeeze()) if "box" in name else 0
     record(name, model, venv.envs, rewards=rewards, moment=model.d_adam.exp_avg)
 
-for name, algorithm, policy in (("acer", ACER, "MlpLstmPolicy"), ("acktr", ACKTR, "MlpPolicy")):
-    model = saved(name, algorithm(policy, films(2, False), policy_kwargs=SMALL_LSTM if name == "acer" else None))
-    np.savez(f"{folder}/{name}", probe=probe, probabilities=model.action_probability(probe))
+
+def variables(model):
+    return model.graph.get_collection(tf.GraphKeys.GLOBAL_VARIABLES)
+
+
+# One rollout is replayed three times, so that the policy leaves both the one that acted and its average.
+# That stays as it is, since upstream's graph does not say whether it moves before the weights do or after.
+np.random.poisson = lambda _: 3
+for name, policy, options in (("acer-mlp", "MlpPolicy", {"layers": [5]}), ("acer-lstm", "MlpLstmPolicy", SMALL_LSTM)):
+    venv = films(2, continuous=False)
+    settings = {"learning_rate": 1.0, "lr_schedule": "constant", "ent_coef": 0, "replay_start": 0, "seed": 0}
+    model = saved(
+        name, ACER(policy, venv, correction_term=1.0, delta=0.1, alpha=1.0, policy_kwargs=options, **settings)
+    )
+    weights = model.get_parameters()
+    for average in variables(model):
+        if "ExponentialMovingAverage" in average.name:
+            average.load(
+                weights["model/" + average.name.split("model/")[1].replace("/ExponentialMovingAverage", "")], model.sess
+            )
+    record(name, model.learn(model.n_batch), venv.envs)
+
+# The values' Fisher matrix comes from random numbers, which the other library cannot repeat.
+ACKTR_SETTINGS = {"vf_fisher_coef": 0, "lr_schedule": "constant", "policy_kwargs": {"layers": [5]}, "seed": 0}
+venv = films(2, continuous=False)
+model = saved("acktr-cold", ACKTR("MlpPolicy", venv, **ACKTR_SETTINGS))
+record("acktr-cold", model.learn(3 * 40), venv.envs)
+
+for name in ("acktr-discrete", "acktr-box"):
+    venv = films(2, continuous=name == "acktr-box")
+    model = saved(name, ACKTR("MlpPolicy", venv, learning_rate=0.0, **ACKTR_SETTINGS))
+    train_step = model._train_step
+    updates = iter(range(1, 100))
+
+    def after_the_cold_start(*given, model=model, train_step=train_step, updates=updates):
+        """A race in upstream's graph decides whether K-FAC's momentum starts in the tenth update or the next."""
+        if next(updates) == 12:
+            model.learning_rate_schedule.initial_value = 0.25
+            for momentum in variables(model):
+                if "Momentum" in momentum.name:
+                    momentum.load(np.zeros(momentum.shape), model.sess)
+        return train_step(*given)
+
+    model._train_step = after_the_cold_start
+    record(name, model.learn(14 * 40), venv.envs)

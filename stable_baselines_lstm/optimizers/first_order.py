@@ -1,44 +1,12 @@
-"""Update rules, for `optimizer=`. Ranks feed theirs the same pooled gradient, and so stay bit-identical."""
+"""The update rules that need only the gradient."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ._engine import checks
-from ._engine.ops import Array, Ops
-
-__all__ = ["Adam", "AdamW", "Optimizer", "RMSProp"]
-
-Moments = Mapping[str, Array]
-
-
-class Optimizer:
-    """The base class of optimisers.
-
-    A subclass defines `step`. Its `moments` names the vectors that it keeps between steps, each with its initial value.
-    """
-
-    name: ClassVar[str] = "optimizer"  # under which its moments are saved
-    moments: ClassVar[dict[str, float]] = {}
-
-    def step(
-        self, ops: Ops, weights: Array, gradient: Array, moments: Moments, stepsize: Array, count: Array
-    ) -> tuple[Array, Moments]:
-        """Take one optimiser step.
-
-        Args:
-            ops: The array operations.
-            weights: All weights that are trained, as one vector [P].
-            gradient: The gradient of the mean loss over all ranks, [P].
-            moments: A vector [P] for each name in the class's `moments`.
-            stepsize: The learning rate, as a scalar array.
-            count: The number of this step, from 1, as a scalar array.
-
-        Returns:
-            The new weights and the new moments.
-        """
-        raise NotImplementedError(f"{type(self).__name__} must define step")
+from .._engine import checks
+from .._engine.ops import Array, Ops
+from .base import Moments, Optimizer
 
 
 @dataclass(frozen=True)

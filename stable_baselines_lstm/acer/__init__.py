@@ -1,0 +1,3 @@
+from .acer_simple import ACER
+
+__all__ = ["ACER"]

@@ -1,0 +1,3 @@
+from .acktr import ACKTR
+
+__all__ = ["ACKTR"]
