@@ -59,8 +59,9 @@ def update(model, data):
 
 
 def moment(model):
-    """The optimiser's first moment."""
-    return next(x for name, x in model._trainer.state.buffers.items() if name.endswith(("adam/mean", "rmsprop/square")))
+    """The optimiser's first moment; of K-FAC, one factor."""
+    names = ("adam/mean", "rmsprop/square", "/wh:0/outputs")
+    return next(x for name, x in model._trainer.state.buffers.items() if name.endswith(names))
 
 
 def sequences(observations, actions, **fields):
