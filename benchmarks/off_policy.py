@@ -50,9 +50,9 @@ def train(run):
     seed = run["seed"]
     if run["task"].endswith("SB3"):
         sys.path.insert(0, str(HERE / "speed"))
-        from compare import ONE_THREAD, build_sb3
+        from compare import ONE_THREAD
 
-        command = ["env", *map("=".join, ONE_THREAD.items()), build_sb3(), HERE / "peer.py"]
+        command = ["env", *map("=".join, ONE_THREAD.items()), python_for("sb3"), HERE / "peer.py"]
         given = json.dumps([name, task, steps, seed, settings, EPISODES, EVALUATION_SEED * (seed + 1)])
         return json.loads(subprocess.run([*command, given], stdout=subprocess.PIPE, check=True).stdout)
     algorithm = getattr(stable_baselines_lstm, name)

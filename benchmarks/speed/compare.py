@@ -1,6 +1,7 @@
-"""Time this library beside stable-baselines 2.10.2, sb3-contrib and JAX, in turns on one pinned core. Linux only.
+"""Time this library beside stable-baselines 2.10.2, sb3-contrib, RLtools, SBX and JAX, on one pinned core. Linux only.
 
-The first run installs each peer in an environment of its own, in the user's cache folder. Upstream's needs micromamba.
+The first run installs each peer in an environment of its own, in the user's cache folder. Upstream's needs micromamba,
+and RLtools' a C++ compiler.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 from platformdirs import user_cache_path
-from workloads import AGAINST_JAX, MEMORIES, WORKLOADS
+from workloads import AGAINST_JAX, FEED_FORWARD, MEMORIES, WORKLOADS
 
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parents[1]))
@@ -24,18 +25,26 @@ sys.path.insert(0, str(HERE.parents[1]))
 from tests.support.mpi import MPIRUN  # noqa: E402
 from tests.support.upstream import build_upstream  # noqa: E402
 
-SB3_PACKAGES = ["torch==2.13.0", "sb3-contrib==2.9.0", "box2d", "pygame-ce"]
+PACKAGES = {
+    "sb3": ["torch==2.13.0", "sb3-contrib==2.9.0", "box2d", "pygame-ce"],
+    "rltools": ["rltools==2.2.1", "gymnasium", "setuptools", "mkl", "mkl-include"],
+    "sbx": ["torch==2.13.0", "sbx-rl==0.28.0"],
+}
 PEERS = ("upstream", "sb3")
 OURS = ("Ours, first run", "Ours, again")
 RANK_TURNS = 8  # in a round
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
-def build_sb3():
-    prefix = user_cache_path("stable_baselines_lstm", ensure_exists=True) / "-".join(SB3_PACKAGES).replace("==", "")
+def python_for(library):
+    """The interpreter of its environment, which is built first if need be."""
+    if library not in PACKAGES:
+        return build_upstream() if library == "upstream" else sys.executable
+    packages = PACKAGES[library]
+    prefix = user_cache_path("stable_baselines_lstm", ensure_exists=True) / "-".join(packages).replace("==", "")
     if not (prefix / ".finished").exists():
         subprocess.run([sys.executable, "-m", "venv", "--clear", prefix], check=True)
-        subprocess.run([prefix / "bin" / "pip", "install", "--quiet", *SB3_PACKAGES], check=True)
+        subprocess.run([prefix / "bin" / "pip", "install", "--quiet", *packages], check=True)
         (prefix / ".finished").touch()
     return prefix / "bin" / "python"
 
@@ -46,8 +55,7 @@ class Worker(subprocess.Popen):
     def __init__(self, library, cores, checkout=HERE.parents[1], **variables):
         self.ranks = len(cores)
         launcher = [MPIRUN, "-np", str(self.ranks), "-bind-to", "core"] if self.ranks > 1 else []
-        python = {"upstream": build_upstream, "sb3": build_sb3}.get(library, lambda: sys.executable)()
-        command = [*launcher, python, checkout / "benchmarks/speed/worker.py", library]
+        command = [*launcher, python_for(library), checkout / "benchmarks/speed/worker.py", library]
         variables |= {"PYTHONPATH": str(checkout)} if library == "ours" else {}
         self.launched = time.time()
         super().__init__(
@@ -89,7 +97,7 @@ def fresh(cores, libraries=("ours", *PEERS), **request):
 def begin_round(workers, workload, seed, seconds, **more):
     """Give each worker a new model. Returns how many turns make `seconds`."""
     for worker in workers:  # so that none is still importing while another is timed
-        worker.ask(measure="first_update", workload="mlp", seed=0)
+        worker.ask(measure="wait")
     request = {"measure": "begin", "workload": workload, "seconds": seconds, "seed": seed, **more}
     return min([worker.ask(**request, ranks=worker.ranks) for worker in workers])
 
@@ -131,14 +139,24 @@ def row(*cells):
 
 def throughput(options):
     table("Steps per second", "Ours", "Upstream", "sb3-contrib", "Ratio to the faster peer")
+    beside(PEERS, [name for name in options.workloads if name not in MEMORIES | FEED_FORWARD], options, digits=1)
+
+
+def feed_forward(options):
+    table("Steps per second", "Ours", "RLtools", "SBX", "Ratio to the faster peer")
+    beside(("rltools", "sbx"), [name for name in options.workloads if name in FEED_FORWARD], options, digits=2)
+
+
+def beside(peers, workloads, options, digits):
+    needed = {"ours", *(peer for name in workloads for peer in WORKLOADS[name].peers)}
     with ExitStack() as stack:
-        workers = [stack.enter_context(Worker(name, options.cores[:1])) for name in ("ours", *PEERS)]
-        for name in (name for name in options.workloads if name not in MEMORIES):
-            present = [0, *(1 + PEERS.index(peer) for peer in WORKLOADS[name].peers)]
-            ours, *peers = everyone = rates_in_turns([workers[index] for index in present], name, options)
+        workers = {library: stack.enter_context(Worker(library, options.cores[:1])) for library in needed}
+        for name in workloads:
+            present = ("ours", *WORKLOADS[name].peers)
+            ours, *others = everyone = rates_in_turns([workers[library] for library in present], name, options)
             cells = dict(zip(present, map(spread, everyone), strict=True))
-            ratio = spread(ours / np.max(peers, 0), 1) if peers else ""
-            row(f"`{name}`", *(cells.get(index, "") for index in range(len(workers))), ratio)
+            ratio = spread(ours / np.max(others, 0), digits) if others else ""
+            row(f"`{name}`", *(cells.get(library, "") for library in ("ours", *peers)), ratio)
 
 
 def variants(options, *changes):
@@ -235,7 +253,8 @@ def time_to_learn(options):
 
 def main():
     measures = {
-        f.__name__.replace("_", "-"): f for f in (throughput, jax, backends, ranks, start_up, memory, time_to_learn)
+        f.__name__.replace("_", "-"): f
+        for f in (throughput, feed_forward, jax, backends, ranks, start_up, memory, time_to_learn)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--measures", nargs="+", choices=measures, default=list(measures))
@@ -248,7 +267,6 @@ def main():
     options.cores = sorted(os.sched_getaffinity(0))
     if options.against:
         return change(options)
-    build_upstream(), build_sb3()
     print("Each cell is the median and the range of the rounds.")
     for name in options.measures:
         measures[name](options)

@@ -13,12 +13,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from workloads import EPOCHS
 
 from stable_baselines_lstm.memory._choice import KINDS
 
 WIDTH = 64
-SEQUENCE = 16
 GAMMA = 0.99
 LAMBDA = 0.95
 CLIP = 0.2
@@ -78,18 +76,56 @@ class Actor(NamedTuple):
     memory: Any
 
 
+class Stack(NamedTuple):
+    memories: tuple
+
+    @property
+    def state_size(self):
+        return sum(memory.state_size for memory in self.memories)
+
+    def initial_weights(self, rng):
+        """The input is 64 wide, and a memory's output is as wide as its step makes it."""
+        x = jnp.zeros((1, WIDTH))
+        weights = []
+        for memory in self.memories:
+            declared = memory.parameters(x.shape[1]).items()
+            weights.append({name: jnp.full(one.shape, one.initializer(rng, one.shape)) for name, one in declared})
+            x, _ = memory.step(OPS, weights[-1], x, jnp.zeros((1, memory.state_size)))
+        return weights
+
+    def layers(self, weights, state):
+        states = OPS.split(state, [memory.state_size for memory in self.memories])
+        return zip(self.memories, weights, states, strict=True)
+
+    def step(self, weights, x, state):
+        states = []
+        for memory, own_weights, own_state in self.layers(weights, state):
+            x, after = memory.step(OPS, own_weights, x, own_state)
+            states.append(after)
+        return x, jnp.concatenate(states, -1)
+
+    def unroll(self, weights, x, keep, state):
+        for memory, own_weights, own_state in self.layers(weights, state):
+            x = memory.unroll(OPS, own_weights, x, keep, own_state)
+        return x
+
+
 def memory_of(workload):
-    return (Lstm if workload.memory == "lstm" else KINDS[workload.memory])(workload.lstm) if workload.lstm else None
+    kinds = KINDS | {"lstm": Lstm}
+    return Stack(tuple(kinds[name](workload.lstm) for name in workload.memory.split())) if workload.lstm else None
 
 
-def decide(weights, seen, remember):
+def decide(workload, weights, seen, remember):
     """Log-probabilities, values, and whatever else `remember` gives."""
 
     def layer(name, x):
         return x @ weights[name]["w"] + weights[name]["b"]
 
     def tower(name):
-        return jnp.tanh(layer(f"{name}2", jnp.tanh(layer(f"{name}1", seen))))
+        x = seen
+        for number in range(workload.layers):
+            x = getattr(jax.nn, workload.activation)(layer(f"{name}{number}", x))
+        return x
 
     features, rest = remember(tower("actor")) if "memory" in weights else (tower("actor"), None)
     values = layer("value", features if "memory" in weights else tower("critic"))
@@ -103,11 +139,13 @@ def chosen(logs, actions):
 @partial(jax.jit, static_argnums=0)
 def iterate(workload, weights, moments, actor, key):
     memory = memory_of(workload)
-    length = SEQUENCE if workload.lstm else 1
+    length = workload.sequence if workload.lstm else 1
     sequences = workload.steps // length * workload.envs
 
     def ask(actor):
-        return decide(weights, actor.seen, lambda x: memory.step(OPS, weights["memory"], x, actor.memory * actor.keep))
+        return decide(
+            workload, weights, actor.seen, lambda x: memory.step(weights["memory"], x, actor.memory * actor.keep)
+        )
 
     def act(actor, key):
         logs, values, after = ask(actor)
@@ -137,7 +175,9 @@ def iterate(workload, weights, moments, actor, key):
 
     def loss(weights, state, *batch):
         seen, keep, actions, old, advantages, returns = (x.reshape(-1, *x.shape[2:]) for x in batch)
-        logs, values, _ = decide(weights, seen, lambda x: (memory.unroll(OPS, weights["memory"], x, keep, state), None))
+        logs, values, _ = decide(
+            workload, weights, seen, lambda x: (memory.unroll(weights["memory"], x, keep, state), None)
+        )
         ratio = jnp.exp(chosen(logs, actions) - old)
         entropy = -jnp.sum(jnp.exp(logs) * logs, 1)
         surrogate = jnp.minimum(ratio * advantages, jnp.clip(ratio, 1 - CLIP, 1 + CLIP) * advantages)
@@ -148,7 +188,7 @@ def iterate(workload, weights, moments, actor, key):
         change, moments = OPTIMIZER.update(gradient, trained[1])
         return (optax.apply_updates(trained[0], change), moments), None
 
-    key, acting, *shuffling = jax.random.split(key, 2 + EPOCHS)
+    key, acting, *shuffling = jax.random.split(key, 2 + workload.epochs)
     actor, (states, steps) = jax.lax.scan(
         act_for_a_sequence, actor, jax.random.split(acting, (workload.steps // length, length))
     )
@@ -170,15 +210,16 @@ def make(workload, seed):
     memory = memory_of(workload)
     top = workload.lstm or WIDTH
     towers = {
-        f"{x}{n}": (size, WIDTH) for x in ["actor", "critic"][: 1 + (not memory)] for n, size in ((1, 4), (2, WIDTH))
+        f"{name}{number}": (WIDTH if number else 4, WIDTH)
+        for name in (["actor"] if memory else ["actor", "critic"])
+        for number in range(workload.layers)
     }
     weights = {
         name: {"w": rng.normal(0, shape[0] ** -0.5, shape), "b": np.zeros(shape[1])}
         for name, shape in (towers | {"policy": (top, 2), "value": (top, 1)}).items()
     }
     if memory:
-        declared = memory.parameters(WIDTH).items()
-        weights["memory"] = {name: np.full(one.shape, one.initializer(rng, one.shape)) for name, one in declared}
+        weights["memory"] = memory.initial_weights(rng)
     weights = jax.tree.map(jnp.float32, weights)
     (key, *keys) = jax.random.split(jax.random.key(seed), 1 + workload.envs)
     seen, world = jax.vmap(partial(CARTPOLE.reset, params=PARAMETERS))(jnp.stack(keys))

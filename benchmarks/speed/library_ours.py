@@ -6,7 +6,7 @@ from collections import deque
 
 import gymnasium
 from environments import images
-from workloads import EPOCHS, OFF_POLICY, RETURN_WINDOW, RUNNERS
+from workloads import OFF_POLICY, RETURN_WINDOW, RUNNERS
 
 import stable_baselines_lstm
 from stable_baselines_lstm import PPO1, TRPO
@@ -16,14 +16,16 @@ from stable_baselines_lstm.common.callbacks import BaseCallback
 
 
 def make(workload, seed):
+    task = "Pendulum-v1" if workload.task == "pendulum" else "CartPole-v1"
     if workload.algorithm in OFF_POLICY:
-        task = "Pendulum-v1" if workload.task == "pendulum" else "CartPole-v1"
         kind = getattr(stable_baselines_lstm, workload.algorithm.upper())
-        return kind("MlpPolicy", gymnasium.make(task), learning_starts=0, seed=seed, backend=workload.backend)
+        settings = {"batch_size": workload.minibatch, "learning_starts": 0, "backend": workload.backend}
+        return kind("MlpPolicy", gymnasium.make(task), seed=seed, **settings)
     is_images = workload.task == "images"
-    envs = [images(gymnasium, True) if is_images else gymnasium.make("CartPole-v1") for _ in range(workload.envs)]
+    envs = [images(gymnasium, True) if is_images else gymnasium.make(task) for _ in range(workload.envs)]
     policy = "CnnLstmPolicy" if is_images else "MlpLstmPolicy" if workload.lstm else "MlpPolicy"
-    network = {"n_lstm": workload.lstm, "memory": workload.memory} if workload.lstm else None
+    network = {} if is_images else {"layers": [64] * workload.layers, "act_fun": workload.activation}
+    network |= {"n_lstm": workload.lstm, "memory": workload.memory.split()} if workload.lstm else {}
     shared = {"policy_kwargs": network, "seed": seed, "backend": workload.backend, "device": "cpu"}
     env = envs[0] if workload.envs == 1 else envs
     if workload.task == "compiled":
@@ -36,7 +38,7 @@ def make(workload, seed):
     if workload.algorithm == "trpo":
         return TRPO(policy, env, timesteps_per_batch=workload.steps, **shared)
     sizes = {"timesteps_per_actorbatch": workload.steps, "optim_batchsize": workload.minibatch}
-    return PPO1(policy, env, optim_epochs=EPOCHS, **sizes, **shared)
+    return PPO1(policy, env, optim_epochs=workload.epochs, sequence_length=workload.sequence, **sizes, **shared)
 
 
 def learn(model, steps):

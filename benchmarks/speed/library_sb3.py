@@ -13,7 +13,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
-from workloads import EPOCHS, OFF_POLICY, RETURN_WINDOW
+from workloads import OFF_POLICY, RETURN_WINDOW
 
 torch.set_num_threads(1)
 
@@ -47,12 +47,12 @@ def make(workload, seed):
     if workload.algorithm == "trpo":
         return TRPO("MlpPolicy", env, cg_max_steps=10, n_critic_updates=3, sub_sampling_factor=5, **shared)
     if not workload.lstm:
-        return PPO("MlpPolicy", env, n_epochs=EPOCHS, **shared)
+        return PPO("MlpPolicy", env, n_epochs=workload.epochs, **shared)
     network = {"lstm_hidden_size": workload.lstm, "shared_lstm": True, "enable_critic_lstm": False, "net_arch": []}
     if not is_images:
         network["features_extractor_class"] = TwoLayers
     policy = "CnnLstmPolicy" if is_images else "MlpLstmPolicy"
-    return RecurrentPPO(policy, env, n_epochs=EPOCHS, policy_kwargs=network, **shared)
+    return RecurrentPPO(policy, env, n_epochs=workload.epochs, policy_kwargs=network, **shared)
 
 
 def learn(model, steps):

@@ -5,7 +5,7 @@ import stable_baselines
 from environments import images
 from stable_baselines import PPO1, PPO2, TRPO
 from stable_baselines.common.vec_env import DummyVecEnv
-from workloads import EPOCHS, OFF_POLICY, RUNNERS
+from workloads import OFF_POLICY, RUNNERS
 
 
 def make(workload, seed):
@@ -25,7 +25,7 @@ def make(workload, seed):
         return TRPO("MlpPolicy", make_env(), timesteps_per_batch=workload.steps, seed=seed)
     if not workload.lstm:
         sizes = {"timesteps_per_actorbatch": workload.steps, "optim_batchsize": workload.minibatch}
-        return PPO1("MlpPolicy", make_env(), optim_epochs=EPOCHS, seed=seed, **sizes)
+        return PPO1("MlpPolicy", make_env(), optim_epochs=workload.epochs, seed=seed, **sizes)
     # A minibatch must hold whole environments. With one, a rollout of a minibatch's length is the same work per step.
     steps = workload.minibatch if workload.envs == 1 else workload.steps
     return PPO2(
@@ -33,7 +33,7 @@ def make(workload, seed):
         DummyVecEnv([make_env] * workload.envs),
         n_steps=steps,
         nminibatches=workload.envs * steps // workload.minibatch,
-        noptepochs=EPOCHS,
+        noptepochs=workload.epochs,
         policy_kwargs={"n_lstm": workload.lstm},
         seed=seed,
         n_cpu_tf_sess=1,

@@ -11,7 +11,11 @@ class Workload(NamedTuple):
     minibatch: int
     task: str = "cartpole"
     peers: tuple = ("upstream", "sb3")
-    memory: str = "lstm"  # its kind, of the width `lstm`
+    memory: str = "lstm"  # its kind, of the width `lstm`; or a stack, with spaces between
+    sequence: int = 16
+    layers: int = 2  # of 64
+    activation: str = "tanh"
+    epochs: int = 4
     backend: object = None
 
 
@@ -39,12 +43,22 @@ MEMORIES = {
     kind + "64x16": WORKLOADS["lstm64x16"]._replace(memory=kind, peers=())
     for kind in ("gru", "lru", "gated", "attention", "delta")
 }
+# What `recommended` chooses for CartPole, and for episodes that do not end, but for the previous action and curiosity.
+_RECOMMENDED = {"peers": (), "memory": "change gated lru", "layers": 1, "activation": "relu"}
+MEMORIES["recommended64"] = Workload("ppo", 64, 16, 128, 256, sequence=64, **_RECOMMENDED)
+MEMORIES["recommended1024"] = Workload("ppo", 64, 4, 1024, 1024, sequence=1024, **_RECOMMENDED)
+# With the settings of RLtools' own benchmarks.
+_AS_RLTOOLS = {"task": "pendulum", "peers": ("rltools", "sbx"), "activation": "relu"}
+FEED_FORWARD = {
+    "ppo-pendulum": Workload("ppo", 0, 4, 1024, 256, epochs=2, **_AS_RLTOOLS),
+    "sac-pendulum": Workload("sac", 0, 1, 320, 100, **_AS_RLTOOLS),
+}
+WORKLOADS.update(FEED_FORWARD)
 AGAINST_JAX = ["lstm64x1", "lstm64x16", "lstm256x1", "lstm256x16", "mlp", *MEMORIES]
 WORKLOADS.update(MEMORIES)
 OFF_POLICY = ("dqn", "sac", "td3")
 # Those that keep their defaults, but that ACER replays from the first rollout on.
 RUNNERS = {"a2c": {}, "acer": {"replay_start": 0}, "acktr": {}}
-EPOCHS = 4
 IMAGE = (84, 84, 4)
 IMAGE_EPISODE = 100
 RETURN_WINDOW = 20  # episodes in a "training return"

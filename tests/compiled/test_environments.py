@@ -10,23 +10,14 @@ import pytest
 
 from stable_baselines_lstm import PPO1
 from stable_baselines_lstm._engine.backends import compiled
-from stable_baselines_lstm._engine.envs.compiled_envs import CompiledEnvs
 from stable_baselines_lstm.common.callbacks import CheckpointCallback, EvalCallback, EveryNTimesteps
 from stable_baselines_lstm.common.evaluation import evaluate_policy
-from stable_baselines_lstm.common.vec_env import CompiledVecEnv, VecNormalize
+from stable_baselines_lstm.common.vec_env import CompiledVecEnv
 from tests.learning.support import log_of
 from tests.training.tiny import BATCH, HORIZON, At, fingerprint, throw, tiny
 from tests.training.tiny import walks as tiny_walks
 
 from .toys import Steered, Walk, walks
-
-
-@pytest.fixture
-def steps_in_python(monkeypatch):
-    calls = []
-    step = CompiledEnvs.step
-    monkeypatch.setattr(CompiledEnvs, "step", lambda *given: calls.append(1) or step(*given))
-    return calls
 
 
 @pytest.mark.parametrize(
@@ -101,12 +92,6 @@ def test_a_copy_goes_on_like_its_original():
 def test_an_off_policy_algorithm_learns_the_same_with_and_without_a_callback(algorithm, kind):
     alone, watched = (tiny(algorithm, walks(kind)).learn(3 * BATCH, one) for one in (None, At(0, None)))
     assert fingerprint(alone) == fingerprint(watched)
-
-
-def test_a_wrapper_sees_each_step(steps_in_python):
-    env = VecNormalize(walks())
-    tiny(env=env).learn(BATCH)
-    assert len(steps_in_python) == BATCH / 2 and env.obs_rms.count > BATCH
 
 
 class OneWay(Walk):

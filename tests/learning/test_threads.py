@@ -8,8 +8,7 @@ import pytest
 
 from stable_baselines_lstm import PPO1, SAC, TRPO
 from stable_baselines_lstm._engine.backends.native.program import Call
-from stable_baselines_lstm._engine.learning import shards
-from stable_baselines_lstm._engine.parallel import host
+from stable_baselines_lstm._engine.parallel import host, threads
 from stable_baselines_lstm.cli.children import Children
 from tests.training.tiny import walks
 
@@ -56,7 +55,7 @@ def test_the_weights_do_not_depend_on_the_number_of_threads(learn, threads_used)
 
 def test_shards_add_up_to_the_whole_minibatch(monkeypatch):
     sharded = ppo().get_parameters()
-    monkeypatch.setattr(shards, "_MOST_SHARDS", 1)
+    monkeypatch.setattr(threads, "MOST_SHARDS", 1)
     assert_close(sharded, ppo().get_parameters(), 1e-4)
 
 

@@ -118,7 +118,7 @@ class EnvAdapter:
         self._terminated = terminated
         self._info = info
         if type(reward) is not float:
-            reward = as_number(reward)
+            reward = float(reward) if isinstance(reward, np.floating) else as_number(reward)
         if (history := self._history) is not None:
             # `_checksum`, spelled out for the usual case, since a call costs as much as the sum does.
             seen = zlib.crc32(observation.tobytes()) if type(observation) is np.ndarray else self._checksum(observation)

@@ -59,6 +59,10 @@ class BatchFace:
     def _step_batch(self, actions: Action) -> Transition:
         raise NotImplementedError
 
+    def _may_mask(self) -> bool:
+        """False if it is known, without asking each environment, that `action_masks` has nothing to say."""
+        return True
+
     def _own_workers(self) -> Workers | None:
         """If its environments run in processes of their own."""
         return None

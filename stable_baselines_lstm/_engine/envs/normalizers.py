@@ -46,10 +46,30 @@ class RawSource(ABC):
         """None if they cannot be had."""
 
 
+class Stacker(RawSource):
+    """What the library needs of a VecFrameStack."""
+
+    stackedobs: Observation  # [N, ...]
+
+
+class WholeRollout(NamedTuple):
+    """T steps that compiled code has taken past a wrapper, as they would have reached it."""
+
+    observations: Rows  # [T, N, ...], after any reset
+    finals: Rows  # [E, ...]: the last observations of the episodes that ended, in the order of `ended`
+    rewards: np.ndarray  # [T, N]
+    ended: np.ndarray  # [T, N]
+
+
 class Normalizer(RawSource):
     """What the library needs of a VecNormalize."""
 
     norm_reward: bool
+    training: bool
+
+    @abstractmethod
+    def take_whole(self, steps: WholeRollout) -> tuple[Rows, np.ndarray]:
+        """End up as if it had seen each step. Returns the `finals` and the `rewards` that it would have given."""
 
     @abstractmethod
     def normalization(self) -> Normalization:

@@ -116,6 +116,8 @@ class VecEnvAdapter:
         return Transition(observations, rewards, dones ^ truncated, truncated, infos, idle, finals)
 
     def action_masks(self) -> Masks | None:
+        if self._is_direct and not self._env._may_mask():
+            return None
         masks = if_any(list(self._env.action_masks())) if hasattr(self._env, "action_masks") else None
         if masks is None and self._has_mask and self._observations is not None:  # a wrapper has added the key
             return list(masks_in(self._observations, self.size, self.action_space))

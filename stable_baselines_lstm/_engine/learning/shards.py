@@ -3,33 +3,25 @@
 The shards depend only on the work, and are added in their order. So the weights do not depend on the number of threads.
 """
 
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
 
 import numpy as np
 
 from ..addresses import aligned
 from ..backends.compiled import Bound
 from ..network.bound import BoundNetwork
+from ..parallel.threads import count_shards, side_by_side
 
-_MOST_SHARDS = 8
 # Each shard reads all weights and writes a whole gradient, which must stay a small part of its time.
 _FEWEST_STEPS = 128
 _FEWEST_IMAGE_STEPS = 32
-# Weights times steps: about a millisecond, which is ten times what it takes to wake a thread and wait for it.
-_LEAST_WORK = 2**23
 
 
 def count_for(bound: BoundNetwork, sequences: int, length: int) -> int:
-    """The most equal shards that are each worth a thread."""
-    fewest_steps = _FEWEST_STEPS if bound.network.architecture.is_dense else _FEWEST_IMAGE_STEPS
-    steps = sequences * length
-    most = min(_MOST_SHARDS, steps // fewest_steps, steps * bound.flat.size // _LEAST_WORK)
     if not bound.compiler.prefers_native:  # XLA has threads of its own
         return 1
-    return max((count for count in range(2, most + 1) if sequences % count == 0), default=1)
+    fewest_steps = _FEWEST_STEPS if bound.network.architecture.is_dense else _FEWEST_IMAGE_STEPS
+    return count_shards(sequences, sequences * length, fewest_steps, bound.flat.size)
 
 
 class ShardedSums:
@@ -61,26 +53,9 @@ class ShardedSums:
         self._calls.append((rows, self._bind(rows)))
 
     def _side_by_side(self, shards: list[np.ndarray]) -> list[np.ndarray]:
-        """Compiled code runs without Python's lock."""
         calls = []
         for shard, (rows, call) in zip(shards, self._calls, strict=False):
             rows[:] = shard
             calls.append(call)
-        others = [_pool().submit(call.run) for call in calls[1:]]
-        try:
-            calls[0].run()
-        finally:
-            wait(others)
-        for other in others:
-            other.result()
+        side_by_side([call.run for call in calls])
         return [call.results[0] for call in calls]
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    """Its threads start when they are first needed, and sleep when idle."""
-    return ThreadPoolExecutor(_MOST_SHARDS - 1, "shard")
-
-
-if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
-    os.register_at_fork(after_in_child=_pool.cache_clear)

@@ -49,6 +49,24 @@ class ReplayExplorer(Explorer):
             self._draw(self._action_noises, noise, 0)
         return noise
 
+    @property
+    def can_run_whole(self) -> bool:
+        has_known_noise = self._action_noises is None or self._action_noises.can_draw_ahead
+        return has_known_noise and self._perturbed is None and self._infos is None
+
+    def collect_whole(self) -> Segment:
+        if (noises := self._action_noises) is None:
+            return super().collect_whole()
+        collector = self.collector
+        drift = collector.drift
+        noise = collector.distribution.exploring(self.rng, self._is_random)  # type: ignore[union-attr]
+        noises.open_rollout(self._own)
+        is_the_policys = ~self._is_random
+        noise[is_the_policys, : len(drift.first)] = noises.draw_ahead(int(is_the_policys.sum()), drift)
+        segment = collector.collect_whole(lambda _: noise, drift)
+        noises.catch_up(drift, segment.starts[-1])
+        return segment
+
     def finish(self, segment: Segment) -> Segment:
         if self._action_noises is not None:
             self._action_noises.close_rollout(self._own)

@@ -1,11 +1,15 @@
 """A user's action noise, kept apart for each environment."""
 
 import copy
+import math
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
+from ..rollout.drift import Drift
+from .noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 
 _CONTAINERS = (np.ndarray, list, dict, deque)
 
@@ -15,7 +19,7 @@ class ActionNoises:
 
     def __init__(self, noise: Callable[[], np.ndarray], environments: int) -> None:
         self.noise = noise
-        self._members = [noise] if environments == 1 else [_twin(noise) for _ in range(environments)]
+        self._members: list[Any] = [noise] if environments == 1 else [_twin(noise) for _ in range(environments)]
         self._as_last_seen = _twin(noise)
 
     def __len__(self) -> int:
@@ -41,15 +45,42 @@ class ActionNoises:
 
     def draw(self, index: int, size: int) -> np.ndarray:
         drawn = np.ravel(self._members[index]())
-        if len(drawn) not in (1, size):
-            raise ValueError(f"action_noise gave {len(drawn)} numbers; expected one for each of {size} actions")
+        _check_size(len(drawn), size)
         return drawn
+
+    @property
+    def can_draw_ahead(self) -> bool:
+        """A user's own noise may depend on anything."""
+        return type(self.noise) in (NormalActionNoise, OrnsteinUhlenbeckActionNoise)
+
+    def draw_ahead(self, count: int, into: Drift) -> np.ndarray:
+        """The pushes [count, 1 or action size] of so many draws. It fills in the rest of the recurrence."""
+        decay, first, pushes = self._members[0]._recurrence(count)
+        size = math.prod(pushes.shape[1:])
+        _check_size(size, len(into.first))
+        into.decay[:] = decay
+        into.first[:] = np.ravel(first)
+        into.latest[:] = [np.ravel(getattr(member, "noise_prev", 0.0)) for member in self._members]
+        return pushes.reshape(count, size)
+
+    def catch_up(self, drift: Drift, ended: np.ndarray) -> None:
+        """After the steps that were drawn ahead, of which the last has `ended` [N] some episodes."""
+        for index, member in enumerate(self._members):
+            if ended[index]:
+                self.reset(index)
+            elif isinstance(member, OrnsteinUhlenbeckActionNoise):
+                member.noise_prev = np.resize(drift.latest[index], np.shape(member.noise_prev)).astype(np.float64)
 
     def _follow_changes(self) -> None:
         """Scripts anneal the noise by setting its attributes."""
         for member in self._members:
             _apply_changes(self.noise, self._as_last_seen, member)
         self._as_last_seen = _twin(self.noise)
+
+
+def _check_size(drawn: int, size: int) -> None:
+    if drawn not in (1, size):
+        raise ValueError(f"action_noise gave {drawn} numbers; expected one for each of {size} actions")
 
 
 def _is_noise(value: object) -> bool:

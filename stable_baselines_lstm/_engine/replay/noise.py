@@ -36,6 +36,10 @@ class NormalActionNoise(_Centred):
     def __call__(self) -> np.ndarray:
         return np.random.normal(self.mean, self.sigma)
 
+    def _recurrence(self, count: int) -> tuple[float, np.ndarray | float, np.ndarray]:
+        """As x ← decay·x + push: the decay, an episode's first x, and the next `count` pushes."""
+        return 0.0, 0.0, np.random.normal(self.mean, self.sigma, (count, *np.broadcast(self.mean, self.sigma).shape))
+
 
 @dataclass(eq=False)
 class OrnsteinUhlenbeckActionNoise(_Centred):
@@ -57,6 +61,11 @@ class OrnsteinUhlenbeckActionNoise(_Centred):
         push = np.random.normal(size=np.shape(self.mean))
         self.noise_prev = self.noise_prev + pull + self.sigma * self.dt**0.5 * push
         return self.noise_prev
+
+    def _recurrence(self, count: int) -> tuple[float, np.ndarray | float, np.ndarray]:
+        normal = np.random.normal(size=(count, *np.shape(self.mean)))
+        pushes = self.theta * self.dt * self.mean + self.sigma * self.dt**0.5 * normal
+        return 1 - self.theta * self.dt, 0.0 if self.initial_noise is None else self.initial_noise, pushes
 
 
 @dataclass(eq=False)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,9 +18,15 @@ from ..network.definition import Decision, Inputs, Network
 from ..network.leaves import PREVIOUS_REWARD, unflatten
 from ..network.transform import InputTransform
 from ..ops import Array, ArrayTree, Ops
+from ..parallel.threads import ShardedCall, count_shards
+from ..trees import mapped
 from .segment import Segment
 
 Observations = dict[str, np.ndarray]
+
+# In a shard. Each reads all weights, which must stay a small part of its time.
+_FEWEST_ROWS = 32
+_FEWEST_IMAGES = 4
 
 
 class ActionSource(Protocol):
@@ -159,9 +166,26 @@ class CompiledSource:
         noise: ArrayTree,
         into: list[ArrayTree],
     ) -> Callable[..., object]:
-        into = [*into, state] if state.size else into
-        arrays = (self._flat, observations, starts, state, legal, noise)
-        return self.compiler.bind(act, (self.network,), *arrays, into=into).run
+        def bind(inputs: ArrayTree, state: np.ndarray, into: ArrayTree) -> Callable[..., object]:
+            seen, starts, legal, noise = inputs
+            arrays = (self._flat, seen, starts, state, legal, noise)
+            return self.compiler.bind(act, (self.network,), *arrays, into=[*into, state] if state.size else into).run
+
+        arguments = ((observations, starts, legal, noise), state, tuple(into))
+        fewest_rows = _FEWEST_ROWS if self.network.architecture.is_dense else _FEWEST_IMAGES
+        count = count_shards(self._rows, self._rows, fewest_rows, self._flat.size)
+        if count == 1 or not self.compiler.prefers_native:
+            return bind(*arguments)
+        width = self._rows // count
+        shards = [slice(first, first + width) for first in range(0, self._rows, width)]
+        calls = [bind(*mapped(partial(_rows_in, shard), arguments)) for shard in shards]
+        return ShardedCall(calls, lambda: self.compiler.threads)
+
+
+def _rows_in(shard: slice, array: np.ndarray | EachStep | None) -> np.ndarray | EachStep | None:
+    if isinstance(array, EachStep):
+        return EachStep(array.rows[:, shard])
+    return None if array is None else array[shard]
 
 
 class StepMethodSource:

@@ -13,6 +13,8 @@ from ..addresses import aligned
 from ..aliases import Action, Env, Observation, Tree
 from ..envs.batch import Environments
 from ..envs.borrowing import Claim
+from ..envs.compiled_layers import CompiledLayers, compiled_layers
+from ..envs.normalizers import Normalizer
 from ..envs.transition import TERMINAL_MASK, Transition, mentions
 from ..envs.workers import Workers
 from ..network.action_masks import legal_row, legal_rows
@@ -20,10 +22,12 @@ from ..network.actions import clipped, each_action
 from ..network.bound import BoundNetwork
 from ..network.distributions import Categorical
 from ..network.leaves import PREVIOUS_REWARD, check_range, flatten, leaves_of, unflatten
+from ..network.transform import InputTransform
 from ..trees import mapped
 from .action_sources import ActionSource, CompiledSource, Observations
 from .ahead import RunAhead
 from .compiled_rollout import CompiledRollout
+from .drift import Drift
 from .episodes import EpisodeStatistics
 from .observation_rows import ObservationRows, rows_for
 from .segment import Fault, Segment, first_fault
@@ -72,7 +76,9 @@ class Collector:
             tuple[int, int], np.ndarray | None
         ] = {}  # by step and environment, before the reset
         self._sizes: Any = None
+        self._compiled_layers = compiled_layers(env, batch)
         self._whole: CompiledRollout | None = None
+        self.drift = Drift.of_zeros(batch.size, self.distribution.action_size)  # for `collect_whole`
         self.segment: Segment
         self.rows: ObservationRows
 
@@ -117,10 +123,20 @@ class Collector:
     @property
     def can_run_whole(self) -> bool:
         """Whether the environments are compiled, and tell nothing that needs Python before the next step."""
-        record = getattr(self.batch, "record", None)
-        is_plain = record is not None and self._are_rows(record.legal) and not self.rollout_config.streams.named
-        is_raw = self.source.transform is not None and self.source.transform.changes_nothing
-        return is_plain and is_raw and isinstance(self.source, CompiledSource)
+        layers = self._compiled_layers
+        if layers is None or not isinstance(self.source, CompiledSource) or self.rollout_config.streams.has_callables:
+            return False
+        return self._are_rows(layers.envs.record.legal) and self._is_transform_compiled(layers.normalizer)
+
+    def _is_transform_compiled(self, normalizer: Normalizer | None) -> bool:
+        transform = cast(InputTransform, self.source.transform)
+        if normalizer is None:
+            return transform.changes_nothing
+        own = normalizer.normalization().observations
+        is_all_its_own = not transform.offsets and own.keys() == transform.normalization.observations.keys()
+        # The first steps decide where new statistics are centred, which takes float64.
+        is_seeded = not normalizer.training or all(statistics.count >= 1 for statistics in own.values())
+        return is_all_its_own and is_seeded and not self.source.takes_previous_reward
 
     def _are_rows(self, masks: np.ndarray | None) -> bool:
         """Whether compiled environments' masks are as the policy takes them."""
@@ -128,33 +144,41 @@ class Collector:
         is_flat = isinstance(self.distribution, Categorical)
         return masks is None or (is_flat and np.shape(masks) == shape and np.asarray(masks).dtype == bool)
 
-    def collect_whole(self, noise: Callable[[tuple[int, int]], np.ndarray] | None) -> Segment:
+    def collect_whole(self, noise: Callable[[tuple[int, int]], np.ndarray], drift: Drift | None = None) -> Segment:
         """What `collect` gives, in one call of compiled code."""
         self._begin(noise)
         self._set_legal(0, self.batch.action_masks() or ())
         segment = self.segment
         source = cast(CompiledSource, self.source)
-        if self._whole is None or self._whole.play is not source.player(segment, self.noise):
-            self._whole = CompiledRollout(
-                self.batch,
+        whole = self._whole
+        if whole is None or whole.play is not source.player(segment, self.noise) or whole.drift is not drift:
+            whole = self._whole = CompiledRollout(
+                cast(CompiledLayers, self._compiled_layers),
                 source,
                 segment,
                 self.rows.shown,
                 self._legal,
                 self.noise,
                 self.rollout_config.sequence_length,
+                drift,
             )
         if segment.states is not None:
             segment.states[0] = source.state
         with source.keeping():
-            self._whole.run()
-            self._read_record(self._whole)
+            whole.run()
+            self._read_record(whole)
             return self._finish()
 
     def _read_record(self, whole: CompiledRollout) -> None:
         segment = self.segment
         record = whole.record
-        self._paid[:] = record.rewards[..., 0]
+        shown_finals, raw_finals, paid = whole.wrappers.end(record.finals, record.rewards[..., 0], record.ended)
+        self._earned[:] = record.rewards[..., 0]
+        self._paid[:] = paid
+        self._is_reward_as_shown[:] = False
+        self.rows.store_whole(whole.wrappers.stacks)
+        if self.rollout_config.streams.named:
+            segment.rewards[:] = self.rollout_config.streams.rewards_in_columns(self._paid, record.info)
         self.steps_taken = self._counted_steps = self.rollout_config.horizon
         segment.truncated[:] = record.truncated & self.rollout_config.bootstrap_time_limits
         segment.terminated[:] = record.ended ^ segment.truncated
@@ -163,10 +187,14 @@ class Collector:
                 raise ValueError(f'info["loss_mask"] holds {np.unique(mask)}; expected one boolean at each step')
             segment.valid[:] = mask.reshape(segment.valid.shape)
         ends = np.argwhere(record.ended).tolist()
-        segment.episodes.extend(self._episode_statistics.add_whole(self._paid, ends, record.info))
-        finals = {**{name: array[1:] for name, array in self.rows.shown.items()}, **record.finals}
-        for t, index in ends:
-            segment.finals[t, index] = {name: array[t, index : index + 1] for name, array in finals.items()}
+        segment.episodes.extend(self._episode_statistics.add_whole(self._earned, ends, record.info))
+        for kept, rows, finals in (
+            (segment.finals, self.rows.shown, shown_finals),
+            (self._raw_finals, self.rows.raw, raw_finals),
+        ):
+            lasts = {name: finals.get(name, x[1:][record.ended]).astype(x.dtype) for name, x in rows.items()}
+            for row, (t, index) in enumerate(ends):
+                kept[t, index] = {name: x[row : row + 1] for name, x in lasts.items()}
         for t, index in np.argwhere(segment.truncated).tolist():
             self._states_at_cutoffs[t, index] = whole.memory_at_cutoff(t, index)
             if record.legal is not None and not self.rollout_config.needs_values:

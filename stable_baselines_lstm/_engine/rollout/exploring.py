@@ -18,5 +18,13 @@ class Explorer:
     def noise(self, rows: tuple[int, int]) -> np.ndarray:
         return self.collector.distribution.noise(self.rng, rows)
 
+    @property
+    def can_run_whole(self) -> bool:
+        """Whether a compiled rollout can do without `after_step`."""
+        return self.after_step is None
+
+    def collect_whole(self) -> Segment:
+        return self.collector.collect_whole(self.noise)
+
     def finish(self, segment: Segment) -> Segment:
         return segment

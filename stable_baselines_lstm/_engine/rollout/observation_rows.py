@@ -42,6 +42,9 @@ class ObservationRows:
     def store(self, t: int, observations: Observation, starts: Starts) -> None:
         self._fill(self._places, t, observations)
 
+    def store_whole(self, raw: Rows) -> None:
+        """After compiled code has written all rows of `shown` but the first, from these [T + 1, N, ...]."""
+
     def store_previous_rewards(self, t: int, raw: np.ndarray) -> None:
         self.raw[PREVIOUS_REWARD][t, :, 0] = raw
 
@@ -149,6 +152,11 @@ class WrappedRows(_RowsWithRaw):
         beneath = self._normalizers.raw
         self._store_raw(t, observations if beneath is None else beneath.observations, starts)
         self.raw[AS_SHOWN][t] = beneath is None
+
+    def store_whole(self, raw: Rows) -> None:
+        for leaf in self._leaves:
+            self.raw[leaf.name][1:] = raw[leaf.name][1:]
+        self.raw[AS_SHOWN][1:] = False
 
     def final(self, t: int, index: int, observation: Observation) -> tuple[Rows, Rows]:
         shown, _ = super().final(t, index, observation)

@@ -7,6 +7,7 @@ import numpy as np
 
 from .. import checks
 from ..aliases import Action, GivenArguments, Info, Observation
+from ..trees import mapped
 
 EXTRINSIC = "extrinsic"
 CURIOSITY = "curiosity"
@@ -76,6 +77,13 @@ class Streams:
                 raise ValueError(f"the reward stream {name!r} gave {reward!r}; expected one number")
             rewards.append(float(np.ravel(reward)[0]))
         return [*rewards, 0.0] if self.has_curiosity else rewards
+
+    def rewards_in_columns(self, own: np.ndarray, info: Info) -> np.ndarray:
+        """[T, N, K], from the environments' `own` [T, N] and an `info` of such arrays. No stream has a callable."""
+        self.rewards(0.0, (None, None, None), mapped(lambda column: column[0, 0], info))  # for its checks
+        reported = info.get("rewards", {})
+        columns = [np.reshape(reported.get(name, own), own.shape) for name in self._paid_by_step]
+        return np.stack([*columns, np.zeros_like(own)] if self.has_curiosity else columns, axis=-1)
 
 
 def _checked(name: str, stream: object, gamma: float) -> RewardStream:

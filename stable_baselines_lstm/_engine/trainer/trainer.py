@@ -203,7 +203,7 @@ class Trainer(ABC):
     @property
     def vec_normalize(self) -> Normalizer | None:
         """The outermost one."""
-        return next(iter(normalizers_in(self.env)), None)
+        return None if self.normalizers is None else normalizers_in(self.env)[0]
 
     @property
     def normalizers(self) -> Normalizers | None:

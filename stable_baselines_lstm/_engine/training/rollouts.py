@@ -161,8 +161,8 @@ class Rollouts(Lesson):
             return not is_signalled() and not (hooks.stop_requested and is_alone)
 
         last_step = state.num_timesteps + stride * self.horizon
-        if collector.can_run_whole and after_step is None and hooks.sleep_through(self.horizon, last_step):
-            segment = collector.collect_whole(explorer.noise)
+        if collector.can_run_whole and explorer.can_run_whole and hooks.sleep_through(self.horizon, last_step):
+            segment = explorer.collect_whole()
             state.num_timesteps += stride * collector.steps_taken
             return explorer.finish(segment)
         return explorer.finish(collector.collect(explorer.noise, on_step, self._free_workers(iteration, explorer)))

@@ -22,26 +22,30 @@ def map_space(function: Callable[[Space], Space], space: spaces.Space) -> spaces
 
 def stack(space: Space, observations: Sequence[Observation], name: str = "observation") -> Observation:
     """One observation per environment as a nest of new `[N, ...]` arrays, of the space's shapes and dtypes."""
-    parts = branches(space)
-    if isinstance(parts, dict):
-        return OrderedDict((key, _stack_branch(node, observations, name, key)) for key, node in parts.items())
-    if isinstance(parts, tuple):
-        return tuple(_stack_branch(node, observations, name, key) for key, node in enumerate(parts))
-    if space.shape is None:
-        return batch_of(space, observations)
+    if (shape := space.shape) is None:
+        return _stack_parts(space, observations, name)
     try:
         batch = np.array(observations, space.dtype)
-        if batch.shape[1:] == space.shape:
+        if batch.shape[1:] == shape:
             return batch
     except (TypeError, ValueError):
         pass  # one by one, they may still broadcast, or the error can say what is wrong
-    batch = np.empty((len(observations), *space.shape), space.dtype)
+    batch = np.empty((len(observations), *shape), space.dtype)
     for index, observation in enumerate(observations):
         try:
             batch[index] = observation
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} does not fit its space {space}: {error}. check_env(env) tells more") from None
     return batch
+
+
+def _stack_parts(space: Space, observations: Sequence[Observation], name: str) -> Observation:
+    parts = branches(space)
+    if isinstance(parts, dict):
+        return OrderedDict((key, _stack_branch(node, observations, name, key)) for key, node in parts.items())
+    if isinstance(parts, tuple):
+        return tuple(_stack_branch(node, observations, name, key) for key, node in enumerate(parts))
+    return batch_of(space, observations)
 
 
 def _stack_branch(space: Space, observations: Sequence[Observation], name: str, key: Hashable) -> Observation:

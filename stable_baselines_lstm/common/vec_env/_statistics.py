@@ -45,6 +45,20 @@ def take_in(total: RunningMeanStd | None, recent: RunningMeanStd, batch: Nest) -
     recent.merge(mean, var, count)
 
 
+def take_in_steps(total: RunningMeanStd, recent: RunningMeanStd, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`take_in` for each batch of `steps` [T, N, ...]. Returns the means and the variances [T, ...] after each."""
+    rows = np.asarray(steps, np.float64)
+    shape = (*rows.shape[:2], *[1] * (rows.ndim - 2))
+    is_usable = usable(rows).reshape(*rows.shape[:2], -1).all(axis=2)
+    shifted = np.where(is_usable.reshape(shape), rows - total.mean, 0)
+    counts = total.count + is_usable.reshape(shape).sum(1).cumsum(0)
+    shifts = shifted.sum(1).cumsum(0) / counts
+    variances = (total.count * total.var + np.square(shifted).sum(1).cumsum(0)) / counts - np.square(shifts)
+    means = total.mean + shifts
+    take_in(total, recent, rows.reshape(-1, *rows.shape[2:]))
+    return means, np.maximum(variances, 0)
+
+
 def centre_prior(total: RunningMeanStd | None, batch: Nest) -> None:
     """Beside a large first reading, the prior's mean of 0 would pass for variation, and hide the real one."""
     if (

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from ..._engine.aliases import Action, Info
-from ..._engine.envs.batch import BatchFace
+from ..._engine.envs.batch import BatchFace, combined
 from ..._engine.envs.transition import Transition, new_transition
 from ..._engine.network.actions import each_action
 from ._member import MemberEnv
@@ -50,12 +50,18 @@ class DummyVecEnv(MembersVecEnv, BatchFace):
     def action_masks(self) -> list[np.ndarray | None]:
         return [member.copy_of_masks() if member.may_mask else None for member in self._current_members()]
 
+    def _may_mask(self) -> bool:
+        for member in self._current_members():
+            if member.may_mask:
+                return True
+        return type(self) is not DummyVecEnv or "action_masks" in vars(self)
+
     def _steps_as_its_batch(self) -> bool:
         return not has_own_step(self, DummyVecEnv)
 
     def _step_batch(self, actions: Action) -> Transition:
         actions = self.actions = each_action(self.action_space, actions)
-        step = self._combined(map(MemberEnv.take_step, self._current_members(), actions))
+        step = combined(map(MemberEnv.take_step, self._current_members(), actions), self._stack, self._no_ends)
         observations, rewards, terminated, truncated, self.buf_infos, idle, finals = step
         self.buf_rews = np.array(rewards, np.float32)
         self.buf_dones = terminated | truncated if finals else terminated

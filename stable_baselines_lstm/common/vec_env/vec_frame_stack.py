@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ..._engine.aliases import Observation
-from ..._engine.envs.normalizers import RawObservations, RawSource, is_unchanged, raw_source
+from ..._engine.envs.normalizers import RawObservations, Stacker, is_unchanged, raw_source
 from ..._engine.network.leaves import array_leaves
 from ..._engine.trees import detached, mapped, named_leaves, rebuilt, rows_of
 from ._nest import fits, map_space
@@ -16,7 +16,7 @@ from .base_vec_env import State, StepResult, VecEnv, VecEnvWrapper
 __all__ = ["VecFrameStack"]
 
 
-class VecFrameStack(VecEnvWrapper, RawSource):
+class VecFrameStack(VecEnvWrapper, Stacker):
     """Joins the last `n_stack` observations along their last axis, oldest first, with zeros before an episode's start.
 
     In a Dict or Tuple observation each Box is stacked, and the other parts stay as they are.

@@ -12,18 +12,19 @@ from gymnasium import spaces
 
 from ..._compat.files import read_upstream_moments, read_upstream_vec_normalize
 from ..._engine.aliases import Env, Nest, Observation
-from ..._engine.envs.normalizers import Normalizer, RawObservations, normalizers_in, raw_source
-from ..._engine.network.leaves import ACTION_MASK, PREVIOUS_REWARD, Leaf
+from ..._engine.envs.normalizers import Normalizer, RawObservations, WholeRollout, normalizers_in, raw_source
+from ..._engine.network.leaves import ACTION_MASK, PREVIOUS_REWARD, Leaf, unflatten
 from ..._engine.network.normalization import Normalization, Rows, Standardizer, clipped
 from ..._engine.network.transform import AGE
 from ..._engine.parallel.group import Group
+from ..._engine.rollout.advantages import scan_backward
 from ..._engine.storage.archive import is_archive, read_archive, write_archive
 from ..._engine.storage.errors import UnreadableFileError
 from ..._engine.storage.reading import PathOrFile, name_of
 from ..._engine.trees import detached, mapped, with_paths
 from ..running_mean_std import RunningMeanStd
 from ._nest import fits, map_space
-from ._statistics import by_name, centre_prior, new_statistics, restore, take_in, to_tree, usable
+from ._statistics import by_name, centre_prior, new_statistics, restore, take_in, take_in_steps, to_tree, usable
 from .base_vec_env import State, StepResult, VecEnv, VecEnvWrapper
 
 __all__ = ["VecNormalize", "sync_envs_normalization", "unwrap_vec_normalize"]
@@ -236,6 +237,36 @@ class VecNormalize(VecEnvWrapper, Normalizer):
         """Internal."""
         return None if self._is_opaque() else RawObservations(self.old_obs, self._raw_finals, self._shown)
 
+    def take_whole(self, steps: WholeRollout) -> tuple[Rows, np.ndarray]:
+        """Internal."""
+        finals = dict(steps.finals)
+        times = steps.ended.nonzero()[0]
+        recent = self._recent_by_leaf()
+        for name, moments in self._statistics_by_leaf().items():
+            mean, var = moments.mean, moments.var
+            if self.training:
+                mean, var = (x[times] for x in take_in_steps(moments, recent[name], steps.observations[name]))
+            if self.norm_obs:
+                finals[name] = clipped((finals[name] - mean) / np.sqrt(var + self.epsilon), self.clip_obs)
+        variances = self._take_returns(steps) if self.training else self.ret_rms.var
+        self.ret[steps.ended[-1] if self.training else steps.ended.any(0)] = 0
+        self.old_obs = unflatten(self.observation_space, {name: x[-1].copy() for name, x in steps.observations.items()})
+        self.old_rews = steps.rewards[-1].copy()
+        self._raw_finals = {}
+        self._show()
+        if not self.norm_reward:
+            return finals, steps.rewards
+        return finals, clipped(steps.rewards / np.sqrt(variances + self.epsilon), self.clip_reward)
+
+    def _take_returns(self, steps: WholeRollout) -> np.ndarray:
+        """Returns their variances [T, 1] after each step."""
+        terms = steps.rewards.astype(np.float64)
+        terms[0] += self.gamma * self.ret
+        factors = self.gamma * ~np.roll(steps.ended, 1, axis=0)
+        returns = scan_backward(terms[::-1], factors[::-1])[::-1]
+        self.ret = np.where(usable(returns[-1]), returns[-1], 0.0)
+        return take_in_steps(self.ret_rms, self._recent_returns, returns)[1][:, None]
+
     def take_rewards(self) -> tuple[np.ndarray, np.ndarray] | None:
         """Internal."""
         taken = None if self._scaled_rewards is None else (self._untaken_rewards, self._scaled_rewards)
@@ -282,7 +313,7 @@ class VecNormalize(VecEnvWrapper, Normalizer):
         """Internal. Of a stack of frames, the newest counts."""
         if not self.training:
             return
-        recent = {Leaf(path, None).name: moments for path, moments in with_paths(self._recent_observations)}
+        recent = self._recent_by_leaf()
         for name, moments in self._statistics_by_leaf().items():
             if name in frames:
                 if moments.count < 1:  # the prior would pass for variation, for good
@@ -313,6 +344,9 @@ class VecNormalize(VecEnvWrapper, Normalizer):
 
     def _statistics_by_leaf(self) -> dict[str, RunningMeanStd]:
         return {Leaf(path, None).name: moments for path, moments in with_paths(self.obs_rms) if moments is not None}
+
+    def _recent_by_leaf(self) -> dict[str, RunningMeanStd]:
+        return {Leaf(path, None).name: moments for path, moments in with_paths(self._recent_observations)}
 
     def _take_observation_statistics(self, normalization: Normalization) -> None:
         if (mask := normalization.observations.get(f"observation/{ACTION_MASK}")) is not None:
