@@ -11,7 +11,7 @@ from stable_baselines_lstm import PPO1
 from stable_baselines_lstm.common import TeamPlay
 from stable_baselines_lstm.common.evaluation import evaluate_policy
 
-TASKS = ("simple_reference_v3", "simple_spread_v3")
+TASKS = ("simple_reference_v3", "simple_spread_v4")
 STEPS = 400_000
 
 

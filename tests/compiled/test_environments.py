@@ -10,9 +10,11 @@ import pytest
 
 from stable_baselines_lstm import PPO1
 from stable_baselines_lstm._engine.backends import compiled
+from stable_baselines_lstm._engine.trees import arrays_in
 from stable_baselines_lstm.common.callbacks import CheckpointCallback, EvalCallback, EveryNTimesteps
 from stable_baselines_lstm.common.evaluation import evaluate_policy
 from stable_baselines_lstm.common.vec_env import CompiledVecEnv
+from stable_baselines_lstm.memory import Gru
 from tests.learning.support import log_of
 from tests.training.tiny import BATCH, HORIZON, At, fingerprint, throw, tiny
 from tests.training.tiny import walks as tiny_walks
@@ -54,6 +56,28 @@ def test_gymnaxs_cartpole_moves_as_it_does_under_jax():
         assert (rewards == paid).all() and (dones == ended).all() and (abs(seen[dones]) <= 0.05).all()
         ends += dones.sum()
     assert ends
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1"])
+def test_our_own_compiler_takes_gymnaxs_classic_tasks(name):
+    envs = CompiledVecEnv(gymnax.make(name), 3)._compiled_envs
+    said = []
+    compiled.Compiler(report=said.append).bind(envs.advance, (), envs.state, envs._actions)
+    assert said == ["environment runs on native, the first choice"]
+
+
+def test_it_takes_any_and_all():
+    class Fenced(Walk):
+        def transition_info(self, state, action, next_state, params=None):
+            return {"any": (next_state > 0).any(), "all": (next_state > 0).all(), "state": next_state}
+
+    envs = CompiledVecEnv(Fenced(), 64)._compiled_envs
+    envs.reset()
+    into = arrays_in((envs.state, envs.record))
+    compiled.Compiler("native").bind(envs.advance, (), envs.state, envs._actions, into=into).run()
+    info = envs.record.info
+    assert 0 < info["all"].sum() < info["any"].sum() < 64
+    np.testing.assert_equal([info["any"], info["all"]], [(info["state"] > 0).any(1), (info["state"] > 0).all(1)])
 
 
 def test_its_random_numbers_are_jaxs_own_bit_for_bit():
@@ -145,8 +169,12 @@ def test_xla_runs_the_whole_rollout_of_an_environment_that_the_compiler_cannot_t
         def observation(self, state, rng, params=None):
             return jnp.sort(state)
 
-    (seen,) = tiny(env=walks(Sorting)).learn(BATCH)._trainer.collector.segment.observations.values()
+    model = tiny(env=walks(Sorting), policy_kwargs={"memory": type("Mine", (Gru,), {})(2), "layers": []})
+    (seen,) = model.learn(BATCH)._trainer.collector.segment.observations.values()
     assert (seen[..., 0] < seen[..., 1]).all() and not steps_in_python
+    before = compiled.compilations
+    model.learn(BATCH)
+    assert compiled.compilations == before
 
 
 def test_a_changed_environment_gets_code_of_its_own():

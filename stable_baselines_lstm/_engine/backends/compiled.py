@@ -202,7 +202,7 @@ class Compiler:
             _shared[digest] = compiled
             for oldest in list(_shared)[:-_MOST_KEPT]:
                 del _shared[oldest]
-        self._own = [*self._own[-_MOST_KEPT:], (question, compiled)]
+        self._own[:] = [*self._own[-_MOST_KEPT:], (question, compiled)]  # in place, for copies with another backend
         self.report(f"{request.function.__name__.strip('_')} runs on {compiled.choice}")
         return compiled
 

@@ -137,7 +137,7 @@ class _Reader:
                 return graph.reshape(self._product(operands[0], operands[1], instruction.dot_dimension_numbers), shape)
             case "convolution" if dtype is np.float32 and len(shape) == 4:
                 return self._convolution(instruction, *operands)
-            case "reduce" if dtype is not bool:
+            case "reduce":
                 return self._reduction(instruction.called_computation_ids[0], operands[0], operands[1], shape, axes)
             case "compare" if instruction.comparison_type != "TOTALORDER":
                 return graph.node(instruction.comparison_direction, shape, dtype, operands)
@@ -217,7 +217,15 @@ class _Reader:
 
     def _reduction(self, combiner: int, x: Node, start: Node, shape: tuple[int, ...], axes: tuple[int, ...]) -> Node:
         steps = [one.opcode for one in self._computations[combiner].instructions if one.opcode != "parameter"]
-        if len(steps) != 1 or steps[0] not in REDUCTIONS:
+        if x.dtype == bool and steps in (["or"], ["and"]):  # any and all, as the extremes of zeros and ones
+            graph = self._graph
+            numbers = graph.node("convert", x.shape, np.int32, [x])
+            extreme = graph.node(
+                "reduce", shape, np.int32, [numbers], ("maximum" if steps == ["or"] else "minimum", axes)
+            )
+            one = graph.broadcast(graph.constant(np.array(1, np.int32)), shape)
+            return graph.apply(steps[0], graph.node("GE", shape, bool, [extreme, one]), start)
+        if x.dtype == bool or len(steps) != 1 or steps[0] not in REDUCTIONS:
             raise Unsupported(f"a reduction by {steps}")
         whole = self._graph.node("reduce", shape, x.dtype, [x], (steps[0], axes))
         if start.op == "constant" and start.value == REDUCTIONS[steps[0]](x.dtype):
