@@ -10,6 +10,7 @@ nav:
   - Learning:
       - algorithms.md
       - a2c.md
+      - acer-and-acktr.md
       - gail.md
       - off-policy.md
       - logs-and-teachers.md

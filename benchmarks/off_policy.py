@@ -50,7 +50,7 @@ def train(run):
     seed = run["seed"]
     if run["task"].endswith("SB3"):
         sys.path.insert(0, str(HERE / "speed"))
-        from compare import ONE_THREAD
+        from compare import ONE_THREAD, python_for
 
         command = ["env", *map("=".join, ONE_THREAD.items()), python_for("sb3"), HERE / "peer.py"]
         given = json.dumps([name, task, steps, seed, settings, EPISODES, EVALUATION_SEED * (seed + 1)])

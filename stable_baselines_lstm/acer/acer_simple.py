@@ -45,7 +45,7 @@ class ACERConfig(Config):
     n_steps: Count = setting(
         20, "The number of steps that each environment takes in a rollout, and that a replayed sequence has."
     )
-    num_procs: Count | None = setting(None, "Upstream's older name for `n_cpu_tf_sess`.", is_saved=False, is_flag=False)
+    num_procs: Count | None = setting(None, "Upstream's older name for `n_cpu_tf_sess`.", is_saved=False)
     q_coef: NonNegative = setting(0.5, "The weight of the loss of Q.", search=LogRange(0.1, 1.0))
     ent_coef: float | Schedule = setting(0.01, "The weight of the entropy bonus.", search=ENTROPY_WEIGHTS)
     max_grad_norm: Positive | None = setting(10, "Clip the gradient to this norm.")

@@ -26,7 +26,7 @@ __all__ = ["ACKTR"]
 
 
 class ACKTRConfig(OnPolicyConfig):
-    nprocs: Count | None = setting(None, "Upstream's older name for `n_cpu_tf_sess`.", is_saved=False, is_flag=False)
+    nprocs: Count | None = setting(None, "Upstream's older name for `n_cpu_tf_sess`.", is_saved=False)
     n_steps: Count = setting(
         20, "The number of steps that each environment takes in a rollout.", search=[16, 32, 64, 128]
     )

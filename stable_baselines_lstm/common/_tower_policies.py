@@ -15,9 +15,11 @@ from .._engine.network.entities import MAX_ENTITIES
 from .._engine.network.leaves import GOAL_KEYS, is_goal_space
 from .._engine.network.towers import Tower, TowerArchitecture, TowerNetwork
 from .._engine.parameters import Role
-from .._engine.unsupported import POLICY_ADVICE
+from .._engine.unsupported import POLICY_ADVICE, UnsupportedAttribute
 from ..memory._choice import stack_of
 from .policies import Activation, ActorCriticPolicy, CnnExtractor, FeaturesExtractor, nature_cnn, register_policy
+
+_GRAPH_BUILDERS = ("make_actor", "make_critic", "make_critics")  # upstream's
 
 _NAMED = {
     "MlpPolicy": ("mlp", False),
@@ -44,6 +46,8 @@ class TowerPolicy(ActorCriticPolicy):
     _actions: ClassVar[str]
     _preset: ClassVar[tuple[str, bool]] = ("auto", False)
 
+    make_actor, make_critic, make_critics = (UnsupportedAttribute(name, POLICY_ADVICE) for name in _GRAPH_BUILDERS)
+
     def __init__(
         self,
         sess: None,
@@ -68,6 +72,9 @@ class TowerPolicy(ActorCriticPolicy):
         **kwargs: Any,
     ) -> None:
         super().__init__(sess, ob_space, ac_space, n_env, n_steps, n_batch, reuse, obs_phs=obs_phs)
+        for name in _GRAPH_BUILDERS:
+            if not isinstance(getattr(type(self), name), UnsupportedAttribute):
+                raise NotImplementedError(f"{type(self).__name__} defines {name}, but {POLICY_ADVICE}")
         needed = spaces.Discrete if self._actions == "greedy" else spaces.Box
         if not isinstance(self.ac_space, needed):
             other = "SAC or TD3 for a Box" if needed is spaces.Discrete else "DQN for a Discrete space"

@@ -638,6 +638,16 @@ class OffPolicyRLModel(ActorCriticRLModel):
     def _replay_buffer(self) -> ReplayBuffer:
         return ReplayBuffer._of(self._trainer.current_replay(), self._trainer.bound.network)
 
+    def is_using_her(self) -> bool:
+        """Whether it replays with hindsight."""
+        return self._trainer.config.goal_selection_strategy is not None
+
+    def replay_buffer_add(
+        self, obs_t: Observation, action: Action, reward: float, obs_tp1: Observation, done: bool, info: object = None
+    ) -> None:
+        """Upstream's name for `replay_buffer.add`. The `info` is not kept."""
+        self.replay_buffer.add(obs_t, action, reward, obs_tp1, done)
+
     def add_to_replay_buffer(self, dataset: Dataset) -> None:
         """Add a `gail.ExpertDataset`'s whole episodes, with their rewards. Under `mpirun`, every rank must call it.
 

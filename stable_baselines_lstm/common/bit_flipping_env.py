@@ -58,8 +58,10 @@ class BitFlippingEnv:
     def close(self) -> None:
         """There is nothing to release."""
 
-    def _observe(self) -> dict[str, Observation]:
-        def shown(bits: np.ndarray) -> Observation:
-            return int(bits @ 2 ** np.arange(len(bits))) if self.discrete_obs_space else bits.copy()
+    def convert_if_needed(self, state: np.ndarray) -> Observation:
+        """Bits, as an observation shows them."""
+        return int(state @ 2 ** np.arange(len(state))) if self.discrete_obs_space else state.copy()
 
-        return dict(zip(GOAL_KEYS, map(shown, (self.state, self.state, self.desired_goal)), strict=True))
+    def _observe(self) -> dict[str, Observation]:
+        shown = map(self.convert_if_needed, (self.state, self.state, self.desired_goal))
+        return dict(zip(GOAL_KEYS, shown, strict=True))

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from .._engine.network.towers import TowerOutputs
 from .base import Array, Batch, Loss, Ops
 
+VALUE_CEILING = "value_ceiling"  # a column that a batch may have: no step's value can be higher
+
 
 @dataclass(frozen=True)
 class BellmanLoss(Loss[TowerOutputs]):
@@ -28,4 +30,6 @@ class BellmanLoss(Loss[TowerOutputs]):
             offsets = batch.columns["bootstrap_offset"]
             later = {k: values[k * sequences : k * sequences + steps] for k in range(1, n_step + 1)}
             values = sum(ops.where(offsets == k, value, 0.0) for k, value in later.items())
+        if (ceiling := batch.columns.get(VALUE_CEILING)) is not None:
+            values = ops.minimum(values, ceiling)
         return ops.stop_gradient(batch.returns[:, 0] + batch.columns["discounts"] * values)

@@ -1,7 +1,10 @@
 """What does not carry over says what to use instead."""
 
+import ast
+import importlib
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +12,7 @@ import pytest
 import stable_baselines_lstm
 from stable_baselines_lstm import PPO2
 from stable_baselines_lstm.common import policies, tf_layers
+from stable_baselines_lstm.common.bit_flipping_env import BitFlippingEnv
 from stable_baselines_lstm.common.runners import traj_segment_generator
 from tests.dropin.tiny import tiny
 
@@ -63,6 +67,35 @@ class WithSession(policies.LstmPolicy):
 def test_a_policy_written_as_a_graph_is_pointed_to_net_arch(policy):
     with pytest.raises(NotImplementedError, match="net_arch, cnn_extractor or features_extractor"):
         tiny(policy=policy).predict(np.zeros(3))
+
+
+def test_so_is_an_off_policy_one_whose_graph_would_be_ignored():
+    policy = type("Mine", (stable_baselines_lstm.sac.MlpPolicy,), {"make_actor": lambda *_: None})
+    with pytest.raises(NotImplementedError, match=r"Mine defines make_actor.*net_arch"):
+        stable_baselines_lstm.SAC(policy, "Pendulum-v1")
+
+
+def test_each_public_name_in_upstreams_modules_works_or_says_what_replaces_it(upstream_python):
+    (root,) = Path(upstream_python).parents[1].glob("lib/python3.7/site-packages/stable_baselines")
+    unexplained = []
+    for file in root.rglob("*.py"):
+        path = ["stable_baselines_lstm", *file.relative_to(root).with_suffix("").parts]
+        definitions = [x for x in ast.parse(file.read_text()).body if isinstance(x, ast.ClassDef | ast.FunctionDef)]
+        try:
+            module = importlib.import_module(".".join(path).removesuffix(".__init__"))
+        except ImportError as error:
+            assert "is not part of stable_baselines_lstm: " in str(error)
+            continue
+        names = [x.name for x in definitions if not x.name.startswith(("_", "test_"))]
+        unexplained += [f"{module.__name__}.{name}" for name in names if not hasattr(module, name)]
+    assert not unexplained
+
+
+def test_upstreams_helpers_for_a_replay_buffer_work():
+    model = stable_baselines_lstm.DQN("MlpPolicy", "CartPole-v1")
+    model.replay_buffer_add(np.zeros(4), 1, 2.5, np.ones(4), False, {})
+    assert model.replay_buffer.sample(1)[2] == [2.5] and not model.is_using_her()
+    assert stable_baselines_lstm.HER("MlpPolicy", BitFlippingEnv(3), stable_baselines_lstm.DQN).is_using_her()
 
 
 def test_graph_helpers_and_gail_are_refused():

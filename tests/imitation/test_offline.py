@@ -45,6 +45,17 @@ def test_the_actor_stays_with_narrow_logs_though_the_critic_points_away():
     assert -1.5 < actions.mean() < -1.2
 
 
+def test_a_critic_that_overrates_what_follows_does_not_feed_on_its_own_error():
+    """No reward is above 0, so no value is, and nothing in logs would correct one that were."""
+    rng = np.random.default_rng(0)
+    model = offline(SAC, logs(lambda _: rng.uniform(-2, 2, 1), Aim(), 20), Aim(), gamma=0.99, tau=0)
+    model.load_parameters({"target/values_fn/vf/vf/bias:0": [1000.0]}, exact_match=False)
+    model.learn_offline(1000)
+    bound = model._trainer.bound
+    outputs = bound.network.run(numpy_ops, bound.weights, bound.network.blank_inputs(1))
+    assert -2 < outputs.head("qf1").item() < 0.2
+
+
 def test_dqn_takes_the_best_door_of_those_that_the_logs_tried():
     rng = np.random.default_rng(0)
     model = offline(DQN, logs(any_open_door(rng), Doors(), 100), Doors()).learn_offline(1000)

@@ -11,7 +11,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ...losses import Array, Batch, Loss, Ops, TowerOutputs
+from ...losses import NO_CLIP, Array, Batch, Loss, Ops, TowerOutputs
+from ...losses.bellman import VALUE_CEILING
 from ..learning import fine_tuning
 from ..learning.learner import Learner
 from ..learning.state import TrainState
@@ -56,7 +57,7 @@ class Guard:
             learner.log["guard/strength"] = self.strength
 
     def labelled(self, learner: Learner, data: Sequences) -> Sequences:
-        """With the column of the actions to stay near."""
+        """Collective. With the columns of the actions to stay near, and of the highest value to bootstrap from."""
         if not self.strength:
             return data
         actions = data.actions
@@ -64,7 +65,8 @@ class Guard:
             frozen = BoundNetwork(learner.bound.network, self.anchor)
             steps = frozen.retrace(data.observations, data.starts, actions, data.legal, data.state.astype(np.float32))
             actions = np.array([step.actions for step in steps], actions.dtype)
-        return data._replace(columns=data.columns | {_KNOWN: actions})
+        ceiling = np.full(data.valid.shape, _value_ceiling(learner, data), np.float32)
+        return data._replace(columns=data.columns | {_KNOWN: actions, VALUE_CEILING: ceiling})
 
     def losses(self, learner: Learner, data: Sequences) -> Sequence[Loss]:
         """Collective. They join the algorithm's."""
@@ -75,6 +77,14 @@ class Guard:
 
     def measure(self, means: dict[str, float], state: TrainState) -> None:
         """Take note of the losses' means."""
+
+
+def _value_ceiling(learner: Learner, data: Sequences) -> float:
+    """Collective. The worth of the highest reward so far at every step. No data would correct a guess above that."""
+    highest = learner.state.buffer("guard/highest_reward", (), dtype=np.float64)
+    highest[...] = max(highest, *learner.group.gather(data.rewards[data.valid].max(initial=0)))
+    gamma = learner.rollout_config.streams.gammas[0]
+    return float(highest / (1 - gamma)) if gamma < 1 else NO_CLIP
 
 
 def guard_for(network: Network, strength: float = 1.0, **options: Any) -> Guard:
