@@ -13,7 +13,7 @@ from .._engine.network.architecture import ACTION_VALUES, NetworkOptions
 from .._engine.ops import Array, TrainingOps, on_host
 from .._engine.replay.buffer import ReplayStorage
 from .._engine.replay.sampler import sequences_in
-from .._engine.rollout.collector import Collector, RolloutConfig
+from .._engine.rollout.collector import Collector
 from .._engine.rollout.exploring import Explorer
 from .._engine.rollout.sequences import select
 from .._engine.trainer.replaying import ReplayTrainer
@@ -97,16 +97,6 @@ class ACERTrainer(ReplayTrainer):
     def amended(self, options: NetworkOptions) -> NetworkOptions:
         assert isinstance(self.action_space, spaces.Discrete)
         return replace(options, action_values=int(self.action_space.n))
-
-    def rollout_config(self) -> RolloutConfig:
-        config = self.config.checked
-        return RolloutConfig(
-            horizon=config.horizon,
-            sequence_length=1,  # since a sampled sequence may start at any step, the memory is kept at each
-            streams=config.streams(),
-            bootstrap_time_limits=config.bootstrap_time_limits,
-            needs_values=False,
-        )
 
     def explorer(self, collector: Collector, rng: np.random.Generator, stride: int) -> Explorer:
         return Explorer(collector, rng)

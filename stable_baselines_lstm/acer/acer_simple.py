@@ -93,15 +93,13 @@ class ACERConfig(Config):
 
     @classmethod
     def recommended(cls, advice: Recommendation, n_envs: int, given: GivenArguments) -> Arguments:
-        length = given.get("n_steps", advice.sequence_length)
         return {
             "policy": "LstmPolicy",
             "policy_kwargs": advice.policy_kwargs,
             "normalize_observations": True,
             "normalize_values": True,
             "gamma": advice.gamma,
-            "n_steps": length,
-            "sequence_length": length,
+            "n_steps": given.get("sequence_length") or advice.sequence_length,
             "ent_coef": advice.entropy,
             "learning_rate": advice.stepsize,
             "optimizer": "adam",

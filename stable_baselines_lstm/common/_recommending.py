@@ -115,8 +115,9 @@ def explanation(advice: Recommendation, arguments: Arguments, n_envs: int, has_w
     """What was chosen, and why."""
     task = advice.survey
     network = arguments["policy_kwargs"]
+    length = arguments.get("sequence_length") or arguments.get("n_steps")
     lines = [
-        f"Sequences of {arguments['sequence_length']} steps; {_lengths_in_words(task.lengths)}.",
+        f"Sequences of {length} steps; {_lengths_in_words(task.lengths)}.",
         f"Memory {in_words(network['memory'])}, {network['n_lstm']} wide; gamma {arguments['gamma']}.",
     ]
     if isinstance(encoders := network.get("features_extractor"), dict):
@@ -129,7 +130,7 @@ def explanation(advice: Recommendation, arguments: Arguments, n_envs: int, has_w
         lines.append(f"Lists of up to {limit} entities; the longest so far had {task.longest_list}.")
     if network.get("autoregressive"):
         lines.append("Each part of the action depends on those before it.")
-    if arguments.get("lam") == "auto":
+    if "auto" in (arguments.get("lam"), arguments.get("gae_lambda")):
         lines.append("Training measures how far ahead an action gets credit.")
     if arguments.get("curiosity") is not None:
         lines.append("Curiosity explores until episodes' returns begin to differ.")

@@ -22,7 +22,7 @@ from ..replay.buffer import ReplayStorage
 from ..replay.goal_functions import GoalFunction
 from ..replay.hindsight import Hindsight
 from ..replay.sampler import SequenceSampler
-from ..rollout.collector import Collector, RolloutConfig
+from ..rollout.collector import Collector
 from ..trainer import transfer
 from ..trainer.replaying import ReplayTrainer
 from .algorithm import OffPolicy
@@ -56,16 +56,6 @@ class OffPolicyTrainer(ReplayTrainer):
         return twin
 
     # Collecting
-
-    def rollout_config(self) -> RolloutConfig:
-        config = self.config.checked
-        return RolloutConfig(
-            horizon=config.horizon,
-            sequence_length=1,  # since a sampled sequence may start at any step, the memory is kept at each
-            streams=config.streams(),
-            bootstrap_time_limits=config.bootstrap_time_limits,
-            needs_values=False,
-        )
 
     def explorer(self, collector: Collector, rng: np.random.Generator, stride: int) -> ReplayExplorer:
         algorithm = self._unscheduled_algorithm()

@@ -10,6 +10,7 @@ from ..parallel.group import Group
 from ..parallel.launcher import ranks_on_this_host
 from ..replay.buffer import ReplayStorage
 from ..replay.fitting import column_types, slot_bytes
+from ..rollout.collector import RolloutConfig
 from ..rollout.segment import HUGE
 from .trainer import Trainer
 
@@ -21,6 +22,16 @@ class ReplayTrainer(Trainer):
     @abstractmethod
     def buffer_size(self) -> int:
         """The number of observations that the settings ask for, on this rank."""
+
+    def rollout_config(self) -> RolloutConfig:
+        config = self.config.checked
+        return RolloutConfig(
+            horizon=config.horizon,
+            sequence_length=1,  # since a sampled sequence may start at any step, the memory is kept at each
+            streams=config.streams(),
+            bootstrap_time_limits=config.bootstrap_time_limits,
+            needs_values=False,
+        )
 
     def setup(self) -> None:
         super().setup()
