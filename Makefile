@@ -12,17 +12,19 @@ train: .venv/.train
 	$(BIN)/sb-lstm evaluate runs/first
 
 test: .venv/.dev
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m "not thorough"
 
 # For everyday work: no jobs of several ranks, no real upstream, and few compilations.
 quick: .venv/.dev
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m quick
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m "quick and not thorough"
 
-# Thousands of drawn combinations of features, for hours. `make soak SEEDS="300 301"` draws others.
+# The variants that `make test` leaves out, and then thousands of drawn combinations of features, for hours.
+# `make soak SEEDS="300 301"` draws others.
 # Each seed has a process of its own, so that what TensorFlow keeps of each export does not add up.
 SEEDS ?= $(shell seq 100 199)
 JOBS ?= 2
 soak: .venv/.dev
+	$(BIN)/pytest -n $(JOBS) --dist loadfile -m thorough
 	echo $(SEEDS) | xargs -n 1 -P $(JOBS) sh -c 'SEED=$$0 $(BIN)/pytest -q --timeout 0 tests/combinations'
 
 # On a machine with an NVIDIA GPU: check it against the CPU, and time both.

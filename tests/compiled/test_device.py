@@ -13,6 +13,7 @@ from stable_baselines_lstm._engine.backends.jax_runtime import jax
 from stable_baselines_lstm._engine.trainer import placement
 from stable_baselines_lstm.memory._choice import KINDS
 from tests.learning.support import ROLLOUT, assert_close, make
+from tests.support.marks import with_thorough
 from tests.training.tiny import ALGORITHMS, BATCH, fingerprint, tiny
 
 from .toys import walks
@@ -22,12 +23,12 @@ def assert_alike(learn):
     assert_close(learn(backend="pjrt").get_parameters(), learn(backend="native").get_parameters(), 5e-4)
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", with_thorough(ALGORITHMS, in_ci=["PPO1", "ACKTR", "SAC"]))
 def test_each_algorithm_learns_what_it_does_natively(algorithm):
     assert_alike(lambda **where: tiny(algorithm, **where).learn(2 * BATCH))
 
 
-@pytest.mark.parametrize("kind", sorted(KINDS.keys() - {"lstm"}))
+@pytest.mark.parametrize("kind", with_thorough(sorted(KINDS.keys() - {"lstm"}), in_ci=["lru"]))
 def test_each_kind_of_memory_learns_what_it_does_natively(kind):
     network = {"n_lstm": 4, "layers": [4], "memory": kind}
     assert_alike(lambda **where: tiny(policy_kwargs=network, **where).learn(BATCH))

@@ -44,7 +44,7 @@ def test_every_argument_has_its_place_and_default_and_new_ones_are_keyword_only(
             expected = [*expected[:-1], [*expected[-1][:2], "auto"]]  # feature_extraction
         found = ours["signatures"][name]
         left_to_us = {"n_cpu_tf_sess"} | ({"n_epochs", "learning_rate"} if name.endswith("pretrain") else set())
-        expected = [[*one[:2], None] if one[0] in left_to_us else one for one in expected]
+        expected = [[*one[:2], "None"] if one[0] in left_to_us else one for one in expected]
         assert found[: len(expected)] == expected, name
         assert all(kind == "KEYWORD_ONLY" for _, kind, _ in found[len(expected) :]), name
 

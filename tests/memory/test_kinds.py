@@ -151,6 +151,7 @@ def test_the_exports_of_a_stack_of_all_kinds_equal_the_actor(format, tmp_path):
         np.testing.assert_allclose(state := result["next_state"], actor.state, atol=1e-4)
 
 
+@pytest.mark.thorough
 def test_a_stack_of_all_kinds_learns_on_two_ranks_and_resumes_bit_for_bit(tmp_path):
     result = mpirun(2, ROOT / "tests/memory/resumed_stack.py", tmp_path, cwd=ROOT, timeout=400)
     assert result.returncode == 0, result.stderr

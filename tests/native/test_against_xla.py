@@ -9,6 +9,7 @@ from stable_baselines_lstm._engine.backends import autodiff, compiled, tensorflo
 from stable_baselines_lstm._engine.backends.native import hlo
 from stable_baselines_lstm._engine.backends.tensorflow_runtime import tf
 from tests.learning.support import ROLLOUT, Noise, log_of, make, weights_of
+from tests.support.marks import with_thorough
 
 from .support import run
 
@@ -129,7 +130,10 @@ def test_the_compiled_argmax_takes_the_first_of_equals_and_stays_in_range_with_n
     np.testing.assert_array_equal(result_of(tensorflow_ops.argmax_by_comparing, rows), [1, 0, 2, 0, 0, 0])
 
 
-@pytest.mark.parametrize("action_space", [spaces.MultiBinary(3), spaces.MultiDiscrete([2, 5]), spaces.Box(-1, 1, (1,))])
+ACTION_SPACES = [spaces.MultiDiscrete([2, 5]), spaces.MultiBinary(3), spaces.Box(-1, 1, (1,))]
+
+
+@pytest.mark.parametrize("action_space", with_thorough(ACTION_SPACES, in_ci=ACTION_SPACES[:1]))
 def test_no_dense_network_needs_xla(action_space, xla_calls):
     parts = {"a": spaces.Discrete(3, start=1), "b": spaces.MultiDiscrete([2, 3]), "c": spaces.MultiBinary(2)}
     observations = spaces.Dict(**parts, d=spaces.Box(0, 9, (2, 2), np.uint8))
@@ -139,7 +143,9 @@ def test_no_dense_network_needs_xla(action_space, xla_calls):
     assert not xla_calls
 
 
-@pytest.mark.parametrize(("case", "algorithm"), [("masks", PPO1), ("layer norm", TRPO)])
+@pytest.mark.parametrize(
+    ("case", "algorithm"), [("masks", PPO1), pytest.param("layer norm", TRPO, marks=pytest.mark.thorough)]
+)
 def test_an_iteration_is_the_same_through_xla(case, algorithm, xla_calls):
     def learned(backend):
         settings = {"cg_iters": 2, "vf_iters": 1} if algorithm is TRPO else {}

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import stable_baselines_lstm
+from tests.support.marks import with_thorough
 from tests.support.mpi import mpirun
 from tests.training.tiny import ALGORITHMS, BATCH, HORIZON, ON_POLICY, REWARDED, names_in, tiny
 
@@ -36,7 +37,7 @@ class Job:
         return first
 
 
-@pytest.fixture(scope="module", params=[2, 3], ids=lambda size: f"{size} ranks")
+@pytest.fixture(scope="module", params=with_thorough([2, 3], in_ci=[2]), ids=lambda size: f"{size} ranks")
 def job(request, tmp_path_factory):
     for algorithm in ALGORITHMS:  # which compiles it once, and not on each rank
         tiny(algorithm).learn(2 * BATCH)

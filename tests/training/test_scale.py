@@ -14,6 +14,7 @@ from stable_baselines_lstm.bench import Monitor
 from stable_baselines_lstm.common.callbacks import BaseCallback
 from stable_baselines_lstm.common.vec_env import VecNormalize
 from tests.learning import engine
+from tests.support.marks import with_thorough
 from tests.training.tiny import ALGORITHMS, BATCH, names_in, tiny, walks
 
 
@@ -51,13 +52,14 @@ def _only_new_objects():
 
 
 @pytest.mark.usefixtures("_only_new_objects")
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", with_thorough(ALGORITHMS, in_ci=["PPO1", "TRPO", "ACER", "ACKTR", "DQN", "SAC"]))
 def test_no_iteration_leaves_an_object_behind_or_compiles_anew(tmp_path, monkeypatch, algorithm):
     monkeypatch.setattr(watchdog, "_LOOK_SECONDS", 1e6)  # it holds the frames that it saw last, with their locals
     # The counts of valid steps, and the ends of episodes, differ in every rollout.
     env = VecNormalize(walks(counts=lambda t: np.random.rand() < 0.8))
     # The first iteration only seeds the statistics, so TRPO's bound on them is compiled in the second.
-    settled = 2 if algorithm in ("TRPO", "GAIL") else 1
+    # ACER has a second, longer batch for the first rollout in which one environment meets two time limits.
+    settled = {"TRPO": 2, "GAIL": 2, "ACER": 40}.get(algorithm, 1)
     # The collector needs a few passes to stop tracking nested tuples.
     memory = Watch((43, 44, 45, 115), references)
     compiled = Watch((settled, 115), compilations)
