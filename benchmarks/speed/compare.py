@@ -97,7 +97,7 @@ def fresh(cores, libraries=("ours", *PEERS), **request):
 def begin_round(workers, workload, seed, seconds, **more):
     """Give each worker a new model. Returns how many turns make `seconds`."""
     for worker in workers:  # so that none is still importing while another is timed
-        worker.ask(measure="wait")
+        worker.ask(measure="first_update", workload=workload, seed=0)
     request = {"measure": "begin", "workload": workload, "seconds": seconds, "seed": seed, **more}
     return min([worker.ask(**request, ranks=worker.ranks) for worker in workers])
 

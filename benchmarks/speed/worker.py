@@ -44,10 +44,6 @@ class Throughput:
         return self.steps, time.perf_counter() - began
 
 
-def wait(library):
-    """Its answer shows that the library has been imported."""
-
-
 def first_update(library, workload, seed):
     """The clock's time when the first update ends."""
     library.learn(library.make(workload, seed), workload.envs * workload.steps)
@@ -82,7 +78,7 @@ def main():
     os.dup2(2, 1)  # the libraries' own output must not mix with the answers
     library = importlib.import_module("library_" + sys.argv[1])
     throughput = Throughput()
-    measures = (throughput.begin, throughput.turn, wait, first_update, peak_megabytes, seconds_to_return)
+    measures = (throughput.begin, throughput.turn, first_update, peak_megabytes, seconds_to_return)
     for line in iter(lambda: library.agree(sys.stdin.readline), ""):
         request = json.loads(line)
         if "workload" in request:
