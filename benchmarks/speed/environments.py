@@ -23,3 +23,8 @@ def images(gym, new_api, channels_first=False):
             return (*outcome, False, {}) if new_api else (*outcome, {})
 
     return Images()
+
+
+def pendulum(gymnasium):
+    """With actions from -1 to 1, which RLtools needs."""
+    return gymnasium.wrappers.RescaleAction(gymnasium.make("Pendulum-v1"), -1, 1)

@@ -5,7 +5,7 @@ import time
 from collections import deque
 
 import gymnasium
-from environments import images
+from environments import images, pendulum
 from workloads import OFF_POLICY, RETURN_WINDOW, RUNNERS
 
 import stable_baselines_lstm
@@ -15,14 +15,21 @@ from stable_baselines_lstm.common import vec_env
 from stable_baselines_lstm.common.callbacks import BaseCallback
 
 
+def make_env(task):
+    if task == "images":
+        return images(gymnasium, True)
+    if task == "rescaled pendulum":
+        return pendulum(gymnasium)
+    return gymnasium.make("Pendulum-v1" if task == "pendulum" else "CartPole-v1")
+
+
 def make(workload, seed):
-    task = "Pendulum-v1" if workload.task == "pendulum" else "CartPole-v1"
     if workload.algorithm in OFF_POLICY:
         kind = getattr(stable_baselines_lstm, workload.algorithm.upper())
         settings = {"batch_size": workload.minibatch, "learning_starts": 0, "backend": workload.backend}
-        return kind("MlpPolicy", gymnasium.make(task), seed=seed, **settings)
+        return kind("MlpPolicy", make_env(workload.task), seed=seed, **settings)
     is_images = workload.task == "images"
-    envs = [images(gymnasium, True) if is_images else gymnasium.make(task) for _ in range(workload.envs)]
+    envs = [make_env(workload.task) for _ in range(workload.envs)]
     policy = "CnnLstmPolicy" if is_images else "MlpLstmPolicy" if workload.lstm else "MlpPolicy"
     network = {} if is_images else {"layers": [64] * workload.layers, "act_fun": workload.activation}
     network |= {"n_lstm": workload.lstm, "memory": workload.memory.split()} if workload.lstm else {}

@@ -1,6 +1,8 @@
 """SBX's side of the comparison: Stable Baselines3 on JAX."""
 
+import gymnasium
 import sbx
+from environments import pendulum
 from flax import linen
 from stable_baselines3.common.env_util import make_vec_env
 
@@ -8,7 +10,7 @@ _STEPS_AT_ONCE = 32  # as in ours, and faster than one at a time
 
 
 def make(workload, seed):
-    env = make_vec_env("Pendulum-v1", workload.envs)
+    env = make_vec_env(lambda: pendulum(gymnasium), workload.envs)
     network = {"net_arch": [64] * workload.layers, "activation_fn": getattr(linen, workload.activation)}
     shared = {"batch_size": workload.minibatch, "policy_kwargs": network, "seed": seed}
     if workload.algorithm == "sac":

@@ -48,7 +48,7 @@ _RECOMMENDED = {"peers": (), "memory": "change gated lru", "layers": 1, "activat
 MEMORIES["recommended64"] = Workload("ppo", 64, 16, 128, 256, sequence=64, **_RECOMMENDED)
 MEMORIES["recommended1024"] = Workload("ppo", 64, 4, 1024, 1024, sequence=1024, **_RECOMMENDED)
 # With the settings of RLtools' own benchmarks.
-_AS_RLTOOLS = {"task": "pendulum", "peers": ("rltools", "sbx"), "activation": "relu"}
+_AS_RLTOOLS = {"task": "rescaled pendulum", "peers": ("rltools", "sbx"), "activation": "relu"}
 FEED_FORWARD = {
     "ppo-pendulum": Workload("ppo", 0, 4, 1024, 256, epochs=2, **_AS_RLTOOLS),
     "sac-pendulum": Workload("sac", 0, 1, 320, 100, **_AS_RLTOOLS),
