@@ -18,6 +18,7 @@ from packaging.utils import canonicalize_name
 
 from stable_baselines_lstm import __version__
 from stable_baselines_lstm.cli.values import read_toml
+from tests.support.marks import with_thorough
 from tests.support.mpi import ROOT
 
 PACKAGE = "stable_baselines_lstm"
@@ -57,7 +58,7 @@ def distributions(tmp_path_factory, backend):
     return {**built, "git": f"git+{source.as_uri()}"}
 
 
-@pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
+@pytest.mark.parametrize("kind", with_thorough(["wheel", "sdist", "git"], in_ci=["wheel"]))
 def test_it_installs_and_runs_outside_the_checkout(kind, distributions, backend, tmp_path):
     venv.create(tmp_path / "venv", symlinks=True)
     python = tmp_path / "venv/bin/python"

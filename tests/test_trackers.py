@@ -79,6 +79,7 @@ def test_wandb_gets_the_rows(tmp_path):
         np.testing.assert_allclose(wandb_history(tmp_path, key), logged(tmp_path, key))
 
 
+@pytest.mark.thorough
 def test_wandbs_sync_tensorboard_records_our_events(tmp_path):
     run(
         tmp_path, "import wandb\nwandb.init(sync_tensorboard=True)\nlearn(64, [], tensorboard_log='tb')\nwandb.finish()"

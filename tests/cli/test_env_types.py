@@ -40,6 +40,7 @@ def test_a_run_on_a_batch_trains_is_scored_and_has_a_curve(command, task, kind, 
         assert PPO1.load(run.final_model).policy_kwargs["critic_only"] == ["state"]
 
 
+@pytest.mark.thorough
 def test_advice_for_a_team_fills_whole_games_and_keeps_the_state_from_the_actor(command):
     status, _, err = command(f"train {RELAY} --env-type team_play_with_state --recommended --steps 1 --out run --quiet")
     assert status == 0, err

@@ -15,6 +15,7 @@ from stable_baselines_lstm.cli import building, catalogue, settings
 from stable_baselines_lstm.cli.search_space import SearchSpace, changed
 from stable_baselines_lstm.cli.study import Study
 from stable_baselines_lstm.tuning import tune
+from tests.support.marks import with_thorough
 
 from . import toys
 
@@ -73,7 +74,7 @@ def test_the_best_trial_wins_and_those_below_the_median_are_pruned():
     assert pruned and all(one.number >= 5 and one.value < 4 and len(one.intermediate_values) == 3 for one in pruned)
 
 
-@pytest.mark.parametrize("storage", ["sqlite", "journal"])
+@pytest.mark.parametrize("storage", with_thorough(["sqlite", "journal"], in_ci=["journal"]))
 def test_a_study_that_is_killed_loses_only_the_trials_under_way(command, storage):
     write('env_kwargs.fate = ["wait"]')
     command(f"tune --settings tune.toml --trials 2 --storage {storage} --out study")
@@ -94,7 +95,7 @@ def test_a_study_that_is_killed_loses_only_the_trials_under_way(command, storage
     assert len({one.params["optim_stepsize"] for one in after}) == 7
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", with_thorough([1, 2], in_ci=[2]))
 def test_a_trial_that_brings_its_worker_down_is_recorded_and_the_study_goes_on(command, workers):
     write('env_kwargs.fate = ["crash"]')
     status, _, err = command(f"tune --settings tune.toml --trials 3 --workers {workers} --out study")

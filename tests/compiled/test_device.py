@@ -28,7 +28,8 @@ def test_each_algorithm_learns_what_it_does_natively(algorithm):
     assert_alike(lambda **where: tiny(algorithm, **where).learn(2 * BATCH))
 
 
-@pytest.mark.parametrize("kind", with_thorough(sorted(KINDS.keys() - {"lstm"}), in_ci=["lru"]))
+@pytest.mark.parametrize("kind", sorted(KINDS.keys() - {"lstm"}))
+@pytest.mark.thorough
 def test_each_kind_of_memory_learns_what_it_does_natively(kind):
     network = {"n_lstm": 4, "layers": [4], "memory": kind}
     assert_alike(lambda **where: tiny(policy_kwargs=network, **where).learn(BATCH))

@@ -9,6 +9,7 @@ EXAMPLES = {"minimal_gru": 40, "next_observation_loss": 40, "reinforce": 40, "so
 PATHS = [ROOT / "examples" / f"{name}.py" for name in EXAMPLES]
 
 
+@pytest.mark.thorough
 def test_each_learns_the_cue_on_two_ranks():
     """In one job, which imports TensorFlow once."""
     result = mpirun(2, "-c", "import runpy, sys\nfor x in sys.argv[1:]: runpy.run_path(x, run_name='__main__')", *PATHS)

@@ -37,6 +37,7 @@ def test_the_learned_return_is_what_the_discriminator_paid_over_whole_episodes()
     np.testing.assert_allclose(log["EpRewMean"], np.log(2) * log["EpLenMean"], rtol=1e-5)
 
 
+@pytest.mark.thorough
 def test_only_a_discriminator_with_memory_can_teach_what_depends_on_the_past():
     """Step by step, this expert looks like chance."""
     cue = []

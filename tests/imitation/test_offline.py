@@ -116,6 +116,7 @@ def swing_up(observation):
 
 
 @pytest.mark.parametrize(("algorithm", "steps"), [(SAC, 12_000), (PPO1, 20_000)])
+@pytest.mark.thorough
 def test_a_clone_survives_learning_with_the_default_settings(algorithm, steps, tmp_path):
     envs = [gymnasium.make("Pendulum-v1") for _ in range(10)]
     clone = algorithm("MlpPolicy", "Pendulum-v1", seed=0).pretrain(logs(swing_up, envs[0], 30), 300, 1e-3)

@@ -113,6 +113,7 @@ def test_the_position_is_the_number_of_the_step_in_its_episode():
 
 
 @each_kind
+@pytest.mark.thorough
 def test_an_episode_of_100_000_steps_stays_finite(kind):
     # A constant input is the worst case for a recurrence that sums.
     x = np.full((100_000, 1, 3), (3, -9, 1), np.float32)

@@ -2,6 +2,8 @@ import json
 import os
 from pathlib import Path
 
+import pytest
+
 from tests.support.mpi import mpirun
 from tests.training.tiny import BATCH
 
@@ -17,6 +19,7 @@ def ended(ranks, *arguments, **variables):
     return job, rollouts[0]
 
 
+@pytest.mark.thorough
 def test_16_ranks_agree_stop_cleanly_and_resume_from_and_on_other_numbers(tmp_path):
     job, rollouts = ended(2, tmp_path, 2)  # which also leaves the code that 16 would otherwise each compile
     assert (job.returncode, rollouts) == (0, 2)

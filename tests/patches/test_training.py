@@ -84,6 +84,7 @@ def test_the_value_fit_leaves_the_policy_inside_the_trust_region(patched, separa
         ("TRPO", "CnnLstmPolicy", "image", "MultiDiscrete"),
     ],
 )
+@pytest.mark.thorough
 def test_other_spaces_train_without_observation_moments(patched, algorithm, policy, observations, actions):
     seen = patched("train", algorithm, policy, observations, actions, horizon=9, steps=18)
     assert seen["finite"]

@@ -67,6 +67,7 @@ def test_each_episode_of_a_sequence_gets_a_goal_of_its_own():
     np.testing.assert_array_equal(goal[..., 1], seen[..., 1])
 
 
+@pytest.mark.thorough
 def test_her_solves_what_dqn_alone_does_not_and_logs_its_success(tmp_path):
     settings = {
         "seed": 0,

@@ -68,6 +68,7 @@ def test_a_recurrent_target_is_what_the_target_weights_make_of_the_later_step_pl
     np.testing.assert_allclose(found[data.valid], expected[data.valid], atol=1e-5)
 
 
+@pytest.mark.thorough
 def test_a_stack_of_all_memories_learns_and_gets_its_own_share_of_the_step_size():
     model = tiny(
         "SAC",

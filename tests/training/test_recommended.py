@@ -54,6 +54,7 @@ def test_the_sizes_follow_the_task_and_the_objective_does_not(env, memory, lengt
         assert model.policy_kwargs["features_extractor"] == {"image": "categories"}
 
 
+@pytest.mark.thorough
 def test_it_learns_a_cue_forty_steps_long():
     model = PPO1.recommended(lambda: Cue(40), seed=0).learn(100_000)
     assert evaluate_policy(model, Cue(40), 50)[0] == 1
