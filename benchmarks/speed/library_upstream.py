@@ -1,5 +1,7 @@
 """Stable Baselines 2.10.2's side of the comparison. Its PPO1 cannot run an LSTM, so PPO2 does."""
 
+import time
+
 import gym
 import stable_baselines
 from environments import images
@@ -41,7 +43,14 @@ def make(workload, seed):
 
 
 def learn(model, steps):
-    model.learn(steps)
+    if not isinstance(model, stable_baselines.ACKTR):
+        model.learn(steps)
+        return None
+    # Each call builds K-FAC's graph anew, which takes seconds. So the clock starts after the first update.
+    times = []
+    model.learn(steps, lambda *_: times.append(time.perf_counter()) or True)
+    timed = times[model.n_steps :]
+    return (len(timed) * model.n_envs, time.perf_counter() - timed[0]) if timed else None
 
 
 def agree(function):

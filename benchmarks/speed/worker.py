@@ -33,15 +33,14 @@ class Throughput:
         began = time.perf_counter()
         library.learn(self.model, batch * timed)
         iteration = library.agree(lambda: (time.perf_counter() - began) / timed)
-        iterations = math.ceil(turn_seconds / iteration)
+        iterations = workload.iterations or math.ceil(turn_seconds / iteration)
         self.steps = batch * iterations
         return math.ceil(seconds / (iterations * iteration))
 
     def turn(self, library):
-        """The steps taken, in whole iterations, and the seconds."""
+        """The steps taken, in whole iterations, and the seconds. A library may tell them itself."""
         began = time.perf_counter()
-        library.learn(self.model, self.steps)
-        return self.steps, time.perf_counter() - began
+        return library.learn(self.model, self.steps) or (self.steps, time.perf_counter() - began)
 
 
 def first_update(library, workload, seed):

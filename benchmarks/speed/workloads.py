@@ -16,6 +16,7 @@ class Workload(NamedTuple):
     layers: int = 2  # of 64
     activation: str = "tanh"
     epochs: int = 4
+    iterations: int = 0  # in a turn, if that is not to be chosen by time
     backend: object = None
 
 
@@ -31,9 +32,7 @@ WORKLOADS = {
     "a2c-mlp": Workload("a2c", 0, 1, 5, 5),
     "a2c-lstm64x16": Workload("a2c", 64, 16, 5, 80, peers=("upstream",)),
     "acer": Workload("acer", 0, 8, 20, 160, peers=("upstream",)),
-    "acktr": Workload("acktr", 0, 8, 20, 160, peers=("upstream",)),
-    "acer-lstm64": Workload("acer", 64, 8, 20, 160, peers=("upstream",)),
-    "acktr-lstm64": Workload("acktr", 64, 8, 20, 160, peers=("upstream",)),
+    "acktr": Workload("acktr", 0, 8, 20, 160, peers=("upstream",), iterations=150),
     # With upstream's defaults, and one gradient step for each step. Only TD3's are taken a hundred at a time.
     "dqn": Workload("dqn", 0, 1, 256, 32),
     "sac": Workload("sac", 0, 1, 256, 64, task="pendulum"),

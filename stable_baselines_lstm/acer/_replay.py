@@ -1,5 +1,6 @@
 """ACER's replay of sequences, and its trainer."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -17,10 +18,12 @@ from .._engine.rollout.collector import Collector
 from .._engine.rollout.exploring import Explorer
 from .._engine.rollout.sequences import select
 from .._engine.trainer.replaying import ReplayTrainer
+from .._engine.trees import mapped
 from ..algorithms import Learner, Network, Segment, Sequences
 
 # After a sequence's steps comes the observation that it bootstraps from, and most have room for one time limit's too.
 SPARE_SLOTS = 2
+_BATCHES_AT_ONCE = 6
 
 
 class Estimates(NamedTuple):
@@ -63,6 +66,15 @@ class SequenceLearner(Learner):
         columns = {"is_step": is_step, "terminated": terminated[indices], "behaviour": behaviour}
         return data._replace(valid=data.valid & is_step, columns=columns)
 
+    def sample(self, count: int, steps: int) -> Iterator[Sequences]:
+        """So many batches, each with a random sequence for each environment. Reading them together is faster."""
+        width = self.environments
+        for done in range(0, count, _BATCHES_AT_ONCE):
+            firsts = [self.replay.draw(self.rng, width) for _ in range(min(_BATCHES_AT_ONCE, count - done))]
+            data = self.sequences_at(np.concatenate(firsts), steps, steps + SPARE_SLOTS)
+            for start in range(0, len(firsts) * width, width):
+                yield _part_of(data, slice(start, start + width))
+
     def estimates(self, data: Sequences, average: np.ndarray) -> Estimates:
         """Of this rank's `data`, which is `held`. `average` holds the parameters of the average network."""
         kept = self.cache.get("estimates")
@@ -74,6 +86,11 @@ class SequenceLearner(Learner):
         place[:] = average
         call.run()
         return Estimates(*(result.reshape(*data.valid.shape, -1) for result in call.results))
+
+
+def _part_of(data: Sequences, part: slice) -> Sequences:
+    by_step = {name: field for name, field in data._asdict().items() if name != "state" and field is not None}
+    return Sequences(state=data.state[part], **mapped(lambda x: x[:, part], by_step))
 
 
 def _estimates(ops: TrainingOps, network: Network, flat: Array, average: Array, data: Sequences) -> tuple[Array, ...]:

@@ -113,7 +113,7 @@ def retrace(
 
     The last row only supplies its V, and the result there means nothing.
     """
-    next_traces, next_q_values, next_values = (np.roll(x, -1, axis=0) for x in (traces, q_values, values))
+    next_traces, next_q_values, next_values = (np.concatenate([x[1:], x[:1]]) for x in (traces, q_values, values))
     return scan_backward(rewards + discounts * (next_values - next_traces * next_q_values), discounts * next_traces)
 
 
@@ -187,9 +187,8 @@ class _ACER(OnPolicy):
     def update(self, learner: Learner, data: Sequences) -> dict[str, float]:
         assert isinstance(learner, SequenceLearner)
         metrics = self.learn_from(learner, data)
-        for _ in range(self.count_replays(learner)):
-            first = learner.replay.draw(learner.rng, learner.environments)
-            self.learn_from(learner, learner.sequences_at(first, self.n_steps, self.n_steps + SPARE_SLOTS))
+        for replayed in learner.sample(self.count_replays(learner), self.n_steps):
+            self.learn_from(learner, replayed)
         return metrics
 
     def count_replays(self, learner: SequenceLearner) -> int:
