@@ -50,6 +50,7 @@ def trials_of(folder):
     return Study(Path(folder)).load().trials
 
 
+@pytest.mark.thorough
 def test_a_study_outlives_failures_and_writes_settings_that_train_takes(command):
     pays = ", ".join(f'[{{use = "{toys.NAME}:Bonus", amount = {x}}}]' for x in (0, 1))
     write(f'env_kwargs.fate = ["none", "bug"]\nwrappers = [{pays}]')
@@ -64,6 +65,7 @@ def test_a_study_outlives_failures_and_writes_settings_that_train_takes(command)
     assert command("tune --out 'a study?' --trials 7").out.count("  Trial") == 1
 
 
+@pytest.mark.thorough
 def test_the_best_trial_wins_and_those_below_the_median_are_pruned():
     write()
     space = {"wrappers": [[{"use": f"{toys.NAME}:shortened", "length": x}] for x in (2, 3, 4)]}

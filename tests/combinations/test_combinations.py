@@ -11,7 +11,7 @@ from .cases import Case, cases
 from .checks import check
 
 SEED = int(os.environ.get("SEED", "0"))
-DRAWS = 30 if "SEED" in os.environ else 10
+DRAWS = 30 if "SEED" in os.environ else 7
 
 
 @seed(SEED)

@@ -16,6 +16,7 @@ REPORTS = {
 
 
 @pytest.mark.parametrize("name", REPORTS)
+@pytest.mark.thorough
 def test_an_example_trains_for_a_few_steps_and_reports(name, monkeypatch, tmp_path, capsys):
     script = str(ROOT / "examples" / f"{name}.py")
     monkeypatch.setattr(sys, "argv", [script, "100"])

@@ -188,6 +188,7 @@ def test_so_are_the_fisher_product_and_the_entropys_gradient():
     assert gradient @ v == pytest.approx(-p @ (slopes(v) * np.log(p)), rel=0.03)
 
 
+@pytest.mark.thorough
 def test_recommended_makes_branches_depend_on_each_other_so_that_no_cell_is_hit_twice():
     model = PPO1.recommended(Ships, n_envs=2, timesteps_per_actorbatch=32, policy_kwargs={"memory": "gru", "n_lstm": 4})
     assert evaluate_policy(model.learn(64), Ships(), 5, deterministic=False)[0] == 4

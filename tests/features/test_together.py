@@ -12,6 +12,7 @@ with_and_without_memory = pytest.mark.parametrize("recurrent", [True, False])
 
 
 @with_and_without_memory
+@pytest.mark.thorough
 def test_all_features_train_together_and_go_on_alike_from_a_file(algorithm, recurrent, tmp_path):
     model = build(algorithm, recurrent)
     first = weights_of(model)

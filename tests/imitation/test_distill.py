@@ -26,6 +26,7 @@ def knows(observation):
 
 
 @pytest.mark.parametrize("algorithm", [PPO1, SAC])
+@pytest.mark.thorough
 def test_it_learns_to_remember_what_the_teacher_sees_and_can_then_learn_on(algorithm, capsys):
     model = student(algorithm, verbose=1).distill(knows, 4000, learning_rate=1e-2)
     assert model.num_timesteps == 4000 and "distill/loss" in capsys.readouterr().out

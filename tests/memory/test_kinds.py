@@ -14,6 +14,7 @@ from tests.learning import engine
 from tests.learning.oracle import Oracle, assert_ppo_follows_the_oracle
 from tests.learning.support import ROLLOUT, Noise, assert_close, jitter, log_of, make
 from tests.learning.test_gradients import direction, off_policy
+from tests.support.marks import with_thorough
 from tests.support.mpi import ROOT, mpirun
 
 KINDS = [
@@ -127,7 +128,7 @@ def test_an_update_begins_with_the_policy_that_acted(kind):
     assert log["clipfrac"].tolist() == [0, 0, 0]
 
 
-@each_kind
+@pytest.mark.parametrize("kind", with_thorough(KINDS, in_ci=KINDS[:2]), ids=lambda kind: kind.name)
 def test_the_gradient_and_the_fisher_product_equal_autodiff(kind):
     model, data = off_policy("masks", **with_memory(kind))
     tangent = direction(model)

@@ -42,6 +42,7 @@ def cue_for(algorithm):
     ],
     ids=FOUR[:3],
 )
+@pytest.mark.thorough
 def test_it_learns_to_remember_a_cue(algorithm, settings):
     sizes = {"policy_kwargs": {"n_lstm": 8, "layers": [16]}, "sequence_length": 6, "burn_in": 0, "batch_size": 16}
     model = algorithm("MlpLstmPolicy", cue_for(algorithm), learning_starts=500, seed=0, **sizes, **settings).learn(4000)
