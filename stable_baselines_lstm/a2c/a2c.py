@@ -107,3 +107,4 @@ class A2C(RunnerModel):
         "gamma n_steps vf_coef ent_coef max_grad_norm learning_rate alpha momentum epsilon lr_schedule verbose "
         "tensorboard_log _init_setup_model policy_kwargs full_tensorboard_log seed n_cpu_tf_sess"
     )
+    step_model = RunnerModel.train_model

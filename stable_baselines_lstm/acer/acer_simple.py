@@ -19,7 +19,8 @@ from .._engine.unsupported import missing_names
 from ..algorithms import Config, Learner, OnPolicy, Recommendation, Role, Segment, Sequences
 from ..common._conventions import runner_row
 from ..common._runner_model import RunnerModel, with_threads_from
-from ..losses import Array, Batch, Entropy, Loss, Ops, Outputs
+from ..losses import Array, Batch, Loss, Ops, Outputs
+from ..losses.terms import LoggedEntropy
 from ..settings import (
     ENTROPY_WEIGHTS,
     LEARNING_RATES,
@@ -163,13 +164,6 @@ class _QLoss(Loss):
         return 0.5 * error * error
 
 
-@dataclass(frozen=True)
-class _LoggedEntropy(Entropy):
-    """The bonus is part of ĝ, so that the trust region holds it too."""
-
-    trains: ClassVar = False
-
-
 @dataclass(frozen=True, kw_only=True)
 class _ACER(OnPolicy):
     """Algorithm 1: one update on the latest rollout, and then a random number on replayed sequences."""
@@ -217,13 +211,13 @@ class _ACER(OnPolicy):
             values=(q_values * policy).sum(-1) * ~is_hidden,
         )
         ascent = policy_gradient(policy, ratios, is_taken, q_retrace, q_values, config.correction_term)
-        ascent += config.ent_coef * entropy_gradient(policy)
+        ascent += config.ent_coef * entropy_gradient(policy)  # here, so that the trust region holds it too
         if config.trust_region:
             ascent = within_trust_region(ascent, policy, average_policy, config.delta)
 
         data.returns[..., 0] = q_retrace
         data.columns["ascent"][...] = ascent
-        losses = [_PolicyLoss(), _QLoss(weight=config.q_coef), _LoggedEntropy()]
+        losses = [_PolicyLoss(), _QLoss(weight=config.q_coef), LoggedEntropy()]
         means = learner.descend(losses, data, config.learning_rate, max_grad_norm=config.max_grad_norm)
         average += (1 - config.alpha) * (learner.bound.flat - average)
         return means.terms | {"loss": means.loss}
@@ -257,3 +251,4 @@ class ACER(RunnerModel):
         "_init_setup_model policy_kwargs full_tensorboard_log seed n_cpu_tf_sess"
     )
     _conventions: ClassVar = replace(RunnerModel._conventions, log_row=_log_row, rounds_down=False)
+    step_model = RunnerModel.train_model

@@ -122,3 +122,4 @@ class ACKTR(RunnerModel):
         "verbose tensorboard_log _init_setup_model async_eigen_decomp kfac_update gae_lambda policy_kwargs "
         "full_tensorboard_log seed n_cpu_tf_sess"
     )
+    step_model = RunnerModel.train_model

@@ -1,4 +1,4 @@
-"""What A2C, ACER and ACKTR have of upstream's API beside `ActorCriticRLModel`'s."""
+"""What PPO2, A2C, ACER and ACKTR have of upstream's API beside `ActorCriticRLModel`'s."""
 
 from dataclasses import replace
 from functools import partial
@@ -21,11 +21,9 @@ class RunnerModel(ActorCriticRLModel):
     _requires_vec_env: ClassVar = True
 
     @property
-    def step_model(self) -> ActorCriticPolicy:
+    def train_model(self) -> ActorCriticPolicy:
         """Upstream's name for `policy_pi`."""
         return self.policy_pi
-
-    train_model = step_model
 
     @property
     def model(self) -> Self:

@@ -56,6 +56,13 @@ class Entropy(Loss):
 
 
 @dataclass(frozen=True)
+class LoggedEntropy(Entropy):
+    """The same, only measured."""
+
+    trains: ClassVar = False
+
+
+@dataclass(frozen=True)
 class Divergence(Loss):
     """KL(the rollout's policy ‖ the present one), which is only measured."""
 

@@ -7,10 +7,10 @@ from .. import optimizers
 from .._engine.aliases import Arguments, GivenArguments
 from .._engine.on_policy.trainer import OnPolicyTrainer
 from .._engine.unsupported import missing_names
-from ..algorithms import ActorCriticRLModel, Learner, OnPolicy, OnPolicyConfig, Recommendation, Sequences
+from ..algorithms import Learner, OnPolicy, OnPolicyConfig, Recommendation, Sequences
 from ..common._conventions import RUNNER_CONVENTIONS
+from ..common._runner_model import RunnerModel
 from ..common.math_util import safe_mean
-from ..common.policies import ActorCriticPolicy
 from ..common.schedules import PolynomialDecay, constfn, get_schedule_fn
 from ..ppo1.pposgd_simple import ppo_losses
 from ..settings import ENTROPY_WEIGHTS, LEARNING_RATES, Count, Fraction, NonNegative, Positive, Schedule, setting
@@ -108,7 +108,7 @@ class _PPO2Trainer(OnPolicyTrainer):
         )
 
 
-class PPO2(ActorCriticRLModel):
+class PPO2(RunnerModel):
     """Proximal policy optimisation with a clipped value loss, and advantages standardised in each minibatch.
 
     Nothing is normalised by default. Episodes run on from one call of `learn` into the next.
@@ -121,16 +121,4 @@ class PPO2(ActorCriticRLModel):
         "cliprange_vf verbose tensorboard_log _init_setup_model policy_kwargs full_tensorboard_log seed n_cpu_tf_sess"
     )
     _conventions: ClassVar = RUNNER_CONVENTIONS
-    _requires_vec_env: ClassVar = True
-
-    @property
-    def act_model(self) -> ActorCriticPolicy:
-        """Upstream's name for `policy_pi`."""
-        return self.policy_pi
-
-    train_model = act_model
-
-    @property
-    def model(self) -> "PPO2":
-        """The model itself. Upstream's callbacks get its runner as `locals["self"]`, and ask that for its `model`."""
-        return self
+    act_model = RunnerModel.train_model

@@ -24,7 +24,8 @@ from ..algorithms import (
     StepSettings,
 )
 from ..common.schedules import PolynomialDecay
-from ..losses import Array, Batch, BellmanLoss, Entropy, Loss, Ops, TowerOutputs
+from ..losses import Array, Batch, BellmanLoss, Loss, Ops, TowerOutputs
+from ..losses.terms import LoggedEntropy
 from ..settings import LEARNING_RATES, Count, CountOrZero, NonNegative, Schedule, setting
 from .policies import SACPolicy
 
@@ -161,13 +162,6 @@ class _GuardedTemperatureLoss(_TemperatureLoss):
         return -outputs.weight(_LOG_ALPHA) * ops.stop_gradient(self.target_entropy - outputs.entropy())
 
 
-@dataclass(frozen=True)
-class _LoggedEntropy(Entropy):
-    """The entropy of the Gaussian before the tanh. It is logged, and not trained on."""
-
-    trains: ClassVar = False
-
-
 class _SoftActorCritic(OffPolicy):
     """Algorithm 1. Each gradient step samples a batch, lowers the sum of the losses, and moves V̄ toward V."""
 
@@ -195,7 +189,7 @@ class _SoftActorCritic(OffPolicy):
             _QLoss(head="qf1"),
             _QLoss(head="qf2"),
             _ValueLoss(alpha=config.initial_alpha, learns_alpha=config.learns_alpha),
-            _LoggedEntropy(),
+            LoggedEntropy(),  # of the Gaussian before the tanh
         ]
         if config.learns_alpha:
             action_size = learner.bound.network.distribution.action_size

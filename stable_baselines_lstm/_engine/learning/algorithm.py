@@ -75,11 +75,8 @@ class OnPolicy(Algorithm[Learner, Sequences]):
 
     def seed_observation_statistics(self, learner: Learner, segment: Segment) -> None:
         """Those that have seen no data yet cannot wait for `conclude`."""
-        bound = learner.bound
-        if statistics.observations_are_unseeded(bound):
-            learner.state.own["observations_counted"] = np.array(True)
-            counted = statistics.steps_that_matter(bound, segment)
-            statistics.add_observations(bound, segment.observations, counted, learner.group)
+        if statistics.observations_are_unseeded(learner.bound):
+            count_observations_now(learner, segment)
 
     def count_returns(self, learner: Learner, segment: Segment) -> None:
         """Into the unit of the values, if those are normalised. The policy does not depend on it."""
@@ -104,6 +101,13 @@ class OnPolicy(Algorithm[Learner, Sequences]):
             return streams.weights
         weight = self.curiosity * curiosity.strength(learner.state)
         return np.append(streams.weights[:-1], weight * reward_unit(learner) / learner.bound.value_scale()[-1])
+
+
+def count_observations_now(learner: Learner, segment: Segment) -> None:
+    """Into the statistics, before the update. `conclude` then leaves them out."""
+    learner.state.own["observations_counted"] = np.array(True)
+    counted = statistics.steps_that_matter(learner.bound, segment)
+    statistics.add_observations(learner.bound, segment.observations, counted, learner.group)
 
 
 def reward_unit(learner: Learner) -> float:

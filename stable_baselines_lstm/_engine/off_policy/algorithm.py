@@ -8,7 +8,7 @@ import numpy as np
 
 from ...losses.base import Loss
 from ..learning import statistics
-from ..learning.algorithm import Algorithm
+from ..learning.algorithm import Algorithm, count_observations_now
 from ..network.definition import Network
 from ..replay.states import refresh_states
 from ..rollout.segment import Segment
@@ -87,9 +87,7 @@ class OffPolicy(Algorithm[ReplayLearner, int]):
         learner.replay.add(segment.raw or segment)
         learner.guard.judge(learner, segment)
         if not learner.bound.transform.has_learned or statistics.observations_are_unseeded(learner.bound):
-            learner.state.own["observations_counted"] = np.array(True)
-            counted = statistics.steps_that_matter(learner.bound, segment)
-            statistics.add_observations(learner.bound, segment.observations, counted, learner.group)
+            count_observations_now(learner, segment)
         return self._steps_due(learner, segment)
 
     def update(self, learner: ReplayLearner, gradient_steps: int) -> dict[str, float]:
