@@ -252,3 +252,24 @@ def test_long_vectors_that_are_updated_in_one_pass_see_what_they_would_in_severa
     program = Program(code_for(graph, [total, product, shifted], in_place=[(0, 0), (1, 1)]))
     program.bind([x, y], found := [x, y, np.empty_like(x)])()
     np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("start", [0, 99, 100])
+def test_a_vector_that_is_overwritten_in_parts_is_read_as_it_was(start):
+    """The last part reads from `start` on: much of what the others overwrite, one element of it, or none."""
+    graph = Graph()
+    x = np.arange(150, dtype=np.float32)
+    given = graph.argument(x.shape, x.dtype)
+    parts = [graph.slice(given, [first], (size,)) for first, size in ((0, 50), (50, 50), (start, 50))]
+    result = graph.concatenate([graph.apply("add", part, part) for part in parts], 0, x.shape)
+    expected = 2 * np.concatenate([x[:100], x[start : start + 50]])
+    Program(code_for(graph, [result], in_place=[(0, 0)])).bind([x], [x])()
+    np.testing.assert_array_equal(x, expected)
+
+
+def test_parts_that_only_overwrite_themselves_need_no_copy():
+    graph = Graph()
+    given = graph.argument((100,), np.dtype(np.float32))
+    halves = [graph.slice(given, [first], (50,)) for first in (0, 50)]
+    result = graph.concatenate([graph.apply("add", half, half) for half in halves], 0, (100,))
+    assert code_for(graph, [result], in_place=[(0, 0)]).scratch_bytes == 0

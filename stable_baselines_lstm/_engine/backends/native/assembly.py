@@ -62,8 +62,7 @@ class Assembly:
     def _start_of(self, view: View) -> Value:
         main = self._main
         buffer = view.buffer
-        reach = sum((size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True))
-        if view.offset + reach + sum(one.last * one.stride for one in view.lookups) >= buffer.size:
+        if view.last >= buffer.size:
             raise AssertionError(f"a view of shape {view.shape} leaves its buffer of {buffer.size} elements")
         if buffer.content is not None:
             start = Value(main, self._constants.setdefault(buffer.content, f"@constant{len(self._constants)}"), POINTER)

@@ -54,13 +54,17 @@ def code_for(graph: Graph, results: list[Node], lanes: int | None = None, in_pla
     return Code(target.emit_object(module), assembly.scratch_bytes, *specs)
 
 
+def _row_addresses(table: np.ndarray) -> range:
+    return range(address_of(table), address_of(table) + table.nbytes, table.strides[0])
+
+
 class Call:
     """`call(t)` runs machine code on the addresses in row `t` of a table."""
 
     def __init__(self, main: Any, table: np.ndarray, keeps_alive: object) -> None:
         self.main = main
         self._keeps_alive = (table, keeps_alive)
-        self.rows = range(address_of(table), address_of(table) + table.nbytes, table.strides[0])
+        self.rows = _row_addresses(table)
 
     def __call__(self, t: int = 0) -> None:
         self.main(self.rows[t])
@@ -72,12 +76,15 @@ class Call:
         table = np.column_stack([column for main, rows in columns for column in (np.full(steps, main), rows)])
         _, run = _adapter()
         width = len(calls)
+        rows = _row_addresses(table)
+        flag_address = address_of(flag)
 
         def rounds(first: int, end: int) -> int:
-            done = run(address_of(table[first:]), width * len(table[first:end]), address_of(flag))
+            wanted = rows[first:end]
+            done = run(wanted.start, width * len(wanted), flag_address)
             return first + (done - 1) // width if flag[0] else end
 
-        rounds.calls = calls  # type: ignore[attr-defined]  # the table points into them
+        rounds.keeps_alive = (table, calls)  # type: ignore[attr-defined]
         return rounds
 
 

@@ -61,14 +61,15 @@ def _numbers_first(nodes: list[Node]) -> list[Node]:
 
 def _clashes(steps: list[Step], result: int, argument: int) -> bool:
     """Whether the argument is read after the result has been written, other than element for element."""
-    is_written = False
+    written_before: list[View] = []
     for step in steps:
         views = views_in(*terms_of(step))
         read, written = ([view for view in views if view.buffer.position == place] for place in (argument, result))
-        in_step = isinstance(step, Assign) and all(_spacing(view) == _spacing(step.target) for view in read)
-        if read and (is_written or (written and not in_step)):
-            return True
-        is_written |= bool(written)
+        for view in read:
+            in_step = isinstance(step, Assign) and _spacing(view) == _spacing(step.target)
+            if any(view.may_overlap(other) for other in written_before + ([] if in_step else written)):
+                return True
+        written_before += written
     return False
 
 

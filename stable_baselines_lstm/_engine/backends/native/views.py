@@ -50,6 +50,16 @@ class View:
     def dtype(self) -> np.dtype:
         return self.buffer.dtype
 
+    @property
+    def last(self) -> int:
+        """The offset of the furthest element that it may reach."""
+        reach = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
+        return self.offset + reach + sum(lookup.last * lookup.stride for lookup in self.lookups)
+
+    def may_overlap(self, other: "View") -> bool:
+        """If both lay in one buffer."""
+        return self.offset <= other.last and other.offset <= self.last
+
     def with_its_indices(self) -> list["View"]:
         return [self, *(view for lookup in self.lookups for view in lookup.indices.with_its_indices())]
 
