@@ -1,12 +1,14 @@
 """The distribution of any action space, and its actions on the way to an environment."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 from gymnasium import Space, spaces
 
+from .. import numpy_ops
 from ..aliases import Action
+from ..ops import on_host
 from ..trees import arrays_in, mapped, rebuilt, rows_of
 from .composite import Composite
 from .distributions import Categorical, Exploration, Gaussian, plain_distribution
@@ -40,6 +42,25 @@ def clipped(space: Space, actions: Action) -> Action:
         inside = np.minimum(np.maximum(actions, space.low), space.high)
         return (inside if space.dtype.kind == "f" else np.rint(inside)).astype(space.dtype, copy=False)
     return mapped(clipped, space, actions) if is_structured(space) else actions
+
+
+def sender(distribution: Distribution, space: Space, size: int) -> Callable[[np.ndarray], Action]:
+    """`clipped` after `to_space`, for the actions of `size` environments, with all that can be settled beforehand."""
+    if isinstance(distribution, Categorical):
+        return distribution.to_space
+    if not (isinstance(distribution, Gaussian) and isinstance(space, spaces.Box) and space.dtype.kind == "f"):
+        return lambda actions: clipped(space, distribution.to_space(actions))
+    shape = (size, *space.shape)
+    dtype = space.dtype
+    # On small arrays, broadcasting takes most of NumPy's time.
+    low = np.broadcast_to(space.low, shape).copy()
+    high = np.broadcast_to(space.high, shape).copy()
+
+    def send(actions: np.ndarray) -> np.ndarray:
+        meant = on_host(distribution.meant(numpy_ops, actions)).reshape(shape)
+        return np.minimum(np.maximum(meant, low), high).astype(dtype, copy=False)
+
+    return send
 
 
 def each_action(space: Space, actions: Action) -> Sequence[Action]:

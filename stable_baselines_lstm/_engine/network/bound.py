@@ -35,6 +35,7 @@ class BoundNetwork:
         self.weights = network.layout.views(self.flat)
         self.compiler = Compiler()
         self._tapes: dict[Any, Any] = {}
+        self._unit_scale = np.broadcast_to(np.float32(1), len(network.architecture.value_weights))
 
     def __reduce__(self) -> tuple[object, ...]:
         """A copy's `weights` must be views of its own `flat`."""
@@ -53,6 +54,8 @@ class BoundNetwork:
         return np.zeros((rows, self.network.state_size), np.float32)
 
     def value_scale(self) -> np.ndarray:
+        if not self.network.architecture.normalize_values:
+            return self._unit_scale
         return on_host(self.network.value_scale(numpy_ops, self.weights))
 
     # OpenBLAS's AVX-512 product of 5 columns by a vector computes on lanes of stale stack, which it then discards.

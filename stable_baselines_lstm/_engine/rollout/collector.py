@@ -18,7 +18,7 @@ from ..envs.normalizers import Normalizer
 from ..envs.transition import TERMINAL_MASK, Transition, mentions
 from ..envs.workers import Workers
 from ..network.action_masks import legal_row, legal_rows
-from ..network.actions import clipped, each_action
+from ..network.actions import each_action, sender
 from ..network.bound import BoundNetwork
 from ..network.distributions import Categorical
 from ..network.leaves import PREVIOUS_REWARD, check_range, flatten, leaves_of, unflatten
@@ -216,8 +216,7 @@ class Collector:
         store = rows.store
         claim = self._claim
         named = self.rollout_config.streams.named
-        to_space = self.distribution.to_space
-        space = self.batch.action_space
+        send = self._send
         masks_of = batch.action_masks
         step = batch.step
         continuous = actions.dtype.kind == "f"
@@ -236,12 +235,11 @@ class Collector:
             if states is not None and t % length == 0:
                 states[t // length] = source.state
             play(t)
-            sent = to_space(actions[t])
-            if continuous:
-                if not isfinite(sum(actions[t].ravel().tolist())):  # which no environment should be given
-                    self.fault = first_fault("action", actions[t], t)
-                    break
-                sent = clipped(space, sent)
+            chosen = actions[t]
+            if continuous and not isfinite(sum(chosen.ravel().tolist())):  # which no environment should be given
+                self.fault = first_fault("action", chosen, t)
+                break
+            sent = send(chosen)
             transition = step(sent)
             store(t + 1, transition.observations, starts)
             paid[t] = transition.rewards
@@ -334,7 +332,7 @@ class Collector:
 
     def __getstate__(self) -> dict[str, Any]:
         """In a copy, the segment's arrays would no longer be views of ours."""
-        return {**vars(self), "_sizes": None, "_whole": None}
+        return {**vars(self), "_sizes": None, "_whole": None, "_send": None}
 
     def _begin(self, noise: Callable[[tuple[int, int]], np.ndarray] | None) -> None:
         steps = self.rollout_config.horizon
@@ -378,6 +376,7 @@ class Collector:
         transform = self.source.transform
         normalizers = self.batch.normalizers
         self.rows = rows_for(self.leaves, (steps + 1, size), self.source.takes_previous_reward, transform, normalizers)
+        self._send = sender(self.distribution, self.batch.action_space, size)
         self.noise = aligned((steps, size, self.distribution.noise_size))
         # What the learner is paid, and what the environments paid. They differ only if rewards are scaled.
         self._paid = np.zeros((steps, size))

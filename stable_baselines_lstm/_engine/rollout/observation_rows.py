@@ -73,10 +73,25 @@ class ObservationRows:
 
     def _row(self, arrays: Rows, t: int, index: int, observation: Observation) -> Rows:
         """One row of `arrays`, with the leaves of `observation` in place of its own."""
-        row = {name: array[t, [index]] for name, array in arrays.items()}
+        row = {name: array[t, index : index + 1].copy() for name, array in arrays.items()}
         for leaf in self._leaves:
             row[leaf.name][...] = np.reshape(leaf.array_in(observation), (1, *leaf.shape))
         return row
+
+
+class _ArrayRows(ObservationRows):
+    """For an observation that is one array. Most batches of those need only be copied."""
+
+    def __init__(self, leaves: list[Leaf], shape: tuple[int, int], takes_previous_reward: bool) -> None:
+        super().__init__(leaves, shape, takes_previous_reward)
+        [(_, self._stored, self._shape)] = self._places
+        self._dtype = self._stored.dtype
+
+    def store(self, t: int, observations: Observation, starts: Starts) -> None:
+        if type(observations) is np.ndarray and observations.shape == self._shape and observations.dtype is self._dtype:
+            self._stored[t] = observations
+        else:
+            self._fill(self._places, t, observations)
 
 
 class _RowsWithRaw(ObservationRows):
@@ -181,4 +196,5 @@ def rows_for(
     normalization = transform.repeatable_normalization()
     if transform.offsets or normalization.observations or (takes_previous_reward and normalization.rewards):
         return TransformedRows(leaves, shape, takes_previous_reward, transform)
-    return ObservationRows(leaves, shape, takes_previous_reward)
+    is_one_array = not leaves[0].path and not leaves[0].is_list
+    return (_ArrayRows if is_one_array else ObservationRows)(leaves, shape, takes_previous_reward)

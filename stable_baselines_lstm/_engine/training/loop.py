@@ -191,7 +191,7 @@ class _Loop:
             checkpoint_due=self._checkpoints.is_due(),
             is_listened_to=self._reporter.is_listened_to,
             episodes=[] if segment is None else segment.episodes,
-            hides_every_step=segment is not None and not (segment.valid.any() or segment.idle.all()),
+            hides_every_step=segment is not None and not (np.count_nonzero(segment.valid) or segment.idle.all()),
             is_limited_by_masks=segment is not None and segment.legal is not None and not segment.legal.all(),
         )
 
