@@ -35,6 +35,9 @@ RUNS = {
     for task, zoo in ZOO.items()
     for peer in ("", ", upstream")
 }
+RUNS["ACKTR Acrobot, no bootstrap"] = RUNS["ACKTR Acrobot"] | {
+    "settings": ZOO["Acrobot"]["settings"] | {"bootstrap_time_limits": False}
+}
 RUNS |= {f"{name}, recommended": {"algorithm": name, "env": "CartPoleNoVelocity-v1"} for name in ("ACER", "ACKTR")}
 
 

@@ -26,7 +26,7 @@ def box(last=1.0, dtype=np.float32):
 
 
 def start_anew(monkeypatch):
-    monkeypatch.setattr(code_key, "_AS_IMPORTED", code_key._stamps())
+    monkeypatch.setattr(code_key, "_AS_IMPORTED", code_key._stamps(code_key._source_files()))
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 """A name for all that a function's machine code depends on, which is the same in every process."""
 
 import hashlib
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import cache
@@ -60,23 +61,27 @@ def _is_ours(code: object) -> bool:
     return bool(code.__module__.startswith(f"{_PACKAGE.name}."))
 
 
-def _stamps() -> dict[Path, tuple[int, int]]:
-    """The source files, each with its time and size."""
+def _source_files() -> list[Path]:
+    return sorted(x for x in _PACKAGE.rglob("*.py") if not set(_UNTRACED) & set(x.relative_to(_PACKAGE).parts))
+
+
+def _stamps(paths: Iterable[Path]) -> dict[Path, tuple[int, int]]:
+    """Each file's time and size."""
     stamps = {}
-    for path in sorted(x for x in _PACKAGE.rglob("*.py") if not set(_UNTRACED) & set(x.relative_to(_PACKAGE).parts)):
+    for path in paths:
         with suppress(OSError):  # such as an editor's lock, which is a link to nothing
             status = path.stat()
             stamps[path] = status.st_mtime_ns, status.st_size
     return stamps
 
 
-_AS_IMPORTED = _stamps()
+_AS_IMPORTED = _stamps(_source_files())
 
 
 def _source() -> list[bytes]:
     """Once a file has changed, it no longer tells what this process runs."""
     digests = [hashlib.sha256(path.read_bytes()).digest() for path in _AS_IMPORTED]
-    if not digests or _stamps() != _AS_IMPORTED:
+    if not digests or _stamps(_AS_IMPORTED) != _AS_IMPORTED:
         raise _Unknown
     return digests
 
