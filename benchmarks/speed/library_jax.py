@@ -1,7 +1,7 @@
 """The peer that someone who wants only speed would write: a PPO iteration, gymnax's CartPole included, as one program.
 
-This is the method of PureJaxRL (Lu et al. 2022). It has no log, callback, check or running statistic. The LSTM is
-written out; any other memory is the library's own definition, traced by JAX.
+This is the method of PureJaxRL (Lu et al. 2022). It has no log, callback, check or running statistic. The LSTM and the
+GRU are written out, for JAX to differentiate. Any other memory is the library's own definition, traced by JAX.
 """
 
 from functools import partial
@@ -45,15 +45,8 @@ OPS = SimpleNamespace(
 )
 
 
-class Lstm(NamedTuple):
-    size: int
-
-    @property
-    def state_size(self):
-        return 2 * self.size
-
-    def parameters(self, inputs):
-        return KINDS["lstm"](self.size).parameters(inputs)
+class WrittenOut:
+    """Takes only the parameters and the state's size from the library's memory. A subclass gives the `cell`."""
 
     def step(self, ops, weights, x, state):
         return self.cell(weights["wh"], (x @ weights["wx"] + weights["b"], 1.0), state)
@@ -61,12 +54,25 @@ class Lstm(NamedTuple):
     def unroll(self, ops, weights, x, keep, state):
         return scan(self.cell, weights["wh"], (x @ weights["wx"] + weights["b"], keep), state)
 
+
+class Lstm(WrittenOut, KINDS["lstm"]):
     def cell(self, kernel, now, state):
         cell, hidden = jnp.split(state * now[1], 2, -1)
         admit, hold, show, candidate = jnp.split(now[0] + hidden @ kernel, 4, -1)
         cell = jax.nn.sigmoid(hold) * cell + jax.nn.sigmoid(admit) * jnp.tanh(candidate)
         hidden = jax.nn.sigmoid(show) * jnp.tanh(cell)
         return hidden, jnp.concatenate([cell, hidden], -1)
+
+
+class Gru(WrittenOut, KINDS["gru"]):
+    def cell(self, kernel, now, state):
+        state = state * now[1]
+        given = jnp.split(now[0], 3, -1)
+        recalled = jnp.split(state @ kernel, 3, -1)
+        reset, hold = (jax.nn.sigmoid(given[gate] + recalled[gate]) for gate in (0, 1))
+        candidate = jnp.tanh(given[2] + reset * recalled[2])
+        state = candidate + hold * (state - candidate)
+        return state, state
 
 
 class Actor(NamedTuple):
@@ -111,7 +117,7 @@ class Stack(NamedTuple):
 
 
 def memory_of(workload):
-    kinds = KINDS | {"lstm": Lstm}
+    kinds = KINDS | {"lstm": Lstm, "gru": Gru}
     return Stack(tuple(kinds[name](workload.lstm) for name in workload.memory.split())) if workload.lstm else None
 
 
