@@ -98,6 +98,7 @@ def test_a_teacher_that_does_not_fit_is_named_and_changes_nothing(teacher, key, 
     assert same_parameters(model.get_parameters(), before)
 
 
+@pytest.mark.thorough
 def test_two_ranks_with_unequal_logs_stay_identical_through_every_method():
     result = mpirun(2, ROOT / "tests" / "imitation" / "ranks.py")
     assert result.returncode == 0, result.stderr

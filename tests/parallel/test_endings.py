@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from stable_baselines_lstm import PPO1
+from tests.support.marks import thorough
 from tests.support.mpi import finish, launch, mpirun, wait_for
 
 FATAL = Path(__file__).parent / "scripts" / "fatal.py"
@@ -20,11 +21,11 @@ TRACEBACK = ["rank 1 failed", "Traceback", "ZeroDivisionError: the simulator bro
     ("fault", "ranks", "messages"),
     [
         ("exception", 2, TRACEBACK),
-        ("exit", 2, ["rank 1 failed", "SystemExit: 0"]),
+        thorough("exit", 2, ["rank 1 failed", "SystemExit: 0"]),
         ("kill", 2, []),
         ("worker", 2, ["rank 1 failed", "the worker of environment 1 died (signal 9"]),
-        ("exception before", 2, TRACEBACK),
-        ("exit before", 2, ["RankMismatchError: rank 1 exited while other ranks were starting to learn"]),
+        thorough("exception before", 2, TRACEBACK),
+        thorough("exit before", 2, ["RankMismatchError: rank 1 exited while other ranks were starting to learn"]),
         ("exit before its part", 3, ["RankMismatchError: rank 1 exited while other ranks were starting to learn"]),
         ("unknown launcher", 2, ["the MPI library sees 2 ranks", "comm=MPI.COMM_WORLD"]),
     ],

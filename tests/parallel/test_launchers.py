@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from stable_baselines_lstm._engine.parallel import launcher
+from tests.support.marks import thorough
 from tests.support.mpi import MPIRUN, mpirun
 
 WHO = Path(__file__).parent / "scripts" / "who.py"
@@ -22,7 +23,7 @@ def run(open_mpi, name, library, inherited, ranks=2):
 OWN = [("mpirun", "Open MPI"), ("prterun", "Open MPI"), ("pmi-port", "MPICH"), ("hydra", "MPICH")]
 
 
-@pytest.mark.parametrize("inherited", [{}, SRUN], ids=["alone", "in srun"])
+@pytest.mark.parametrize("inherited", [thorough({}), SRUN], ids=["alone", "in srun"])
 @pytest.mark.parametrize(("name", "library"), OWN)
 def test_a_launcher_and_its_own_library_form_one_job(open_mpi, name, library, inherited):
     result = run(open_mpi, name, library, inherited)

@@ -5,4 +5,9 @@ import pytest
 
 def with_thorough(values, in_ci):
     """Parameters for a test, of which CI runs only those `in_ci`."""
-    return [value if value in in_ci else pytest.param(value, marks=pytest.mark.thorough) for value in values]
+    return [value if value in in_ci else thorough(value) for value in values]
+
+
+def thorough(*arguments):
+    """One case of a test, which CI leaves out."""
+    return pytest.param(*arguments, marks=pytest.mark.thorough)

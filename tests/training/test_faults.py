@@ -6,6 +6,7 @@ import pytest
 from stable_baselines_lstm import NonFiniteError, logger
 from stable_baselines_lstm.common.callbacks import BaseCallback
 from stable_baselines_lstm.common.vec_env import VecNormalize
+from tests.support.marks import thorough
 from tests.training.tiny import (
     ALGORITHMS,
     BATCH,
@@ -39,7 +40,7 @@ def assert_fails_cleanly(model, message, folder):
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize("wrap", [lambda env: env, VecNormalize], ids=["plain", "normalized"])
-@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("value", [np.nan, thorough(np.inf), -np.inf])
 @pytest.mark.parametrize(("source", "index"), [("observation", 0), ("reward", 1)])
 def test_an_environments_bad_number_is_named(tmp_path, algorithm, wrap, value, source, index):
     model = tiny(algorithm, wrap(walks({HORIZON + 3: spoil(index, value)})))

@@ -6,6 +6,7 @@ import pytest
 
 from stable_baselines_lstm import PPO1, StallError
 from stable_baselines_lstm._engine.training import watchdog
+from tests.support.marks import thorough
 from tests.support.mpi import finish, launch, mpirun, wait_for
 from tests.training.tiny import BATCH, At, tiny, walks
 
@@ -42,7 +43,7 @@ def test_a_slow_callback_is_no_stall():
 
 
 @pytest.mark.parametrize(
-    ("how", "ranks"), [("asleep", 2), ("in a worker", None), ("deaf", None), ("holding the lock", None)]
+    ("how", "ranks"), [("asleep", 2), thorough("in a worker", None), ("deaf", None), thorough("holding the lock", None)]
 )
 def test_the_timeout_ends_the_job_and_says_where(how, ranks, tmp_path):
     result = mpirun(ranks, STUCK, how, tmp_path, 2, timeout=90)
@@ -52,7 +53,7 @@ def test_the_timeout_ends_the_job_and_says_where(how, ranks, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("how", "ranks", "saved"), [("asleep", 2, 4), ("deaf", None, 0), ("holding the lock", None, 0)]
+    ("how", "ranks", "saved"), [("asleep", 2, 4), thorough("deaf", None, 0), ("holding the lock", None, 0)]
 )
 def test_one_sigterm_ends_a_stuck_job(how, ranks, saved, tmp_path):
     job = launch(ranks, STUCK, how, tmp_path)
