@@ -134,8 +134,16 @@ class SerialEnvs:
         return self._stack([adapter.reset() for adapter in self._adapters])
 
     def step(self, actions: Action) -> Transition:
+        if type(actions) is not np.ndarray:
+            actions = each_action(self.action_space, actions)
+        if self.size == 1:
+            step = observation, reward, _, info, final = self._adapters[0].step(actions[0], self._stack)
+            if final is not None:
+                return combined([step], self._stack, self._no_ends)
+            # The commonest step of all, in half the time that `combined` takes.
+            no_ends = self._no_ends
+            return new_transition((self._stack([observation]), [reward], no_ends, no_ends, [info], None, {}))
         steps = []
-        actions = each_action(self.action_space, actions)
         for adapter in self._adapters:
             steps.append(adapter.step(actions[adapter.index], self._stack))
         return combined(steps, self._stack, self._no_ends)

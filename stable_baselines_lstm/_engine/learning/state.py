@@ -38,6 +38,11 @@ class TrainState:
         buffers, own = ({name: array.copy() for name, array in part.items()} for part in (self.buffers, self.own))
         return replace(self, parameters=self.parameters.copy(), buffers=buffers, own=own)
 
+    def counters(self) -> "TrainState":
+        """A copy of the single numbers alone, which costs nothing to keep."""
+        buffers = {name: array.copy() for name, array in self.buffers.items() if array.size == 1}
+        return TrainState(buffers=buffers, num_timesteps=self.num_timesteps, iterations=self.iterations)
+
     def assign(self, other: "TrainState") -> None:
         """Take the values of `other`, in place."""
         self.parameters[:] = other.parameters

@@ -17,6 +17,7 @@ _RETURNS = "ret_rms"
 _LARGEST_VARIANCE = 1e37  # of float32
 _SMALLEST_TARGET_VARIANCE = 1e-2
 _NUMBERS_AT_ONCE = 2**20
+_WEIGHTS_AT_ONCE = 2**14  # so that the temporaries stay in the cache
 # Returns that never vary would make a unit of nearly zero. With this share of zeros, it is a tenth of their mean.
 _SHARE_OF_ZERO_RETURNS = 0.01
 # A rollout's share of the statistics is at most this many times its share of all that the policy has learned.
@@ -64,7 +65,10 @@ def add_observations(
 def distance_moved(bound: BoundNetwork, before: np.ndarray) -> float:
     """The most that any weight of the policy has moved since the parameters were `before`."""
     policy = bound.network.layout.part(Role.POLICY)
-    return float(np.abs(bound.flat[policy] - before[policy]).max())
+    new = bound.flat[policy]
+    old = before[policy]
+    parts = (slice(first, first + _WEIGHTS_AT_ONCE) for first in range(0, len(new), _WEIGHTS_AT_ONCE))
+    return float(np.max([np.abs(new[part] - old[part]).max() for part in parts]))
 
 
 def add_returns(bound: BoundNetwork, returns: np.ndarray, valid: np.ndarray, group: Group) -> None:

@@ -91,7 +91,7 @@ class Lesson(ABC):
         return nullcontext()
 
     def end(self, before: TrainState) -> None:  # noqa: B027
-        """After a call that began with that state."""
+        """After a call that began with those counters."""
 
     def episodes_state(self) -> Tree | None:
         """The episodes that are under way."""

@@ -113,7 +113,7 @@ class Trainer(ABC):
         self.extra_losses(self.config.at(1.0))
 
     def end_learning(self, before: TrainState) -> None:  # noqa: B027
-        """`before` is the state that the call of `learn` began with."""
+        """`before` has the counters that the call of `learn` began with."""
 
     def make_algorithm(self, config: Config) -> Algorithm:
         return config.make_algorithm()

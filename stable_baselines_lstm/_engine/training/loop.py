@@ -68,7 +68,7 @@ def check_ready(lesson: Lesson, options: LearnOptions, conventions: LoopConventi
 def train(lesson: Lesson, options: LearnOptions, conventions: LoopConventions, hooks: Hooks) -> None:
     """Collective."""
     trainer = lesson.trainer
-    before = trainer.state.copy()
+    before = trainer.state.counters()
     with collectively(trainer.config.comm) as group, trainer.training():
         sizes = {
             "method that they have called": lesson.name,
