@@ -140,7 +140,7 @@ class SerialEnvs:
             step = observation, reward, _, info, final = self._adapters[0].step(actions[0], self._stack)
             if final is not None:
                 return combined([step], self._stack, self._no_ends)
-            # The commonest step of all, in half the time that `combined` takes.
+            # The commonest step of all, without the loop and the lists of `combined`.
             no_ends = self._no_ends
             return new_transition((self._stack([observation]), [reward], no_ends, no_ends, [info], None, {}))
         steps = []
